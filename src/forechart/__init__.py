@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from forechart.errors import ForechartError, InputError, StudyError, TrainingError
+from forechart.threads import wait_passively
 
 if TYPE_CHECKING:
     from forechart.cohorts.matching import match
@@ -39,6 +40,8 @@ __all__ = [
     "showing_progress",
     "validate",
 ]
+
+wait_passively()
 
 _HOMES = {
     "Model": "models.model",

@@ -1,0 +1,44 @@
+"""Makes idle OpenMP threads sleep.
+
+By default they spin while they wait for each other. On a machine whose cores are busy, a spinning thread uses up the
+time that the thread it waits for needs, and a run takes many times its fair share.
+"""
+
+import ctypes
+import os
+import threading
+
+from threadpoolctl import ThreadpoolController
+
+_WAIT_SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
+
+
+def wait_passively() -> None:
+    """Make OpenMP's threads sleep while they wait, unless the user has chosen how they should wait."""
+    if any(name in os.environ for name in _WAIT_SETTINGS):
+        return
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    # A runtime reads that variable once, when it is loaded. The caller may have imported torch or XGBoost already.
+    for runtime in ThreadpoolController().select(user_api="openmp").lib_controllers:
+        if hasattr(runtime.dynlib, "kmp_set_defaults"):
+            runtime.dynlib.kmp_set_defaults(b"KMP_BLOCKTIME=0")
+        elif hasattr(runtime.dynlib, "GOMP_parallel"):
+            _stop_gnu_spinning(runtime.dynlib)
+
+
+def _stop_gnu_spinning(runtime: ctypes.CDLL) -> None:
+    """Park a team of idle threads in GNU's runtime.
+
+    It has no call that changes its wait policy. But it all but stops spinning once it manages more threads than
+    there are processors (see GOMP_SPINCOUNT in its manual), and sleeping threads count.
+    """
+    parked = threading.Event()
+
+    def park_team() -> None:
+        do_nothing = ctypes.cast(runtime.omp_get_thread_num, ctypes.c_void_p)
+        runtime.GOMP_parallel(do_nothing, None, runtime.omp_get_num_procs() + 1, 0)
+        parked.set()
+        threading.Event().wait()  # the team lives as long as the thread that started it
+
+    threading.Thread(target=park_team, name="forechart-idle-openmp", daemon=True).start()
+    parked.wait()
