@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from forechart.features.sequences import Sequence
 from forechart.models.mihst.network.label_attention import LabelAttention
 from forechart.models.mihst.network.mihst import Network
 from forechart.models.mihst.network.transformer import CausalLayer
-from forechart.models.mihst.sequences import Sequence
 
 EncodeLabs = Callable[[Tensor, Tensor, Tensor], Tensor]  # signals, values, bins
 

@@ -13,21 +13,21 @@ import torch
 
 import forechart
 import literal
-from forechart.cohorts.moments import cutoff_moments
+from forechart.features.sequences import Sequencer
+from forechart.features.signals import collect_signal_stats, numbered
+from forechart.features.vocabulary import Vocabulary
 from forechart.models.mihst.batching import by_size, collate
 from forechart.models.mihst.lab_selection import PAPER_LABS, named_labs
 from forechart.models.mihst.network.lab_encoders import TpBertaEncoder
 from forechart.models.mihst.network.label_attention import LabelAttention
-from forechart.models.mihst.network.mihst import Network, Shape, weighted_temporal_loss
-from forechart.models.mihst.sequences import Sequencer
-from forechart.models.mihst.vocabulary import Vocabulary
-from forechart.models.signals import numbered, survey
+from forechart.models.mihst.network.mihst import Network, NetworkConfig, weighted_temporal_loss
+from forechart.notes.config import EncoderConfig
 from forechart.notes.encoder import TextEncoder
-from forechart.notes.recipe import EncoderRecipe
 from forechart.notes.vectors import NoteVectors
 from forechart.sources import read_timeline
 from forechart.study.data import Data
 from forechart.synthetic.hospital import simulate_hospital
+from forechart.tasks.moments import cutoff_moments
 from forechart.timeline import Timeline, TimelineWriter
 from open_data import data_folder, members
 from timing import compare, timed
@@ -49,7 +49,7 @@ def encoding() -> None:
     square = torch.randn(2048, 2048)
     product_rate = 2 * 2048**3 / timed(lambda: square @ square)[0] / 1e9
     for tokens in (24, 128, 512):
-        encoder = TextEncoder.load(EncoderRecipe(source=MINILM, chunk_tokens=tokens))
+        encoder = TextEncoder.load(EncoderConfig(source=MINILM, chunk_tokens=tokens))
         chunked = encoder.chunk(notes)
         passages = [
             note[chunk.start : chunk.stop] for note, chunks in zip(notes, chunked, strict=True) for chunk in chunks
@@ -64,7 +64,7 @@ def encoding() -> None:
         cosine = np.median((found * expected).sum(1) / np.linalg.norm(found, axis=1))
         assert cosine > 0.98
         compare(
-            f"Encoding in {tokens}-token chunks ({encoder.recipe.precision}) against sentence-transformers",
+            f"Encoding in {tokens}-token chunks ({encoder.config.precision}) against sentence-transformers",
             baseline,
             ours,
             "1.5 at 128",
@@ -127,7 +127,7 @@ def _lab_encoders(signals: int) -> tuple[TpBertaEncoder, dict[str, torch.Tensor]
 def lab_encoder() -> None:
     timeline = _mimic()
     vocabulary = Vocabulary.fit(
-        survey(timeline, timeline.stays.select("subject_id", prediction_time="end"), _IS_RESULT),
+        collect_signal_stats(timeline, timeline.stays.select("subject_id", prediction_time="end"), _IS_RESULT),
         None,
         age=False,
     )
@@ -159,7 +159,7 @@ def training_step() -> None:
     """The paper's sizes: 16 stays with its 22 labs and 16 chunks each, five cutoffs, 50 labels, width 768."""
     timeline = _mimic()
     stays = timeline.stays.filter(stay_type="inpatient").with_columns(clock="start")
-    found = survey(timeline, cutoff_moments(stays, ["end"]), _IS_RESULT)
+    found = collect_signal_stats(timeline, cutoff_moments(stays, ["end"]), _IS_RESULT)
     labs = named_labs(PAPER_LABS, found, timeline.descriptions(), all_needed=False)
     vocabulary = Vocabulary.fit(found, {lab.key for lab in labs}, age=False)
     stays = stays.sample(16, seed=0)
@@ -180,7 +180,9 @@ def training_step() -> None:
     sequences = list(sequencer(charts))
 
     encoder, saved, per_event = _lab_encoders(len(labs))
-    shape = Shape(50, 1, 768, 16, 768, 1, 1, 1, 2048, pre_norm=False, dropout=0, time_embedding=False, label_bias=False)
+    shape = NetworkConfig(
+        50, 1, 768, 16, 768, 1, 1, 1, 2048, pre_norm=False, dropout=0, time_embedding=False, label_bias=False
+    )
     network = Network(shape, encoder)
     twin = copy.deepcopy(network)
     learnt = [tensor.requires_grad_() for tensor in saved.values() if tensor.is_floating_point()]

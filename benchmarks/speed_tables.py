@@ -7,11 +7,11 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from forechart import match
-from forechart.cohorts.matching import fit_weights
-from forechart.evaluation.bootstrap import Resamples
-from forechart.models.haim.features import Features
-from forechart.models.haim.history import History
-from forechart.models.signals import Signal
+from forechart.features.history import History
+from forechart.features.signals import Signal
+from forechart.features.tabular import TabularFeatures
+from forechart.results.bootstrap import Resamples
+from forechart.tasks.screening.matching import fit_weights
 from forechart.timeline import TimelineWriter
 from timing import compare, timed
 
@@ -62,7 +62,7 @@ def windows() -> None:
         Signal(key=f"{code} []", code=str(code), kind="lab", name=str(code), numeric=True, static=False)
         for code in range(codes)
     ]
-    features = Features(
+    features = TabularFeatures(
         History(signals=signals, windows=["30d", "365d"], lookback="0h", statistics=tuple(_AGGREGATES)),
         [],
         None,

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import forechart
-from forechart.pipeline.starters import simulate_demo
+from forechart.pipeline.templates import simulate_demo
 from forechart.study.section import read_toml
 from forechart.synthetic.hospital import simulate_hospital
 from support import small_mihst, tiny_encoder

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 import forechart
 from forechart.cli.commands import app
-from forechart.pipeline.starters import template
+from forechart.pipeline.templates import template
 from forechart.service.config import Config
 from forechart.study.section import validated
 from support import REPOSITORY, command

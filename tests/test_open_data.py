@@ -9,10 +9,10 @@ import pytest
 from pyarrow import parquet
 
 import forechart
-from forechart.cohorts.moments import cutoff_moments
-from forechart.preparation.rules import ChartRules
 from forechart.reading import Conventions
 from forechart.study.tasks import Screening
+from forechart.tasks.moments import cutoff_moments
+from forechart.tasks.screening.rules import ChartRules
 from forechart.timeline import billing, visibility
 from forechart.timeline.schema import IS_BILLING
 from oracles import assert_metrics_match_scikit_learn

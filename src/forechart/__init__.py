@@ -7,7 +7,6 @@ from forechart.errors import ForechartError, InputError, StudyError, TrainingErr
 from forechart.threads import wait_passively
 
 if TYPE_CHECKING:
-    from forechart.cohorts.matching import match
     from forechart.models.model import Model
     from forechart.pipeline.check import check
     from forechart.pipeline.evaluate import evaluate
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
     from forechart.pipeline.validate import validate
     from forechart.progress import showing_progress
     from forechart.study import Study, load_study
+    from forechart.tasks.screening.matching import match
 
 __all__ = [
     "ForechartError",
@@ -48,7 +48,7 @@ _HOMES = {
     "Run": "pipeline.run",
     "Study": "study",
     "load_study": "study",
-    "match": "cohorts.matching",
+    "match": "tasks.screening.matching",
     "showing_progress": "progress",
 }
 

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
 _SECONDS_TO_CONNECT = 20
-_TASKS_A_WORKER = 2
+_TASKS_PER_WORKER = 2
 
 
 @contextmanager
@@ -69,7 +69,7 @@ def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Resu
         yield from map(work, items)
         return
     # Only a few are in flight, so finished shards do not pile up in the workers' memory.
-    ahead = _TASKS_A_WORKER * worker_count()
+    ahead = _TASKS_PER_WORKER * worker_count()
     pending = []
     for item in items:
         pending.append(client.submit(_Task(work, item), key=f"shard-{uuid.uuid4().hex}"))

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 from forechart import StudyError
+from forechart.notes.config import EncoderConfig
 from forechart.notes.encoder import TextEncoder
-from forechart.notes.recipe import EncoderRecipe
 from forechart.notes.vectors import NoteVectors
 from forechart.synthetic.illnesses import ILLNESSES, ROUTINE
 from support import tiny_encoder
@@ -17,7 +17,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 @pytest.fixture(scope="module", params=["bert", "roberta", "longformer", "llama"])
 def any_encoder(request, tmp_path_factory):
     folder = tiny_encoder(tmp_path_factory.mktemp(request.param), request.param)
-    return TextEncoder.load(EncoderRecipe(source=str(folder)))
+    return TextEncoder.load(EncoderConfig(source=str(folder)))
 
 
 @pytest.mark.parametrize("pooling", ["mean", "first", "last"])
@@ -48,15 +48,15 @@ def test_a_note_longer_than_the_context_is_chunked_and_never_cut(any_encoder):
 
 
 def test_a_real_encoders_vectors_are_the_same_to_the_bit_in_any_batch():
-    encoder = TextEncoder.load(EncoderRecipe(source=MINILM))
+    encoder = TextEncoder.load(EncoderConfig(source=MINILM))
     together = NoteVectors(encoder)(NOTES)
     for number in (0, 7, 8, 20):
         assert np.array_equal(NoteVectors(encoder)([NOTES[number]])[0].vectors, together[number].vectors)
-    assert len(encoder.recipe.revision) == 40
+    assert len(encoder.config.revision) == 40
 
 
 def test_the_cache_is_by_content_and_recipe_and_outlives_its_process(encoder, tmp_path, monkeypatch):
-    loaded = TextEncoder.load(EncoderRecipe(source=encoder))
+    loaded = TextEncoder.load(EncoderConfig(source=encoder))
     first = NoteVectors(loaded, tmp_path)(NOTES)
     monkeypatch.setattr(TextEncoder, "encode", lambda *_: pytest.fail("encoded again"))
     again = NoteVectors(loaded, tmp_path)(NOTES[::-1])
@@ -67,4 +67,4 @@ def test_the_cache_is_by_content_and_recipe_and_outlives_its_process(encoder, tm
 
 def test_other_weights_under_the_same_name_are_refused(encoder):
     with pytest.raises(StudyError, match="not the one"):
-        TextEncoder.load(EncoderRecipe(source=encoder, weights="0" * 64))
+        TextEncoder.load(EncoderConfig(source=encoder, weights="0" * 64))

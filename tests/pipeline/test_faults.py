@@ -37,7 +37,7 @@ def study(tmp_path):
 
 @pytest.fixture(autouse=True)
 def without_figures(monkeypatch):
-    monkeypatch.setattr("forechart.report.screening.screening", lambda *_: [])
+    monkeypatch.setattr("forechart.report.one_label.screening", lambda *_: [])
 
 
 class Killed(BaseException):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from forechart import InputError
-from forechart.reading import Conventions, Wanted, delimited, read_rows, rows
+from forechart.reading import ColumnSpec, Conventions, delimited, read_rows, rows
 from support import known_at, read, write_files
 
 CLEAN = """subject_id,time,code,code_system,numeric_value
@@ -192,7 +192,7 @@ def test_a_workbook_with_a_title_and_real_dates(tmp_path):
         workbook.add_worksheet("About").write("A1", "Nothing here")
         table.write_excel(workbook, "Cases", position="B4")
         workbook.get_worksheet_by_name("Cases").write("A1", "Enrolments")
-    (batch,) = read_rows(tmp_path / "cases.xlsx", Wanted(["subject_id", "report_date"]), Conventions())
+    (batch,) = read_rows(tmp_path / "cases.xlsx", ColumnSpec(["subject_id", "report_date"]), Conventions())
     assert batch.ids("subject_id").to_list() == ["7", "1234567890123"]
     assert batch.times("report_date").earliest.to_list() == [datetime(2020, 3, 4), datetime(2021, 1, 2)]
 

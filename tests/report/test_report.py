@@ -6,8 +6,8 @@ import pytest
 
 import forechart
 from forechart.report import page
-from forechart.report.privacy import Privacy
 from forechart.report.spreadsheet import inert
+from forechart.results.suppression import Suppression
 
 
 def words_of(run):
@@ -34,9 +34,9 @@ def test_small_counts_are_suppressed_in_the_page_and_its_tables(screening_run):
 
 
 def test_a_suppressed_count_cannot_be_had_by_subtraction():
-    assert Privacy(10).shares([3, 47, 150]) == ["≤10", "about 40", "150 (75%)"]
-    assert Privacy(10).part(97, whole=100) == "all but ≤10"
-    assert Privacy(0).shares([3, 1]) == ["3 (75%)", "1 (25%)"]
+    assert Suppression(10).shares([3, 47, 150]) == ["≤10", "about 40", "150 (75%)"]
+    assert Suppression(10).part(97, whole=100) == "all but ≤10"
+    assert Suppression(0).shares([3, 1]) == ["3 (75%)", "1 (25%)"]
 
 
 def test_the_figures_on_the_page_are_the_runs_own(screening_run, forecast_run):

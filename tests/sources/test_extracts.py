@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import forechart
-from forechart.models.signals import SIGNAL
+from forechart.features.signals import SIGNAL
 from support import INSTANT, command, known_at, read, write_files
 
 OWN_NAMES = {

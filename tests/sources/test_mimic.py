@@ -64,7 +64,7 @@ def test_a_mimic4_discharge_note_is_not_known_before_its_day_ends(tmp_path):
 
 def test_the_number_of_shards_changes_nothing(hospital, tmp_path, monkeypatch):
     whole = read(hospital, "mimic3")
-    monkeypatch.setattr(sources, "_BYTES_A_SHARD", 300_000)
+    monkeypatch.setattr(sources, "_BYTES_PER_SHARD", 300_000)
     monkeypatch.setattr(writer, "_BUFFER_BYTES", 100_000)
     sharded = read_timeline(Data(format="mimic3", path=hospital), tmp_path / "timeline")
     assert len(sharded.shards) > 3

@@ -71,7 +71,7 @@ def demo(
     ] = None,
 ) -> None:
     """Simulate a hospital, run a study on it, and print the report's path."""
-    from forechart.pipeline.starters import simulate_demo
+    from forechart.pipeline.templates import simulate_demo
 
     for one in [name] if name else list(Demo):
         folder = out if out and name else (out or Path("forechart-demo")) / one
@@ -91,7 +91,7 @@ def init(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, study.toml or service.toml.")] = None,
 ) -> None:
     """Write a commented study, or a service's settings."""
-    from forechart.pipeline import starters
+    from forechart.pipeline import templates
 
     out = out or Path("service.toml" if template == "service" else "study.toml")
     if source and template != "service":
@@ -99,12 +99,12 @@ def init(
 
         text = draft_study(source, out, template)
     elif template:
-        text = starters.template(template)
+        text = templates.template(template)
     else:
         raise InputError(
-            "Name a template, or give --from FOLDER.", f"The templates are: {', '.join(starters.TEMPLATES)}."
+            "Name a template, or give --from FOLDER.", f"The templates are: {', '.join(templates.TEMPLATES)}."
         )
-    starters.write_new(out, text)
+    templates.write_new(out, text)
     print(f"Wrote {out}. Edit it, then run: forechart {'serve' if template == 'service' else 'check'} {out}")
 
 
@@ -131,7 +131,7 @@ def check(
 def run(study: StudyFile, out: OutFolder, cluster: Cluster = None) -> None:
     """Build the cohort, train and evaluate the models, and write the report. Resumes."""
     from forechart.cli.printing import print_run
-    from forechart.pipeline.launched import assist, is_assistant
+    from forechart.pipeline.distributed import assist, is_assistant
     from forechart.pipeline.run import run as run_study
 
     if is_assistant():

@@ -15,7 +15,7 @@ from forechart.pipeline.check import Check
 from forechart.pipeline.folder import read_manifest
 from forechart.pipeline.run import Run
 from forechart.report.blocks import metric_name, with_interval
-from forechart.report.findings import SYNTHETIC
+from forechart.results.findings import SYNTHETIC
 
 
 def _cell(value: object) -> Text:

@@ -9,8 +9,8 @@ from scipy.optimize import isotonic_regression
 
 from forechart.study.tasks import Evaluation
 
-FEWEST_SUBJECTS = 25  # with each outcome; below this, calibration and threshold tuning are skipped
-_SCORES_A_BIN = 25
+MIN_SUBJECTS = 25  # with each outcome; below this, calibration and threshold tuning are skipped
+_SCORES_PER_BIN = 25
 _MOST_BINS = 400
 
 Floats = NDArray[np.floating]
@@ -46,8 +46,8 @@ class Calibration(BaseModel, frozen=True):
         odds_factor = 1.0
         if settings.prevalence and not several and fewest:
             odds_factor = settings.prevalence / (1 - settings.prevalence) * (~positive).sum() / positive.sum()
-        if fewest < FEWEST_SUBJECTS:
-            reason = f"fewer than {FEWEST_SUBJECTS} subjects with each outcome were available to fit them"
+        if fewest < MIN_SUBJECTS:
+            reason = f"fewer than {MIN_SUBJECTS} subjects with each outcome were available to fit them"
             return cls(prevalence=settings.prevalence, odds_factor=odds_factor, skipped=reason)
         knots, levels = _isotonic(scores, positive)
         curve = cls(knots=knots, levels=levels, prevalence=settings.prevalence, odds_factor=odds_factor)
@@ -57,10 +57,12 @@ class Calibration(BaseModel, frozen=True):
 
 def _isotonic(scores: Floats, positive: NDArray[np.bool_]) -> tuple[list[float], list[float]]:
     """Isotonic regression, joined through the centres of its steps, so that it keeps the order of scores."""
-    bins = int(np.clip(len(scores) // _SCORES_A_BIN, 1, _MOST_BINS))
+    bins = int(np.clip(len(scores) // _SCORES_PER_BIN, 1, _MOST_BINS))
     # Half of the edges follow the positives, which may all lie in the top percent of scores.
     edges = [np.quantile(scores, np.linspace(0, 1, bins + 1)[1:-1])]
-    edges.append(np.quantile(scores[positive], np.linspace(0, 1, min(bins, positive.sum() // _SCORES_A_BIN) + 1)[1:-1]))
+    edges.append(
+        np.quantile(scores[positive], np.linspace(0, 1, min(bins, positive.sum() // _SCORES_PER_BIN) + 1)[1:-1])
+    )
     _, of_bin = np.unique(np.searchsorted(np.unique(np.concatenate(edges)), scores, "right"), return_inverse=True)
     counts, hits, totals = (np.bincount(of_bin, weights) for weights in (None, positive, scores))
     steps = isotonic_regression(hits / counts, weights=counts).blocks[:-1]

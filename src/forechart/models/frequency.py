@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
-from forechart.models.scorer import EVIDENCE, Block, Fitted, Lesson
-from forechart.models.signals import Signal
+from forechart.features.signals import Signal
+from forechart.models.estimator import EVIDENCE, Block, FitResult, TrainingData
 from forechart.storage import read_json, write_json
 from forechart.timeline import Charts
 
 
 @dataclass(frozen=True)
-class FrequencyScorer:
+class FrequencyEstimator:
     rates: list[float]
 
     @property
@@ -47,6 +47,6 @@ class FrequencyScorer:
         return cls(read_json(folder / "rates.json"))
 
 
-def fit(lesson: Lesson) -> Fitted:
-    positives, negatives = lesson.train.class_counts()
-    return Fitted(FrequencyScorer((positives / np.maximum(positives + negatives, 1)).tolist()))
+def fit(data: TrainingData) -> FitResult:
+    positives, negatives = data.train.class_counts()
+    return FitResult(FrequencyEstimator((positives / np.maximum(positives + negatives, 1)).tolist()))

@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from forechart.errors import InputError
 from forechart.models.calibration import Calibration
-from forechart.models.frequency import FrequencyScorer
-from forechart.models.scorer import Scorer, scored
-from forechart.preparation.rules import ChartRules
+from forechart.models.estimator import Scorer, scored
+from forechart.models.frequency import FrequencyEstimator
 from forechart.storage import file_fingerprint, fingerprint, read_json, replacing
+from forechart.tasks.screening.rules import ChartRules
 from forechart.timeline import Timeline
 from forechart.timeline.schema import MOMENTS, conform, years_between
 
@@ -31,7 +31,7 @@ PREDICTIONS = pl.Schema(
         "probability": pl.Float64(),
     }
 )
-_ROWS_A_BATCH = 2_000_000
+_ROWS_PER_BATCH = 2_000_000
 
 
 class Card(BaseModel, frozen=True):
@@ -90,7 +90,7 @@ class Model:
             description=pl.col("label").replace_strict(self.card.descriptions, default=None, return_dtype=pl.String)
         )
         covered = self.covers(prepared, moments).to_numpy()
-        step = max(1, _ROWS_A_BATCH // labels.height)
+        step = max(1, _ROWS_PER_BATCH // labels.height)
         for rows, scores in scored(self.scorer, prepared, moments):
             for first in range(0, len(rows), step):
                 own = np.repeat(rows[first : first + step], labels.height).astype(np.uint32)
@@ -146,15 +146,15 @@ class Model:
                 raise InputError(f"{folder / name} is missing or has changed.", "Copy the whole model folder again.")
         scorer: Scorer
         if card.family == "mihst":
-            from forechart.models.mihst.scorer import MihstScorer
+            from forechart.models.mihst.estimator import MihstEstimator
 
-            scorer = MihstScorer.load(folder, encoder, cache)
+            scorer = MihstEstimator.load(folder, encoder, cache)
         elif card.family == "haim":
-            from forechart.models.haim.scorer import HaimScorer
+            from forechart.models.haim.estimator import HaimEstimator
 
-            scorer = HaimScorer.load(folder, encoder, cache)
+            scorer = HaimEstimator.load(folder, encoder, cache)
         else:
-            scorer = FrequencyScorer.load(folder)
+            scorer = FrequencyEstimator.load(folder)
         rules = (
             ChartRules.model_validate_json((folder / "rules.json").read_bytes()) if card.task == "screening" else None
         )

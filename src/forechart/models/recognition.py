@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.features.signals import IS_NOTE, SIGNAL
 from forechart.models.model import Model
-from forechart.models.signals import IS_NOTE, SIGNAL
 from forechart.timeline import Timeline
 
 LEAST_SHARE = 0.05

@@ -17,8 +17,8 @@ from transformers.utils.hub import cached_file
 
 from forechart.errors import StudyError
 from forechart.notes.chunking import Chunker
+from forechart.notes.config import EncoderConfig
 from forechart.notes.quantised import ARCHITECTURES, QuantisedEncoder
-from forechart.notes.recipe import EncoderRecipe
 
 SHORT_CHUNK_TOKENS = 24
 _LONGEST_CHUNK = 4096
@@ -36,69 +36,69 @@ _PROBES = (
 )
 
 
-def _load(recipe: EncoderRecipe) -> tuple[Any, Any]:
+def _load(config: EncoderConfig) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    options: dict[str, Any] = {"revision": recipe.revision, "trust_remote_code": False}
+    options: dict[str, Any] = {"revision": config.revision, "trust_remote_code": False}
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(recipe.source, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(config.source, **options)
         network, loading = transformers.AutoModel.from_pretrained(
-            recipe.source, dtype=torch.float32, output_loading_info=True, **options
+            config.source, dtype=torch.float32, output_loading_info=True, **options
         )
     except Exception as error:  # the hub, the tokenizers and each weight format have their own errors
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise StudyError(
-            f"The encoder '{recipe.source}' cannot be loaded: {reason}",
+            f"The encoder '{config.source}' cannot be loaded: {reason}",
             "Check its name. With no network, download it elsewhere and give its folder.",
         ) from None
     missing = [key for key in loading["missing_keys"] if "pooler" not in key]
     if missing or len(tokenizer) <= len(tokenizer.all_special_ids):
         raise StudyError(
-            f"The encoder '{recipe.source}' lacks {'some of its weights' if missing else 'its tokenizer'}.",
+            f"The encoder '{config.source}' lacks {'some of its weights' if missing else 'its tokenizer'}.",
             "Download all of its files again.",
         )
     return tokenizer, network.get_encoder() if network.config.is_encoder_decoder else network
 
 
 class TextEncoder:
-    def __init__(self, tokenizer: Any, network: Any, recipe: EncoderRecipe) -> None:
+    def __init__(self, tokenizer: Any, network: Any, config: EncoderConfig) -> None:
         self.tokenizer, self.network = tokenizer, network
         self.width: int = network.config.hidden_size
         # RoBERTa and Longformer spend two positions on padding.
         positions = getattr(network.config, "max_position_embeddings", _LONGEST_CHUNK)
         reserved = 2 if getattr(getattr(network, "embeddings", None), "padding_idx", None) is not None else 0
         self.context: int = min(positions - reserved, tokenizer.model_max_length, _LONGEST_CHUNK)
-        self.chunk_tokens = recipe.chunk_tokens or min(SHORT_CHUNK_TOKENS, self.context)
+        self.chunk_tokens = config.chunk_tokens or min(SHORT_CHUNK_TOKENS, self.context)
         if self.chunk_tokens > self.context:
             raise StudyError(
-                f"The encoder '{recipe.source}' takes at most {self.context} tokens.", "Lower chunk_tokens."
+                f"The encoder '{config.source}' takes at most {self.context} tokens.", "Lower chunk_tokens."
             )
         self.chunk = Chunker(tokenizer, self.chunk_tokens)
-        self.recipe = recipe.model_copy(update={"weights": self._fingerprint(), "chunk_tokens": self.chunk_tokens})
+        self.config = config.model_copy(update={"weights": self._fingerprint(), "chunk_tokens": self.chunk_tokens})
 
     @classmethod
-    def load(cls, recipe: EncoderRecipe) -> Self:
-        tokenizer, network = _load(recipe)
-        if not Path(recipe.source).is_dir():  # the hub's cache names each snapshot after its commit
-            config = cached_file(recipe.source, "config.json", revision=recipe.revision, local_files_only=True)
-            recipe = recipe.model_copy(update={"revision": Path(str(config)).parent.name})
-        encoder = cls(tokenizer, network.to("cuda" if torch.cuda.is_available() else "cpu"), recipe)
-        if recipe.weights not in (None, encoder.recipe.weights):
+    def load(cls, config: EncoderConfig) -> Self:
+        tokenizer, network = _load(config)
+        if not Path(config.source).is_dir():  # the hub's cache names each snapshot after its commit
+            cached = cached_file(config.source, "config.json", revision=config.revision, local_files_only=True)
+            config = config.model_copy(update={"revision": Path(str(cached)).parent.name})
+        encoder = cls(tokenizer, network.to("cuda" if torch.cuda.is_available() else "cpu"), config)
+        if config.weights not in (None, encoder.config.weights):
             raise StudyError(
-                f"The encoder '{recipe.source}' is not the one that this model was trained with.",
+                f"The encoder '{config.source}' is not the one that this model was trained with.",
                 "Give the folder of the original with --encoder.",
             )
-        if recipe.precision == "int8" and network.config.model_type not in ARCHITECTURES:
-            raise StudyError(f"The encoder '{recipe.source}' cannot run in int8.", "Remove `precision`.")
-        if recipe.precision is None:
-            encoder.recipe = encoder.recipe.model_copy(
+        if config.precision == "int8" and network.config.model_type not in ARCHITECTURES:
+            raise StudyError(f"The encoder '{config.source}' cannot run in int8.", "Remove `precision`.")
+        if config.precision is None:
+            encoder.config = encoder.config.model_copy(
                 update={"precision": "int8" if encoder._suits_int8() else "float32"}
             )
         return encoder
 
     @cached_property
     def _quantised(self) -> QuantisedEncoder:
-        return QuantisedEncoder(self.network, str(self.recipe.weights))
+        return QuantisedEncoder(self.network, str(self.config.weights))
 
     def _suits_int8(self) -> bool:
         """On a CPU, if it changes the vectors of a few sentences little. Some encoders' outliers do not survive it."""
@@ -108,12 +108,12 @@ class TextEncoder:
         probes = [chunks[0].tokens for chunks in self.chunk(list(_PROBES))]
         with torch.inference_mode():
             exact = torch.cat([self.pool(torch.tensor([probe])) for probe in probes]).numpy()
-        error = np.array(self._quantised.encode(probes, self.recipe.pooling)) - exact
+        error = np.array(self._quantised.encode(probes, self.config.pooling)) - exact
         return bool(np.linalg.norm(error) < _MOST_INT8_ERROR * np.linalg.norm(exact - exact.mean(0)))
 
-    def changed(self, **recipe: Any) -> Self:
-        """The same network under another recipe, with its weights fingerprinted afresh."""
-        return type(self)(self.tokenizer, self.network, self.recipe.model_copy(update=recipe))
+    def changed(self, **config: Any) -> Self:
+        """The same network under another config, with its weights fingerprinted afresh."""
+        return type(self)(self.tokenizer, self.network, self.config.model_copy(update=config))
 
     def save(self, folder: Path) -> None:
         self.network.save_pretrained(folder)
@@ -131,9 +131,9 @@ class TextEncoder:
             inputs["global_attention_mask"][:, 0] = 1
         hidden: Tensor = self.network(**inputs).last_hidden_state.float()  # chunks, tokens, width
         lengths = mask.sum(1)
-        if self.recipe.pooling == "first":
+        if self.config.pooling == "first":
             return hidden[:, 0]
-        if self.recipe.pooling == "last":
+        if self.config.pooling == "last":
             return hidden[torch.arange(len(tokens)), lengths - 1]
         return (hidden * mask[..., None]).sum(1) / lengths[:, None]
 
@@ -143,8 +143,8 @@ class TextEncoder:
         Matrix products round differently for different shapes. So a chunk's own length decides the
         shape of its batch, and a batch that is not full is filled up.
         """
-        if self.recipe.precision == "int8":
-            return np.array(self._quantised.encode(chunks, self.recipe.pooling), np.float16).reshape(-1, self.width)
+        if self.config.precision == "int8":
+            return np.array(self._quantised.encode(chunks, self.config.pooling), np.float16).reshape(-1, self.width)
         by_shape: dict[tuple[int, bool], list[int]] = defaultdict(list)
         for number, chunk in enumerate(chunks):
             length = self._padded_length(len(chunk))
@@ -164,7 +164,7 @@ class TextEncoder:
                 tokens[len(batch) :] = tokens[0]
                 with (
                     torch.inference_mode(),
-                    torch.autocast(device.type, torch.bfloat16, self.recipe.precision == "bfloat16"),
+                    torch.autocast(device.type, torch.bfloat16, self.config.precision == "bfloat16"),
                 ):
                     vectors[batch] = self.pool(torch.from_numpy(tokens).to(device))[: len(batch)].cpu().numpy()
         return vectors

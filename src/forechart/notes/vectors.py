@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from forechart.notes.recipe import EncoderRecipe
+from forechart.notes.config import EncoderConfig
 from forechart.progress import step
 from forechart.storage import private_folder
 
 if TYPE_CHECKING:
     from forechart.notes.encoder import TextEncoder
 
-_CHARACTERS_A_COMMIT = 400_000
+_CHARACTERS_PER_COMMIT = 400_000
 _NOTES_HELD_IN_MEMORY = 20_000
 
 
@@ -34,7 +34,7 @@ class NoteVectors:
     def __init__(self, encoder: "TextEncoder", folder: Path | None = None) -> None:
         self.encoder = encoder
         self._folder = folder
-        self._make = encoder.recipe.model_dump_json(exclude={"source", "revision"}).encode()
+        self._make = encoder.config.model_dump_json(exclude={"source", "revision"}).encode()
         self._lock = threading.Lock()
         path: Path | str = ":memory:"
         if folder is not None:
@@ -44,14 +44,14 @@ class NoteVectors:
         self._store.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
 
     @classmethod
-    def load(cls, recipe: EncoderRecipe, folder: Path | None) -> Self:
+    def load(cls, config: EncoderConfig, folder: Path | None) -> Self:
         from forechart.notes.encoder import TextEncoder  # slow to import, and a model may read no notes
 
-        return cls(TextEncoder.load(recipe), folder)
+        return cls(TextEncoder.load(config), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A cluster's worker gets the recipe, and loads the encoder once."""
-        return _loaded_once, (self.encoder.recipe, self._folder)
+        """A cluster's worker gets the config, and loads the encoder once."""
+        return _loaded_once, (self.encoder.config, self._folder)
 
     def __call__(self, texts: list[str]) -> list[EncodedNote]:
         with self._lock:
@@ -63,7 +63,7 @@ class NoteVectors:
 
     def _encode(self, texts: list[str], notes: dict[str, EncodedNote]) -> None:
         lengths = np.array([len(text) for text in texts])
-        rounds = np.cumsum(lengths) // _CHARACTERS_A_COMMIT
+        rounds = np.cumsum(lengths) // _CHARACTERS_PER_COMMIT
         seen: dict[tuple[int, ...], NDArray[np.float16]] = {}
         with step("Encoding notes", int(lengths.sum())) as advance:
             for number in np.unique(rounds):
@@ -99,5 +99,5 @@ class NoteVectors:
 
 
 @lru_cache(maxsize=2)
-def _loaded_once(recipe: EncoderRecipe, folder: Path | None) -> NoteVectors:
-    return NoteVectors.load(recipe, folder)
+def _loaded_once(config: EncoderConfig, folder: Path | None) -> NoteVectors:
+    return NoteVectors.load(config, folder)

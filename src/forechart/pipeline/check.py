@@ -8,10 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import StudyError
-from forechart.pipeline.findings import cohort_tables
+from forechart.pipeline.collection import cohort_tables
 from forechart.pipeline.folder import claimed
 from forechart.pipeline.outputs import check_table_path, write_batches
-from forechart.pipeline.setting import Setting, open_timeline, require_trainable, set_up
+from forechart.pipeline.preparation import PreparedStudy, open_timeline, require_trainable, set_up
 from forechart.pipeline.training import check_models
 from forechart.study import StudyLike, load_study
 from forechart.timeline import Ledger
@@ -70,7 +70,7 @@ def ledger_tables(ledger: Ledger) -> tuple[pl.DataFrame, pl.DataFrame]:
     return pl.DataFrame(totals, schema, orient="row"), ledger.details().drop_nulls().drop("read")
 
 
-def _write_removed_text(setting: Setting, path: Path) -> None:
+def _write_removed_text(setting: PreparedStudy, path: Path) -> None:
     rules = setting.rules
     assert rules
     schema = rules.removed_text(pl.DataFrame(schema=EVENTS)).schema

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from forechart.pipeline.starters import template
+from forechart.pipeline.templates import template
 from forechart.sources.drafting import Draft, draft
 
 _MODEL = '[models.trees]\nfamily = "haim"\ninputs = ["events"]             # also "notes" and "demographics"\n'

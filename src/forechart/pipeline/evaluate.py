@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.evaluation.assess import Plan, assess
-from forechart.reading import Conventions, Rows, Wanted, read_rows
+from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.results.assess import Plan, assess
 
 _ALIASES = {"score": ["predicted_boolean_probability", "probability"], "outcome": ["boolean_value"]}
 _NAMED = {"model": "model", "split": "all", "cutoff": "all", "label": "outcome"}
@@ -30,7 +30,7 @@ def evaluate(
     """
     subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
     optional = [*_NAMED, "stay_id", "prediction_time", "probability", "onset_time"]
-    wanted = Wanted(["subject_id", "score", "outcome", *subgroups], optional, aliases=_ALIASES)
+    wanted = ColumnSpec(["subject_id", "score", "outcome", *subgroups], optional, aliases=_ALIASES)
     table = predictions.lazy().collect() if isinstance(predictions, pl.DataFrame | pl.LazyFrame) else Path(predictions)
     parts = [_typed(rows, subgroups) for rows in read_rows(table, wanted, Conventions(), "predictions")]
     if not parts:

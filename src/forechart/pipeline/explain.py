@@ -10,12 +10,12 @@ import polars as pl
 
 from forechart.codes.icd import describe_roughly
 from forechart.codes.systems import undotted, value_of
-from forechart.cohorts.moments import event_moments
 from forechart.errors import InputError
+from forechart.features.signals import readable
 from forechart.models.evidence import COLUMNS, deletion_checks, evidence_table
 from forechart.models.recognition import recognition
-from forechart.models.signals import readable
 from forechart.pipeline.predict import DataLike, ModelLike, Reading, as_model, reading
+from forechart.tasks.moments import event_moments
 from forechart.timeline import Timeline
 from forechart.timeline.schema import end_of_day
 
@@ -87,7 +87,7 @@ def explain(
                 pl.col("known_at") <= moments["prediction_time"].max(),
                 subjects=only,
             )
-            names = describe_roughly(events["code"].unique(), prepared.descriptions(rare_too=True))
+            names = describe_roughly(events["code"].unique(), prepared.descriptions())
             events = events.with_columns(
                 name=pl.Series([readable(code, names) for code in events["code"]], dtype=pl.String)
             )

@@ -11,7 +11,7 @@ from pyarrow import parquet
 
 from forechart.codes.icd import describe
 from forechart.pipeline.folder import VERSION, claimed
-from forechart.pipeline.setting import open_timeline, set_up
+from forechart.pipeline.preparation import open_timeline, set_up
 from forechart.progress import say, step
 from forechart.storage import replacing, write_json
 from forechart.study import StudyLike, load_study

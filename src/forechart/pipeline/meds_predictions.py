@@ -6,7 +6,7 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.models.model import Card
-from forechart.reading import Conventions, Wanted, read_rows
+from forechart.reading import ColumnSpec, Conventions, read_rows
 
 
 def as_meds_predictions(
@@ -22,7 +22,9 @@ def as_meds_predictions(
             "Predict on the folder that `forechart export` writes.",
         )
     batches = (
-        list(read_rows(moments, Wanted(["subject_id"], ["boolean_value"]), conventions, "outcomes")) if moments else []
+        list(read_rows(moments, ColumnSpec(["subject_id"], ["boolean_value"]), conventions, "outcomes"))
+        if moments
+        else []
     )
     outcomes = (
         {"boolean_value": pl.concat([rows.answers("boolean_value") for rows in batches])}

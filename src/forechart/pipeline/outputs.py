@@ -10,7 +10,7 @@ from forechart.errors import InputError
 from forechart.report.spreadsheet import inert
 from forechart.storage import replacing
 
-_ROWS_A_GROUP = 500_000
+_ROWS_PER_GROUP = 500_000
 
 
 def check_table_path(path: Path) -> None:
@@ -34,7 +34,7 @@ def write_batches(batches: Iterable[pl.DataFrame], schema: pl.Schema, path: Path
             held, rows = [empty], 0
             for batch in batches:
                 held.append(batch.select(list(schema)))
-                if (rows := rows + batch.height) >= _ROWS_A_GROUP:
+                if (rows := rows + batch.height) >= _ROWS_PER_GROUP:
                     writer.write_table(pl.concat(held).to_arrow())
                     held, rows = [empty], 0
             writer.write_table(pl.concat(held).to_arrow())

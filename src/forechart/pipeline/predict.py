@@ -11,7 +11,6 @@ from typing import Any
 import polars as pl
 
 from forechart.cluster import current_client, on_cluster
-from forechart.cohorts.moments import event_moments, latest_moments, name_current_stays, read_moments
 from forechart.errors import InputError
 from forechart.models.model import Model
 from forechart.models.recognition import recognition
@@ -19,10 +18,11 @@ from forechart.pipeline.meds_predictions import as_meds_predictions
 from forechart.pipeline.outputs import check_table_path, write_batches, write_table
 from forechart.progress import say, step
 from forechart.reading import Conventions
-from forechart.report.findings import SYNTHETIC
+from forechart.results.findings import SYNTHETIC
 from forechart.sources import locate_files, read_timeline
 from forechart.study.data import Data
 from forechart.study.section import read_toml, validated
+from forechart.tasks.moments import event_moments, latest_moments, name_current_stays, read_moments
 from forechart.timeline import Timeline
 
 ModelLike = Model | str | PathLike[str]

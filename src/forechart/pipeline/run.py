@@ -9,12 +9,13 @@ import polars as pl
 from forechart.cluster import on_cluster
 from forechart.errors import InputError, StudyError
 from forechart.models.model import Model, read_card
-from forechart.pipeline import results, training
-from forechart.pipeline.findings import Trained, gather_findings, provenance
+from forechart.pipeline import scoring as results
+from forechart.pipeline import training
+from forechart.pipeline.collection import Trained, gather_findings, provenance
+from forechart.pipeline.distributed import leading
 from forechart.pipeline.folder import RunFolder, claimed, read_manifest
-from forechart.pipeline.launched import leading
 from forechart.pipeline.outputs import write_table
-from forechart.pipeline.setting import Setting, require_trainable, set_up
+from forechart.pipeline.preparation import PreparedStudy, require_trainable, set_up
 from forechart.storage import fingerprint, write_text
 from forechart.study import StudyLike, load_study
 
@@ -38,7 +39,7 @@ class Run:
 
     @property
     def metrics(self) -> pl.DataFrame:
-        from forechart.evaluation.assess import METRICS
+        from forechart.results.assess import METRICS
 
         return pl.read_csv(self.path / "metrics.csv", schema=METRICS, glob=False)
 
@@ -92,7 +93,7 @@ def run(study: StudyLike, out: str | PathLike[str], *, cluster: str | None = Non
     return Run(out)
 
 
-def begin(setting: Setting, folder: RunFolder, model_keys: list[str]) -> None:
+def begin(setting: PreparedStudy, folder: RunFolder, model_keys: list[str]) -> None:
     """Results of other inputs go before anything new is written, so the two are never seen together."""
     key = fingerprint(setting.key, setting.study.model_dump(), model_keys)
     if folder.manifest.get("study") != key:
@@ -104,7 +105,7 @@ def begin(setting: Setting, folder: RunFolder, model_keys: list[str]) -> None:
 
 
 def finish(
-    setting: Setting,
+    setting: PreparedStudy,
     folder: RunFolder,
     trained: list[Trained],
     encoder: str | None = None,

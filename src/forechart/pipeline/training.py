@@ -14,15 +14,15 @@ from safetensors.numpy import load_file, save_file
 from forechart.codes.icd import describe
 from forechart.models import frequency
 from forechart.models.calibration import Calibration
+from forechart.models.estimator import FitResult, TrainingData, score_all
 from forechart.models.model import Card, Family, Model, read_card
-from forechart.models.scorer import Fitted, Lesson, score_all
+from forechart.pipeline.distributed import call_assistants
 from forechart.pipeline.folder import VERSION, RunFolder
-from forechart.pipeline.launched import call_assistants
-from forechart.pipeline.setting import Setting
+from forechart.pipeline.preparation import PreparedStudy
 from forechart.progress import say
 from forechart.storage import file_fingerprint, fingerprint, private_folder, read_json, replacing, write_json
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE
-from forechart.study.models import Haim, Mihst
+from forechart.study.models import HaimSettings, MihstSettings
 
 _CALIBRATION_CELLS = 20_000_000
 
@@ -33,12 +33,12 @@ class Recipe:
     section: str
     family: Family
     seed: int
-    settings: Mihst | Haim | None  # none for a baseline
-    fit: Callable[[Lesson], Fitted]
+    settings: MihstSettings | HaimSettings | None  # none for a baseline
+    fit: Callable[[TrainingData], FitResult]
     key: str
 
 
-def recipes(setting: Setting) -> list[Recipe]:
+def recipes(setting: PreparedStudy) -> list[Recipe]:
     study = setting.study
     found = []
     for name, section, seed in study.repeats():
@@ -54,33 +54,35 @@ def recipes(setting: Setting) -> list[Recipe]:
     ]
 
 
-def _fit_family(settings: Mihst | Haim, lesson: Lesson) -> Fitted:
-    if isinstance(settings, Mihst):
-        call_assistants(settings, lesson)
-    fitted: Fitted = import_module(f"forechart.models.{settings.family}.fit").fit(settings, lesson)
+def _fit_family(settings: MihstSettings | HaimSettings, data: TrainingData) -> FitResult:
+    if isinstance(settings, MihstSettings):
+        call_assistants(settings, data)
+    fitted: FitResult = import_module(f"forechart.models.{settings.family}.fit").fit(settings, data)
     return fitted
 
 
-def _fit_visit_pattern(lesson: Lesson) -> Fitted:
+def _fit_visit_pattern(data: TrainingData) -> FitResult:
     from forechart.models.haim.fit import fit_visit_pattern
 
-    return fit_visit_pattern(lesson)
+    return fit_visit_pattern(data)
 
 
-def _local_weights(settings: Mihst | Haim) -> list[str]:
+def _local_weights(settings: MihstSettings | HaimSettings) -> list[str]:
     folders = [Path(settings.encoder)] if "notes" in settings.inputs else []
-    if isinstance(settings, Mihst) and settings.lab_checkpoint:
+    if isinstance(settings, MihstSettings) and settings.lab_checkpoint:
         folders.append(settings.lab_checkpoint)
     return [file_fingerprint(file) for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()]
 
 
-def check_models(setting: Setting, settings: list[Mihst | Haim]) -> None:
+def check_models(setting: PreparedStudy, settings: list[MihstSettings | HaimSettings]) -> None:
     for one in settings:
         import_module(f"forechart.models.{one.family}.fit").check(one, setting.cohort)
 
 
-def lesson_of(setting: Setting, seed: int, work: Path, cache: Path | None) -> Lesson:
-    return Lesson(setting.prepared, setting.cohort.split("train"), setting.cohort.split("tuning"), seed, work, cache)
+def lesson_of(setting: PreparedStudy, seed: int, work: Path, cache: Path | None) -> TrainingData:
+    return TrainingData(
+        setting.prepared, setting.cohort.split("train"), setting.cohort.split("tuning"), seed, work, cache
+    )
 
 
 def is_trained(recipe: Recipe, folder: RunFolder) -> bool:
@@ -89,7 +91,7 @@ def is_trained(recipe: Recipe, folder: RunFolder) -> bool:
     )
 
 
-def train(recipe: Recipe, setting: Setting, folder: RunFolder) -> str:
+def train(recipe: Recipe, setting: PreparedStudy, folder: RunFolder) -> str:
     """Leave the model in the run folder, and return the key of its state."""
     place = folder.path / "models" / recipe.name
     if is_trained(recipe, folder):
@@ -99,10 +101,10 @@ def train(recipe: Recipe, setting: Setting, folder: RunFolder) -> str:
         # A checkpoint is found again only by the very settings and inputs that made it.
         scratch = private_folder(folder.work / "training" / recipe.name)
         folder.remove(*(old for old in scratch.iterdir() if old.name != recipe.key))
-        lesson = lesson_of(setting, recipe.seed, private_folder(scratch / recipe.key), folder.cache)
+        data = lesson_of(setting, recipe.seed, private_folder(scratch / recipe.key), folder.cache)
         with folder.doing(f"train {recipe.name}", recipe.key):
-            fitted = recipe.fit(lesson)
-            _keep_notes(fitted, lesson, _notes_of(recipe, folder))
+            fitted = recipe.fit(data)
+            _keep_notes(fitted, data, _notes_of(recipe, folder))
             _calibrated(Model(_card(recipe, setting), fitted.scorer, setting.rules), recipe, setting, folder).save(
                 place
             )
@@ -117,11 +119,11 @@ def _notes_of(recipe: Recipe, folder: RunFolder) -> Path:
     return folder.work / "models" / recipe.name
 
 
-def _keep_notes(fitted: Fitted, lesson: Lesson, place: Path) -> None:
+def _keep_notes(fitted: FitResult, data: TrainingData, place: Path) -> None:
     """What training found, and the scores that calibration is fitted on."""
-    labels = len(lesson.train.labels)
-    tuning = lesson.tuning.sample(_CALIBRATION_CELLS // labels, lesson.seed)
-    parts = [(tuning, score_all(fitted.scorer, lesson.timeline, tuning.moments, labels))]
+    labels = len(data.train.labels)
+    tuning = data.tuning.sample(_CALIBRATION_CELLS // labels, data.seed)
+    parts = [(tuning, score_all(fitted.scorer, data.timeline, tuning.moments, labels))]
     if fitted.out_of_fold:
         parts.append(fitted.out_of_fold)
     unseen = {
@@ -144,7 +146,7 @@ def training_notes(recipe: Recipe, folder: RunFolder) -> tuple[dict[str, pl.Data
     )
 
 
-def _calibration(recipe: Recipe, setting: Setting, folder: RunFolder) -> dict[str, Any]:
+def _calibration(recipe: Recipe, setting: PreparedStudy, folder: RunFolder) -> dict[str, Any]:
     """The parts of a card that come from scores on subjects whom the model did not see."""
     unseen = load_file(_notes_of(recipe, folder) / "unseen.safetensors")
     scores = unseen["scores"]
@@ -165,11 +167,11 @@ def _calibration(recipe: Recipe, setting: Setting, folder: RunFolder) -> dict[st
     return {"calibration": calibration, "score_deciles": deciles.tolist(), "score_shares": shares.tolist()}
 
 
-def _calibrated(model: Model, recipe: Recipe, setting: Setting, folder: RunFolder) -> Model:
+def _calibrated(model: Model, recipe: Recipe, setting: PreparedStudy, folder: RunFolder) -> Model:
     return replace(model, card=model.card.model_copy(update=_calibration(recipe, setting, folder)))
 
 
-def _card(recipe: Recipe, setting: Setting) -> Card:
+def _card(recipe: Recipe, setting: PreparedStudy) -> Card:
     study, cohort = setting.study, setting.cohort
     moments = cohort.split("train").moments
     named = moments.join(setting.timeline.stays, on=["subject_id", "stay_id"])

@@ -9,13 +9,13 @@ import polars as pl
 from forechart.errors import InputError, StudyError
 from forechart.models.model import Card, Model, read_card
 from forechart.models.recognition import recognition
-from forechart.pipeline.findings import Trained
+from forechart.pipeline.collection import Trained
 from forechart.pipeline.folder import claimed, read_manifest
+from forechart.pipeline.preparation import PreparedStudy, set_up
 from forechart.pipeline.run import Run, begin, finish
-from forechart.pipeline.setting import Setting, set_up
 from forechart.progress import say
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study, StudyLike, load_study
-from forechart.study.tasks import Evaluation, StayCodes
+from forechart.study.tasks import Evaluation, StayCodesSettings
 
 SPLIT = "validation"
 _WELL_RECOGNISED = 0.5
@@ -65,7 +65,7 @@ def _for_model(study: Study, card: Card) -> Study:
     task = study.require_task()
     if (task.kind == "screening") != (card.task == "screening"):
         raise StudyError(f"The model is for a {card.task} task, and the study's is {task.kind}.", "Use the same kind.")
-    if isinstance(task, StayCodes):
+    if isinstance(task, StayCodesSettings):
         if not all(label.startswith("ICD") for label in card.labels):
             raise StudyError("The model does not predict ICD codes.", 'Validate it with kind = "labels".')
         task = task.model_copy(update={"codes": tuple(card.labels), "icd_version": None})
@@ -86,7 +86,7 @@ def _development_subjects(place: Path, card: Card) -> pl.Series:
     ]
 
 
-def _with_labels(setting: Setting, card: Card) -> Setting:
+def _with_labels(setting: PreparedStudy, card: Card) -> PreparedStudy:
     """The cohort with the model's labels, in the model's order."""
     cohort = setting.cohort
     if len(cohort.labels) == len(card.labels) == 1 and "outcome" in (cohort.labels[0], card.labels[0]):

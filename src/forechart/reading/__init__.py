@@ -1,8 +1,8 @@
 """Tables as people save them, read in batches into clean, typed columns."""
 
 from forechart.reading.conventions import Conventions
-from forechart.reading.headers import Wanted
+from forechart.reading.headers import ColumnSpec
 from forechart.reading.rows import Rows
 from forechart.reading.tables import Table, find_table, read_rows
 
-__all__ = ["Conventions", "Rows", "Table", "Wanted", "find_table", "read_rows"]
+__all__ = ["ColumnSpec", "Conventions", "Rows", "Table", "find_table", "read_rows"]

@@ -17,7 +17,7 @@ class Column:
     name: str
     values: pl.Series
     row_numbers: pl.Series
-    habits: dict[str, str]  # what earlier batches of this file showed, such as the order of day and month
+    inferred_format: dict[str, str]  # what earlier batches of this file showed, such as the order of day and month
 
     def text(self, missing: list[str] = MISSING) -> pl.Series:
         values = self.values

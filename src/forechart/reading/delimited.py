@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from forechart.errors import InputError
-from forechart.reading.headers import HEADER_SEARCH_ROWS, Wanted
+from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec
 from forechart.timeline import TableAccount
 
 MAX_ROW_BYTES = 16 * 2**20
@@ -31,7 +31,7 @@ class Layout:
     quoted: bool = True
 
 
-def find_layout(path: Path, wanted: Wanted, encoding: str) -> Layout:
+def find_layout(path: Path, wanted: ColumnSpec, encoding: str) -> Layout:
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding) as file:
             head = file.read(_HEAD_CHARACTERS).removeprefix("\ufeff")

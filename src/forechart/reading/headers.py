@@ -16,7 +16,7 @@ def plain(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnSpec:
     required: Sequence[str]
     optional: Sequence[str] = ()
     renamed: Mapping[str, str] = field(default_factory=dict)  # from our name to the user's

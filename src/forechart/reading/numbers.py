@@ -20,10 +20,10 @@ def read_numbers(column: Column, conventions: Conventions) -> pl.Series:
     """Finite numbers, and null for other cells. A bound such as "<0.5" is read as its limit."""
     if column.values.dtype.is_numeric() or column.values.dtype in (pl.Boolean, pl.Null):
         return _finite(column.values)
-    decimal = conventions.decimal or column.habits.get("decimal")
+    decimal = conventions.decimal or column.inferred_format.get("decimal")
     if column.values.dtype == pl.String and decimal != ",":
         plain = column.values.cast(pl.Float64, strict=False)
-        if (plain.is_not_null() | (column.values == "")).all() and column.habits.get("delimiter") != ";":
+        if (plain.is_not_null() | (column.values == "")).all() and column.inferred_format.get("delimiter") != ";":
             return _finite(plain)
 
     text = column.text().str.replace_many(_LOOKALIKES).str.replace_all(r"(\d)[\s'\u2019](\d{3})\b", "$1$2")
@@ -43,10 +43,10 @@ def read_numbers(column: Column, conventions: Conventions) -> pl.Series:
 def _decimal_mark(digits: pl.Series, column: Column) -> str:
     for mark in ",.":
         if (digits.str.contains(rf"[{mark}]\d+(?:[eE].*)?$") & ~digits.str.contains(_GROUPED_BY[mark])).any():
-            column.habits["decimal"] = mark
+            column.inferred_format["decimal"] = mark
             return mark
     # Where semicolons part the cells, a dot may group thousands.
-    marks = "[.,]" if column.habits.get("delimiter") == ";" else ","
+    marks = "[.,]" if column.inferred_format.get("delimiter") == ";" else ","
     column.refuse(
         digits.str.contains(rf"^[-+]?\d+{marks}\d{{3}}$"),
         "numbers like 1,234 could hold a decimal mark or a thousands mark",

@@ -24,7 +24,7 @@ class Rows:
     frame: pl.DataFrame  # with each row's number in ROW
     headers: dict[str, str]  # the user's name for each column
     conventions: Conventions
-    habits: dict[str, str]
+    inferred_format: dict[str, str]
 
     @property
     def account(self) -> TableAccount:
@@ -35,7 +35,7 @@ class Rows:
 
     def column(self, name: str) -> Column:
         values = self.frame[name] if self.has(name) else pl.repeat(None, self.frame.height, eager=True)
-        return Column(self.source, self.headers.get(name, name), values, self.frame[ROW], self.habits)
+        return Column(self.source, self.headers.get(name, name), values, self.frame[ROW], self.inferred_format)
 
     def drop(self, unwanted: pl.Series, reason: str) -> Self:
         return replace(self, frame=self.account.drop(self.frame, pl.lit(unwanted), reason))

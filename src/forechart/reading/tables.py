@@ -12,7 +12,7 @@ from pyarrow import feather, parquet
 from forechart.errors import InputError
 from forechart.reading.conventions import Conventions
 from forechart.reading.delimited import find_layout, read_delimited
-from forechart.reading.headers import HEADER_SEARCH_ROWS, Wanted, plain
+from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec, plain
 from forechart.reading.rows import ROW, Rows
 
 TABLE_ENDING = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls)$", re.IGNORECASE)
@@ -47,12 +47,12 @@ def find_table(folder: Path, name: str) -> list[Path]:
     return files
 
 
-def read_rows(table: Table, wanted: Wanted, conventions: Conventions, name: str | None = None) -> Iterator[Rows]:
+def read_rows(table: Table, wanted: ColumnSpec, conventions: Conventions, name: str | None = None) -> Iterator[Rows]:
     """The table in batches, counted in the ledger under `name`. Empty rows are passed over."""
     source = str(table) if isinstance(table, Path) else f"The {name} table"
     name = name or Path(source).name
     account = conventions.ledger.table(name)
-    habits: dict[str, str] = {}
+    inferred_format: dict[str, str] = {}
     if isinstance(table, pl.DataFrame):
         header, places, batches = _open_frame(table, wanted, source)
     elif not table.is_file():
@@ -68,7 +68,7 @@ def read_rows(table: Table, wanted: Wanted, conventions: Conventions, name: str 
         if not layout.header:
             raise InputError(f"{table} is empty, without even a header.", "Export it again, or remove it.")
         header, places = layout.header, wanted.locate(layout.header, source)
-        habits["delimiter"] = layout.delimiter
+        inferred_format["delimiter"] = layout.delimiter
         batches = read_delimited(table, layout, list(places.values()), conventions.encoding, account)
 
     headers = {ours: header[place].strip() for ours, place in places.items()}
@@ -77,10 +77,10 @@ def read_rows(table: Table, wanted: Wanted, conventions: Conventions, name: str 
         frame = _without_filler(frame, headers)
         account.read += frame.height
         if frame.height:
-            yield Rows(name, source, frame, headers, conventions, habits)
+            yield Rows(name, source, frame, headers, conventions, inferred_format)
 
 
-def read_header(path: Path, wanted: Wanted, encoding: str) -> list[str]:
+def read_header(path: Path, wanted: ColumnSpec, encoding: str) -> list[str]:
     if path.suffix.lower() == ".parquet":
         return _open_parquet(path, wanted)[0]
     if path.suffix.lower() == ".feather":
@@ -110,7 +110,7 @@ def _by_place(frame: pl.DataFrame, columns: dict[int, str], first_row: int) -> p
     return pl.DataFrame(named).with_row_index("row", first_row)
 
 
-def _open_frame(frame: pl.DataFrame, wanted: Wanted, source: str) -> _Opened:
+def _open_frame(frame: pl.DataFrame, wanted: ColumnSpec, source: str) -> _Opened:
     places = wanted.locate(frame.columns, source)
     columns = {place: frame.columns[place] for place in places.values()}
     return frame.columns, places, iter([_by_place(frame, columns, 1)])
@@ -123,7 +123,7 @@ def _read_feather(path: Path) -> pl.DataFrame:
         raise InputError(f"{path} is damaged, cut short or not Feather.", "Copy or export it again.") from None
 
 
-def _open_parquet(path: Path, wanted: Wanted) -> _Opened:
+def _open_parquet(path: Path, wanted: ColumnSpec) -> _Opened:
     damaged = InputError(f"{path} is damaged, cut short or not Parquet.", "Copy or export it again.")
     try:
         header = parquet.read_schema(path).names
@@ -146,7 +146,7 @@ def _open_parquet(path: Path, wanted: Wanted) -> _Opened:
     return header, places, batches()
 
 
-def _open_workbook(path: Path, wanted: Wanted) -> _Opened:
+def _open_workbook(path: Path, wanted: ColumnSpec) -> _Opened:
     try:
         workbook = fastexcel.read_excel(path)
         sheets = [
@@ -175,7 +175,7 @@ def _open_workbook(path: Path, wanted: Wanted) -> _Opened:
     return header, places, iter([body.with_columns(dates)])
 
 
-def unused_columns(path: Path, wanted: Wanted, encoding: str) -> list[str]:
+def unused_columns(path: Path, wanted: ColumnSpec, encoding: str) -> list[str]:
     header = read_header(path, wanted, encoding)
     used = wanted.locate(header, str(path)).values() if header else ()
     return [name.strip() for place, name in enumerate(header) if place not in used and plain(name)]

@@ -115,13 +115,13 @@ def _fields(spellings: pl.Series) -> pl.DataFrame:
 
 def _with_day_and_month(fields: pl.DataFrame, column: Column, conventions: Conventions) -> pl.DataFrame:
     first, other = fields["first"], fields["other"]
-    order = conventions.date_order or column.habits.get("date_order")
+    order = conventions.date_order or column.inferred_format.get("date_order")
     if order is None:
         if (first > 12).any():
             column.refuse(other > 12, "dates are month-first among day-first ones", "Write them all one way.")
-            order = column.habits["date_order"] = "dmy"
+            order = column.inferred_format["date_order"] = "dmy"
         elif (other > 12).any():
-            order = column.habits["date_order"] = "mdy"
+            order = column.inferred_format["date_order"] = "mdy"
         else:
             column.refuse(
                 first != other,

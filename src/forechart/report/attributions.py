@@ -11,17 +11,19 @@ from forechart.report.blocks import (
     only,
 )
 from forechart.report.drawing import Drawing
-from forechart.report.findings import Findings
-from forechart.report.privacy import Privacy
+from forechart.results.findings import Findings
+from forechart.results.suppression import Suppression
 
 
-def attributions(findings: Findings, privacy: Privacy, drawing: Drawing) -> Iterator[Block]:
+def attributions(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
     models = [model for model in findings.trained if findings.rows("shap_points", model=model.name).height]
     if not models:
         return
     sizes = only(findings.rows("sizes", split="tuning"))
     readable = (
-        [model for model in models if model.inputs != ("notes",)] if sizes and sizes["subjects"] > privacy.limit else []
+        [model for model in models if model.inputs != ("notes",)]
+        if sizes and sizes["subjects"] > suppression.limit
+        else []
     )
     yield figure_or_reason(
         "The most influential features",
@@ -34,7 +36,7 @@ def attributions(findings: Findings, privacy: Privacy, drawing: Drawing) -> Iter
             "Each dot is a tuning moment; yellow dots on the right mean that high values raise the score, "
             "which shows association and not cause."
         ),
-        f"it needs a model of events and more than {privacy.limit} tuning subjects",
+        f"it needs a model of events and more than {suppression.limit} tuning subjects",
         wide=True,
     )
     for level, title in (

@@ -1,16 +1,16 @@
 """A model card along the headings of TRIPOD+AI, and what is needed to repeat the run."""
 
 from forechart.report.blocks import Note, Section, Table, number
-from forechart.report.findings import SYNTHETIC, Findings
 from forechart.report.summary import question
-from forechart.study.tasks import Screening, StayCodes
+from forechart.results.findings import SYNTHETIC, Findings
+from forechart.study.tasks import Screening, StayCodesSettings
 
 AUTHORS = "For the authors to supply: "
 
 
 def _outcome(findings: Findings) -> str:
     task = findings.task
-    if isinstance(task, StayCodes):
+    if isinstance(task, StayCodesSettings):
         return (
             f"The ICD codes billed for each stay ({len(findings.labels):,} labels), "
             f"at the cutoffs {', '.join(findings.cutoffs)}."

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from forechart.report.blocks import Figure, Section, Table
-from forechart.report.findings import SYNTHETIC, Findings
 from forechart.report.model_card import model_card
 from forechart.report.participants import data_quality, participants
-from forechart.report.privacy import Privacy
 from forechart.report.spreadsheet import inert
+from forechart.results.findings import SYNTHETIC, Findings
+from forechart.results.suppression import Suppression
 from forechart.storage import replacing, write_text
 
 _ROWS_ON_THE_PAGE = 300
@@ -54,25 +54,25 @@ def _figure_cell(cell: str) -> Markup:
 def write_report(findings: Findings, folder: Path) -> None:
     # These import matplotlib, which the patient page does not need.
     from forechart.report.drawing import Drawing
-    from forechart.report.forecasting import forecasting
-    from forechart.report.screening import screening
+    from forechart.report.one_label import screening
+    from forechart.report.several_labels import forecasting
     from forechart.report.summary import summary
 
-    privacy = Privacy(findings.study.report.suppress_up_to)
+    suppression = Suppression(findings.study.report.suppress_up_to)
     results = forecasting if len(findings.labels) > 1 else screening
     sections = [
-        participants(findings, privacy),
-        *(results(findings, privacy, Drawing(findings)) if findings.tables["metrics"].height else ()),
-        data_quality(findings, privacy),
+        participants(findings, suppression),
+        *(results(findings, suppression, Drawing(findings)) if findings.tables["metrics"].height else ()),
+        data_quality(findings, suppression),
         model_card(findings),
     ]
     _write_files(sections, folder, findings.synthetic)
     page = render(
         "report.html",
         findings=findings,
-        summary=summary(findings, privacy),
+        summary=summary(findings, suppression),
         sections=sections,
-        limit=privacy.limit,
+        limit=suppression.limit,
         most_rows=_ROWS_ON_THE_PAGE,
     )
     write_text(folder / "report.html", page)

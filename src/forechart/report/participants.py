@@ -5,48 +5,48 @@ from collections.abc import Iterator
 import polars as pl
 
 from forechart.report.blocks import Block, Note, Section, Table, number
-from forechart.report.findings import Findings, split_name
-from forechart.report.privacy import Privacy
+from forechart.results.findings import Findings, split_name
+from forechart.results.suppression import Suppression
 
 
-def participants(findings: Findings, privacy: Privacy) -> Section:
+def participants(findings: Findings, suppression: Suppression) -> Section:
     return Section(
         "participants",
         "Participants",
-        [*_flow(findings, privacy), _characteristics(findings, privacy), *_matching(findings, privacy)],
+        [*_flow(findings, suppression), _characteristics(findings, suppression), *_matching(findings, suppression)],
     )
 
 
-def _flow(findings: Findings, privacy: Privacy) -> Iterator[Block]:
+def _flow(findings: Findings, suppression: Suppression) -> Iterator[Block]:
     for place, ((cohort,), steps) in enumerate(findings.tables["flow"].group_by("cohort", maintain_order=True)):
         rows = []
         for (unit,), own in steps.group_by("unit", maintain_order=True):
             first, *exclusions = own.iter_rows(named=True)
-            blurred = any(privacy.is_small(count) for count in (*own["excluded"], own["remaining"][-1]))
+            blurred = any(suppression.is_small(count) for count in (*own["excluded"], own["remaining"][-1]))
             rows.append(
                 [
                     unit.capitalize(),
                     first["step"].capitalize(),
-                    (privacy.roughly if blurred else privacy.count)(first["remaining"]),
+                    (suppression.roughly if blurred else suppression.count)(first["remaining"]),
                 ]
             )
-            rows += [["", f"excluded: {step['step']}", privacy.count(step["excluded"])] for step in exclusions]
-            rows.append(["", "Included", privacy.count(own["remaining"][-1])])
+            rows += [["", f"excluded: {step['step']}", suppression.count(step["excluded"])] for step in exclusions]
+            rows.append(["", "Included", suppression.count(own["remaining"][-1])])
         title = "Participant flow" + ("" if cohort == "all" else f": {cohort}")
         reading = "Each rule is applied, in order, to those whom the rules above it left."
         yield Table(f"flow_{cohort}", title, ["Of", "Step", "Count"], rows, reading, text_columns=2, folded=place > 0)
 
 
-def _characteristics(findings: Findings, privacy: Privacy) -> Table:
+def _characteristics(findings: Findings, suppression: Suppression) -> Table:
     sizes = findings.tables["sizes"]
     splits = sizes["split"].to_list()
     rows = [
-        ["Subjects", "", *map(privacy.count, sizes["subjects"])],
+        ["Subjects", "", *map(suppression.count, sizes["subjects"])],
         [
             "Moments",
             "",
             *(
-                "withheld" if privacy.is_small(n) else privacy.count(m)
+                "withheld" if suppression.is_small(n) else suppression.count(m)
                 for n, m in sizes.select("subjects", "moments").iter_rows()
             ),
         ],
@@ -56,16 +56,16 @@ def _characteristics(findings: Findings, privacy: Privacy) -> Table:
             [
                 "With the outcome",
                 "",
-                *(privacy.part(*pair) for pair in sizes.select("positive_subjects", "subjects").iter_rows()),
+                *(suppression.part(*pair) for pair in sizes.select("positive_subjects", "subjects").iter_rows()),
             ]
         )
     for (name,), counts in findings.tables["characteristics"].group_by("characteristic", maintain_order=True):
         # The name of a group that very few belong to would point to them.
-        rare = pl.col("subjects").sum().over("value") <= privacy.limit
+        rare = pl.col("subjects").sum().over("value") <= suppression.limit
         counts = counts.with_columns(value=pl.when(rare).then(pl.lit("all others")).otherwise("value"))
         values = sorted(counts["value"].unique(maintain_order=True), key=lambda value: value == "all others")
         columns = [
-            privacy.shares([int(counts.filter(split=split, value=value)["subjects"].sum()) for value in values])
+            suppression.shares([int(counts.filter(split=split, value=value)["subjects"].sum()) for value in values])
             for split in splits
         ]
         rows += [
@@ -76,18 +76,18 @@ def _characteristics(findings: Findings, privacy: Privacy) -> Table:
     return Table("characteristics", "Cohort characteristics", ["", "", *splits], rows, reading, text_columns=2)
 
 
-def _matching(findings: Findings, privacy: Privacy) -> Iterator[Block]:
+def _matching(findings: Findings, suppression: Suppression) -> Iterator[Block]:
     if "balance" not in findings.tables:
         return
     for place, ((cohort,), table) in enumerate(findings.tables["balance"].group_by("cohort", maintain_order=True)):
         rows = []
         for (name,), own in table.group_by("characteristic", maintain_order=True):
             if name == "age":
-                few = privacy.is_small(table["cases_count"][0])
+                few = suppression.is_small(table["cases_count"][0])
                 cells = [["withheld" if few else number(own[f"{group}_mean"][0], 1)] for group in ("cases", "controls")]
             else:
-                own = own.filter(pl.col("cases_count") + pl.col("candidates_count") > privacy.limit)
-                cells = [privacy.shares(own[f"{group}_count"].to_list()) for group in ("cases", "controls")]
+                own = own.filter(pl.col("cases_count") + pl.col("candidates_count") > suppression.limit)
+                cells = [suppression.shares(own[f"{group}_count"].to_list()) for group in ("cases", "controls")]
             for at, row in enumerate(own.iter_rows(named=True)):
                 counts = [column[at].removesuffix(" (100%)") for column in cells]
                 exact = name != "subjects" and not any(cell.startswith(("≤", "about", "withheld")) for cell in counts)
@@ -118,8 +118,8 @@ def _matching(findings: Findings, privacy: Privacy) -> Iterator[Block]:
             [
                 band["cohort"],
                 f"{band['from_age']} to {band['from_age'] + 4}",
-                privacy.count(band["cases"]),
-                "withheld" if privacy.is_small(band["cases"]) else number(band["controls"] / band["cases"], 1),
+                suppression.count(band["cases"]),
+                "withheld" if suppression.is_small(band["cases"]) else number(band["controls"] / band["cases"], 1),
             ]
             for band in short.iter_rows(named=True)
         ]
@@ -135,13 +135,17 @@ def _matching(findings: Findings, privacy: Privacy) -> Iterator[Block]:
         )
 
 
-def data_quality(findings: Findings, privacy: Privacy) -> Section:
+def data_quality(findings: Findings, suppression: Suppression) -> Section:
     rows = []
     # A table's size is where a flow starts, so it would give away an exclusion that the flow suppresses.
-    size = privacy.roughly if any(map(privacy.is_small, findings.tables["flow"]["excluded"])) else privacy.count
+    size = (
+        suppression.roughly
+        if any(map(suppression.is_small, findings.tables["flow"]["excluded"]))
+        else suppression.count
+    )
     for (table, read), own in findings.tables["ledger"].group_by("table", "read", maintain_order=True):
         notes = [
-            f"{privacy.count(count)} {what}" for what, count in own.select("what", "rows").drop_nulls().iter_rows()
+            f"{suppression.count(count)} {what}" for what, count in own.select("what", "rows").drop_nulls().iter_rows()
         ]
         rows.append([table, "; ".join(notes) or "all kept", size(read)])
     blocks: list[Block] = [
@@ -160,7 +164,9 @@ def data_quality(findings: Findings, privacy: Privacy) -> Section:
         ),
     ]
     if (removed := findings.rows("preparation")).height:
-        rows = [[rule[:1].upper() + rule[1:], unit, privacy.count(count)] for rule, unit, count in removed.iter_rows()]
+        rows = [
+            [rule[:1].upper() + rule[1:], unit, suppression.count(count)] for rule, unit, count in removed.iter_rows()
+        ]
         reading = "What was removed or changed in the cohort's whole charts before any model read them."
         blocks.append(
             Table(

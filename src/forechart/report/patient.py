@@ -13,7 +13,7 @@ from forechart.report.page import asset, render
 from forechart.storage import write_text
 
 _FOR, _AGAINST = 6, 3
-_RESULTS_A_MARK = 25
+_RESULTS_PER_MARK = 25
 _LANES = {
     "note": "Notes",
     "lab": "Labs",
@@ -117,6 +117,6 @@ def _marks(events: pl.DataFrame) -> list[dict[str, Any]]:
     marks = (
         events.filter(~pl.col("kind").is_in(["demographic", "group", "area"]))
         .group_by(lane=pl.col("kind").replace_strict(_LANES, default="Other"), at=_milliseconds("known_at"))
-        .agg(lines=(pl.col("name") + (": " + value).fill_null("")).head(_RESULTS_A_MARK), count=pl.len())
+        .agg(lines=(pl.col("name") + (": " + value).fill_null("")).head(_RESULTS_PER_MARK), count=pl.len())
     )
     return marks.sort(pl.col("lane").cast(pl.Enum([*_LANES.values(), "Other"])), "at").to_dicts()

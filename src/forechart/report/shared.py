@@ -15,8 +15,8 @@ from forechart.report.blocks import (
     number,
 )
 from forechart.report.drawing import Drawing
-from forechart.report.findings import Findings, split_name
-from forechart.report.privacy import Privacy
+from forechart.results.findings import Findings, split_name
+from forechart.results.suppression import Suppression
 
 _AXES = {
     "roc": ("False-positive rate (1 \u2212 specificity)", "Sensitivity"),
@@ -41,13 +41,13 @@ def curve_panels(findings: Findings, drawing: Drawing, curve: str, title: str, s
     )
 
 
-def subgroups(findings: Findings, privacy: Privacy, drawing: Drawing) -> Iterator[Block]:
+def subgroups(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
     metrics = findings.rows(
         "metrics", split=findings.main_split, cutoff=findings.cutoffs[0], metric=findings.headline_metric
     )
     if metrics.is_empty() or metrics["subgroup"].n_unique() == 1:
         return
-    points = privacy.large_enough(
+    points = suppression.large_enough(
         metrics.filter(pl.col("model").is_in([model.name for model in findings.trained])),
         one_label=len(findings.labels) == 1,
     )
@@ -63,14 +63,14 @@ def subgroups(findings: Findings, privacy: Privacy, drawing: Drawing) -> Iterato
         panels,
         (
             "A group whose interval lies well to the left of the others is served worse; "
-            f"groups with up to {privacy.limit} subjects with either outcome are left out."
+            f"groups with up to {suppression.limit} subjects with either outcome are left out."
         ),
-        f"no subgroup has more than {privacy.limit} subjects with each outcome",
+        f"no subgroup has more than {suppression.limit} subjects with each outcome",
         wide=True,
     )
 
 
-def training(findings: Findings, privacy: Privacy, drawing: Drawing) -> list[Section]:
+def training(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
     blocks: list[Block] = []
     if (epochs := findings.rows("training")).height:
         panels = [
@@ -107,7 +107,7 @@ def training(findings: Findings, privacy: Privacy, drawing: Drawing) -> list[Sec
             rows = [
                 [
                     lab["lab"],
-                    privacy.count(lab.get("stays")),
+                    suppression.count(lab.get("stays")),
                     number(lab.get("codes"), 0),
                     number(lab.get("hard_codes"), 0),
                 ]

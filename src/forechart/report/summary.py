@@ -6,9 +6,9 @@ import polars as pl
 
 from forechart.report.blocks import metric_name, number, only, with_interval
 from forechart.report.drawing import looks
-from forechart.report.findings import Findings, split_name
-from forechart.report.privacy import Privacy
-from forechart.study.tasks import Screening, StayCodes
+from forechart.results.findings import Findings, split_name
+from forechart.results.suppression import Suppression
+from forechart.study.tasks import Screening, StayCodesSettings
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Summary:
 
 def question(findings: Findings) -> str:
     task, labels = findings.task, findings.labels
-    if isinstance(task, StayCodes):
+    if isinstance(task, StayCodesSettings):
         return (
             f"Which of {len(labels):,} diagnosis and procedure codes will a stay be given, "
             "judging only by what the chart showed at each cutoff?"
@@ -50,7 +50,7 @@ def question(findings: Findings) -> str:
     return f"How well does the chart, as it stood at each moment, predict {outcome}?"
 
 
-def summary(findings: Findings, privacy: Privacy) -> Summary:
+def summary(findings: Findings, suppression: Suppression) -> Summary:
     titles = {
         "stay_codes": "Forecast of stay codes",
         "screening": "Risk screening",
@@ -59,7 +59,7 @@ def summary(findings: Findings, privacy: Privacy) -> Summary:
     sizes = findings.tables["sizes"].select("split", "subjects").iter_rows()
     cohort = (
         "Subjects: "
-        + "; ".join(f"{privacy.count(subjects)} in the {split_name(split)}" for split, subjects in sizes)
+        + "; ".join(f"{suppression.count(subjects)} in the {split_name(split)}" for split, subjects in sizes)
         + "."
     )
     cutoff, metric = findings.cutoffs[0], findings.headline_metric

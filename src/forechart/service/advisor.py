@@ -21,10 +21,10 @@ from forechart.service.cards import Card, forecast_card, screening_card
 from forechart.service.chart import incomplete
 from forechart.service.config import Service
 from forechart.service.protocol import Call
+from forechart.sources.context import SourceContext
 from forechart.sources.fhir import read_resources
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.reader import LINKED_TEXT
-from forechart.sources.intake import Intake
 from forechart.study.section import duration
 from forechart.timeline import Timeline, TimelineWriter
 from forechart.timeline.schema import MOMENTS
@@ -95,7 +95,7 @@ class Advisor:
     def _timeline(self, call: Call, chart: list[Entry]) -> Timeline:
         writer = TimelineWriter(None)
         try:
-            read_resources(Intake(self._data, {}, writer), lambda: chart)
+            read_resources(SourceContext(self._data, {}, writer), lambda: chart)
             timeline = writer.finish()
         except InputError as error:
             raise incomplete(error.problem) from None

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from forechart.cluster import worker_count
 from forechart.errors import InputError
-from forechart.sources.intake import Files, Intake
+from forechart.sources.context import Files, SourceContext
 from forechart.study.data import Data
 from forechart.timeline import Timeline, TimelineWriter
 
-_BYTES_A_SHARD = 48 * 2**20
+_BYTES_PER_SHARD = 48 * 2**20
 _COMPRESSION = 8
-_SHARDS_A_WORKER = 2
+_SHARDS_PER_WORKER = 2
 
 
 def locate_files(data: Data) -> Files:
@@ -32,10 +32,10 @@ def read_timeline(data: Data, folder: Path | None) -> Timeline:
         for paths in files.values()
         for path in paths
     )
-    writer = TimelineWriter(folder, shards=max(size // _BYTES_A_SHARD + 1, _SHARDS_A_WORKER * worker_count()))
+    writer = TimelineWriter(folder, shards=max(size // _BYTES_PER_SHARD + 1, _SHARDS_PER_WORKER * worker_count()))
     if absent := [table for table, paths in files.items() if not paths]:
         writer.ledger.assume(f"Not found, and so not read: {', '.join(absent)}.")
     if data.timezone:
         writer.ledger.assume(f"Times are in {data.timezone}. Those written with an offset were converted.")
-    import_module(f"{__name__}.{data.format}").read(Intake(data, files, writer))
+    import_module(f"{__name__}.{data.format}").read(SourceContext(data, files, writer))
     return writer.finish()

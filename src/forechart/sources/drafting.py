@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from forechart.errors import InputError
-from forechart.reading import Wanted, find_table
+from forechart.reading import ColumnSpec, find_table
 from forechart.reading.headers import plain
 from forechart.reading.tables import read_header, table_files, table_name
 from forechart.sources.fhir.documents import FHIR_ENDING
@@ -120,7 +120,7 @@ def _known_format(folder: Path) -> str | None:
     )
 
 
-class _AnyGuess(Wanted):
+class _AnyGuess(ColumnSpec):
     def fit(self, row: Any) -> tuple[int, int]:
         return len(_guessed([cell or "" for cell in row])), super().fit(row)[1]
 

@@ -6,13 +6,13 @@ import polars as pl
 
 from forechart.codes.systems import kind_of, spell_codes
 from forechart.errors import InputError
-from forechart.reading import Rows, Wanted
+from forechart.reading import ColumnSpec, Rows
+from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import day_end, group_names, note_codes, sexes, split_pressures
-from forechart.sources.intake import Files, Intake
 from forechart.study.data import Data
-from forechart.timeline.schema import STAY_KEY, TIME
+from forechart.timeline.schema import DEMOGRAPHICS, STAY_KEY, TIME
 
-_WANTED = Wanted(
+_WANTED = ColumnSpec(
     required=["subject_id", "time", "code"],
     optional=["numeric_value", "text_value", "stay_id", "unit", "race", "kind", "occurred_at"],
     aliases={"stay_id": ["hadm_id", "visit_id", "encounter_id"], "subject_id": ["patient_id"]},
@@ -49,26 +49,26 @@ def locate(data: Data) -> Files:
     return {"data": shards} | {name: [path] for name, path in metadata.items() if path.is_file()}
 
 
-def read(intake: Intake) -> None:
-    intake.writer.ledger.assume(
+def read(context: SourceContext) -> None:
+    context.writer.ledger.assume(
         "Events are known at `time`. MEDS records no delay, so a lab may show before its result did.",
         "Weights, heights and blood pressures at midnight are dates, and known at the end of their day.",
     )
     marks, facts = [], []
-    for rows in intake.mapped_rows("data", _WANTED):
+    for rows in context.mapped_rows("data", _WANTED):
         events = _events(rows)
         events = rows.account.drop(events, _PREFIX == "MEDS_DEATH", "a death, which is never an input")
         is_fact = (_PREFIX == "MEDS_BIRTH") | _PREFIX.is_in(list(_DEMOGRAPHICS))
         facts.append(events.filter(is_fact))
-        events = events.filter(~is_fact.fill_null(False)).with_columns(_stay_marks(intake.data))
+        events = events.filter(~is_fact.fill_null(False)).with_columns(_stay_marks(context.data))
         marks.append(events.drop_nulls(["mark", "time"]))
         # The writer makes these again from the stays.
-        intake.writer.add_events(rows.table, _spelled(events.filter(~pl.col("made_by_us")), intake.data))
+        context.writer.add_events(rows.table, _spelled(events.filter(~pl.col("made_by_us")), context.data))
     if marks:
-        intake.writer.add_stays("stays", _stays(pl.concat(marks), intake))
-        intake.writer.add_subjects("subjects", _subjects(pl.concat(facts), pl.concat(marks), intake))
-    for rows in intake.rows("codes", ["code"], ["description"]):
-        intake.writer.describe(
+        context.writer.add_stays("stays", _stays(pl.concat(marks), context))
+        context.writer.add_subjects("subjects", _subjects(pl.concat(facts), pl.concat(marks), context))
+    for rows in context.rows("codes", ["code"], ["description"]):
+        context.writer.describe(
             pl.DataFrame({"code": _codes(rows.codes("code")), "description": rows.text("description")})
         )
 
@@ -147,13 +147,13 @@ def _spelled(events: pl.DataFrame, data: Data) -> pl.DataFrame:
     return split_pressures(events.with_columns(billing=pl.col("code").str.starts_with("DIAGNOSIS//")))
 
 
-def _stays(marks: pl.DataFrame, intake: Intake) -> pl.DataFrame:
+def _stays(marks: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
     """Pair each start with its end: by stay id where there is one, and otherwise with the next end."""
     starts = marks.filter(pl.col("mark") == "start").select(
         *STAY_KEY, "stay_type", start="time", start_known_at="known_at"
     )
     ends = marks.filter(pl.col("mark") == "end").select(*STAY_KEY, "stay_type", end="time")
-    intake.writer.ledger.table("stays").read += starts.height
+    context.writer.ledger.table("stays").read += starts.height
     named = starts.drop_nulls("stay_id").join(
         ends.group_by(*STAY_KEY, "stay_type").agg(pl.col("end").max()),
         on=[*STAY_KEY, "stay_type"],
@@ -183,23 +183,24 @@ def _stays(marks: pl.DataFrame, intake: Intake) -> pl.DataFrame:
     return pl.concat([named, unnamed])
 
 
-def _subjects(facts: pl.DataFrame, marks: pl.DataFrame, intake: Intake) -> pl.DataFrame:
-    facts = facts.sort("known_at", "code").with_columns(
+def _subjects(facts: pl.DataFrame, marks: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
+    """Return one row per subject, with each demographic fact as it was first recorded, and when."""
+    facts = facts.with_columns(
         field=_PREFIX.replace_strict(_DEMOGRAPHICS, default="birth_date"),
         value=pl.coalesce("text_value", pl.col("code").str.extract(r"/+(.+)$")),
     )
-    admitted = marks.drop_nulls("race").sort("known_at", "race").with_columns(field=pl.lit("race"), value="race")
-    facts = pl.concat([facts, admitted.select(facts.columns)])
+    at_admission = marks.drop_nulls("race").with_columns(field=pl.lit("race"), value="race")
+    facts = pl.concat([facts, at_admission.select(facts.columns)]).sort("known_at", "value")
 
-    def first(column: str, *fields: str) -> pl.Expr:
-        return pl.col(column).filter(pl.col("field").is_in(fields)).first()
+    def first(column: str, field: str) -> pl.Expr:
+        return pl.col(column).filter(pl.col("field") == field).first()
 
     subjects = facts.group_by("subject_id").agg(
         *(first("value", field).alias(field) for field in set(_DEMOGRAPHICS.values())),
+        *(first("known_at", field).alias(f"{field}_known_at") for field in DEMOGRAPHICS),
         birth_date=first("time", "birth_date"),
-        recorded_at=pl.max_horizontal(first("known_at", "race"), first("known_at", "ethnicity")),
     )
-    intake.writer.ledger.table("subjects").read += subjects.height
+    context.writer.ledger.table("subjects").read += subjects.height
     return subjects.with_columns(
         sex=sexes(subjects["sex"]),
         race=group_names(subjects["race"]),

@@ -8,8 +8,8 @@ import polars as pl
 from forechart.codes.systems import spell_codes
 from forechart.errors import InputError, StudyError
 from forechart.reading import Rows, find_table
+from forechart.sources.context import SourceContext
 from forechart.sources.facts import day_end, group_names, result_columns
-from forechart.sources.intake import Intake
 from forechart.study.data import Data
 from forechart.study.section import duration, suggestion
 
@@ -52,10 +52,10 @@ def keys(rows: Rows, stay: str = "hadm_id") -> pl.DataFrame:
     return pl.DataFrame({"subject_id": rows.ids("subject_id"), "stay_id": rows.ids(stay)})
 
 
-def read_admissions(intake: Intake, race_column: str) -> pl.DataFrame:
+def read_admissions(context: SourceContext, race_column: str) -> pl.DataFrame:
     """Add the stays, and return each subject's race as first recorded."""
-    races = [pl.DataFrame(schema={"subject_id": pl.String, "race": pl.String, "recorded_at": pl.Datetime("us")})]
-    for rows in intake.rows("admissions", ["subject_id", "hadm_id", "admittime", "dischtime"], [race_column]):
+    races = [pl.DataFrame(schema={"subject_id": pl.String, "race": pl.String, "race_known_at": pl.Datetime("us")})]
+    for rows in context.rows("admissions", ["subject_id", "hadm_id", "admittime", "dischtime"], [race_column]):
         start = rows.times("admittime")
         stays = keys(rows).with_columns(
             start=start.earliest,
@@ -63,19 +63,21 @@ def read_admissions(intake: Intake, race_column: str) -> pl.DataFrame:
             end=rows.times("dischtime").latest,
             stay_type=pl.lit("inpatient"),
         )
-        intake.writer.add_stays(rows.table, stays)
-        races.append(stays.select("subject_id", race=group_names(rows.text(race_column)), recorded_at="start_known_at"))
-    return pl.concat(races).drop_nulls().sort("recorded_at", "race").unique("subject_id", keep="first")
+        context.writer.add_stays(rows.table, stays)
+        races.append(
+            stays.select("subject_id", race=group_names(rows.text(race_column)), race_known_at="start_known_at")
+        )
+    return pl.concat(races).drop_nulls().sort("race_known_at", "race").unique("subject_id", keep="first")
 
 
-def read_labs(intake: Intake) -> None:
-    for rows in intake.rows("d_labitems", ["itemid", "label"], ["fluid"]):
+def read_labs(context: SourceContext) -> None:
+    for rows in context.rows("d_labitems", ["itemid", "label"], ["fluid"]):
         fluid = " (" + rows.text("fluid").str.to_lowercase() + ")"
         codes = {"code": "LAB/" + rows.ids("itemid"), "description": rows.text("label") + fluid.fill_null("")}
-        intake.writer.describe(pl.DataFrame(codes))
-    delay = duration(intake.data.lab_delay)
+        context.writer.describe(pl.DataFrame(codes))
+    delay = duration(context.data.lab_delay)
     required = ["subject_id", "itemid", "charttime", "valuenum"]
-    for rows in intake.rows("labevents", required, ["hadm_id", "storetime", "value", "valueuom"]):
+    for rows in context.rows("labevents", required, ["hadm_id", "storetime", "value", "valueuom"]):
         rows, when = timed(rows, "charttime")
         labs = keys(rows).with_columns(
             time=when["earliest"],
@@ -85,7 +87,7 @@ def read_labs(intake: Intake) -> None:
             unit=rows.text("valueuom"),
             **result_columns(rows.numbers("valuenum"), rows.text("value")),
         )
-        intake.writer.add_events(rows.table, labs)
+        context.writer.add_events(rows.table, labs)
 
 
 def timed(rows: Rows, column: str) -> tuple[Rows, pl.DataFrame]:
@@ -94,15 +96,15 @@ def timed(rows: Rows, column: str) -> tuple[Rows, pl.DataFrame]:
     return rows.drop(when["earliest"].is_null(), "no time"), when.drop_nulls()
 
 
-def read_billing(intake: Intake, table: str, kind: str, code: str, stay: str = "hadm_id") -> None:
+def read_billing(context: SourceContext, table: str, kind: str, code: str, stay: str = "hadm_id") -> None:
     versioned = ["icd_version"] if code == "icd_code" else []
-    for rows in intake.rows(table, ["subject_id", stay, code, *versioned]):
+    for rows in context.rows(table, ["subject_id", stay, code, *versioned]):
         codes = spell_codes(rows.codes(code), rows.text("icd_version") if versioned else "ICD9", kind)
-        intake.writer.add_events(rows.table, keys(rows, stay).with_columns(kind=pl.lit(kind), code=codes))
+        context.writer.add_events(rows.table, keys(rows, stay).with_columns(kind=pl.lit(kind), code=codes))
 
 
-def read_drugs(intake: Intake, table: str, name: str, time: str, stay: str = "hadm_id") -> None:
-    for rows in intake.rows(table, ["subject_id", stay, time, name]):
+def read_drugs(context: SourceContext, table: str, name: str, time: str, stay: str = "hadm_id") -> None:
+    for rows in context.rows(table, ["subject_id", stay, time, name]):
         rows, when = timed(rows, time)
         drugs = keys(rows, stay).with_columns(
             time=when["earliest"],
@@ -110,12 +112,12 @@ def read_drugs(intake: Intake, table: str, name: str, time: str, stay: str = "ha
             kind=pl.lit("medication"),
             code="DRUG/" + group_names(rows.text(name)),
         )
-        intake.writer.add_events(rows.table, drugs)
+        context.writer.add_events(rows.table, drugs)
 
 
-def read_charted_vitals(intake: Intake) -> None:
+def read_charted_vitals(context: SourceContext) -> None:
     required = ["subject_id", "hadm_id", "itemid", "charttime", "valuenum"]
-    for rows in intake.rows("chartevents", required, ["storetime", "error"]):
+    for rows in context.rows("chartevents", required, ["storetime", "error"]):
         rows = rows.drop(~rows.ids("itemid").is_in(list(_VITAL_OF_ITEM)).fill_null(False), "not a vital sign")
         rows, when = timed(rows.drop(rows.text("error") == "1", "marked as an error"), "charttime")
         vitals = keys(rows).with_columns(
@@ -125,4 +127,4 @@ def read_charted_vitals(intake: Intake) -> None:
             code=rows.ids("itemid").replace_strict(_VITAL_OF_ITEM, return_dtype=pl.String),
             numeric_value=rows.numbers("valuenum"),
         )
-        intake.writer.add_events(rows.table, vitals)
+        context.writer.add_events(rows.table, vitals)

@@ -3,8 +3,8 @@
 import polars as pl
 
 from forechart.sources import mimic
+from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import day_end, sexes
-from forechart.sources.intake import Files, Intake
 from forechart.study.data import Data
 
 _TABLES = (
@@ -17,31 +17,31 @@ def locate(data: Data) -> Files:
     return mimic.locate_tables(data, {".": _TABLES})
 
 
-def read(intake: Intake) -> None:
-    intake.writer.ledger.assume(
-        f"Labs have no result time: they are known {intake.data.lab_delay} after `charttime` (lab_delay).",
+def read(context: SourceContext) -> None:
+    context.writer.ledger.assume(
+        f"Labs have no result time: they are known {context.data.lab_delay} after `charttime` (lab_delay).",
         "Notes are known at `storetime`, else `charttime`, else the end of `chartdate`.",
         "Prescriptions are known at the end of their start date, and vital signs at `storetime`.",
     )
-    races = mimic.read_admissions(intake, race_column="ethnicity")
-    for rows in intake.rows("patients", ["subject_id", "gender", "dob"]):
+    races = mimic.read_admissions(context, race_column="ethnicity")
+    for rows in context.rows("patients", ["subject_id", "gender", "dob"]):
         subjects = {
             "subject_id": rows.ids("subject_id"),
             "sex": sexes(rows.text("gender")),
             "birth_date": rows.births("dob"),
         }
-        intake.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
-    mimic.read_labs(intake)
-    mimic.read_billing(intake, "diagnoses_icd", "diagnosis", "icd9_code")
-    mimic.read_billing(intake, "procedures_icd", "procedure", "icd9_code")
-    mimic.read_drugs(intake, "prescriptions", name="drug", time="startdate")
-    mimic.read_charted_vitals(intake)
-    _read_notes(intake)
+        context.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
+    mimic.read_labs(context)
+    mimic.read_billing(context, "diagnoses_icd", "diagnosis", "icd9_code")
+    mimic.read_billing(context, "procedures_icd", "procedure", "icd9_code")
+    mimic.read_drugs(context, "prescriptions", name="drug", time="startdate")
+    mimic.read_charted_vitals(context)
+    _read_notes(context)
 
 
-def _read_notes(intake: Intake) -> None:
+def _read_notes(context: SourceContext) -> None:
     required = ["subject_id", "hadm_id", "chartdate", "category", "text"]
-    for rows in intake.rows("noteevents", required, ["charttime", "storetime", "iserror"]):
+    for rows in context.rows("noteevents", required, ["charttime", "storetime", "iserror"]):
         rows = rows.drop(rows.numbers("iserror") == 1, "marked as an error")
         charted, day = rows.times("charttime"), rows.times("chartdate").earliest
         notes = mimic.keys(rows).with_columns(
@@ -50,4 +50,4 @@ def _read_notes(intake: Intake) -> None:
             note_type=rows.text("category").replace("Nursing/other", "Nursing"),
             text_value=rows.note_text("text"),
         )
-        intake.add_notes(rows.table, notes)
+        context.add_notes(rows.table, notes)

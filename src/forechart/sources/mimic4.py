@@ -6,8 +6,8 @@ import polars as pl
 
 from forechart.reading import Rows
 from forechart.sources import mimic
+from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import day_end, result_columns, sexes, split_pressures
-from forechart.sources.intake import Files, Intake
 from forechart.study.data import Data
 
 _MODULES = {
@@ -36,33 +36,33 @@ def locate(data: Data) -> Files:
     return mimic.locate_tables(data, dict(_MODULES))
 
 
-def read(intake: Intake) -> None:
-    intake.writer.ledger.assume(
-        f"Labs and notes are known at `storetime`. A lab with none is known {intake.data.lab_delay} after its draw.",
+def read(context: SourceContext) -> None:
+    context.writer.ledger.assume(
+        f"Labs and notes are known at `storetime`. A lab with none is known {context.data.lab_delay} after its draw.",
         "A discharge note is known no earlier than the end of its chart date.",
         "Prescriptions are known at `starttime`, `omr` rows at the end of their day, and triage 1h after arrival.",
     )
-    races = mimic.read_admissions(intake, race_column="race")
-    for rows in intake.rows("patients", ["subject_id", "gender", "anchor_age", "anchor_year"]):
+    races = mimic.read_admissions(context, race_column="race")
+    for rows in context.rows("patients", ["subject_id", "gender", "anchor_age", "anchor_year"]):
         year = (rows.numbers("anchor_year") - rows.numbers("anchor_age")).cast(pl.Int32, strict=False)
         subjects = {
             "subject_id": rows.ids("subject_id"),
             "sex": sexes(rows.text("gender")),
             "birth_date": (year.cast(pl.String) + "-01-01").str.to_datetime("%Y-%m-%d", strict=False),
         }
-        intake.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
-    mimic.read_labs(intake)
-    mimic.read_billing(intake, "diagnoses_icd", "diagnosis", "icd_code")
-    mimic.read_billing(intake, "procedures_icd", "procedure", "icd_code")
-    mimic.read_drugs(intake, "prescriptions", name="drug", time="starttime")
-    mimic.read_charted_vitals(intake)
-    _read_outpatient_measurements(intake)
-    _read_emergency_department(intake)
-    _read_notes(intake)
+        context.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
+    mimic.read_labs(context)
+    mimic.read_billing(context, "diagnoses_icd", "diagnosis", "icd_code")
+    mimic.read_billing(context, "procedures_icd", "procedure", "icd_code")
+    mimic.read_drugs(context, "prescriptions", name="drug", time="starttime")
+    mimic.read_charted_vitals(context)
+    _read_outpatient_measurements(context)
+    _read_emergency_department(context)
+    _read_notes(context)
 
 
-def _read_outpatient_measurements(intake: Intake) -> None:
-    for rows in intake.rows("omr", ["subject_id", "chartdate", "result_name", "result_value"]):
+def _read_outpatient_measurements(context: SourceContext) -> None:
+    for rows in context.rows("omr", ["subject_id", "chartdate", "result_name", "result_value"]):
         rows, when = mimic.timed(rows, "chartdate")
         measured = mimic.keys(rows).with_columns(
             time=when["earliest"],
@@ -71,42 +71,42 @@ def _read_outpatient_measurements(intake: Intake) -> None:
             code="VITAL/" + rows.text("result_name"),
             **result_columns(rows.numbers("result_value"), rows.text("result_value")),
         )
-        intake.writer.add_events(rows.table, split_pressures(measured))
+        context.writer.add_events(rows.table, split_pressures(measured))
 
 
-def _read_emergency_department(intake: Intake) -> None:
+def _read_emergency_department(context: SourceContext) -> None:
     arrivals: dict[str, object] = {}
-    for rows in intake.rows("edstays", ["subject_id", "stay_id", "intime", "outtime"], ["hadm_id"]):
+    for rows in context.rows("edstays", ["subject_id", "stay_id", "intime", "outtime"], ["hadm_id"]):
         stays = mimic.keys(rows, "stay_id").with_columns(
             start=rows.times("intime").earliest,
             end=rows.times("outtime").latest,
             stay_type=pl.lit("emergency"),
             admission_id=rows.ids("hadm_id"),
         )
-        intake.writer.add_stays(rows.table, stays)
+        context.writer.add_stays(rows.table, stays)
         arrivals.update(stays.select("stay_id", "start").drop_nulls().iter_rows())
-    mimic.read_billing(intake, "diagnosis", "diagnosis", "icd_code", stay="stay_id")
-    mimic.read_drugs(intake, "pyxis", name="name", time="charttime", stay="stay_id")
-    for rows in intake.rows("triage", ["subject_id", "stay_id"], list(_ED_VITALS)):
+    mimic.read_billing(context, "diagnosis", "diagnosis", "icd_code", stay="stay_id")
+    mimic.read_drugs(context, "pyxis", name="name", time="charttime", stay="stay_id")
+    for rows in context.rows("triage", ["subject_id", "stay_id"], list(_ED_VITALS)):
         arrived = rows.ids("stay_id").replace_strict(arrivals, default=None, return_dtype=pl.Datetime("us"))
-        _add_vitals(intake, rows, arrived, arrived + _TRIAGE_DELAY)
-    for rows in intake.rows("vitalsign", ["subject_id", "stay_id", "charttime"], list(_ED_VITALS)):
-        _add_vitals(intake, rows, *rows.times("charttime"))
+        _add_vitals(context, rows, arrived, arrived + _TRIAGE_DELAY)
+    for rows in context.rows("vitalsign", ["subject_id", "stay_id", "charttime"], list(_ED_VITALS)):
+        _add_vitals(context, rows, *rows.times("charttime"))
 
 
-def _add_vitals(intake: Intake, rows: Rows, time: pl.Series, known_at: pl.Series) -> None:
+def _add_vitals(context: SourceContext, rows: Rows, time: pl.Series, known_at: pl.Series) -> None:
     values = {f"VITAL/{name}": rows.numbers(column) for column, name in _ED_VITALS.items()}
     wide = mimic.keys(rows, "stay_id").with_columns(time=time, known_at=known_at, kind=pl.lit("vital"), **values)
     wide = rows.account.drop(wide, pl.col("time").is_null(), "no time")
     wide = rows.account.drop(wide, pl.all_horizontal(pl.col(list(values)).is_null()), "no value")
     index = [name for name in wide.columns if name not in values]
     long = wide.unpivot(list(values), index=index, variable_name="code", value_name="numeric_value")
-    intake.writer.add_events(rows.table, long.drop_nulls("numeric_value"))
+    context.writer.add_events(rows.table, long.drop_nulls("numeric_value"))
 
 
-def _read_notes(intake: Intake) -> None:
+def _read_notes(context: SourceContext) -> None:
     for table in _MODULES["note"]:
-        for rows in intake.rows(table, ["subject_id", "hadm_id", "charttime", "text"], ["storetime"]):
+        for rows in context.rows(table, ["subject_id", "hadm_id", "charttime", "text"], ["storetime"]):
             charted = rows.times("charttime")
             earliest = day_end(charted.earliest) if table == "discharge" else charted.latest
             notes = mimic.keys(rows).with_columns(
@@ -115,4 +115,4 @@ def _read_notes(intake: Intake) -> None:
                 note_type=pl.lit(table),
                 text_value=rows.note_text("text"),
             )
-            intake.add_notes(rows.table, notes)
+            context.add_notes(rows.table, notes)

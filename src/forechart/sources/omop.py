@@ -6,6 +6,7 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.reading import Rows, find_table
+from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import (
     VITAL_CODES,
     day_end,
@@ -15,7 +16,6 @@ from forechart.sources.facts import (
     sexes,
     split_pressures,
 )
-from forechart.sources.intake import Files, Intake
 from forechart.sources.omop_concepts import Concepts
 from forechart.study.data import Data
 from forechart.study.section import duration
@@ -58,24 +58,24 @@ def locate(data: Data) -> Files:
     return files
 
 
-def read(intake: Intake) -> None:
-    intake.writer.ledger.assume(
+def read(context: SourceContext) -> None:
+    context.writer.ledger.assume(
         "OMOP does not say when a fact was known. A time of midnight is taken as unknown, "
         "and so as the end of that day.",
-        f"Measurements other than vital signs are known {intake.data.lab_delay} after their time (lab_delay).",
+        f"Measurements other than vital signs are known {context.data.lab_delay} after their time (lab_delay).",
         (
             "Conditions and procedures wait for their visit's end, unless their type is a problem list, "
             "chief complaint or order."
         ),
         "A source value that is valid in both ICD-9 and ICD-10, with no source concept, is ICD-9 before October 2015.",
     )
-    concepts = Concepts(intake)
-    _read_people(intake, concepts)
-    _read_visits(intake)
+    concepts = Concepts(context)
+    _read_people(context, concepts)
+    _read_visits(context)
     for table, domain in _DOMAINS.items():
-        _read_domain(intake, concepts, table, domain)
-    _read_notes(intake, concepts)
-    for rows in intake.rows("death", ["person_id"]):
+        _read_domain(context, concepts, table, domain)
+    _read_notes(context, concepts)
+    for rows in context.rows("death", ["person_id"]):
         rows.account.count_dropped("a death, which is never an input", rows.frame.height)
 
 
@@ -94,15 +94,15 @@ def _named(ids: pl.Series, names: dict[str, str]) -> pl.Series:
     return ids.replace_strict(names, default=None, return_dtype=pl.String)
 
 
-def _read_people(intake: Intake, concepts: Concepts) -> None:
+def _read_people(context: SourceContext, concepts: Concepts) -> None:
     zips: dict[str, str] = {}
-    for rows in intake.rows("location", ["location_id"], ["zip"]):
+    for rows in context.rows("location", ["location_id"], ["zip"]):
         zips.update(pl.DataFrame([rows.ids("location_id"), rows.text("zip")]).drop_nulls().iter_rows())
     optional = ["month_of_birth", "day_of_birth", "location_id", "care_site_id"]
     optional += [
         f"{name}_{part}" for name in ("gender", "race", "ethnicity") for part in ("concept_id", "source_value")
     ]
-    for rows in intake.rows("person", ["person_id", "year_of_birth"], optional):
+    for rows in context.rows("person", ["person_id", "year_of_birth"], optional):
         year, month, day = (
             rows.numbers(f"{part}_of_birth").cast(pl.Int32, strict=False) for part in ("year", "month", "day")
         )
@@ -126,13 +126,13 @@ def _read_people(intake: Intake, concepts: Concepts) -> None:
             site=rows.ids("care_site_id"),
             **groups,
         )
-        intake.writer.add_subjects(rows.table, people)
+        context.writer.add_subjects(rows.table, people)
 
 
-def _read_visits(intake: Intake) -> None:
+def _read_visits(context: SourceContext) -> None:
     required = ["person_id", "visit_occurrence_id", "visit_concept_id", "visit_start_date", "visit_end_date"]
-    types = _VISITS | dict(intake.data.encounter_types)
-    for rows in intake.rows("visit_occurrence", required, ["visit_start_datetime", "visit_end_datetime"]):
+    types = _VISITS | dict(context.data.encounter_types)
+    for rows in context.rows("visit_occurrence", required, ["visit_start_datetime", "visit_end_datetime"]):
         start, start_known_at = _when(rows, "visit_start")
         stays = _keys(rows).with_columns(
             start=start,
@@ -140,13 +140,13 @@ def _read_visits(intake: Intake) -> None:
             end=_when(rows, "visit_end")[1],
             stay_type=_named(rows.ids("visit_concept_id"), types).fill_null("outpatient"),
         )
-        intake.writer.add_stays(
+        context.writer.add_stays(
             rows.table,
             rows.account.drop(stays, pl.col("stay_type") == "ignore", "a type that the study ignores"),
         )
 
 
-def _read_domain(intake: Intake, concepts: Concepts, table: str, domain: Domain) -> None:
+def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain: Domain) -> None:
     prefix = domain.prefix
     optional = [f"{prefix}_{name}" for name in ("source_value", "source_concept_id", "type_concept_id")]
     optional += [
@@ -157,10 +157,10 @@ def _read_domain(intake: Intake, concepts: Concepts, table: str, domain: Domain)
         "value_as_concept_id",
     ]
     optional += ["value_source_value", "unit_concept_id", "unit_source_value"]
-    for rows in intake.rows(table, ["person_id", f"{prefix}_concept_id", f"{domain.time}_date"], optional):
+    for rows in context.rows(table, ["person_id", f"{prefix}_concept_id", f"{domain.time}_date"], optional):
         time, known_at = _when(rows, domain.time)
         codes = concepts.codes(rows, prefix, domain.kind, time)
-        intake.writer.describe(codes)
+        context.writer.describe(codes)
         answer, unit = (concepts.look_up(rows, name) for name in ("value_as_concept_id", "unit_concept_id"))
         written = rows.text("value_as_string").fill_null(answer["name"]).fill_null(rows.text("value_source_value"))
         code = pl.col("code")
@@ -180,13 +180,13 @@ def _read_domain(intake: Intake, concepts: Concepts, table: str, domain: Domain)
             & (domain.kind in ("diagnosis", "procedure")),
             **result_columns(rows.numbers("value_as_number"), written),
         )
-        reported = pl.when(kind == "lab").then(pl.col("time") + duration(intake.data.lab_delay))
+        reported = pl.when(kind == "lab").then(pl.col("time") + duration(context.data.lab_delay))
         events = events.with_columns(kind=kind, known_at=pl.max_horizontal(known_at, reported))
         events = rows.account.drop(events, pl.col("time").is_null(), "no time")
-        intake.writer.add_events(rows.table, split_pressures(events))
+        context.writer.add_events(rows.table, split_pressures(events))
 
 
-def _read_notes(intake: Intake, concepts: Concepts) -> None:
+def _read_notes(context: SourceContext, concepts: Concepts) -> None:
     optional = [
         "note_datetime",
         "note_type_concept_id",
@@ -194,18 +194,18 @@ def _read_notes(intake: Intake, concepts: Concepts) -> None:
         "note_title",
         "visit_occurrence_id",
     ]
-    for rows in intake.rows("note", ["person_id", "note_date", "note_text"], optional):
+    for rows in context.rows("note", ["person_id", "note_date", "note_text"], optional):
         time, known_at = _when(rows, "note")
         own_class, own_type = (concepts.look_up(rows, f"note_{name}_concept_id")["name"] for name in ("class", "type"))
         title = rows.text("note_title")
         named = pl.when(own_class.str.to_lowercase() != title.str.to_lowercase()).then(own_class + ": " + title)
         is_summary = rows.ids("note_type_concept_id").is_in(_SUMMARY_TYPES) | (
-            note_codes(title, intake.data.summary_types) == SUMMARY
+            note_codes(title, context.data.summary_types) == SUMMARY
         )
         note_type = pl.coalesce(
             pl.when(is_summary).then(pl.lit("discharge summary")), named, own_class, title, own_type
         )
-        intake.add_notes(
+        context.add_notes(
             rows.table,
             _keys(rows).with_columns(
                 time=time, known_at=known_at, note_type=note_type, text_value=rows.note_text("note_text")

@@ -6,8 +6,8 @@ import polars as pl
 
 from forechart.codes.icd import icd_descriptions
 from forechart.codes.systems import spell_codes
-from forechart.reading import Rows, Wanted
-from forechart.sources.intake import Intake
+from forechart.reading import ColumnSpec, Rows
+from forechart.sources.context import SourceContext
 
 _BILLING_VOCABULARIES = ["ICD9CM", "ICD9Proc", "ICD10", "ICD10CM", "ICD10PCS", "CPT4", "HCPCS"]
 _ICD10_BEGAN = datetime(2015, 10, 1)
@@ -15,11 +15,11 @@ _SCHEMA = {"id": pl.Int64, "vocabulary": pl.Categorical, "value": pl.String, "na
 
 
 class Concepts:
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, context: SourceContext) -> None:
         # Athena's files are tab-separated, and a quote in them is just a character.
-        wanted = Wanted(["concept_id", "concept_name", "vocabulary_id", "concept_code"], quotes_with_tabs=False)
+        wanted = ColumnSpec(["concept_id", "concept_name", "vocabulary_id", "concept_code"], quotes_with_tabs=False)
         parts = [pl.DataFrame(schema=_SCHEMA)]
-        for rows in intake.mapped_rows("concept", wanted):
+        for rows in context.mapped_rows("concept", wanted):
             columns = (
                 rows.ids("concept_id").cast(pl.Int64, strict=False),
                 rows.text("vocabulary_id"),

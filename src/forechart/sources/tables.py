@@ -9,10 +9,10 @@ import polars as pl
 from forechart.codes.icd import are_icd_values
 from forechart.codes.systems import kind_of, spell_codes
 from forechart.errors import InputError
-from forechart.reading import Rows, Wanted, find_table
+from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.tables import unused_columns
+from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import UNKNOWN_SEXES, group_names, result_columns, sexes, split_pressures
-from forechart.sources.intake import Files, Intake
 from forechart.study.data import Data, EventFiles, EventKind, MappedFiles, NoteFiles, StayFiles, SubjectFiles
 from forechart.study.section import duration
 
@@ -76,47 +76,45 @@ def _matching(folder: Path, pattern: str) -> list[Path]:
     return found
 
 
-def read(intake: Intake) -> None:
-    data = intake.data
-    intake.writer.ledger.assume(
+def read(context: SourceContext) -> None:
+    data = context.data
+    context.writer.ledger.assume(
         "Events and notes are known at `known_at`, else at `time` plus the table's `delay`. "
         "A date with no time of day is known at the end of that day."
     )
     if data.midnight == "date":
-        intake.writer.ledger.assume(
+        context.writer.ledger.assume(
             'A time of exactly midnight is taken for a date. If yours are real, set midnight = "time".'
         )
     for table, subjects in _mappings(data.subjects, SubjectFiles, "subjects").items():
-        for rows in _rows(intake, table, subjects, ["subject_id"]):
-            intake.writer.add_subjects(table, _subjects(rows, subjects))
+        for rows in _rows(context, table, subjects, ["subject_id"]):
+            context.writer.add_subjects(table, _subjects(rows, subjects))
     for table, stays in _mappings(data.stays, StayFiles, "stays").items():
         for rows in _rows(
-            intake,
+            context,
             table,
             stays,
             ["subject_id", "stay_id", "start", *([] if stays.stay_type == "outpatient" else ["end"])],
         ):
             if not stays.stay_type:
                 rows.account.remark("no stay_type: taken for inpatient", rows.text("stay_type").null_count())
-            intake.writer.add_stays(table, _stays(rows, stays))
+            context.writer.add_stays(table, _stays(rows, stays))
     for table, events in _mappings(data.events, EventFiles, "events").items():
-        for rows in _rows(intake, table, events, ["subject_id", *(events.wide or ["code"])]):
-            _add_events(intake, rows, events)
+        for rows in _rows(context, table, events, ["subject_id", *(events.wide or ["code"])]):
+            context.writer.add_events(table, parse_events(rows, events))
     for table, notes in _mappings(data.notes, NoteFiles, "notes").items():
         for rows in _rows(
-            intake, table, notes, ["subject_id", "time", "text", *([] if notes.note_type else ["note_type"])]
+            context, table, notes, ["subject_id", "time", "text", *([] if notes.note_type else ["note_type"])]
         ):
-            types = pl.lit(rows.text("note_type")).fill_null(notes.note_type or "note")
-            placed = _placed(rows, notes.delay)
-            intake.add_notes(table, placed.with_columns(note_type=types, text_value=rows.note_text("text")))
+            context.add_notes(table, parse_notes(rows, notes))
 
 
-def _rows(intake: Intake, table: str, mapping: MappedFiles, required: list[str]) -> Iterator[Rows]:
-    wanted = Wanted(required, [name for name in mapping.COLUMNS if name not in required], mapping.columns)
-    for path in intake.files[table][:1]:
-        if unused := unused_columns(path, wanted, intake.data.encoding):
-            intake.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
-    return intake.mapped_rows(table, wanted)
+def _rows(context: SourceContext, table: str, mapping: MappedFiles, required: list[str]) -> Iterator[Rows]:
+    wanted = ColumnSpec(required, [name for name in mapping.COLUMNS if name not in required], mapping.columns)
+    for path in context.files[table][:1]:
+        if unused := unused_columns(path, wanted, context.data.encoding):
+            context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
+    return context.mapped_rows(table, wanted)
 
 
 def _subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
@@ -170,7 +168,8 @@ def _placed(rows: Rows, delay: str) -> pl.DataFrame:
     )
 
 
-def _add_events(intake: Intake, rows: Rows, mapping: EventFiles) -> None:
+def parse_events(rows: Rows, mapping: EventFiles) -> pl.DataFrame:
+    """Turn rows of an events table into events. `follow` reads its live events with this too."""
     if not any(map(rows.has, ("time", "known_at", "stay_id"))):
         raise InputError(
             f"{rows.source} has no column 'time'.",
@@ -199,9 +198,7 @@ def _add_events(intake: Intake, rows: Rows, mapping: EventFiles) -> None:
     codes = spell_codes(events["code"], events["system"], events["kind"])
     if not mapping.wide:
         _refuse_icd_without_system(rows, events, codes)
-        intake.writer.describe(
-            pl.DataFrame({"code": codes, "description": rows.text("description"), "subject_id": events["subject_id"]})
-        )
+        events = events.with_columns(description=rows.text("description"))
     events = split_pressures(events.with_columns(code=codes))
     rows.account.remark(
         "results that are not numbers: kept as text",
@@ -213,9 +210,13 @@ def _add_events(intake: Intake, rows: Rows, mapping: EventFiles) -> None:
         .otherwise(pl.lit("lab"))
     )
     address = pl.when(pl.col("code").str.starts_with("ZIP/")).then(pl.lit("address"))
-    intake.writer.add_events(
-        rows.table, events.with_columns(kind=pl.coalesce("kind", kind_of(pl.col("code")), address, by_value))
-    )
+    return events.with_columns(kind=pl.coalesce("kind", kind_of(pl.col("code")), address, by_value))
+
+
+def parse_notes(rows: Rows, mapping: NoteFiles) -> pl.DataFrame:
+    """Turn rows of a notes table into notes, each with its `note_type`."""
+    types = pl.lit(rows.text("note_type")).fill_null(mapping.note_type or "note")
+    return _placed(rows, mapping.delay).with_columns(note_type=types, text_value=rows.note_text("text"))
 
 
 def _kinds(rows: Rows) -> pl.Series:

@@ -10,9 +10,9 @@ from pydantic import Field, model_validator
 
 from forechart.errors import StudyError
 from forechart.study.data import Data
-from forechart.study.models import ModelSettings
+from forechart.study.models import AnyModelSettings
 from forechart.study.section import Name, Section, read_toml, suggestion, validated
-from forechart.study.tasks import Evaluation, Labels, Report, Screening, Split, StayCodes, Task
+from forechart.study.tasks import Evaluation, Labels, Report, Screening, Split, StayCodesSettings, Task
 
 FREQUENCY_BASELINE = "label_frequency"
 VISIT_BASELINE = "visit_pattern"
@@ -23,7 +23,7 @@ class Study(Section):
     data: Data
     task: Task | None = None  # `check` and `export` work without one
     split: Split = Split()
-    models: dict[Name, ModelSettings] = {}
+    models: dict[Name, AnyModelSettings] = {}
     evaluation: Evaluation = Evaluation()
     report: Report = Report()
 
@@ -50,7 +50,7 @@ class Study(Section):
             raise ValueError(f"the model name '{repeated[0]}' is taken. Choose another.")
         return self
 
-    def require_task(self) -> StayCodes | Labels | Screening:
+    def require_task(self) -> StayCodesSettings | Labels | Screening:
         if self.task is None:
             raise StudyError(
                 "The study has no [task] section.",

@@ -13,7 +13,7 @@ Learner = Literal["xgboost", "logistic", "tree", "forest"]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
-class ModelSection(Section):
+class ModelSettings(Section):
     inputs: Annotated[tuple[Input, ...], OneOrMore] = Field(("events", "notes"), min_length=1)
     event_kinds: Annotated[tuple[EventKind, ...], OneOrMore] | None = None
     lookback: Duration = "24h"
@@ -41,7 +41,7 @@ class LabSelection(Section):
     hard_codes_to_keep: PositiveInt | None = None
 
 
-class Mihst(ModelSection):
+class MihstSettings(ModelSettings):
     family: Literal["mihst"]
 
     labs: Literal["all", "select", "paper"] | tuple[str, ...] = "all"
@@ -84,7 +84,7 @@ class Mihst(ModelSection):
         return self
 
 
-class Haim(ModelSection):
+class HaimSettings(ModelSettings):
     family: Literal["haim"]
 
     learner: Learner = "xgboost"
@@ -98,4 +98,4 @@ class Haim(ModelSection):
     note_dimensions: PositiveInt | Literal["all"] | None = None
 
 
-ModelSettings = Annotated[Mihst | Haim, Field(discriminator="family")]
+AnyModelSettings = Annotated[MihstSettings | HaimSettings, Field(discriminator="family")]

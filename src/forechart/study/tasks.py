@@ -26,7 +26,7 @@ def _years(given: Any) -> Any:
 Years = Annotated[tuple[int, ...], BeforeValidator(_years)]
 
 
-class StayCodes(Section):
+class StayCodesSettings(Section):
     kind: Literal["stay_codes"]
     top_codes: int = Field(50, ge=1)
     codes: Literal["caml-50", "mihst-50"] | tuple[str, ...] | None = None
@@ -100,7 +100,7 @@ class Screening(CaseSource):
         return self
 
 
-Task = Annotated[StayCodes | Labels | Screening, Field(discriminator="kind")]
+Task = Annotated[StayCodesSettings | Labels | Screening, Field(discriminator="kind")]
 
 
 class Split(Mapped):

@@ -166,7 +166,7 @@ COMPLAINTS = (
     "a fall at home",
     "shortness of breath",
     "confusion",
-    "nausea and poor intake",
+    "nausea and poor context",
     "dizziness",
     "fatigue",
 )

@@ -2,8 +2,8 @@
 
 from forechart.timeline.cohort import Cohort, FlowStep
 from forechart.timeline.ledger import Ledger, TableAccount
-from forechart.timeline.records import Piece, Timeline
+from forechart.timeline.records import ShardTask, Timeline
 from forechart.timeline.visibility import Charts
 from forechart.timeline.writer import TimelineWriter
 
-__all__ = ["Charts", "Cohort", "FlowStep", "Ledger", "Piece", "TableAccount", "Timeline", "TimelineWriter"]
+__all__ = ["Charts", "Cohort", "FlowStep", "Ledger", "ShardTask", "TableAccount", "Timeline", "TimelineWriter"]

@@ -6,6 +6,8 @@ from typing import SupportsInt
 import polars as pl
 from pydantic import BaseModel
 
+NO_TIME = "no time"
+
 
 class TableAccount(BaseModel):
     read: int = 0

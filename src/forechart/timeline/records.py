@@ -36,7 +36,8 @@ class Timeline:
     shards: tuple[pl.LazyFrame, ...]
     stays: pl.DataFrame
     subjects: pl.DataFrame  # with each subject's `shard`
-    codes: pl.DataFrame
+    codes: pl.DataFrame  # code, description
+    undated: pl.DataFrame  # table, code, rows: counts of the events that have no time
     ledger: Ledger
 
     @classmethod
@@ -46,12 +47,14 @@ class Timeline:
             stays=pl.read_parquet(folder / "stays.parquet", glob=False),
             subjects=pl.read_parquet(folder / "subjects.parquet", glob=False),
             codes=pl.read_parquet(folder / "codes.parquet", glob=False),
+            undated=pl.read_parquet(folder / "undated.parquet", glob=False),
             ledger=Ledger.model_validate_json((folder / "ledger.json").read_bytes()),
         )
 
     def save_tables(self, folder: Path) -> None:
         """All that `open` reads but the shards."""
-        for name, table in {"stays": self.stays, "subjects": self.subjects, "codes": self.codes}.items():
+        tables = {"stays": self.stays, "subjects": self.subjects, "codes": self.codes, "undated": self.undated}
+        for name, table in tables.items():
             table.write_parquet(folder / f"{name}.parquet")
         (folder / "ledger.json").write_text(self.ledger.model_dump_json(), encoding="utf-8")
 
@@ -67,7 +70,7 @@ class Timeline:
         """The few events that meet the conditions, in one frame."""
         return pl.concat([pl.DataFrame(schema=EVENTS), *self.events(*conditions, subjects=subjects)])
 
-    def pieces(self, moments: pl.DataFrame) -> list["Piece"]:
+    def shard_tasks(self, moments: pl.DataFrame) -> list["ShardTask"]:
         """The moments by shard, each with all that is needed to work on them in another process."""
         placed = (
             conform(moments, MOMENTS)
@@ -77,13 +80,13 @@ class Timeline:
             .with_columns(pl.col("shard").fill_null(0))
         )
         return [
-            Piece(self.shards[shard], self.stays.join(own, on="subject_id", how="semi"), own.drop("shard"))
+            ShardTask(self.shards[shard], self.stays.join(own, on="subject_id", how="semi"), own.drop("shard"))
             for (shard,), own in placed.sort("shard").group_by("shard", maintain_order=True)
         ]
 
     def charts(self, moments: pl.DataFrame, *conditions: pl.Expr) -> Iterator[Charts]:
         """What each moment may see, a shard at a time. `conditions` leave out events that are not needed."""
-        return (piece.charts(*conditions) for piece in self.pieces(moments))
+        return (piece.charts(*conditions) for piece in self.shard_tasks(moments))
 
     def transformed(self, transform: Transform, folder: Path | None, subjects: pl.Series | None = None) -> Self:
         """These subjects' events passed through `transform`, in new shards under `folder` or in memory."""
@@ -99,13 +102,25 @@ class Timeline:
     def with_shards_in(self, folder: Path) -> Self:
         return replace(self, shards=_shards_in(folder))
 
-    def descriptions(self, *, rare_too: bool = False) -> dict[str, str]:
-        """A wording that is only in one or two subjects' rows may be about them, so is not for models or reports."""
-        return dict(self.codes.filter(pl.col("shared") | rare_too).select("code", "description").iter_rows())
+    def only(self, subjects: pl.Series) -> Self:
+        """Return the timeline of these subjects alone, without the counts that were made over everyone."""
+        is_included = pl.col("subject_id").is_in(subjects.implode())
+        return replace(
+            self,
+            shards=tuple(shard.filter(is_included) for shard in self.shards),
+            stays=self.stays.filter(is_included),
+            subjects=self.subjects.filter(is_included),
+            undated=self.undated.clear(),
+            ledger=Ledger(),
+        )
+
+    def descriptions(self) -> dict[str, str]:
+        """Return each code's description, from the data's dictionaries and from any `Codebook` that was applied."""
+        return dict(self.codes.iter_rows())
 
 
 @dataclass(frozen=True)
-class Piece:
+class ShardTask:
     events: pl.LazyFrame
     stays: pl.DataFrame
     moments: pl.DataFrame

@@ -21,6 +21,7 @@ EVENTS = pl.Schema(
         "unit": pl.String(),
         "stay_id": pl.String(),
         "billed_with": pl.String(),  # the stay whose closing releases a billing code
+        "description": pl.String(),  # the row's own wording of its code; dictionaries go in `Timeline.codes`
     }
 )
 STAYS = pl.Schema(
@@ -45,15 +46,23 @@ SUBJECTS = pl.Schema(
         "ethnicity": pl.String(),
         "zip": pl.String(),
         "site": pl.String(),
-        "recorded_at": TIME,  # when race and ethnicity were entered, where the source says
+        # When each was entered. Null, where the source does not say, means that it was always known.
+        "sex_known_at": TIME,
+        "race_known_at": TIME,
+        "ethnicity_known_at": TIME,
     }
 )
+DEMOGRAPHICS = ("sex", "race", "ethnicity")
+UNDATED = pl.Schema({"table": pl.String(), "code": pl.String(), "rows": pl.Int64()})
 MOMENTS = pl.Schema({"subject_id": pl.String(), "stay_id": pl.String(), "prediction_time": TIME, "cutoff": pl.String()})
-FEWEST_SUBJECTS = 3  # what fewer share could point to them
+MIN_SUBJECTS = 3  # what fewer share could point to them
 
 STAY_KEY = ["subject_id", "stay_id"]
 # Every column takes part, so that the order of rows in a file can never reach a score.
-EVENT_ORDER = ["known_at", "time", "kind", "code", "unit", "numeric_value", "text_value", "stay_id"]
+EVENT_ORDER = ["known_at", "time", "kind", "code", "unit", "numeric_value", "text_value", "stay_id", "description"]
+
+# These kinds have rules of their own for rows with no time.
+KEPT_IF_UNDATED = pl.col("kind").is_in(["demographic", "address", "area"])
 
 SUMMARY = "NOTE/discharge summary"
 BILLING_SYSTEMS = ("ICD[^/]*", "DRG", "HCPCS", "CPT")

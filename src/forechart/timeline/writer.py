@@ -11,11 +11,11 @@ from forechart.cluster import each
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
-from forechart.timeline.ledger import Ledger
+from forechart.timeline.finalize import RawShard, finalize_shard
+from forechart.timeline.ledger import Ledger, TableAccount
 from forechart.timeline.records import Timeline
 from forechart.timeline.schema import (
     EVENTS,
-    FEWEST_SUBJECTS,
     IS_BILLING,
     STAY_KEY,
     STAYS,
@@ -23,11 +23,25 @@ from forechart.timeline.schema import (
     conform,
     end_of_day,
 )
-from forechart.timeline.settling import RawShard, settle
 
 _STAGED = pl.Schema({**EVENTS, "table": pl.String(), "billing": pl.Boolean()})
-_DESCRIBED = pl.Schema(dict.fromkeys(["code", "description", "subject_id"], pl.String()))
+_DESCRIBED = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
 _BUFFER_BYTES = 96 * 2**20
+
+
+def clean_events(events: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
+    """Apply the rules for single events that every source shares, and mark the `billing` codes."""
+    events = conform(events, _STAGED)
+    events = account.drop(events, pl.col("subject_id").is_null(), "no subject")
+    events = account.drop(events, pl.col("code").is_null(), "no code")
+    account.remark("known before they happened: moved to their time", (events["known_at"] < events["time"]).sum())
+    events = events.with_columns(
+        time=pl.coalesce("time", "known_at"),
+        known_at=pl.max_horizontal("time", "known_at"),
+        billing=pl.col("billing").fill_null(False) | IS_BILLING,
+    )
+    account.cover(events["time"])
+    return events
 
 
 class TimelineWriter:
@@ -42,24 +56,12 @@ class TimelineWriter:
         self._stays = [pl.DataFrame(schema={**STAYS, "table": pl.String()})]
         self._subjects = [pl.DataFrame(schema={**SUBJECTS, "table": pl.String()})]
         self._codes = [pl.DataFrame(schema=_DESCRIBED)]
-        self._timed_codes: set[str] = set()
         if folder:
             (folder / "events").mkdir(parents=True)
 
     def add_events(self, table: str, events: pl.DataFrame) -> None:
-        """A source may mark rows as `billing` that are not so by their code system."""
-        account = self.ledger.table(table)
-        events = conform(events.with_columns(table=pl.lit(table)), _STAGED)
-        events = account.drop(events, pl.col("subject_id").is_null(), "no subject")
-        events = account.drop(events, pl.col("code").is_null(), "no code")
-        account.remark("known before they happened: moved to their time", (events["known_at"] < events["time"]).sum())
-        events = events.with_columns(
-            time=pl.coalesce("time", "known_at"),
-            known_at=pl.max_horizontal("time", "known_at"),
-            billing=pl.col("billing").fill_null(False) | IS_BILLING,
-        )
-        account.cover(events["time"])
-        self._timed_codes.update(events["code"].filter(events["time"].is_not_null()).unique())
+        """Add a batch of a table's events. A source may mark rows as `billing` that are not so by their code system."""
+        events = clean_events(events.with_columns(table=pl.lit(table)), self.ledger.table(table))
         self._buffer.append(events)
         if self._folder and sum(frame.estimated_size() for frame in self._buffer) > _BUFFER_BYTES:
             self._flush(self._folder)
@@ -85,9 +87,8 @@ class TimelineWriter:
         self._subjects.append(kept.with_columns(table=pl.lit(table)))
 
     def describe(self, codes: pl.DataFrame) -> None:
-        """From a dictionary or, with a `subject_id`, from the rows of a chart."""
-        described = conform(codes, _DESCRIBED).drop_nulls(["code", "description"]).unique()
-        self._codes.append(described.group_by("code", "description").head(FEWEST_SUBJECTS).select(list(_DESCRIBED)))
+        """Add entries of a dictionary table. A chart's own wordings go in each event's `description`."""
+        self._codes.append(conform(codes, _DESCRIBED).drop_nulls().unique())
 
     def finish(self) -> Timeline:
         self.ledger.assume(billing.BILLING_RULE)
@@ -107,9 +108,8 @@ class TimelineWriter:
             for shard, own in enumerate(owners)
         ]
         work = partial(
-            settle,
+            finalize_shard,
             folder=self._folder and self._folder / "events",
-            timed_codes=self._timed_codes,
             lists_subjects=bool(listed.height),
         )
         shards = []
@@ -123,18 +123,13 @@ class TimelineWriter:
         codes = pl.concat(self._codes).filter(
             pl.col("code").is_in(pl.concat([shard.codes for shard in shards]).implode())
         )
-        subject = pl.col("subject_id")
-        wordings = codes.group_by("code", "description").agg(
-            shared=subject.has_nulls() | (subject.n_unique() >= FEWEST_SUBJECTS)
-        )
         members = pl.concat([shard.members for shard in shards]).join(listed, on="subject_id", how="left")
         timeline = Timeline(
             shards=tuple(shard.events for shard in shards),
             stays=pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id"),
             subjects=members.select(*SUBJECTS, "shard").sort("subject_id"),
-            codes=wordings.sort("code", "shared", "description", descending=[False, True, False]).unique(
-                "code", keep="first", maintain_order=True
-            ),
+            codes=codes.group_by("code").agg(pl.col("description").min()).sort("code"),
+            undated=pl.concat([shard.undated for shard in shards]),
             ledger=self.ledger,
         )
         if self._folder:

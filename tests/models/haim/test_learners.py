@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from forechart import StudyError
 from forechart.models.haim.learners import load_learned
 from forechart.models.haim.search import Part, candidates, fit_label, grouped_folds, thin
-from forechart.study.models import Haim
+from forechart.study.models import HaimSettings
 
 
 def labelled(seed, rows=500):
@@ -19,7 +19,7 @@ def labelled(seed, rows=500):
 
 @pytest.mark.parametrize("learner", ["xgboost", "logistic", "tree", "forest"])
 def test_each_learner_learns_is_stored_and_explains_its_logit(learner, tmp_path):
-    settings = Haim(family="haim", learner=learner, folds=2)
+    settings = HaimSettings(family="haim", learner=learner, folds=2)
     train, (unseen, outcomes) = labelled(0), labelled(1)
     result = fit_label(settings, candidates(settings, 1), train, (train[0].take(np.arange(0)), train[1][:0]), seed=0)
     result.learned.save(tmp_path / "0")
@@ -43,7 +43,7 @@ def test_the_search_is_not_fooled_by_recognising_subjects():
     )
     for inner, outer in grouped_folds(outcomes, groups, 5, 0):
         assert not set(groups[inner]) & set(groups[outer])
-    settings = Haim(family="haim", search={"max_depth": 8, "n_estimators": 40, "min_child_weight": 0})
+    settings = HaimSettings(family="haim", search={"max_depth": 8, "n_estimators": 40, "min_child_weight": 0})
     part = Part(matrix, groups, np.ones(len(groups)))
     result = fit_label(
         settings, candidates(settings, 1), (part, outcomes), (part.take(np.arange(0)), outcomes[:0]), seed=0
@@ -60,6 +60,6 @@ def test_thinning_keeps_rare_positives_and_the_outcome_rate():
 
 
 def test_grids():
-    assert len(candidates(Haim(family="haim", search="haim"), 1)) == 24
+    assert len(candidates(HaimSettings(family="haim", search="haim"), 1)) == 24
     with pytest.raises(StudyError, match="Did you mean 'max_depth'"):
-        candidates(Haim(family="haim", search={"depth": [3]}), 1)
+        candidates(HaimSettings(family="haim", search={"depth": [3]}), 1)

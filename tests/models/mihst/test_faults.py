@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from forechart.features.signals import collect_signal_stats
+from forechart.features.vocabulary import Scale
 from forechart.models.mihst.batching import WINDOW_POSITIONS
 from forechart.models.mihst.lab_selection import named_labs
-from forechart.models.mihst.vocabulary import Scale
-from forechart.models.signals import survey
 from support import event, moments_at, note, read, stay, timeline_of, write_files
 
 
@@ -96,7 +96,9 @@ def test_6_a_lab_between_two_windows_belongs_to_the_open_one(model):
 
 def test_7_labs_keep_their_fluid_and_unit_and_any_value_has_a_bin(hospital):
     timeline = read(hospital, "mimic3")
-    found = survey(timeline, timeline.stays.select("subject_id", prediction_time="end"), pl.col("kind") == "lab")
+    found = collect_signal_stats(
+        timeline, timeline.stays.select("subject_id", prediction_time="end"), pl.col("kind") == "lab"
+    )
     assert [lab.key for lab in named_labs(("Creatinine",), found, timeline.descriptions(), all_needed=True)] == [
         "LAB/50912 [mg/dl]"
     ]

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 
 import literal
 from forechart import StudyError
-from forechart.cohorts.moments import cutoff_moments
 from forechart.models.mihst import tp_berta
 from forechart.models.mihst.batching import collate
 from forechart.models.mihst.examples import cutoff_weights
 from forechart.models.mihst.network import label_attention, mihst
 from forechart.models.mihst.network.lab_encoders import CurveEncoder
 from forechart.models.mihst.network.label_attention import LabelAttention, running_softmax
+from forechart.tasks.moments import cutoff_moments
 from support import read, tp_berta_folder
 
 
@@ -56,7 +56,7 @@ def test_a_batch_gives_the_loss_and_gradients_of_each_stay_alone(
     scorer, timeline = forecast_run.model("mihst").scorer, read(hospital, "mimic3")
     (charts,) = timeline.charts(cutoff_moments(timeline.stays.head(4).with_columns(clock="start"), ["1h", "2d", "end"]))
     stays = list(scorer.sequences(charts))
-    shape = replace(scorer.blueprint.shape, pre_norm=pre_norm, time_embedding=False, dropout=0, layers=2)
+    shape = replace(scorer.config.shape, pre_norm=pre_norm, time_embedding=False, dropout=0, layers=2)
     fast = randomised(mihst.Network(shape, CurveEncoder(len(scorer.signals), 16))).double()
     slow = copy.deepcopy(fast)
     outcomes, weights = (torch.arange(shape.labels) % 2).expand(3, -1), torch.tensor([0.1, 0.3, 0.6])

@@ -10,10 +10,10 @@ from forechart.models.mihst import training
 from forechart.models.mihst.fit import fit
 from forechart.models.mihst.lab_selection import Variables, choose
 from forechart.pipeline.folder import claimed
-from forechart.pipeline.setting import set_up
-from forechart.pipeline.starters import template
+from forechart.pipeline.preparation import set_up
+from forechart.pipeline.templates import template
 from forechart.pipeline.training import lesson_of
-from forechart.study.models import LabSelection, Mihst
+from forechart.study.models import LabSelection, MihstSettings
 from forechart.synthetic.hospital import simulate_hospital
 from support import command, small_mihst, tiny_encoder, tp_berta_folder
 
@@ -26,7 +26,7 @@ def setting(forecast_study, tmp_path_factory):
 
 def fitted(setting, work, encoder, **settings):
     work.mkdir(exist_ok=True)
-    return fit(Mihst(**small_mihst(encoder, **settings)), lesson_of(setting, 0, work, None))
+    return fit(MihstSettings(**small_mihst(encoder, **settings)), lesson_of(setting, 0, work, None))
 
 
 class Killed(Exception):
@@ -52,7 +52,7 @@ def test_killed_training_resumes_to_the_same_weights(setting, encoder, tmp_path,
     resumed = fitted(setting, tmp_path / "killed", encoder, **settings)
     assert done[:7] == [0, 1, 2, 3, 4, 5, 5]
     torch.testing.assert_close(resumed.scorer.network.state_dict(), whole.scorer.network.state_dict(), atol=0, rtol=0)
-    assert resumed.scorer.blueprint == whole.scorer.blueprint
+    assert resumed.scorer.config == whole.scorer.config
 
 
 def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(setting, encoder, tmp_path, monkeypatch):
@@ -134,6 +134,6 @@ def test_the_papers_study_scaled_down_prints_both_tables(tmp_path):
     assert "(published)" not in report
     tuned = forechart.Model.load(tmp_path / "run/models/mihst").scorer.vectors.encoder
     assert (
-        tuned.recipe.weights
-        != type(tuned).load(tuned.recipe.model_copy(update={"source": str(encoder), "weights": None})).recipe.weights
+        tuned.config.weights
+        != type(tuned).load(tuned.config.model_copy(update={"source": str(encoder), "weights": None})).config.weights
     )

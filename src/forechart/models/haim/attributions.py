@@ -5,17 +5,17 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from forechart.models.haim.features import Features, Matrix
+from forechart.features.pooled_notes import Notes
+from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.models.estimator import EVIDENCE
 from forechart.models.haim.learners import Learned
-from forechart.models.haim.pooled_notes import Notes
-from forechart.models.scorer import EVIDENCE
 from forechart.timeline import Charts
 
 TOP_FEATURES = 20
 _PASSAGE_CHARACTERS = 240
 
 
-def summaries(features: Features, learned: Learned, matrix: Matrix) -> dict[str, pl.DataFrame]:
+def summaries(features: TabularFeatures, learned: Learned, matrix: Matrix) -> dict[str, pl.DataFrame]:
     shares = learned.contributions(matrix)[:, :-1]
     sizes = np.abs(shares).mean(0)
     top = [column for column in np.argsort(-sizes, kind="stable")[:TOP_FEATURES] if sizes[column] > 0]
@@ -60,7 +60,7 @@ def _ranks(values: NDArray[np.float32]) -> NDArray[np.float64]:
     return ranks / max(1.0, float(np.nanmax(ranks, initial=0)))
 
 
-def evidence(features: Features, learned: dict[int, Learned], charts: Charts) -> pl.DataFrame:
+def evidence(features: TabularFeatures, learned: dict[int, Learned], charts: Charts) -> pl.DataFrame:
     """A row for each signal, with its statistics summed, and for each note."""
     columns = features.columns
     by_source: dict[tuple[str, str], list[int]] = {}
@@ -99,7 +99,7 @@ def evidence(features: Features, learned: dict[int, Learned], charts: Charts) ->
 
 
 def _traced(
-    features: Features,
+    features: TabularFeatures,
     notes: Notes,
     charts: Charts,
     moment: pl.DataFrame,

@@ -5,12 +5,12 @@ import polars as pl
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
-from forechart.models.haim.features import Features
-from forechart.models.haim.history import History
+from forechart.features.history import History
+from forechart.features.signals import collect_signal_stats
+from forechart.features.tabular import TabularFeatures
+from forechart.models.estimator import TrainingData
 from forechart.models.haim.learners import Linear, Outcomes
 from forechart.models.haim.search import Part, grouped_folds
-from forechart.models.scorer import Lesson
-from forechart.models.signals import survey
 
 DECISIVE = 0.95
 _FEWEST_SUBJECTS = 10
@@ -22,17 +22,19 @@ _LABELS = 200
 FINDINGS = pl.Schema({"label": pl.String(), "cutoff": pl.String(), "feature": pl.String(), "finding": pl.String()})
 
 
-def audit(lesson: Lesson, cutoff: str | None) -> pl.DataFrame:
+def audit(data: TrainingData, cutoff: str | None) -> pl.DataFrame:
     """Look at the count and latest value of every signal and note type, on training moments."""
-    train = lesson.train
+    train = data.train
     if cutoff:
         train = train.take(np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy()))
-    train = train.sample(_MOMENTS, lesson.seed)
-    signals = survey(lesson.timeline, train.moments, pl.lit(True)).signals[:_SIGNALS]
-    features = Features(History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest")), [], None)
+    train = train.sample(_MOMENTS, data.seed)
+    signals = collect_signal_stats(data.timeline, train.moments, pl.lit(True)).signals[:_SIGNALS]
+    features = TabularFeatures(
+        History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest")), [], None
+    )
     if not signals:
         return pl.DataFrame(schema=FINDINGS)
-    matrix = features.matrix(lesson.timeline, train.moments)
+    matrix = features.matrix(data.timeline, train.moments)
     present = np.nan_to_num(matrix) != 0
     ranks = rankdata(matrix, axis=0, nan_policy="omit").astype(np.float32)
     # A missing value takes the middle rank, so only a feature that most moments have can decide by its size.
@@ -62,7 +64,7 @@ def audit(lesson: Lesson, cutoff: str | None) -> pl.DataFrame:
     )
 
 
-def telling_note_types(features: Features, part: Part, outcomes: Outcomes, seed: int) -> list[str]:
+def telling_note_types(features: TabularFeatures, part: Part, outcomes: Outcomes, seed: int) -> list[str]:
     """Warnings for note types whose wording alone separates the classes, in subjects that it was not fitted on."""
     warnings = []
     for name in features.notes.names if features.notes else ():
@@ -73,7 +75,7 @@ def telling_note_types(features: Features, part: Part, outcomes: Outcomes, seed:
             Part(part.matrix[np.ix_(rows, columns)], part.groups[rows], np.ones(len(rows))),
             outcomes[rows],
         )
-        if sample.can_steer(own, 2 * _FEWEST_SUBJECTS):
+        if sample.has_enough_per_class(own, 2 * _FEWEST_SUBJECTS):
             inner, outer = grouped_folds(own, sample.groups, 2, seed)[0]
             scores = Linear.fit(sample.matrix[inner], own[inner], {"C": 1}, sample.weights[inner]).predict(
                 sample.matrix[outer]

@@ -14,13 +14,13 @@ from scipy.special import expit, logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from forechart.models.haim.features import Matrix
+from forechart.features.tabular import Matrix
 
 Settings = dict[str, float]
 Outcomes = NDArray[np.int8]
 
 BINS = 64
-_COLUMNS_A_TREE = 40
+_COLUMNS_PER_TREE = 40
 _EDGE = 1e-6
 
 
@@ -106,7 +106,7 @@ def tree_parameters(learner: str, settings: Settings, columns: int, rate: float,
             "learning_rate": 0.05,
             "max_depth": 4,
             "subsample": 0.7,
-            "colsample_bytree": min(1, max(0.15, _COLUMNS_A_TREE / columns)),
+            "colsample_bytree": min(1, max(0.15, _COLUMNS_PER_TREE / columns)),
             "min_child_weight": 1,
             "reg_lambda": 5,
         }

@@ -13,11 +13,11 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from forechart.cluster import current_client
 from forechart.errors import StudyError
+from forechart.features.tabular import Matrix
 from forechart.models.haim.distributed import Rows, boost_on_cluster
-from forechart.models.haim.features import Matrix
 from forechart.models.haim.learners import BINS, Learned, Linear, Outcomes, Settings, Trees, tree_parameters
 from forechart.progress import step
-from forechart.study.models import Haim
+from forechart.study.models import HaimSettings
 from forechart.study.section import suggestion
 
 _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
@@ -33,8 +33,8 @@ _TREE_SETTINGS = {
     **dict.fromkeys(["learning_rate", "subsample", "colsample_bytree", "colsample_bynode"], (1e-6, 1)),
     **dict.fromkeys(["min_child_weight", "reg_lambda", "reg_alpha", "gamma"], (0, 1e9)),
 }
-FEWEST_TO_STEER = 10  # subjects or matched sets of each class, below which a comparison is noise
-_ROUNDS_UNSTEERED = 100
+MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which a comparison is noise
+_ROUNDS_WITHOUT_EARLY_STOPPING = 100
 _MOST_ROUNDS = 2000
 _PATIENCE = 40
 _CELLS_WORTH_SPREADING = 20_000_000
@@ -70,7 +70,7 @@ class Part:
     ) -> "Part":
         return Part(self.matrix[rows], self.groups[rows], self.weights[rows] * stand_for, reference)
 
-    def can_steer(self, outcomes: Outcomes, fewest: int = FEWEST_TO_STEER) -> bool:
+    def has_enough_per_class(self, outcomes: Outcomes, fewest: int = MIN_GROUPS_PER_CLASS) -> bool:
         return all(len(np.unique(self.groups[outcomes == outcome])) >= fewest for outcome in (0, 1))
 
 
@@ -86,7 +86,7 @@ class Outcome:
     )
 
 
-def candidates(settings: Haim, labels: int) -> list[Settings]:
+def candidates(settings: HaimSettings, labels: int) -> list[Settings]:
     """With several labels the default is no search, which would multiply the cost by the folds and the grid."""
     grid = settings.search
     if grid == "none" or (grid == "default" and labels > 1):
@@ -127,17 +127,17 @@ def thin(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArray[np.
     )
 
 
-def fit_label(settings: Haim, grid: list[Settings], train: Labelled, tuning: Labelled, seed: int) -> Outcome:
+def fit_label(settings: HaimSettings, grid: list[Settings], train: Labelled, tuning: Labelled, seed: int) -> Outcome:
     part, outcomes = train
     known = np.flatnonzero(outcomes >= 0)
     if len(np.unique(outcomes[known])) < 2 or not part.matrix.shape[1]:
         rate = (np.sum(outcomes == 1) + 0.5) / (len(known) + 1)
         return Outcome(Linear.constant(part.matrix.shape[1], float(rate)), [])
-    steering = tuning if tuning[0].can_steer(tuning[1]) else None
+    early_stopping_set = tuning if tuning[0].has_enough_per_class(tuning[1]) else None
     drawn, stand_for = thin(outcomes[known] == 1, settings.search_moments, seed)
     rows = known[drawn]
     sample = part.take(rows, stand_for) if grid else part
-    if not grid or not sample.can_steer(outcomes[rows], max(FEWEST_TO_STEER, 2 * settings.folds)):
+    if not grid or not sample.has_enough_per_class(outcomes[rows], max(MIN_GROUPS_PER_CLASS, 2 * settings.folds)):
         chosen = (
             grid[0]
             if len(grid) == 1
@@ -147,24 +147,24 @@ def fit_label(settings: Haim, grid: list[Settings], train: Labelled, tuning: Lab
             if settings.learner == "xgboost"
             else {}
         )
-        return Outcome(_fit(settings.learner, chosen, train, steering, seed), [])
+        return Outcome(_fit(settings.learner, chosen, train, early_stopping_set, seed), [])
 
     trials, scores, chosen = _search(settings, grid, (sample, outcomes[rows]), seed)
     if settings.search == "default" and settings.learner == "xgboost":
         # Smaller steps do a little better, and are affordable once. A fit on more moments than the
         # search saw needs its own number of rounds.
         chosen = {**chosen, "learning_rate": 0.025, "n_estimators": round(chosen["n_estimators"] * 2 * 1.15)}
-        if len(rows) < len(known) / 2 and steering:
+        if len(rows) < len(known) / 2 and early_stopping_set:
             del chosen["n_estimators"]
     return Outcome(
-        _fit(settings.learner, chosen, train, steering, seed),
+        _fit(settings.learner, chosen, train, early_stopping_set, seed),
         trials,
         (rows, scores) if np.ptp(sample.weights) < 0.05 * sample.weights.max() else None,
     )
 
 
 def _search(
-    settings: Haim, grid: list[Settings], sample: Labelled, seed: int
+    settings: HaimSettings, grid: list[Settings], sample: Labelled, seed: int
 ) -> tuple[list[dict[str, Any]], NDArray[np.float32], Settings]:
     part, outcomes = sample
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
@@ -237,7 +237,7 @@ def _rows_of(labelled: Labelled) -> Rows:
     return part.matrix, outcomes.clip(0), (outcomes >= 0) * part.weights
 
 
-def _fit(learner: str, chosen: Settings, train: Labelled, steering: Labelled | None, seed: int) -> Learned:
+def _fit(learner: str, chosen: Settings, train: Labelled, early_stopping_set: Labelled | None, seed: int) -> Learned:
     part, outcomes = train
     if learner == "logistic":
         known = slice(None) if (outcomes >= 0).all() else outcomes >= 0
@@ -247,18 +247,18 @@ def _fit(learner: str, chosen: Settings, train: Labelled, steering: Labelled | N
     if current_client() and part.matrix.size >= _CELLS_WORTH_SPREADING:
         booster = boost_on_cluster(
             parameters,
-            rounds or (_MOST_ROUNDS if steering else _ROUNDS_UNSTEERED),
+            rounds or (_MOST_ROUNDS if early_stopping_set else _ROUNDS_WITHOUT_EARLY_STOPPING),
             _rows_of(train),
-            None if rounds or not steering else _rows_of(steering),
+            None if rounds or not early_stopping_set else _rows_of(early_stopping_set),
         )
-    elif rounds or steering is None:
-        booster = xgboost.train(parameters, part.labelled(outcomes), rounds or _ROUNDS_UNSTEERED)
+    elif rounds or early_stopping_set is None:
+        booster = xgboost.train(parameters, part.labelled(outcomes), rounds or _ROUNDS_WITHOUT_EARLY_STOPPING)
     else:
         booster = xgboost.train(
             parameters,
             part.labelled(outcomes),
             _MOST_ROUNDS,
-            evals=[(steering[0].labelled(steering[1]), "tuning")],
+            evals=[(early_stopping_set[0].labelled(early_stopping_set[1]), "tuning")],
             early_stopping_rounds=round(2 / parameters["learning_rate"]),
             verbose_eval=False,
         )

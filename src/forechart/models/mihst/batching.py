@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from forechart.features.sequences import Integers, Sequence
 from forechart.models.mihst.network.mihst import Batch
-from forechart.models.mihst.sequences import Integers, Sequence
 
 WINDOW_POSITIONS = 1024  # labs alone never fill a window with chunks, and attention is quadratic
 _MOST_PADDING = 256  # positions; beyond this, another pass costs less

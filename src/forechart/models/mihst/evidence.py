@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from forechart.models.mihst.sequences import Sequence
-from forechart.models.mihst.vocabulary import Vocabulary
-from forechart.models.signals import readable
+from forechart.features.sequences import Sequence
+from forechart.features.signals import readable
+from forechart.features.vocabulary import Vocabulary
 from forechart.notes.vectors import NoteVectors
 
 _KIND_NAMES = {

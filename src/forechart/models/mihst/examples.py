@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from forechart.errors import StudyError
-from forechart.models.mihst.sequences import Sequence
+from forechart.features.sequences import Sequence
 from forechart.models.mihst.store import SequenceStore
+from forechart.study.models import MihstSettings
 from forechart.timeline import Cohort
 
 _HEAVIEST_WEIGHT = 0.6
@@ -33,6 +34,13 @@ class Examples:
     sequences: SequenceStore
     cohort: Cohort
     weights: NDArray[np.float64]  # by moment
+
+    def draw(self, number: int, random: np.random.Generator, max_chunks: int, settings: MihstSettings) -> Sequence:
+        """Return one training sequence, with a random sample of its chunks and events."""
+        sequence = self.sequences[number].thinned(random, max_chunks, settings.event_dropout)
+        if settings.early_moments and self.cohort.outcomes_are_the_stays and len(self.cohort.cutoffs) > 1:
+            return sequence.with_an_early_moment(random)
+        return sequence
 
     def targets(self, group: list[Sequence], device: torch.device) -> tuple[Tensor, Tensor]:
         rows = np.concatenate([sequence.rows for sequence in group])

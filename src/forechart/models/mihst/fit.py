@@ -1,4 +1,4 @@
-"""From a lesson to a trained MIHST. The rules for settings left open are all here."""
+"""From a data to a trained MIHST. The rules for settings left open are all here."""
 
 import math
 from contextlib import closing
@@ -12,23 +12,23 @@ from numpy.typing import NDArray
 
 from forechart.cluster import streamed
 from forechart.errors import StudyError
+from forechart.features.sequences import Sequencer
+from forechart.features.signals import SignalStats, collect_signal_stats, kinds_read
+from forechart.features.vocabulary import Vocabulary
+from forechart.models.estimator import FitResult, TrainingData, encoder_config
 from forechart.models.mihst import tp_berta
+from forechart.models.mihst.estimator import MihstConfig, MihstEstimator, frozen_sequencer
 from forechart.models.mihst.examples import Examples, cutoff_weights
 from forechart.models.mihst.lab_selection import PAPER_LABS, named_labs, select_labs
 from forechart.models.mihst.learner import Learner
 from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEncoder
-from forechart.models.mihst.network.mihst import Network, Shape
-from forechart.models.mihst.scorer import Blueprint, MihstScorer, frozen_sequencer
-from forechart.models.mihst.sequences import Sequencer
+from forechart.models.mihst.network.mihst import Network, NetworkConfig
 from forechart.models.mihst.store import SequenceStore
 from forechart.models.mihst.training import Trainer
-from forechart.models.mihst.vocabulary import Vocabulary
 from forechart.models.mihst.warm_start import warm_start
-from forechart.models.scorer import Fitted, Lesson, encoder_recipe
-from forechart.models.signals import Survey, kinds_read, survey
 from forechart.notes.encoder import TextEncoder
 from forechart.notes.vectors import NoteVectors
-from forechart.study.models import Mihst
+from forechart.study.models import MihstSettings
 from forechart.study.section import duration
 from forechart.timeline import Cohort
 
@@ -40,7 +40,7 @@ _MOST_LABEL_HEADS = 2048  # over all labels
 _FEW_LABELS = 8
 
 
-def check(settings: Mihst, cohort: Cohort) -> None:
+def check(settings: MihstSettings, cohort: Cohort) -> None:
     """Fail now on what would otherwise fail after other models have trained."""
     cutoff_weights(settings.loss_weights, cohort.cutoffs)
     encoder = _text_encoder(settings, _fine_tunes(settings)) if "notes" in settings.inputs else None
@@ -49,81 +49,83 @@ def check(settings: Mihst, cohort: Cohort) -> None:
         tp_berta.from_checkpoint(settings.lab_checkpoint, [])
 
 
-def fit(settings: Mihst, lesson: Lesson) -> Fitted:
-    blueprint, network, encoder, tables, warnings = train_network(settings, lesson)
-    if encoder and blueprint.fine_tuned:
+def fit(settings: MihstSettings, data: TrainingData) -> FitResult:
+    config, network, encoder, tables, warnings = train_network(settings, data)
+    if encoder and config.fine_tuned:
         # From now on it is a frozen encoder like any other, which a cluster's workers can load.
-        encoder.save(lesson.work / "encoder")
-        encoder = encoder.changed(source=str(lesson.work / "encoder"), revision=None)
-        blueprint = blueprint.model_copy(update={"encoder": encoder.recipe.moved_to("encoder")})
-    return Fitted(
-        MihstScorer(blueprint, network, NoteVectors(encoder, lesson.cache) if encoder else None),
+        encoder.save(data.work / "encoder")
+        encoder = encoder.changed(source=str(data.work / "encoder"), revision=None)
+        config = config.model_copy(update={"encoder": encoder.config.moved_to("encoder")})
+    return FitResult(
+        MihstEstimator(config, network, NoteVectors(encoder, data.cache) if encoder else None),
         tables,
         warnings,
     )
 
 
 def train_network(
-    settings: Mihst, lesson: Lesson
-) -> tuple[Blueprint, Network, TextEncoder | None, dict[str, pl.DataFrame], list[str]]:
+    settings: MihstSettings, data: TrainingData
+) -> tuple[MihstConfig, Network, TextEncoder | None, dict[str, pl.DataFrame], list[str]]:
     """Under `accelerate launch`, every process runs this."""
-    found = survey(lesson.timeline, lesson.train.moments, kinds_read(settings))
-    labs, tables = _choose_labs(settings, lesson, found)
+    found = collect_signal_stats(data.timeline, data.train.moments, kinds_read(settings))
+    labs, tables = _choose_labs(settings, data, found)
     vocabulary = Vocabulary.fit(found, labs, age="demographics" in settings.inputs)
     fine_tune = bool(vocabulary.note_types) and _fine_tunes(settings)
     encoder = _text_encoder(settings, fine_tune) if vocabulary.note_types else None
 
-    torch.manual_seed(lesson.seed)
-    shape = _shape(settings, len(lesson.train.labels), vocabulary, encoder)
+    torch.manual_seed(data.seed)
+    shape = _shape(settings, len(data.train.labels), vocabulary, encoder)
     lab_encoder = _lab_encoder(settings, vocabulary, shape)
     network = Network(shape, lab_encoder)
-    blueprint = Blueprint(
+    config = MihstConfig(
         shape=shape,
         vocabulary=vocabulary,
         lookback=settings.lookback,
         pooling=settings.pooling,
         tp_berta_heads=lab_encoder.heads if isinstance(lab_encoder, TpBertaEncoder) else None,
-        encoder=encoder.recipe if encoder else None,
+        encoder=encoder.config if encoder else None,
         fine_tuned=fine_tune,
     )
-    vectors = NoteVectors(encoder, lesson.cache) if encoder and not fine_tune else None
-    sequencer = frozen_sequencer(blueprint, vectors)
+    vectors = NoteVectors(encoder, data.cache) if encoder and not fine_tune else None
+    sequencer = frozen_sequencer(config, vectors)
     if encoder and fine_tune:
         sequencer = _reading_tokens(sequencer, encoder)
-    train, tuning = (_examples(settings, lesson, part, sequencer) for part in (lesson.train, lesson.tuning))
+    train, tuning = (_examples(settings, data, part, sequencer) for part in (data.train, data.tuning))
     with closing(train.sequences), closing(tuning.sequences):
-        warm_start(network, lesson, train.sequences, encoder, describe_labels=settings.describe_labels)
+        warm_start(network, data, train.sequences, encoder, describe_labels=settings.describe_labels)
         learner = Learner(network, encoder if fine_tune else None)
-        tables["training"], warnings = Trainer(learner, settings, train, tuning, lesson.seed, lesson.work).run()
-    return blueprint, network, encoder, tables, warnings + found.absent(settings)
+        tables["training"], warnings = Trainer(learner, settings, train, tuning, data.seed, data.work).run()
+    return config, network, encoder, tables, warnings + found.absent(settings)
 
 
-def _choose_labs(settings: Mihst, lesson: Lesson, found: Survey) -> tuple[set[str] | None, dict[str, pl.DataFrame]]:
+def _choose_labs(
+    settings: MihstSettings, data: TrainingData, found: SignalStats
+) -> tuple[set[str] | None, dict[str, pl.DataFrame]]:
     if settings.labs == "all" or "events" not in settings.inputs:
         return None, {}
     if settings.labs == "select":
-        labs, table = select_labs(lesson, found, settings.lab_selection, duration(settings.lookback))
+        labs, table = select_labs(data, found, settings.lab_selection, duration(settings.lookback))
     else:
         names = PAPER_LABS if isinstance(settings.labs, str) else settings.labs
-        labs = named_labs(names, found, lesson.timeline.descriptions(), all_needed=names is not PAPER_LABS)
+        labs = named_labs(names, found, data.timeline.descriptions(), all_needed=names is not PAPER_LABS)
         table = pl.DataFrame({"lab": [lab.name for lab in labs]}, {"lab": pl.String})
     return {lab.key for lab in labs}, {"labs": table}
 
 
-def _fine_tunes(settings: Mihst) -> bool:
+def _fine_tunes(settings: MihstSettings) -> bool:
     return torch.cuda.is_available() if settings.fine_tune is None else settings.fine_tune
 
 
-def _text_encoder(settings: Mihst, fine_tune: bool) -> TextEncoder:
+def _text_encoder(settings: MihstSettings, fine_tune: bool) -> TextEncoder:
     if not fine_tune:
-        return TextEncoder.load(encoder_recipe(settings))
-    encoder = TextEncoder.load(encoder_recipe(settings).model_copy(update={"precision": "float32"}))
+        return TextEncoder.load(encoder_config(settings))
+    encoder = TextEncoder.load(encoder_config(settings).model_copy(update={"precision": "float32"}))
     if settings.gradient_checkpointing:
         encoder.network.activation_checkpointing_enable({"use_reentrant": False})
     return encoder.changed(chunk_tokens=settings.chunk_tokens or min(_FINE_TUNED_CHUNK_TOKENS, encoder.context))
 
 
-def _shape(settings: Mihst, labels: int, vocabulary: Vocabulary, encoder: TextEncoder | None) -> Shape:
+def _shape(settings: MihstSettings, labels: int, vocabulary: Vocabulary, encoder: TextEncoder | None) -> NetworkConfig:
     unit = math.lcm(64, settings.heads or 1, settings.label_heads or 1)
     four_a_signal = unit * math.ceil(min(max(1, 4 * len(vocabulary.signals)), _WIDEST_FOR_EVENTS) / unit)
     width = settings.width or (encoder.width if encoder else four_a_signal)
@@ -134,7 +136,7 @@ def _shape(settings: Mihst, labels: int, vocabulary: Vocabulary, encoder: TextEn
     for name, heads in {"heads": settings.heads, "label_heads": settings.label_heads}.items():
         if heads and width % heads:
             raise StudyError(f"{name} = {heads} does not divide the width, {width}.", "Change one of them.")
-    return Shape(
+    return NetworkConfig(
         labels=labels,
         note_types=len(vocabulary.note_types) + 1,
         text_width=encoder.width if encoder else width,
@@ -151,7 +153,9 @@ def _shape(settings: Mihst, labels: int, vocabulary: Vocabulary, encoder: TextEn
     )
 
 
-def _lab_encoder(settings: Mihst, vocabulary: Vocabulary, shape: Shape) -> CurveEncoder | TpBertaEncoder:
+def _lab_encoder(
+    settings: MihstSettings, vocabulary: Vocabulary, shape: NetworkConfig
+) -> CurveEncoder | TpBertaEncoder:
     names = [signal.name for signal in vocabulary.signals]
     if settings.lab_checkpoint:
         return tp_berta.from_checkpoint(settings.lab_checkpoint, names)
@@ -174,10 +178,8 @@ def _reading_tokens(sequencer: Sequencer, encoder: TextEncoder) -> Sequencer:
     return replace(sequencer, read_chunks=read_tokens, no_chunks=np.empty((0, encoder.chunk_tokens), np.int32))
 
 
-def _examples(settings: Mihst, lesson: Lesson, cohort: Cohort, sequencer: Sequencer) -> Examples:
-    pieces = lesson.timeline.pieces(cohort.moments)
-    sequences = SequenceStore(
-        streamed(lambda piece: sequencer(piece.charts(kinds_read(settings))), pieces), lesson.work
-    )
+def _examples(settings: MihstSettings, data: TrainingData, cohort: Cohort, sequencer: Sequencer) -> Examples:
+    pieces = data.timeline.shard_tasks(cohort.moments)
+    sequences = SequenceStore(streamed(lambda piece: sequencer(piece.charts(kinds_read(settings))), pieces), data.work)
     weights = cutoff_weights(settings.loss_weights, cohort.cutoffs)
     return Examples(sequences, cohort, np.array([weights[cutoff] for cutoff in cohort.moments["cutoff"]]))

@@ -16,9 +16,9 @@ from sklearn.preprocessing import PowerTransformer
 
 from forechart.codes.benchmark import BENCHMARK_STAYS
 from forechart.errors import StudyError
-from forechart.models.mihst.spans import spans
-from forechart.models.scorer import Lesson
-from forechart.models.signals import Signal, Survey, numbered
+from forechart.features.signals import Signal, SignalStats, numbered
+from forechart.features.spans import spans
+from forechart.models.estimator import TrainingData
 from forechart.progress import step
 from forechart.study.models import LabSelection
 from forechart.study.section import suggestion
@@ -51,7 +51,7 @@ _MOST_LABELS = 200
 
 
 def named_labs(
-    names: tuple[str, ...], survey: Survey, descriptions: dict[str, str], *, all_needed: bool
+    names: tuple[str, ...], survey: SignalStats, descriptions: dict[str, str], *, all_needed: bool
 ) -> list[Signal]:
     """Labs by code or description. A bare name means the blood test, never its namesake in urine."""
     labs = [signal for signal in survey.signals if signal.kind == "lab"]
@@ -78,16 +78,14 @@ class Variables:
 
 
 def select_labs(
-    lesson: Lesson, survey: Survey, settings: LabSelection, lookback: timedelta
+    data: TrainingData, survey: SignalStats, settings: LabSelection, lookback: timedelta
 ) -> tuple[list[Signal], pl.DataFrame]:
     labs = [s for s in survey.signals if s.kind == "lab" and s.numeric and np.ptp(survey.values[s.key]) > 0]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         transforms = [PowerTransformer().fit(survey.values[lab.key].astype(float)[:, None]) for lab in labs]
-        train = _variables(lesson, lesson.train, labs, transforms, lookback)
-        tuning = (
-            _variables(lesson, lesson.tuning, labs, transforms, lookback) if lesson.tuning.moments.height else train
-        )
-    counts = choose(train, tuning, settings, lesson.seed).with_columns(
+        train = _variables(data, data.train, labs, transforms, lookback)
+        tuning = _variables(data, data.tuning, labs, transforms, lookback) if data.tuning.moments.height else train
+    counts = choose(train, tuning, settings, data.seed).with_columns(
         lab=pl.Series([lab.name for lab in labs], dtype=pl.String)
     )
     chosen = [lab for lab, kept in zip(labs, counts["chosen"], strict=True) if kept]
@@ -151,14 +149,14 @@ def _important_labs(
 
 
 def _variables(
-    lesson: Lesson,
+    data: TrainingData,
     cohort: Cohort,
     labs: list[Signal],
     transforms: list[PowerTransformer],
     lookback: timedelta,
 ) -> Variables:
     by_row = {}
-    for charts in lesson.timeline.charts(cohort.moments, pl.col("kind") == "lab"):
+    for charts in data.timeline.charts(cohort.moments, pl.col("kind") == "lab"):
         signals = numbered(charts.events, labs)
         values = charts.events["numeric_value"].to_numpy().astype(float)
         for lab in np.unique(signals[signals >= 0]):

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from forechart.models.mihst.network.mihst import Batch, Network
 from forechart.notes.encoder import TextEncoder
-from forechart.study.models import Mihst
+from forechart.study.models import MihstSettings
 
-TOKENS_A_PASS = 8192
+TOKENS_PER_PASS = 8192
 _ENCODER_RATE = 5e-5
 _VECTOR_RATE = 2e-3
 _MATRIX_RATE_TIMES_WIDTH = 0.06
@@ -30,14 +30,14 @@ class Learner(nn.Module):
             vectors = batch.hours.new_zeros(0, self.encoder.width)
             if len(batch.chunks):
                 tokens = batch.chunks[:, : int((batch.chunks >= 0).sum(1).max())]
-                passes = tokens.split(max(1, TOKENS_A_PASS // tokens.shape[1]))
+                passes = tokens.split(max(1, TOKENS_PER_PASS // tokens.shape[1]))
                 vectors = torch.cat([self.encoder.pool(part) for part in passes])
             batch = batch._replace(chunks=vectors)
         logits: Tensor = self.network(batch)
         return logits
 
 
-def parameter_groups(learner: Learner, settings: Mihst) -> list[dict[str, Any]]:
+def parameter_groups(learner: Learner, settings: MihstSettings) -> list[dict[str, Any]]:
     """By default a label's or a signal's own vectors learn fast, and the matrices that all share learn slowly."""
     named = [(name, own) for name, own in learner.network.named_parameters() if own.requires_grad]
     shape = learner.network.shape

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from forechart.features.sequences import Sequence
+from forechart.models.estimator import Scorer
 from forechart.models.mihst.batching import WINDOW_POSITIONS
-from forechart.models.mihst.scorer import MihstScorer
-from forechart.models.mihst.sequences import Sequence
-from forechart.models.scorer import Scorer
+from forechart.models.mihst.estimator import MihstEstimator
 from forechart.timeline import Charts
 
 
@@ -20,7 +20,7 @@ class StayState:
 
     def __init__(self, scorer: Scorer, chart: Charts) -> None:
         """`chart` has one moment, which names the stay."""
-        assert isinstance(scorer, MihstScorer)
+        assert isinstance(scorer, MihstEstimator)
         self._scorer, self._network = scorer, scorer.network
         self._directions, self._constant = self._network.label_attention.directions()
         self._peak = torch.full_like(self._network.label_attention.recency, -torch.inf)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load, save
 
-from forechart.models.mihst.sequences import Sequence
+from forechart.features.sequences import Sequence
 
 
 class SequenceStore:

@@ -16,16 +16,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from forechart.errors import TrainingError
+from forechart.features.sequences import Sequence
 from forechart.models.mihst.batching import by_size, collate
 from forechart.models.mihst.examples import Examples
-from forechart.models.mihst.learner import TOKENS_A_PASS, Learner, parameter_groups
+from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner, parameter_groups
 from forechart.models.mihst.network.mihst import weighted_temporal_loss
-from forechart.models.mihst.sequences import Sequence
 from forechart.progress import step
 from forechart.storage import replacing
-from forechart.study.models import Mihst
+from forechart.study.models import MihstSettings
 
-_POSITIONS_A_PASS = 4096
+_POSITIONS_PER_PASS = 4096
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
 
@@ -40,7 +40,7 @@ class Progress:
 
 class Trainer:
     def __init__(
-        self, learner: Learner, settings: Mihst, train: Examples, tuning: Examples, seed: int, work: Path
+        self, learner: Learner, settings: MihstSettings, train: Examples, tuning: Examples, seed: int, work: Path
     ) -> None:
         self.settings, self.train, self.tuning, self.seed = settings, train, tuning, seed
         self.checkpoint = work / "checkpoint.pt"
@@ -133,13 +133,10 @@ class Trainer:
                     average.lerp_(current, share)
 
     def _drawn(self, number: int, epoch: int) -> Sequence:
-        random, cohort = np.random.default_rng([self.seed, epoch, number]), self.train.cohort
+        random = np.random.default_rng([self.seed, epoch, number])
         # A frozen encoder holds no activations, so its stays can keep several windows of chunks.
         chunks = self.learner.network.shape.max_chunks * (1 if self.learner.encoder else 4)
-        sequence = self.train.sequences[number].thinned(random, chunks, self.settings.event_dropout)
-        if self.settings.early_moments and cohort.outcomes_are_the_stays and len(cohort.cutoffs) > 1:
-            return sequence.with_an_early_moment(random)
-        return sequence
+        return self.train.draw(number, random, chunks, self.settings)
 
     def _own_share(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
         return numbers[self.accelerator.process_index :: self.accelerator.num_processes]
@@ -151,8 +148,8 @@ class Trainer:
         return totals
 
     def _passes(self, learner: Learner, sequences: list[Sequence]) -> Iterator[tuple[list[Sequence], Tensor]]:
-        chunks = max(1, TOKENS_A_PASS // learner.encoder.chunk_tokens) if learner.encoder else None
-        for group in by_size(sequences, _POSITIONS_A_PASS, chunks):
+        chunks = max(1, TOKENS_PER_PASS // learner.encoder.chunk_tokens) if learner.encoder else None
+        for group in by_size(sequences, _POSITIONS_PER_PASS, chunks):
             batch = collate(group, learner.network.shape.max_chunks, self.accelerator.device, torch.float32)
             with self.accelerator.autocast():
                 logits = learner(batch)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from forechart.codes.icd import describe
+from forechart.models.estimator import TrainingData
 from forechart.models.mihst.network.lab_encoders import CurveEncoder
 from forechart.models.mihst.network.mihst import Network
 from forechart.models.mihst.store import SequenceStore
-from forechart.models.scorer import Lesson
 from forechart.notes.encoder import TextEncoder
 
 _QUERY_SPREAD = 0.6
@@ -21,11 +21,16 @@ _EVENT_GAIN = 3  # an event fills four channels, and a chunk of text all of them
 
 @torch.no_grad()
 def warm_start(
-    network: Network, lesson: Lesson, sequences: SequenceStore, encoder: TextEncoder | None, *, describe_labels: bool
+    network: Network,
+    data: TrainingData,
+    sequences: SequenceStore,
+    encoder: TextEncoder | None,
+    *,
+    describe_labels: bool,
 ) -> None:
     attention, shape = network.label_attention, network.shape
     if shape.label_bias:
-        positives, negatives = lesson.train.class_counts()
+        positives, negatives = data.train.class_counts()
         attention.bias.copy_(torch.from_numpy(np.log((positives + 0.5) / (negatives + 0.5))))
     if not shape.pre_norm:
         return
@@ -42,7 +47,7 @@ def warm_start(
     if encoder:
         _standardise_text(network, sequences, encoder)
         if describe_labels:
-            _look_for_descriptions(network, lesson, encoder)
+            _look_for_descriptions(network, data, encoder)
 
 
 def _give_each_signal_two_heads(network: Network) -> None:
@@ -68,10 +73,10 @@ def _standardise_text(network: Network, sequences: SequenceStore, encoder: TextE
         torch.nn.init.orthogonal_(network.text_mapper.weight)
 
 
-def _look_for_descriptions(network: Network, lesson: Lesson, encoder: TextEncoder) -> None:
+def _look_for_descriptions(network: Network, data: TrainingData, encoder: TextEncoder) -> None:
     """Each label attends to, and is raised by, text that resembles its description."""
-    labels, attention = lesson.train.labels, network.label_attention
-    descriptions = describe(labels, lesson.timeline.descriptions())
+    labels, attention = data.train.labels, network.label_attention
+    descriptions = describe(labels, data.timeline.descriptions())
     chunked = zip(descriptions, encoder.chunk([*descriptions.values()]), strict=True)
     if described := {labels.index(label): chunks[0].tokens for label, chunks in chunked if chunks}:
         vectors = torch.from_numpy(encoder.encode([*described.values()])).float()

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 
 from forechart.errors import InputError
 from forechart.progress import step
+from forechart.sources.context import Files, SourceContext
 from forechart.sources.fhir.documents import FHIR_ENDING, Entry, read_entries
 from forechart.sources.fhir.links import Links
 from forechart.sources.fhir.reader import Reader
-from forechart.sources.intake import Files, Intake
 from forechart.study.data import Data
 
 
@@ -24,27 +24,27 @@ def locate(data: Data) -> Files:
     return {"resources": files}
 
 
-def read(intake: Intake) -> None:
+def read(context: SourceContext) -> None:
     def all_entries() -> Iterable[Entry]:
-        with step("Reading resources", len(intake.files["resources"])) as advance:
-            for path in intake.files["resources"]:
-                yield from read_entries(path, intake.data.encoding)
+        with step("Reading resources", len(context.files["resources"])) as advance:
+            for path in context.files["resources"]:
+                yield from read_entries(path, context.data.encoding)
                 advance(1)
 
-    read_resources(intake, all_entries)
+    read_resources(context, all_entries)
 
 
-def read_resources(intake: Intake, entries: Callable[[], Iterable[Entry]]) -> None:
+def read_resources(context: SourceContext, entries: Callable[[], Iterable[Entry]]) -> None:
     """`entries` is called twice: once to resolve references, and once to read."""
-    intake.writer.ledger.assume(
+    context.writer.ledger.assume(
         "Facts are known at `issued`, `recordedDate`, `authoredOn` or a document's `date`, else at their own time.",
-        f"A lab or report with no `issued` is known {intake.data.lab_delay} after its time (lab_delay).",
+        f"A lab or report with no `issued` is known {context.data.lab_delay} after its time (lab_delay).",
         (
             "A condition with no `recordedDate` is known when its encounter ends. "
             "A partial date is known at its period's end."
         ),
     )
-    reader = Reader(intake, Links(entries(), intake.data.encounter_types))
+    reader = Reader(context, Links(entries(), context.data.encounter_types))
     for entry in entries():
         reader.take(entry)
     reader.flush()

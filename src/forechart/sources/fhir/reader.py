@@ -11,17 +11,17 @@ from forechart.errors import InputError
 from forechart.reading.column import Column
 from forechart.reading.rows import MAX_NOTE_CHARACTERS
 from forechart.reading.times import read_times
+from forechart.sources.context import SourceContext
 from forechart.sources.facts import group_names, note_codes, sexes, split_pressures
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.attachments import attachments_of, first_text, note_text
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.events import Row, event_rows, note_row
 from forechart.sources.fhir.links import Links, encounter_of, is_void, own_id
-from forechart.sources.intake import Intake
 from forechart.study.section import duration
 from forechart.timeline.schema import NEVER
 
-_ROWS_A_BATCH = 20_000
+_ROWS_PER_BATCH = 20_000
 _TIMES = ("time", "known_at", "last_day")
 _EVENT_ROWS = {
     **dict.fromkeys(
@@ -53,17 +53,17 @@ def _last_day(date: str | None) -> str | None:
 
 
 class Reader:
-    def __init__(self, intake: Intake, links: Links) -> None:
-        self._intake, self._links = intake, links
+    def __init__(self, context: SourceContext, links: Links) -> None:
+        self._context, self._links = context, links
         self._seen: set[tuple[str, str]] = set()
         self._held: dict[tuple[str, str], list[Row]] = defaultdict(list)  # by what they become, and resource type
 
     def take(self, entry: Entry) -> None:
-        account = self._intake.writer.ledger.table(entry.type)
+        account = self._context.writer.ledger.table(entry.type)
         account.read += 1
         if reason := self._take(entry):
             account.count_dropped(reason, 1)
-        if sum(map(len, self._held.values())) >= _ROWS_A_BATCH:
+        if sum(map(len, self._held.values())) >= _ROWS_PER_BATCH:
             self.flush()
 
     def _take(self, entry: Entry) -> str | None:
@@ -141,7 +141,7 @@ class Reader:
         if (stay_type := links.stay_type(encounter)) == "ignore":
             return "a type that the study ignores"
         if links.stay_of(identity) != identity:
-            self._intake.writer.ledger.table(entry.type).remark("parts of other encounters: joined to them", 1)
+            self._context.writer.ledger.table(entry.type).remark("parts of other encounters: joined to them", 1)
             return None
         # While an encounter goes on, its period's end is a plan.
         end = (
@@ -163,7 +163,7 @@ class Reader:
 
     def _clinical(self, entry: Entry, resource: r.Clinical, subject: str) -> str | None:
         rows = [row for row in event_rows(resource, self._links) if row["value"]]
-        reason, account = "no code", self._intake.writer.ledger.table(entry.type)
+        reason, account = "no code", self._context.writer.ledger.table(entry.type)
         if isinstance(resource, r.DocumentReference | r.DiagnosticReport):
             try:
                 text = note_text(resource)
@@ -203,7 +203,7 @@ class Reader:
         return None if timed else "no time at which it was known" if rows else reason
 
     def flush(self) -> None:
-        writer = self._intake.writer
+        writer = self._context.writer
         for (what, table), rows in self._held.items():
             frame = pl.DataFrame(
                 rows,
@@ -223,7 +223,7 @@ class Reader:
                     frame.with_columns(start=time, start_known_at=latest, end=self._times(frame, table, "end")[1]),
                 )
             else:
-                delayed = pl.when("delayed").then(pl.lit(time) + duration(self._intake.data.lab_delay))
+                delayed = pl.when("delayed").then(pl.lit(time) + duration(self._context.data.lab_delay))
                 never = pl.when("never_known").then(pl.lit(NEVER))
                 known_at = pl.max_horizontal(self._times(frame, table, "known_at")[1].fill_null(latest), delayed, never)
                 self._add_events(table, frame.with_columns(time=time, known_at=known_at))
@@ -233,9 +233,9 @@ class Reader:
         self, frame: pl.DataFrame, table: str, name: str, *, births: bool = False
     ) -> tuple[pl.Series, pl.Series]:
         sources = frame["source"].unique()
-        source = sources[0] if len(sources) == 1 else f"A file of {self._intake.data.path}"
+        source = sources[0] if len(sources) == 1 else f"A file of {self._context.data.path}"
         column = Column(source, f"{table}'s {name.replace('_', ' ')}", frame[name], frame["number"], {})
-        return read_times(column, self._intake.conventions, births=births)
+        return read_times(column, self._context.conventions, births=births)
 
     def _add_events(self, table: str, events: pl.DataFrame) -> None:
         is_note, text = pl.col("kind") == "note", pl.col("text_value")
@@ -243,10 +243,9 @@ class Reader:
         written = pl.when(~is_note).then(text.str.strip_chars("<>= ").cast(pl.Float64, strict=False))
         number = pl.coalesce("numeric_value", written)
         events = events.with_columns(
-            code=pl.when(is_note).then(note_codes(events["value"], self._intake.data.summary_types)).otherwise(coded),
+            code=pl.when(is_note).then(note_codes(events["value"], self._context.data.summary_types)).otherwise(coded),
             kind=pl.when(kind_of(pl.lit(coded)) == "imaging").then(pl.lit("imaging")).otherwise("kind"),
             numeric_value=pl.when(number.abs() < 3e38).then(number),
             text_value=pl.when(number.is_null()).then(text.str.replace_all(r"\r\n?", "\n")),
         )
-        self._intake.writer.describe(events)
-        self._intake.writer.add_events(table, split_pressures(events))
+        self._context.writer.add_events(table, split_pressures(events))

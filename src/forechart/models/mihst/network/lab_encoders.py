@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-MAGNITUDE_BINS = 256
+from forechart.features.bins import MAGNITUDE_BINS
 
 
 def ramps(position: Tensor, count: int) -> Tensor:

@@ -16,7 +16,7 @@ _POSITIONS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
-class Shape:
+class NetworkConfig:
     labels: int
     note_types: int
     text_width: int
@@ -61,7 +61,7 @@ class Network(nn.Module):
     text_mean: Tensor
     text_scale: Tensor
 
-    def __init__(self, shape: Shape, lab_encoder: CurveEncoder | TpBertaEncoder) -> None:
+    def __init__(self, shape: NetworkConfig, lab_encoder: CurveEncoder | TpBertaEncoder) -> None:
         super().__init__()
         width = shape.width
         self.shape = shape

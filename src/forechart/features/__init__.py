@@ -1,0 +1,1 @@
+"""Turning charts into numbers. Any model may use these."""

@@ -1,0 +1,84 @@
+"""The `labels` task: any outcome, from a table of moments."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from forechart.errors import InputError
+from forechart.reading import ColumnSpec, Conventions, read_rows
+from forechart.study.tasks import Labels
+from forechart.tasks.flow import Flow, among
+from forechart.tasks.moments import moment_columns
+from forechart.tasks.splits import CohortContext, assign_splits
+from forechart.timeline import Cohort, Timeline
+from forechart.timeline.cohort import UNKNOWN
+from forechart.timeline.schema import MOMENTS
+
+_KEY = list(MOMENTS)
+
+
+def label_files(task: Labels) -> list[Path]:
+    return sorted(task.path.rglob("*.parquet")) or [task.path] if task.path.is_dir() else [task.path]
+
+
+def build(task: Labels, context: CohortContext) -> Cohort:
+    timeline = context.timeline
+    given = _read(task, timeline, context.conventions)
+    flow = Flow("all", "moments")
+    moments = flow.start("moments in the label table", given.group_by(_KEY).agg(pl.col("onset_time").min()))
+    moments = flow.exclude(moments, ~among("subject_id", timeline.subjects["subject_id"]), "subject is not in the data")
+    moments = assign_splits(moments, context, flow)
+    if moments.is_empty():
+        raise InputError(
+            f"No moment of {task.path} is left ({flow}).",
+            "Check that all files write ids alike, leading zeros too.",
+        )
+    moments = moments.sort("subject_id", "prediction_time", "stay_id", "cutoff")
+
+    labels = given["label"].unique().sort()
+    cells = given.join(moments.select(_KEY).with_row_index("row"), on=_KEY, nulls_equal=True).join(
+        labels.to_frame().with_row_index("column"), on="label"
+    )
+    outcomes = np.full((moments.height, len(labels)), UNKNOWN, np.int8)
+    outcomes[cells["row"].to_numpy(), cells["column"].to_numpy()] = cells["outcome"].to_numpy()
+    lag = (pl.col("prediction_time") - pl.col("prediction_time").min().over("subject_id", "stay_id")).alias("lag")
+    cutoffs = moments.select("cutoff", lag).group_by("cutoff").mean().sort("lag", "cutoff")["cutoff"]
+    return Cohort(
+        subjects=moments.select("subject_id", "split").unique().sort("subject_id"),
+        moments=moments.select(*MOMENTS, "split", pl.col("subject_id").alias("group"), "onset_time"),
+        outcomes=sparse.csr_array(outcomes),
+        labels=tuple(labels),
+        cutoffs=tuple(cutoffs),
+        flow=tuple(flow.steps),
+    )
+
+
+def _read(task: Labels, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+    wanted = ColumnSpec(Labels.COLUMNS[:3], Labels.COLUMNS[3:], task.columns)
+    account = conventions.ledger.table("labels")
+    parts = []
+    for path in label_files(task):
+        for rows in read_rows(path, wanted, conventions, "labels"):
+            rows = rows.drop(rows.answers("boolean_value").is_null(), "no outcome")
+            label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit("outcome")
+            parts.append(
+                moment_columns(rows, timeline.stays).with_columns(
+                    label=label,
+                    outcome=rows.answers("boolean_value"),
+                    onset_time=rows.times("onset_time").earliest,
+                )
+            )
+    if not parts:
+        raise InputError(f"{task.path} has no rows.", "Give a table of subject_id, prediction_time and boolean_value.")
+    given = pl.concat(parts)
+    account.cover(given["prediction_time"])
+    distinct = given.group_by(*_KEY, "label", "outcome").agg(pl.col("onset_time").min())
+    account.count_dropped("repeats a row", given.height - distinct.height)
+    if clashes := distinct.height - distinct.n_unique([*_KEY, "label"]):
+        raise InputError(
+            f"{task.path} gives {clashes} moments both outcomes.",
+            "Keep one, or tell them apart in a `label` column.",
+        )
+    return distinct

@@ -1,0 +1,106 @@
+"""Choosing moments: a stay's cutoffs, a subject's latest moment, every event, or the user's own table."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
+from forechart.study.section import duration
+from forechart.timeline import Timeline
+from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY, conform
+
+_TIMED = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)
+
+
+def cutoff_moments(stays: pl.DataFrame, cutoffs: Sequence[str]) -> pl.DataFrame:
+    """A moment for each closed stay and cutoff. Timed cutoffs count from the stay's `clock`."""
+    before_summary = pl.min_horizontal("end", "first_summary") - INSTANT
+    named = {"before_summary": before_summary, "end": pl.col("closed_at")}
+
+    def at(cutoff: str) -> pl.Expr:
+        if cutoff in named:
+            return named[cutoff]
+        return pl.min_horizontal(pl.max_horizontal(pl.col("clock") + duration(cutoff), "start"), before_summary)
+
+    return pl.concat([stays.with_columns(prediction_time=at(c), cutoff=pl.lit(c)) for c in cutoffs]).sort(
+        "subject_id", "start", "stay_id", maintain_order=True
+    )
+
+
+def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
+    """A date with no time is the start of that day, which is the reading that cannot leak."""
+    moments = pl.DataFrame(
+        {
+            "subject_id": rows.require("subject_id", rows.ids("subject_id")),
+            "stay_id": rows.ids("stay_id"),
+            "prediction_time": rows.require("prediction_time", rows.times("prediction_time").earliest),
+            "cutoff": rows.text("cutoff").fill_null("all"),
+        }
+    )
+    known = moments.join(stays.select(*STAY_KEY, known=True), on=STAY_KEY, how="left", maintain_order="left")
+    rows.account.remark(
+        "name a stay that is not among the stays: read as naming none",
+        (known["stay_id"].is_not_null() & known["known"].is_null()).sum(),
+    )
+    return moments
+
+
+def read_moments(table: Table, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+    parts = [pl.DataFrame(schema=MOMENTS)]
+    for rows in read_rows(
+        table, ColumnSpec(["subject_id", "prediction_time"], ["stay_id", "cutoff"]), conventions, "moments"
+    ):
+        parts.append(moment_columns(rows, timeline.stays))
+        rows.column("subject_id").refuse(
+            ~parts[-1]["subject_id"].is_in(timeline.subjects["subject_id"].implode()),
+            "moments are of subjects who are not in the data",
+            "Remove them, or check that both write ids alike, leading zeros too.",
+        )
+    return pl.concat(parts)
+
+
+def name_current_stays(moments: pl.DataFrame, stays: pl.DataFrame, *, even_if_closed: bool) -> pl.DataFrame:
+    """Give each moment that names no stay the last of `stays` to have begun by then."""
+    is_current = (pl.col("prediction_time") <= pl.col("closed_at")).fill_null(True) | even_if_closed
+    begun = stays.select("subject_id", "start_known_at", "closed_at", current="stay_id").sort(
+        "start_known_at", "current"
+    )
+    return (
+        moments.with_row_index("row")
+        .sort("prediction_time")
+        .join_asof(
+            begun,
+            left_on="prediction_time",
+            right_on="start_known_at",
+            by="subject_id",
+            check_sortedness=False,
+        )
+        .sort("row")
+        .with_columns(stay_id=pl.coalesce("stay_id", pl.when(is_current).then("current")))
+        .select(moments.columns)
+    )
+
+
+def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
+    """A moment whenever something became known: in each of `stays` up to its close, or at any time."""
+    parts = [pl.DataFrame(schema=MOMENTS)]
+    for events in timeline.events(_TIMED, subjects=subjects):
+        moments = events.select("subject_id", prediction_time="known_at").unique()
+        if stays is not None:
+            spans = stays.select(*STAY_KEY, "start_known_at", pl.col("closed_at").fill_null(NEVER))
+            moments = moments.join(spans, on="subject_id").filter(
+                pl.col("prediction_time").is_between("start_known_at", pl.max_horizontal("closed_at", "start_known_at"))
+            )
+        parts.append(conform(moments.with_columns(cutoff=pl.lit("all")), MOMENTS))
+    return pl.concat(parts).sort("subject_id", "prediction_time", "stay_id")
+
+
+def latest_moments(timeline: Timeline, stays: pl.DataFrame | None) -> pl.DataFrame:
+    """Each subject's last moment: in the last of their `stays`, or at any time."""
+    if stays is not None:
+        stays = stays.sort("start", "stay_id").unique("subject_id", keep="last")
+    parts = [pl.DataFrame(schema=MOMENTS)]
+    for _, members in timeline.subjects.group_by("shard"):
+        moments = event_moments(timeline, stays, members["subject_id"])
+        parts.append(moments.unique("subject_id", keep="last"))
+    return pl.concat(parts).sort("subject_id")

@@ -1,0 +1,1 @@
+"""Removing from a chart what would give its outcome away. Any task can use it."""

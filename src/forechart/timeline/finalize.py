@@ -1,0 +1,99 @@
+"""The rules that every source shares, applied to one shard once all of its rows have been read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from forechart.timeline import billing
+from forechart.timeline.ledger import NO_TIME, Ledger
+from forechart.timeline.records import stored_shard
+from forechart.timeline.schema import ALWAYS, DEMOGRAPHICS, EVENTS, KEPT_IF_UNDATED, STAY_KEY, SUMMARY, UNDATED, conform
+
+_NEVER_STATIC = ("diagnosis", "procedure", "medication", "imaging", "note")
+
+
+@dataclass(frozen=True)
+class RawShard:
+    number: int
+    events: pl.DataFrame  # with each row's `table`, and whether it is `billing`
+    staged: list[Path]  # more events
+    stays: pl.DataFrame
+    subjects: pl.DataFrame
+
+
+@dataclass(frozen=True)
+class FinalizedShard:
+    events: pl.LazyFrame
+    stays: pl.DataFrame
+    members: pl.DataFrame
+    codes: pl.Series
+    undated: pl.DataFrame
+    ledger: Ledger
+
+
+def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) -> FinalizedShard:
+    ledger = Ledger()
+    events = pl.concat([raw.events, *(pl.read_parquet(path.read_bytes()) for path in raw.staged)])
+    counts = events.group_by("table", *STAY_KEY).len()
+    loose = {"name a stay that is not among the stays": counts.drop_nulls().join(raw.stays, on=STAY_KEY, how="anti")}
+    if lists_subjects:
+        loose["name a subject who is not among the subjects"] = counts.join(raw.subjects, on="subject_id", how="anti")
+    for remark, rows in loose.items():
+        for table, total in rows.group_by("table").agg(pl.col("len").sum()).iter_rows():
+            ledger.table(table).remark(remark, total)
+
+    tied_to_stays = pl.col("billing") | (pl.col("code") == SUMMARY)
+    stays = billing.link_visits_to_admissions(raw.stays)
+    tied = billing.file_under_stays(events.filter(tied_to_stays), stays)
+    stays = billing.close_stays(stays, tied)
+    events = pl.concat([events.filter(~tied_to_stays), billing.release_billing_codes(tied, stays)])
+    undated = _possibly_static(events.filter(pl.col("time").is_null()), ledger)
+    own = pl.concat([events.drop_nulls("time"), undated]).drop("table", "billing")
+    events = pl.concat([own, _visit_events(stays), _demographic_events(raw.subjects)])
+    members = pl.concat([events.select("subject_id"), raw.subjects.select("subject_id")]).unique()
+    return FinalizedShard(
+        stored_shard(events, folder, raw.number),
+        stays,
+        members.with_columns(shard=raw.number),
+        events["code"].unique(),
+        conform(undated.filter(~KEPT_IF_UNDATED).group_by("table", "code").len("rows"), UNDATED),
+        ledger,
+    )
+
+
+def _possibly_static(undated: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """Return the undated events that could be static facts; drop and count the rest.
+
+    Each row is judged alone. Which of their codes really are static is learnt later, by the `Codebook`.
+    """
+    could_be_static = pl.col("stay_id").is_null() & ~pl.col("billing") & ~pl.col("kind").is_in(_NEVER_STATIC)
+    for table, rows in undated.filter(~could_be_static)["table"].value_counts().iter_rows():
+        ledger.table(table).count_dropped(NO_TIME, rows)
+    return undated.filter(could_be_static).with_columns(known_at=pl.lit(ALWAYS))
+
+
+def _visit_events(stays: pl.DataFrame) -> pl.DataFrame:
+    """A stay's start and end as events, so that the end is hidden until it happens."""
+    starts = stays.with_columns(time="start", known_at="start_known_at", code="VISIT/" + pl.col("stay_type"))
+    ends = stays.drop_nulls("end").with_columns(
+        time="end",
+        known_at=pl.max_horizontal("end", "start_known_at"),
+        code="VISIT_END/" + pl.col("stay_type"),
+    )
+    return conform(pl.concat([starts, ends]).with_columns(kind=pl.lit("visit")), EVENTS)
+
+
+def _demographic_events(subjects: pl.DataFrame) -> pl.DataFrame:
+    """Return sex, race and ethnicity as events, each known from its own time."""
+    events = [
+        subjects.drop_nulls(name).select(
+            "subject_id",
+            time=f"{name}_known_at",
+            known_at=pl.col(f"{name}_known_at").fill_null(ALWAYS),
+            kind=pl.lit("demographic"),
+            code=f"{name.upper()}/" + pl.col(name),
+        )
+        for name in DEMOGRAPHICS
+    ]
+    return conform(pl.concat(events), EVENTS)

@@ -1,0 +1,114 @@
+import itertools
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
+
+from forechart import InputError, match
+from forechart.tasks.screening.matching import candidate_pool, fit_weights
+
+WEIGHTS = {"race": {"a": 0.3, "b": 1.1, "c": 0.05}, "ethnicity": {"x": 0.4, "y": 0.2}}
+people = st.fixed_dictionaries(
+    {"age": st.sampled_from([30, 34, 35]), "race": st.sampled_from("abc"), "ethnicity": st.sampled_from("xy")}
+)
+
+
+def table(rows, prefix):
+    return pl.DataFrame(rows).with_columns(subject_id=prefix + pl.int_range(pl.len()).cast(pl.String))
+
+
+def distance(case, control):
+    return sum(
+        weights[case[name]] + weights[control[name]] for name, weights in WEIGHTS.items() if case[name] != control[name]
+    )
+
+
+def merit(counts, total):
+    """More controls first, then evener shares, then less distance."""
+    return -sum(counts), sum(count**2 for count in counts), round(total, 6)
+
+
+@settings(max_examples=60)
+@given(st.lists(people, min_size=1, max_size=3), st.lists(people, min_size=1, max_size=6), st.integers(1, 2))
+def test_matching_equals_brute_force(cases, controls, per_case):
+    choices = [
+        [None, *(at for at, case in enumerate(cases) if case["age"] // 5 == control["age"] // 5)]
+        for control in controls
+    ]
+    best = min(
+        merit(
+            counts,
+            sum(distance(cases[at], control) for at, control in zip(chosen, controls, strict=True) if at is not None),
+        )
+        for chosen in itertools.product(*choices)
+        if max(counts := [chosen.count(at) for at in range(len(cases))]) <= per_case
+    )
+    pairs = match(table(cases, "k"), table(controls, "c"), controls_per_case=per_case, weights=WEIGHTS)
+    assert pairs["control_id"].is_unique().all()
+    total = sum(distance(cases[int(case[1:])], controls[int(control[1:])]) for case, control, _ in pairs.iter_rows())
+    assert merit([pairs["case_id"].to_list().count(f"k{at}") for at in range(len(cases))], total) == best
+    assert pairs["distance"].sum() == pytest.approx(total)
+
+
+def dated(count, prefix, random):
+    def days(first, span):
+        return [datetime(first, 1, 1) + timedelta(days=int(day)) for day in random.integers(span, size=count)]
+
+    columns = {"birth_date": days(1970, 5000), "index_date": days(2018, 1000), "first_seen": days(2015, 2000)}
+    return table(
+        {**columns, "race": random.choice(list("abc"), count), "ethnicity": random.choice(list("xy"), count)},
+        prefix,
+    )
+
+
+def age(birth, day):
+    return day.year - birth.year - ((day.month, day.day) < (birth.month, birth.day))
+
+
+@pytest.mark.parametrize("candidates", [100, 170, 330])
+def test_dated_matching_reaches_the_dense_optimum(candidates):
+    random = np.random.default_rng(0)
+    cases, controls = dated(40, "k", random), dated(candidates, "c", random)
+
+    def cost(case, control):
+        bands = {age(person["birth_date"], case["index_date"]) // 5 for person in (case, control)}
+        return distance(case, control) if len(bands) == 1 and control["first_seen"] < case["index_date"] else 1e6
+
+    costs = np.array([[cost(case, control) for control in controls.to_dicts()] for case in cases.to_dicts()])
+    empty = np.where(np.eye(120, dtype=bool), np.tile([1e3, 2e3, 3e3], 40), 1e6)  # each further empty place costs more
+    dense = np.hstack([np.repeat(costs, 3, axis=0), empty])
+    optimum = dense[linear_sum_assignment(dense)].sum()
+    pairs = match(cases, controls, controls_per_case=3, weights=WEIGHTS)
+    found = sum(costs[int(case[1:]), int(control[1:])] for case, control, _ in pairs.iter_rows())
+    short = [3 - pairs["case_id"].to_list().count(case) for case in cases["subject_id"]]
+    assert found + sum(1e3 * places * (places + 1) / 2 for places in short) == pytest.approx(optimum, abs=1e-6)
+
+
+def test_ties_fall_by_the_seed_and_not_by_the_order_of_rows():
+    cases, controls = table([{"age": 30}] * 3, "k"), table([{"age": 31}] * 90, "c")
+    assert match(cases, controls, seed=1).equals(match(cases.reverse(), controls.reverse(), seed=1))
+    assert not match(cases, controls, seed=1).equals(match(cases, controls, seed=2))
+
+
+def test_a_value_that_tells_cases_from_controls_weighs_more():
+    cases = pl.DataFrame({"race": list("a" * 80 + "b" * 20), "ethnicity": list("xy" * 50)})
+    weights = fit_weights(
+        cases, cases.with_columns(pl.col("race").replace({"a": "b", "b": "a"})), ["race", "ethnicity"]
+    )
+    assert weights["race"]["a"] > 1 > 0.05 > weights["ethnicity"]["x"]
+
+
+def test_the_candidate_pool_prefers_the_same_race():
+    random = np.random.default_rng(1)
+    cases = dated(5, "k", random).with_columns(race=pl.lit("a"))
+    pool = candidate_pool(cases, dated(900, "c", random), 10, seed=0)
+    assert pool["race"].to_list() == ["a"] * 50
+
+
+def test_a_subject_cannot_be_both_case_and_control():
+    with pytest.raises(InputError, match="listed twice"):
+        match(table([{"age": 30}], "k"), table([{"age": 30}], "k"))
