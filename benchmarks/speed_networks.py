@@ -231,7 +231,7 @@ def following() -> None:
             Path(scratch) / "run",
         ).model("mihst")
     start, text = datetime(2020, 1, 1), " ".join(_case_reports(12))
-    chunks = model.scorer.vectors.encoder.chunk([text])[0]
+    chunks = model.estimator.vectors.encoder.chunk([text])[0]
     live, hours = forechart.follow(model, "p", start=start), itertools.count(1)
     rows = []
 

@@ -28,7 +28,7 @@ def train(folder: Path) -> tuple[forechart.Run, forechart.Run]:
     }
     screening = {
         "data": {"format": "tables", "path": folder / "community", "synthetic": True},
-        "task": {"kind": "screening", "controls_per_case": 3},
+        "task": {"kind": "screening", "controls_per_case": 3, "moment": "arrival"},
         "models": {"model": {"family": "haim"}},
     }
     return forechart.run(forecast, folder / "forecast"), forechart.run(screening, folder / "screening")

@@ -82,7 +82,7 @@ def screening_study(encoder, tmp_path_factory):
     """The screening demo, with fewer patients and a tiny encoder."""
     path = simulate_demo("screen", tmp_path_factory.mktemp("community"), patients=2200)
     study = read_toml(path)
-    study["task"]["controls_per_case"] = 3
+    study["task"] |= {"controls_per_case": 3, "moment": "arrival"}
     study["evaluation"] = {"resamples": 50}
     del study["models"]["notes"]
     study["models"]["fusion"] |= {"encoder": encoder, "note_dimensions": 4}

@@ -10,9 +10,9 @@ from pyarrow import parquet
 
 import forechart
 from forechart.reading import Conventions
-from forechart.study.tasks import Screening
 from forechart.tasks.moments import cutoff_moments
-from forechart.tasks.screening.rules import ChartRules
+from forechart.tasks.screening.rules import ScreeningRules
+from forechart.tasks.screening.settings import ScreeningSettings
 from forechart.timeline import billing, visibility
 from forechart.timeline.schema import IS_BILLING
 from oracles import assert_metrics_match_scikit_learn
@@ -138,7 +138,7 @@ def test_every_dataset_exports_as_valid_meds(request, open_data, name, tmp_path)
 
 def test_syntheas_ipv_conditions_and_sentences_are_all_removed(synthea):
     timeline = read(synthea, "fhir", timezone=ZONE)
-    prepared = ChartRules.of(Screening(kind="screening"), Conventions()).apply(timeline, None)
+    prepared = ScreeningRules.from_settings(ScreeningSettings(kind="screening"), Conventions()).apply(timeline, None)
 
     def give_aways(chart):
         events = chart.select()

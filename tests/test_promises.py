@@ -21,7 +21,6 @@ from support import (
     hour,
     moments_at,
     note,
-    read,
     small_mihst,
     stay,
     timeline_of,
@@ -221,9 +220,13 @@ def test_every_row_and_subject_is_accounted_for(tmp_path):
         1,,sodium,143
         """,
     )
-    timeline = read(tmp_path)
-    assert timeline.ledger.tables["events"].dropped == {"no subject": 1, "no code": 1, "no time": 1}
-    assert timeline.ledger.tables["events"].kept == timeline.select().height == 1
+    checked = forechart.check({"data": {"format": "tables", "path": tmp_path}})
+    assert dict(checked.details.select("what", "rows").iter_rows()) == {
+        "dropped: no subject": 1,
+        "dropped: no code": 1,
+        "dropped: no time": 1,
+    }
+    assert checked.tables["kept"].to_list() == [1]
 
 
 def test_the_flow_adds_up(screening_study, screening_run):

@@ -5,7 +5,23 @@ from contextlib import contextmanager
 
 
 class ForechartError(Exception):
-    """A failure with a known cause and a fix, shown without a traceback."""
+    """A failure with a known cause, which the user can mend. The other errors derive from it.
+
+    Parameters
+    ----------
+    problem : str
+        What is wrong, and where.
+    fix : str, optional
+        What to do about it.
+
+    Examples
+    --------
+    >>> try:
+    ...     forechart.load_study("absent.toml")
+    ... except forechart.ForechartError as error:
+    ...     print(error.problem)
+    absent.toml is not a file.
+    """
 
     def __init__(self, problem: str, fix: str = "") -> None:
         super().__init__(f"{problem} {fix}".strip())
@@ -14,19 +30,69 @@ class ForechartError(Exception):
 
 
 class StudyError(ForechartError):
-    """The study asks for something invalid or impossible."""
+    """The study asks for something invalid or impossible.
+
+    Examples
+    --------
+    >>> forechart.load_study({"data": {"format": "mimic3", "path": "hospital"}, "sed": 1})
+    Traceback (most recent call last):
+    forechart.errors.StudyError: The study: unknown key 'sed'. Did you mean 'seed'?
+    """
 
 
 class InputError(ForechartError):
-    """A file is missing, unreadable or ambiguous."""
+    """A file is missing, unreadable or ambiguous.
+
+    Examples
+    --------
+    >>> forechart.Model.load("hospital")
+    Traceback (most recent call last):
+    forechart.errors.InputError: hospital is not a model folder. Give a folder like RUN/models/NAME.
+    """
 
 
 class TrainingError(ForechartError):
-    """Training could not go on."""
+    """Training could not go on, or a model gave scores that cannot be used.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> forechart.run("study.toml", "runs/regression", models={"line": LinearRegression()})
+    Traceback (most recent call last):
+    forechart.errors.TrainingError: LinearRegression is not a classifier that gives scores. ...
+    """
+
+
+class PromiseError(ForechartError, AssertionError):
+    """An estimator broke one of the promises, such as that later facts cannot change a score.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyClassifier
+    >>> forechart.check_estimator(DummyClassifier())
+    Traceback (most recent call last):
+    forechart.errors.PromiseError: The estimator gave every moment the same score, so nothing was tested. ...
+    """
+
+
+class ForechartWarning(UserWarning):
+    """Something was left unscored or ignored. The Python API warns where a command would print.
+
+    Examples
+    --------
+    To stop a job in such a case, make the warning an error:
+
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="error", category=forechart.ForechartWarning):
+    ...     forechart.evaluate(pl.DataFrame({"subject_id": [1, 2], "score": [0.3, None], "outcome": [0, 1]}))
+    Traceback (most recent call last):
+    forechart.errors.ForechartWarning: 1 of 2 predictions have no score, and are in no metric.
+    """
 
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,12 +1,15 @@
 """Progress on standard error. It stays silent until a command or a caller turns it on."""
 
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from forechart.errors import ForechartWarning
 
 Advance = Callable[[float], None]
 
@@ -16,6 +19,18 @@ _display: ContextVar[Progress | None] = ContextVar("display", default=None)
 
 @contextmanager
 def showing_progress() -> Iterator[None]:
+    """Show the progress of long steps on standard error, as the commands do.
+
+    Yields
+    ------
+    None
+        Progress is shown until the block ends.
+
+    Examples
+    --------
+    >>> with forechart.showing_progress():
+    ...     scores = forechart.predict("runs/first/models/trees", "hospital")
+    """
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
     display = Progress(*columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_terminal)
@@ -28,13 +43,22 @@ def showing_progress() -> Iterator[None]:
 
 
 def say(message: str) -> None:
+    """Print a line, if progress is being shown."""
     if display := _display.get():
         display.console.print(message)
 
 
+def warn(message: str) -> None:
+    """Print a line that the user must not miss or, if progress is not being shown, issue it as a warning."""
+    if _display.get():
+        say(message)
+    else:
+        warnings.warn(message, ForechartWarning, stacklevel=2)
+
+
 @contextmanager
 def step(description: str, total: float | None = None) -> Iterator[Advance]:
-    """A bar on a terminal; in a log, a line now and then."""
+    """Show a step's progress: as a bar on a terminal, and as a line now and then in a log."""
     display = _display.get()
     if display is None:
         yield lambda _amount: None

@@ -7,10 +7,12 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 PARTIAL_PREFIX = ".partial-"
+_CODE_SUFFIXES = (".py", ".toml", ".html", ".css", ".js")
 
 
 def private_folder(path: Path) -> Path:
@@ -56,6 +58,17 @@ def read_json(path: Path) -> Any:
 def file_fingerprint(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@cache
+def code_fingerprint(*left_out: str) -> str:
+    """Hash forechart's own files, less the subpackages that are `left_out`.
+
+    Cached work is keyed by this and not by the version number, which stays the same while the code is being changed.
+    """
+    package = Path(__file__).parent
+    files = {path.relative_to(package).as_posix(): path for path in package.rglob("*") if path.suffix in _CODE_SUFFIXES}
+    return fingerprint({name: file_fingerprint(path) for name, path in files.items() if not name.startswith(left_out)})
 
 
 def fingerprint(*parts: Any) -> str:

@@ -76,7 +76,7 @@ def test_eight_subjects_still_run_and_say_what_is_missing(tmp_path):
 
 def test_an_unforeseen_fault_does_not_print_its_message(tmp_path, monkeypatch):
     monkeypatch.delenv("FORECHART_DEBUG", raising=False)
-    monkeypatch.setattr("forechart.pipeline.run.set_up", lambda *_: int("SEC" + "RET"))
+    monkeypatch.setattr("forechart.pipeline.run.prepare_study", lambda *_: int("SEC" + "RET"))
     code, printed = run(tmp_path, STUDY)
     assert (code, "ValueError" in printed, "SECRET" in printed) == (1, True, False)
 

@@ -3,7 +3,6 @@
 import itertools
 import statistics
 from datetime import timedelta
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -16,9 +15,8 @@ from forechart.features import tabular as features_module
 from forechart.features.history import History
 from forechart.features.signals import Signal
 from forechart.features.sweep import STATISTICS
-from forechart.features.tabular import TabularFeatures
-from forechart.models.haim.fit import note_dimensions
-from forechart.study.models import HaimSettings
+from forechart.features.tabular import TabularFeatures, note_dimensions
+from forechart.models.haim.settings import HaimSettings
 from support import event, moments_at, note, stay, timeline_of
 
 SIGNALS = [Signal(key=f"{code} []", code=code, kind="lab", name=code, numeric=True, static=False) for code in "xy"]
@@ -107,7 +105,7 @@ def test_every_statistic_equals_the_slow_reference(drawn, asked, block):
 
 
 def test_notes_are_pooled_by_type_with_later_ones_weighing_more(forecast_run):
-    features = forecast_run.model("haim").scorer.features
+    features = forecast_run.model("haim").estimator.tabular
     texts = ["Acute kidney injury. " * 15, "Stable.", "Pain is controlled."]
     events = [note(text, 10 * at, "nursing") for at, text in enumerate(texts, 1)] + [
         note("Of an old stay.", -900, "nursing")
@@ -132,14 +130,14 @@ def test_windows_suit_the_datas_time_scale(forecast_run, screening_run):
     from forechart.study.section import duration
 
     def lengths(run, name):
-        return [duration(window) for window in run.model(name).scorer.features.history.windows if window != "stay"]
+        return [duration(window) for window in run.model(name).estimator.tabular.history.windows if window != "stay"]
 
     assert max(lengths(forecast_run, "haim")) <= timedelta(days=3)
     assert min(lengths(screening_run, "tabular")) >= timedelta(days=30)
 
 
 def test_features_have_readable_names(screening_run):
-    names = {column.name for column in screening_run.model("fusion").scorer.features.columns}
+    names = {column.name for column in screening_run.model("fusion").estimator.tabular.columns}
     assert {
         "Essential (primary) hypertension (I10): count",
         "Head or face injury: count",
@@ -159,8 +157,7 @@ def test_features_have_readable_names(screening_run):
 
 def test_only_a_large_study_projects_its_note_vectors():
     def kept(moments, **settings):
-        cohort = SimpleNamespace(labels=["one"], moments=pl.DataFrame({"row": range(moments)}))
-        return note_dimensions(HaimSettings(family="haim", **settings), cohort, whole_columns=384)
+        return note_dimensions(HaimSettings(family="haim", **settings), moments, labels=1, whole_columns=384)
 
     assert (kept(500), kept(50_000)) == (None, 64)
     assert (kept(500, note_dimensions=8), kept(50_000, note_dimensions="all")) == (8, None)

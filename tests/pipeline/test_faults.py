@@ -37,7 +37,7 @@ def study(tmp_path):
 
 @pytest.fixture(autouse=True)
 def without_figures(monkeypatch):
-    monkeypatch.setattr("forechart.report.one_label.screening", lambda *_: [])
+    monkeypatch.setattr("forechart.report.page.one_label_sections", lambda *_: [])
 
 
 class Killed(BaseException):
@@ -94,8 +94,8 @@ def test_a_full_disk(study, tmp_path, monkeypatch):
 
 def test_finished_steps_are_kept_and_changed_inputs_are_not(study, tmp_path, monkeypatch):
     first = forechart.run(study, tmp_path / "run").predictions
-    fits, fit = [], training._fit_family
-    monkeypatch.setattr(training, "_fit_family", lambda *arguments: fits.append(1) or fit(*arguments))
+    fits, fit = [], training._train_and_save
+    monkeypatch.setattr(training, "_train_and_save", lambda job, *rest: fits.append(job.name) or fit(job, *rest))
     assert forechart.run(tmp_path / "run/study.toml", tmp_path / "run").predictions.equals(first)
     study.write_text(study.read_text().replace("resamples = 10", "resamples = 10\nprevalence = 0.01"))
     rescaled = forechart.run(study, tmp_path / "run").predictions
@@ -110,7 +110,7 @@ def test_finished_steps_are_kept_and_changed_inputs_are_not(study, tmp_path, mon
     events.write_text(events.read_text().replace("sodium,5", "sodium,0"))
     os.utime(events, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert not forechart.run(study, tmp_path / "run").predictions["score"].equals(first["score"])
-    assert fits == [1]
+    assert fits == ["trees", "label_frequency"]
 
 
 def test_two_runs_on_one_folder(study, tmp_path):
@@ -128,8 +128,8 @@ def test_someone_elses_files(study, tmp_path, verb):
 
 def test_a_newer_or_incomplete_model_folder(screening_run, tmp_path):
     copy = shutil.copytree(screening_run.path / "models/tabular", tmp_path / "copy")
-    (copy / "rules.json").unlink()
-    with pytest.raises(forechart.InputError, match=r"rules\.json is missing"):
+    (copy / "task.json").unlink()
+    with pytest.raises(forechart.InputError, match=r"task\.json is missing"):
         forechart.Model.load(copy)
     (copy / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(forechart.InputError, match="Upgrade"):

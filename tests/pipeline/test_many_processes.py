@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -65,17 +66,17 @@ def test_scores_are_the_same_when_a_worker_is_killed_mid_run(cluster, forecast_r
     moments = timeline.stays.select("subject_id", "stay_id", prediction_time="end")
 
     class Deadly:
-        def __init__(self, scorer):
-            self.scorer, self.reads = scorer, scorer.reads
+        def __init__(self, estimator):
+            self.estimator = estimator
 
-        def score(self, charts):
+        def predict(self, charts):
             if os.getpid() != own_process and not Path(mark).exists():
                 Path(mark).touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return self.scorer.score(charts)
+            return self.estimator.predict(charts)
 
     with on_cluster(cluster.scheduler_address):
-        spread = forechart.Model(model.card, Deadly(model.scorer)).predict(read(hospital, "mimic3"), moments)
+        spread = replace(model, estimator=Deadly(model.estimator)).predict(read(hospital, "mimic3"), moments)
     assert mark.exists()
     assert_frame_equal(spread, model.predict(timeline, moments), abs_tol=1e-7)
 

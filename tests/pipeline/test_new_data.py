@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from pyarrow import parquet
 
 import forechart
-from forechart.study.tasks import CaseSource
+from forechart.tasks.screening.settings import CaseSource
 from support import command, event, hour, moments_at, note, read, stay, timeline_of
 
 

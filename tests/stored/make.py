@@ -8,7 +8,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1]))
 
 import forechart
-from forechart.models.model import FORMAT
+from forechart.models.card import FORMAT
 from forechart.synthetic.community import simulate_community
 from forechart.synthetic.hospital import simulate_hospital
 from support import small_mihst, tiny_encoder

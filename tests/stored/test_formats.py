@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import forechart
-from forechart.models.model import FORMAT
+from forechart.models.card import FORMAT
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))

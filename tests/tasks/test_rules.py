@@ -6,14 +6,14 @@ import pytest
 from forechart import StudyError
 from forechart.codes.systems import spell_codes
 from forechart.reading import Conventions
-from forechart.study.tasks import Screening
 from forechart.tasks.redaction.condition import load_condition
-from forechart.tasks.screening.rules import ChartRules
+from forechart.tasks.screening.rules import ScreeningRules
+from forechart.tasks.screening.settings import ScreeningSettings
 from support import diagnosis, event, note, timeline_of, write_files
 
 
 def rules_of(**settings):
-    return ChartRules.of(Screening(kind="screening", **settings), Conventions())
+    return ScreeningRules.from_settings(ScreeningSettings(kind="screening", **settings), Conventions())
 
 
 RULES = rules_of()
@@ -180,7 +180,7 @@ def test_an_undated_zip_code_is_used_only_on_request(tmp_path):
 def test_a_faulty_condition_file(tmp_path, text, message):
     (tmp_path / "own.toml").write_text(f'name = "own"\n{text}')
     with pytest.raises(StudyError, match=message):
-        load_condition(Screening(kind="screening", condition=str(tmp_path / "own.toml")))
+        load_condition(ScreeningSettings(kind="screening", condition=str(tmp_path / "own.toml")))
 
 
 @pytest.mark.parametrize("note_type", ["SW Note", "LCSW_progress", "Case Management", "Social-Work note"])

@@ -5,14 +5,14 @@ import pytest
 
 import forechart
 from forechart.reading import Conventions
-from forechart.study.tasks import Screening
 from forechart.synthetic.community import simulate_community
 from forechart.tasks.redaction.condition import load_condition
 from forechart.tasks.screening.disclosure import index_dates, read_enrolments, recorded_signs, visit_moments
+from forechart.tasks.screening.settings import ScreeningSettings
 from forechart.timeline.schema import years_between
 from support import INSTANT, diagnosis, event, hour, read, stay, timeline_of
 
-IPV = load_condition(Screening(kind="screening"))
+IPV = load_condition("ipv")
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_follow_up_stops_before_the_episode_that_holds_the_first_sign(sign, expe
 
 def test_a_case_whose_id_lost_its_zeros_cannot_become_a_control(tmp_path):
     (tmp_path / "cases.csv").write_text("subject_id,report_date\n7,2021-03-14\n99,2021-03-15\n")
-    task = Screening(kind="screening", cases=tmp_path / "cases.csv")
+    task = ScreeningSettings(kind="screening", cases=tmp_path / "cases.csv")
     assert read_enrolments(task, Conventions(), pl.Series(["7", "007"])).height == 2
     with pytest.raises(forechart.InputError, match=r"1 ids differ.*leading zeros"):
         read_enrolments(task, Conventions(), pl.Series(["007", "008"]))

@@ -6,15 +6,15 @@ import pytest
 from forechart import InputError, StudyError, load_study
 from forechart.codes.benchmark import CODE_LISTS
 from forechart.reading import Conventions
-from forechart.tasks import labels, stay_codes
-from forechart.tasks.splits import CohortContext
+from forechart.tasks.context import CohortContext
 from support import INSTANT, diagnosis, hour, note, stay, timeline_of, write_files
 
 
-def cohort_of(timeline, task, unsplit_as="train", **more):
+def cohort_of(timeline, task, single_split="train", **more):
     study = load_study({"data": {"format": "tables", "path": "."}, "task": task, **more})
-    context = CohortContext(study, timeline, Conventions(ledger=timeline.ledger), unsplit_as)
-    return (stay_codes if task["kind"] == "stay_codes" else labels).build(study.task, context)
+    conventions = Conventions(ledger=timeline.ledger)
+    task = study.task.task_class().from_settings(study.task, conventions)
+    return task.build_cohort(CohortContext(study, timeline, timeline, conventions, single_split))
 
 
 def billed(codes_by_subject):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from forechart.features.signals import Signal, SignalStats, numbered
 from forechart.features.sweep import LONG_AGO, STATISTICS, sweep
-from forechart.study.models import HaimSettings
+from forechart.study.models import TabularSettings
 from forechart.study.section import duration
 from forechart.timeline import Charts
 
@@ -40,7 +40,7 @@ class History(BaseModel, frozen=True):
     statistics: tuple[str, ...] = tuple(name for name in STATISTICS if name != "sum")
 
     @classmethod
-    def fit(cls, settings: HaimSettings, survey: SignalStats) -> Self:
+    def fit(cls, settings: TabularSettings, survey: SignalStats) -> Self:
         signals, taken = [], Counter[tuple[str, bool]]()
         # The end of a short visit says no more than its start.
         for signal in (s for s in survey.signals if s.code not in ("VISIT_END/emergency", "VISIT_END/outpatient")):

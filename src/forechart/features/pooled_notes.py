@@ -9,11 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forechart.features.history import Feature, stay_window
-from forechart.features.signals import IS_NOTE, Signal, numbered, seen_events
+from forechart.features.signals import Signal, numbered, seen_events
 from forechart.features.sweep import LONG_AGO
-from forechart.models.estimator import TrainingData
 from forechart.notes.vectors import NoteVectors
-from forechart.timeline import Charts
+from forechart.timeline import Charts, Timeline
+from forechart.timeline.schema import IS_NOTE
 
 OTHER_NOTES = "Other notes"
 _MOST_TYPES = 8
@@ -42,12 +42,18 @@ class PooledNotes:
 
     @classmethod
     def fit(
-        cls, data: TrainingData, types: list[Signal], dimensions: int | None, lookback: str, vectors: NoteVectors
+        cls,
+        timeline: Timeline,
+        moments: pl.DataFrame,
+        types: list[Signal],
+        dimensions: int | None,
+        lookback: str,
+        vectors: NoteVectors,
     ) -> Self:
         """Trees split on one column at a time, so a few principal components serve as well, at less cost."""
         width = vectors.encoder.width
         sample = pl.DataFrame(schema={"text_value": pl.String})
-        for charts in data.timeline.charts(data.train.moments, IS_NOTE):
+        for charts in timeline.charts(moments, IS_NOTE):
             texts = pl.concat([sample, seen_events(charts).select("text_value")]).unique()
             sample = texts.sort(pl.col("text_value").hash(0)).head(_NOTES_FOR_PROJECTION)
         notes = [note.vectors for note in vectors(sample["text_value"].to_list()) if len(note.vectors)]

@@ -61,17 +61,14 @@ class Sequence:
             moment_position=renumbered[self.moment_position],
         )
 
-    def thinned(self, random: np.random.Generator, max_chunks: int, event_dropout: float) -> Self:
-        """The Extended Context Algorithm in training: a uniform sample of chunks, kept in order."""
-        chunks = random.permutation(len(self.chunks)) < max_chunks
-        return self.keeping(random.random(len(self.signals)) >= event_dropout, chunks)
+    def thinned(self, random: np.random.Generator, max_chunks: int, event_dropout: float, kept: Integers) -> Self:
+        """Return a uniform sample of the events, and of the chunks as in the Extended Context Algorithm.
 
-    def with_an_early_moment(self, random: np.random.Generator) -> Self:
-        """The first moment again, at a random earlier position. Cutoffs alone teach nothing of the first hours."""
-        position = int((self.moment_position[0] + 1) * random.random() ** 2)
-        return replace(
-            self, rows=np.append(self.rows, self.rows[0]), moment_position=np.append(self.moment_position, position)
-        )
+        Events of the signals `kept` are never dropped.
+        """
+        chunks = random.permutation(len(self.chunks)) < max_chunks
+        events = (random.random(len(self.signals)) >= event_dropout) | np.isin(self.signals, kept)
+        return self.keeping(events, chunks)
 
 
 @dataclass(frozen=True)

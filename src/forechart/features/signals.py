@@ -11,14 +11,13 @@ from pydantic import BaseModel
 from forechart.codes.icd import describe_roughly
 from forechart.study.models import ModelSettings
 from forechart.timeline import Charts, Timeline
-from forechart.timeline.schema import MIN_SUBJECTS
+from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS
 
 OLDEST_AGE = 90  # de-identified records hide ages above 89
 _LONGEST_WORDED_RESULT = 24
 _STATIC = " (static)"
 _SAMPLED_VALUES = 5000
 
-IS_NOTE = pl.col("kind") == "note"
 _unit = pl.col("unit").str.to_lowercase().str.replace_all(r"\s", "").str.replace_all("[\u00b5\u03bc]", "u")
 _is_worded = ~IS_NOTE & (pl.col("text_value").str.len_bytes() <= _LONGEST_WORDED_RESULT)
 SIGNAL = (
@@ -53,7 +52,8 @@ class SignalStats:
 
     def absent(self, settings: ModelSettings) -> list[str]:
         """A warning for each input that training found none of."""
-        present = {{"note": "notes", "demographic": "demographics"}.get(s.kind, "events") for s in self.signals}
+        inputs = {"note": "notes", "demographic": "demographics"}
+        present = {inputs.get(s.kind, "events") for s in self.signals if not s.code.startswith("VISIT_END/")}
         return [
             f"The training moments have no {name} to learn from." for name in settings.inputs if name not in present
         ]
@@ -122,7 +122,7 @@ def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Ex
 
 
 def elapsed_hours(charts: Charts) -> pl.DataFrame:
-    """For each moment, the hours since its stay began and since its first known event."""
+    """Return each moment's hours since its stay began, since its first known event, and since its stay ended."""
     timed = charts.events.filter(pl.col("time").is_not_null(), ~IS_NOTE)
     firsts = timed.group_by("chart").agg(first_known=pl.col("known_at").min())
 
@@ -131,7 +131,7 @@ def elapsed_hours(charts: Charts) -> pl.DataFrame:
         return pl.when(hours >= 0).then(hours)
 
     moments = charts.moments.join(firsts, on="chart", how="left", maintain_order="left")
-    return moments.select(in_stay=since("stay_start"), in_record=since("first_known"))
+    return moments.select(in_stay=since("stay_start"), in_record=since("first_known"), after_stay=since("stay_end"))
 
 
 def readable(code: str, descriptions: Mapping[str, str]) -> str:

@@ -1,40 +1,125 @@
 """HAIM's fusion: every modality's features, side by side."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from pydantic import BaseModel
+from safetensors.numpy import load_file, save_file
 
 from forechart.cluster import current_client, streamed
 from forechart.features.history import Feature, History
 from forechart.features.pooled_notes import PooledNotes
-from forechart.features.signals import IS_NOTE, OLDEST_AGE, elapsed_hours
-from forechart.timeline import Charts, Timeline
-from forechart.timeline.schema import years_between
+from forechart.features.signals import OLDEST_AGE, Signal, collect_signal_stats, elapsed_hours, kinds_read
+from forechart.notes.config import EncoderConfig
+from forechart.notes.vectors import NoteVectors
+from forechart.study.models import TabularSettings
+from forechart.timeline import Charts, Cohort, Timeline
+from forechart.timeline.cohort import OPEN_STAY
+from forechart.timeline.schema import IS_NOTE, years_between
 
 Matrix = NDArray[np.float32]
-Clock = Literal["in_stay", "in_record", "age", "date"]
+Clock = Literal["in_stay", "in_record", "after_stay", "age", "date"]
 
 _CLOCKS = {
     "in_stay": Feature("Hours since the stay began", "events", "Time in care"),
     "in_record": Feature("Hours since the record began", "events", "Time in care"),
+    "after_stay": Feature("Hours since the stay ended", "events", "Time in care"),
     "age": Feature("Age", "demographics", "Age"),
     "date": Feature("Date", "events", "Date"),
 }
 _CELLS_PER_BLOCK = 2**24
 _MOMENTS_PER_THREAD = 1000
+_MAX_TRAINING_CELLS = 400_000_000  # 1.6 GB of features
+_MOMENTS_NEVER_SUBSAMPLED = 50_000
+_MOMENTS_PER_STAY = 8
+_MAX_WHOLE_NOTE_CELLS = 20_000_000
+_FITS_PER_SEARCH = 10
+_PCA_COMPONENTS = 64
+_ORDINARY_CONTEXT = 512  # tokens
+_SETTINGS_FILE, _PROJECTION_FILE = "haim.json", "notes.safetensors"
+
+
+class _SavedFeatures(BaseModel, frozen=True):
+    history: History
+    clocks: list[Clock]
+    note_types: list[Signal]
+    encoder: EncoderConfig | None
 
 
 @dataclass(frozen=True)
 class TabularFeatures:
+    """One row of numbers per moment: history statistics, then clocks, then pooled note vectors."""
+
     history: History
     clocks: list[Clock]
     notes: PooledNotes | None
+
+    @classmethod
+    def fit(
+        cls, settings: TabularSettings, timeline: Timeline, train: Cohort, moments: int, cache: Path | None
+    ) -> tuple[Self, list[str]]:
+        """Choose the features from the training moments. Also return a warning for each input that is absent.
+
+        `moments` is the size of the study's own training cohort, which decides whether note vectors are kept whole.
+        """
+        stats = collect_signal_stats(timeline, train.moments, kinds_read(settings))
+        clocks: list[Clock] = ["in_stay", "in_record"] if "events" in settings.inputs else []
+        # Whatever else it reads, a model must be able to tell a short stay that has ended from one that has just begun.
+        if OPEN_STAY in train.cutoffs and "end" in train.cutoffs:
+            clocks.append("after_stay")
+        if "demographics" in settings.inputs:
+            clocks.append("age")
+        notes = None
+        if note_types := [signal for signal in stats.signals if signal.kind == "note"]:
+            vectors = _note_vectors(settings, cache)
+            dimensions = note_dimensions(settings, moments, len(train.labels), len(note_types) * vectors.encoder.width)
+            notes = PooledNotes.fit(timeline, train.moments, note_types, dimensions, settings.lookback, vectors)
+        return cls(History.fit(settings, stats), clocks, notes), stats.absent(settings)
+
+    def save(self, folder: Path) -> None:
+        notes = self.notes
+        saved = _SavedFeatures(
+            history=self.history,
+            clocks=self.clocks,
+            note_types=notes.types if notes else [],
+            encoder=notes.vectors.encoder.config if notes else None,
+        )
+        (folder / _SETTINGS_FILE).write_text(saved.model_dump_json(), encoding="utf-8")
+        if notes:
+            save_file({"projection": notes.projection, "centre": notes.centre}, folder / _PROJECTION_FILE)
+
+    @classmethod
+    def load(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self:
+        saved = _SavedFeatures.model_validate_json((folder / _SETTINGS_FILE).read_bytes())
+        notes = None
+        if saved.encoder:
+            vectors = NoteVectors.load(saved.encoder.moved_to(encoder), cache)
+            pca = load_file(folder / _PROJECTION_FILE)
+            notes = PooledNotes(saved.note_types, pca["projection"], pca["centre"], saved.history.lookback, vectors)
+        return cls(saved.history, saved.clocks, notes)
+
+    def max_moments(self, settings: TabularSettings, cohort: Cohort) -> int:
+        """Return how many of a cohort's moments to train on. One subject's moments are much alike."""
+        worth_keeping = max(_MOMENTS_NEVER_SUBSAMPLED, _MOMENTS_PER_STAY * cohort.count_stays())
+        return settings.max_moments or min(worth_keeping, _MAX_TRAINING_CELLS // max(1, len(self.columns)))
+
+    def frame(self, charts: Charts) -> pl.DataFrame:
+        """Return the moments' features under readable names. Where two share a name, the later ones are numbered."""
+        uses = Counter[str]()
+        names = []
+        for column in self.columns:
+            uses[column.name] += 1
+            names.append(column.name if uses[column.name] == 1 else f"{column.name} ({uses[column.name]})")
+        matrix = np.concatenate([block for _, block in self.blocks(charts)])
+        return pl.DataFrame(matrix, names, orient="row", nan_to_null=True)
 
     @cached_property
     def columns(self) -> list[Feature]:
@@ -100,3 +185,22 @@ class TabularFeatures:
             age=years_between(pl.col("birth_date"), now).clip(0, OLDEST_AGE), date=now.dt.epoch("d")
         )
         return own.hstack(elapsed_hours(charts)).select(pl.col(self.clocks).cast(pl.Float64)).to_numpy()
+
+
+def note_dimensions(settings: TabularSettings, moments: int, labels: int, whole_columns: int) -> int | None:
+    """Return how many principal components of a note vector to keep, or None to keep it whole.
+
+    PCA loses accuracy, so it is used only where whole vectors would be slow to train on.
+    """
+    if settings.note_dimensions:
+        return None if settings.note_dimensions == "all" else settings.note_dimensions
+    cells = moments * whole_columns * max(labels, _FITS_PER_SEARCH)
+    return None if cells <= _MAX_WHOLE_NOTE_CELLS else _PCA_COMPONENTS
+
+
+def _note_vectors(settings: TabularSettings, cache: Path | None) -> NoteVectors:
+    """Load the encoder. One with a long context was chosen for that, so by default it gets all of it."""
+    vectors = NoteVectors.for_settings(settings, cache)
+    if settings.chunk_tokens is None and vectors.encoder.context > _ORDINARY_CONTEXT:
+        return NoteVectors(vectors.encoder.changed(chunk_tokens=vectors.encoder.context), cache)
+    return vectors

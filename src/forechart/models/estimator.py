@@ -1,22 +1,19 @@
-"""What a model family is given, and what it gives back."""
+"""The interface of a model: what it is given to learn from, and what it must and may be able to do."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from forechart.cluster import streamed
 from forechart.features.signals import Signal
-from forechart.notes.config import EncoderConfig
-from forechart.study.models import ModelSettings
-from forechart.timeline import Charts, Cohort, Timeline
+from forechart.timeline import Chart, Charts, Cohort, Timeline
+from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table
 
-Scores = NDArray[np.float32]
-Block = tuple[NDArray[np.integer], Scores]  # some moments' rows in the caller's table, and their scores by label
+Scores = NDArray[np.float32]  # moments by labels
 
 EVIDENCE = pl.Schema(
     {
@@ -25,66 +22,203 @@ EVIDENCE = pl.Schema(
         "modality": pl.String(),
         "source": pl.String(),  # a signal or note type, in readable words
         "detail": pl.String(),
-        "share": pl.Float64(),  # of the score's logit
+        "share": pl.Float64(),  # the attribution, in logits
         "events": pl.List(pl.UInt32()),  # rows of the chart
     }
 )
 
 
-class Scorer(Protocol):
-    @property
-    def reads(self) -> pl.Expr:
-        """The events that it can use, so that others need not be loaded."""
-
-    @property
-    def signals(self) -> list[Signal]:
-        """The events that it met in training."""
-
-    def score(self, charts: Charts) -> Iterable[Block]: ...
-
-    def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
-        """EVIDENCE whose shares add up to each moment's logit."""
-
-    def save(self, folder: Path) -> None: ...
-
-
 @dataclass(frozen=True)
 class TrainingData:
-    """All that a model may learn from. Held-out subjects are not in it."""
+    """All that an estimator may learn from. Held-out subjects are not in it.
+
+    Attributes
+    ----------
+    timeline : Timeline
+        The events of the training and tuning subjects. ``timeline.charts(train.moments)`` yields `Charts`, a shard at
+        a time, whose column ``row`` is each moment's row of ``train``.
+    train, tuning : Cohort
+        Each has a frame of ``moments``, and a sparse array of ``outcomes`` by moment and label: 1, 0, or -1 for
+        unknown. The task chooses these moments to be like those that are met in use.
+    train_at_cutoffs, tuning_at_cutoffs : Cohort
+        The same subjects, at the moments at which the study evaluates. Hindsight may have chosen some of these.
+    seed : int
+    work : pathlib.Path
+        A private folder for checkpoints. It is still there if a killed run is started again.
+    cache : pathlib.Path or None
+        A private folder for note vectors, which the study's models share.
+
+    Examples
+    --------
+    >>> def outcome_rates(data: forechart.TrainingData):
+    ...     return np.mean([outcomes == 1 for chart, outcomes in data.examples("train")], axis=0)
+    """
 
     timeline: Timeline
     train: Cohort
     tuning: Cohort
+    train_at_cutoffs: Cohort
+    tuning_at_cutoffs: Cohort
     seed: int
-    work: Path  # for checkpoints and scratch files
-    cache: Path | None = None  # for note vectors
+    work: Path
+    cache: Path | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels, in the order of the columns of outcomes and scores."""
+        return self.train.labels
+
+    def examples(self, split: Literal["train", "tuning"] = "train") -> Iterator[tuple[Chart, NDArray[np.int8]]]:
+        """Yield each moment's chart, with its outcome for each label: 1, 0, or -1 for unknown."""
+        cohort = {"train": self.train, "tuning": self.tuning}[split]
+        for charts in self.timeline.charts(cohort.moments):
+            outcomes = cohort.outcomes[charts.moments["row"].to_numpy()].toarray()
+            yield from zip(charts, outcomes, strict=True)
+
+    def at_cutoffs(self) -> Self:
+        """Return this data with the study's own moments as the training moments."""
+        return replace(self, train=self.train_at_cutoffs, tuning=self.tuning_at_cutoffs)
+
+
+@dataclass(frozen=True)
+class TrainingTables(Tables):
+    """What training found, for the report. `model` is left null, and is filled in by the run."""
+
+    epochs: pl.DataFrame = table(model=TEXT, epoch=COUNT, train_loss=NUMBER, tuning_loss=NUMBER, kept=FLAG)
+    labs: pl.DataFrame = table(model=TEXT, lab=TEXT, stays=COUNT, codes=COUNT, hard_codes=COUNT)
+    search: pl.DataFrame = table(model=TEXT, label=TEXT, settings=TEXT, auroc=NUMBER, chosen=FLAG)
+    contributions: pl.DataFrame = table(model=TEXT, level=TEXT, group=TEXT, mean_abs_shap=NUMBER)
+    shap_points: pl.DataFrame = table(model=TEXT, feature=TEXT, shap=NUMBER, rank=NUMBER)
+
+    @classmethod
+    def of(cls, **tables: pl.DataFrame) -> Self:
+        """Make the tables from frames that have no `model` column."""
+        return cls(**{name: rows.with_columns(model=None) if rows.height else rows for name, rows in tables.items()})
 
 
 @dataclass(frozen=True)
 class FitResult:
-    scorer: Scorer
-    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
+    """What `Estimator.fit` may return, beside training the estimator itself.
+
+    Attributes
+    ----------
+    warnings : list of str
+        Sentences for the top of the report, which is shared. They must hold nothing about any patient.
+    tables : TrainingTables
+        Training curves and the like.
+    out_of_fold : tuple of Cohort and array, optional
+        Training moments, with scores from folds that did not see them. Calibration uses them beside the tuning split.
+
+    Examples
+    --------
+    >>> forechart.FitResult(warnings=["Training stopped before the loss had settled."]).warnings
+    ['Training stopped before the loss had settled.']
+    """
+
     warnings: list[str] = field(default_factory=list)
-    # Training moments, with scores from the folds that did not see them.
+    tables: TrainingTables = field(default_factory=TrainingTables)
     out_of_fold: tuple[Cohort, Scores] | None = None
 
 
-def scored(scorer: Scorer, timeline: Timeline, moments: pl.DataFrame) -> Iterator[Block]:
-    return streamed(lambda piece: scorer.score(piece.charts(scorer.reads)), timeline.shard_tasks(moments))
+@runtime_checkable
+class Estimator(Protocol):
+    """A model that forechart can train, evaluate and save. Any class with these four methods is one.
+
+    It may also have an attribute ``inputs``, such as ``["events"]``, and one called ``method`` with its name for the
+    report. `check_estimator` tests it against the promises.
+
+    Examples
+    --------
+    >>> class EventCount:
+    ...     def fit(self, data):
+    ...         self.labels = len(data.labels)
+    ...     def predict(self, charts):
+    ...         return [[1 - 0.99 ** chart.events.height] * self.labels for chart in charts]
+    ...     def save(self, folder):
+    ...         (folder / "labels.txt").write_text(str(self.labels))
+    ...     @classmethod
+    ...     def load(cls, folder):
+    ...         loaded = cls()
+    ...         loaded.labels = int((folder / "labels.txt").read_text())
+    ...         return loaded
+    >>> isinstance(EventCount(), forechart.Estimator)
+    True
+    """
+
+    def fit(self, data: TrainingData) -> FitResult | None:
+        """Learn from the training and tuning subjects."""
+
+    def predict(self, charts: Charts) -> ArrayLike:
+        """Return scores from 0 to 1, with a row for each moment of `charts` and a column for each label."""
+
+    def save(self, folder: Path) -> None:
+        """Write all that `load` needs into an empty folder, with no pickle and nothing about any one patient."""
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Return the trained estimator that `save` wrote."""
 
 
-def score_all(scorer: Scorer, timeline: Timeline, moments: pl.DataFrame, labels: int) -> Scores:
-    scores = np.empty((moments.height, labels), np.float32)
-    for rows, block in scored(scorer, timeline, moments):
-        scores[rows] = block
-    return scores
+# What an estimator may also be able to do. The pipeline asks for these, and never for a family.
 
 
-def encoder_config(settings: ModelSettings) -> EncoderConfig:
-    return EncoderConfig(
-        source=settings.encoder,
-        revision=settings.encoder_revision,
-        chunk_tokens=settings.chunk_tokens,
-        pooling=settings.text_pooling,
-        precision=settings.precision,
-    )
+@runtime_checkable
+class ChecksSettings(Protocol):
+    def check(self, cohort: Cohort) -> None:
+        """Raise now whatever would otherwise stop training, after other models have trained."""
+
+
+@runtime_checkable
+class HasVocabulary(Protocol):
+    def vocabulary(self) -> list[Signal]:
+        """Return the signals that it met in training and uses."""
+
+    def reads(self) -> pl.Expr:
+        """Return a filter for the events that it can use, so that the others need not be loaded."""
+
+
+@runtime_checkable
+class EncodesNotes(Protocol):
+    @classmethod
+    def load_with_encoder(cls, folder: Path, encoder: str | None, cache: Path | None) -> Estimator:
+        """Load it, given where its text encoder now lies and where note vectors may be kept."""
+
+
+@runtime_checkable
+class Explains(Protocol):
+    explanation_note: str  # for the patient page: what an attribution is
+
+    def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
+        """Return EVIDENCE whose attributions add up to each moment's logit."""
+
+
+@runtime_checkable
+class HasFeatures(Protocol):
+    def features(self, charts: Charts) -> pl.DataFrame:
+        """Return the features of each moment, under readable names."""
+
+
+@runtime_checkable
+class Embeds(Protocol):
+    def embed(self, charts: Charts) -> ArrayLike:
+        """Return a vector for each moment."""
+
+
+class LiveState(Protocol):
+    def extend(self, events: pl.DataFrame) -> None:
+        """Take in the stay's events that became known after all those before, in order."""
+
+    def scores(self) -> NDArray[np.float32]:
+        """Return the score of each label."""
+
+
+@runtime_checkable
+class ScoresIncrementally(Protocol):
+    def start_stay(self, chart: Charts) -> LiveState:
+        """Return the state of an open stay, from its chart at one moment. Time alone must not change its scores."""
+
+
+@runtime_checkable
+class TrainsInParallel(Protocol):
+    def assist_fit(self, data: TrainingData) -> None:
+        """Do the part of `fit` that falls to each other process of `accelerate launch`."""

@@ -3,7 +3,9 @@
 import numpy as np
 import polars as pl
 
+from forechart.models.estimator import Explains
 from forechart.models.model import Model
+from forechart.models.scoring import checked_scores, events_read_by
 from forechart.timeline import Charts, Timeline
 
 DELETED = 3
@@ -13,8 +15,9 @@ COLUMNS = [*MOMENT, "label", "modality", "source", "detail", "time", "known_at",
 
 def evidence_table(model: Model, prepared: Timeline, moments: pl.DataFrame, labels: list[str]) -> pl.DataFrame:
     """For each moment and label, the strongest first. Beside COLUMNS it has `row` and the chart's `events`."""
-    (charts,) = prepared.charts(moments, model.scorer.reads)
-    evidence = model.scorer.explain(charts, [model.card.labels.index(label) for label in labels])
+    (charts,) = prepared.charts(moments, events_read_by(model.estimator))
+    assert isinstance(model.estimator, Explains)
+    evidence = model.estimator.explain(charts, [model.card.labels.index(label) for label in labels])
     evidence = evidence.sort("row", "label", "share", descending=[False, False, True], maintain_order=True)
     times = charts.events.select("time", "known_at").with_row_index("event")
     return (
@@ -26,7 +29,7 @@ def evidence_table(model: Model, prepared: Timeline, moments: pl.DataFrame, labe
 
 def deletion_checks(model: Model, prepared: Timeline, moments: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
     """For each moment and label the `score_without_top`, where there are events to delete."""
-    (charts,) = prepared.charts(moments, model.scorer.reads)
+    (charts,) = prepared.charts(moments, events_read_by(model.estimator))
     is_deletable = (pl.col("share") > 0) & (pl.col("modality") != "baseline") & (pl.col("events").list.len() > 0)
     deletions = evidence.group_by("row", *MOMENT, "label").agg(pl.col("events").filter(is_deletable).head(DELETED))
     without = [
@@ -39,5 +42,6 @@ def deletion_checks(model: Model, prepared: Timeline, moments: pl.DataFrame, evi
 def _score_without(model: Model, charts: Charts, row: int, label: str, deleted: list[int]) -> float:
     moment = charts.moments.filter(row=row)
     kept = np.setdiff1d(np.arange(moment["first"][0], moment["stop"][0]), deleted)
-    ((_, scores),) = model.scorer.score(Charts(charts.events[kept], moment.with_columns(first=0, stop=len(kept))))
+    chart = Charts(charts.events[kept], moment.with_columns(first=0, stop=len(kept)))
+    scores = checked_scores(model.estimator, chart, len(model.card.labels))
     return float(scores[0, model.card.labels.index(label)])

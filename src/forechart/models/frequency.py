@@ -1,7 +1,6 @@
 """The baseline that reads no chart: each label's frequency in training."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -10,34 +9,40 @@ import polars as pl
 from scipy.special import logit
 
 from forechart.features.signals import Signal
-from forechart.models.estimator import EVIDENCE, Block, FitResult, TrainingData
+from forechart.models.estimator import EVIDENCE, Scores, TrainingData
 from forechart.storage import read_json, write_json
 from forechart.timeline import Charts
 
 
-@dataclass(frozen=True)
+@dataclass
 class FrequencyEstimator:
-    rates: list[float]
+    method = "Baseline: reads no chart"
+    inputs = ()
+    explanation_note = "This baseline reads no chart."
 
-    @property
+    rates: list[float] = field(default_factory=list)
+
+    def fit(self, data: TrainingData) -> None:
+        # At the cutoffs every stay counts equally, however long it lasts.
+        positives, negatives = data.train_at_cutoffs.class_counts()
+        self.rates = (positives / np.maximum(positives + negatives, 1)).tolist()
+
+    def predict(self, charts: Charts) -> Scores:
+        return np.tile(np.array(self.rates, np.float32), (len(charts), 1))
+
+    def vocabulary(self) -> list[Signal]:
+        return []
+
     def reads(self) -> pl.Expr:
         return pl.lit(False)
 
-    @property
-    def signals(self) -> list[Signal]:
-        return []
-
-    def score(self, charts: Charts) -> Iterator[Block]:
-        for moments in charts.moments.iter_slices(max(1, 2**22 // len(self.rates))):
-            yield moments["row"].to_numpy(), np.tile(np.array(self.rates, np.float32), (moments.height, 1))
-
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
-        shares: list[tuple[object, ...]] = [
+        rows: list[tuple[object, ...]] = [
             (row, label, "baseline", "Starting point", "", float(logit(self.rates[label])), [])
             for row in charts.moments["row"]
             for label in labels
         ]
-        return pl.DataFrame(shares, EVIDENCE, orient="row")
+        return pl.DataFrame(rows, EVIDENCE, orient="row")
 
     def save(self, folder: Path) -> None:
         write_json(folder / "rates.json", self.rates)
@@ -45,8 +50,3 @@ class FrequencyEstimator:
     @classmethod
     def load(cls, folder: Path) -> Self:
         return cls(read_json(folder / "rates.json"))
-
-
-def fit(data: TrainingData) -> FitResult:
-    positives, negatives = data.train.class_counts()
-    return FitResult(FrequencyEstimator((positives / np.maximum(positives + negatives, 1)).tolist()))

@@ -1,176 +1,201 @@
-"""A trained model and its folder. Evaluation, `predict`, `explain` and the service all score through it."""
+"""A trained model and its folder. Evaluation, `predict`, `explain`, `follow` and the service all score through it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 
 from forechart.errors import InputError
-from forechart.models.calibration import Calibration
-from forechart.models.estimator import Scorer, scored
-from forechart.models.frequency import FrequencyEstimator
-from forechart.storage import file_fingerprint, fingerprint, read_json, replacing
-from forechart.tasks.screening.rules import ChartRules
+from forechart.features.signals import Signal
+from forechart.models import format_1
+from forechart.models.card import CARD_FILE, CUSTOM_FAMILY, FORMAT, ModelCard, read_card, write_card
+from forechart.models.estimator import Estimator, HasVocabulary
+from forechart.models.loading import CUSTOM_FOLDER, load_estimator
+from forechart.models.scoring import score_batches
+from forechart.registry import TASKS
+from forechart.storage import file_fingerprint, replacing
+from forechart.tasks.task import Task, TaskDescription, task_class
 from forechart.timeline import Timeline
-from forechart.timeline.schema import MOMENTS, conform, years_between
-
-FORMAT = 1
-Family = Literal["mihst", "haim", "frequency"]
+from forechart.timeline.codebook import Codebook
+from forechart.timeline.schema import MOMENTS, conform
 
 PREDICTIONS = pl.Schema(
-    {
-        "model": pl.String(),
-        **MOMENTS,
-        "label": pl.String(),
-        "score": pl.Float64(),
-        "probability": pl.Float64(),
-    }
+    {"model": pl.String(), **MOMENTS, "label": pl.String(), "score": pl.Float64(), "probability": pl.Float64()}
 )
-_ROWS_PER_BATCH = 2_000_000
-
-
-class Card(BaseModel, frozen=True):
-    """What a model predicts and how it reads data. It names no subject and no path to any data."""
-
-    format: int = FORMAT
-    version: str
-    name: str
-    family: Family
-    task: Literal["stay_codes", "labels", "screening"]
-    labels: list[str]
-    descriptions: dict[str, str]
-    stay_types: list[str]  # where its training moments named stays
-    inputs: list[str]
-    data: dict[str, Any]
-    synthetic: bool
-    cohort: str  # a fingerprint
-    calibration: Calibration = Calibration()
-    score_deciles: list[float] = []  # in tuning, to measure drift against
-    score_shares: list[float] = []  # between those; ties make them uneven
-    files: dict[str, str] = {}
-
-    @property
-    def fingerprint(self) -> str:
-        return fingerprint(self.files, self.calibration.model_dump())
+_TASK_FILE, _CODEBOOK_FILE, _VOCABULARY_FILE = "task.json", "codebook.json", "vocabulary.json"
+_VOCABULARY = TypeAdapter(list[Signal])
 
 
 @dataclass(frozen=True)
 class Model:
-    card: Card
-    scorer: Scorer
-    rules: ChartRules | None = None
+    """A trained estimator, with all that is needed to read and score new data as it was in training.
+
+    Get one from `Model.load` or `Run.model`, and pass it to `predict`, `explain`, `features` or `follow`.
+
+    Attributes
+    ----------
+    card : ModelCard
+        Its name, labels, inputs, calibration and threshold.
+    estimator : Estimator
+        The trained estimator.
+    task : Task
+        The frozen rules of its task: redaction, the population, and when it is meant to score.
+    codebook : Codebook
+        Which codes are static facts and what they are called, as learnt from the training split.
+    vocabulary : list of Signal
+        The codes, with their units or worded results, that it met in training.
+    folder : pathlib.Path or None
+        Where it was loaded from.
+
+    Examples
+    --------
+    >>> model = forechart.Model.load("runs/first/models/trees")
+    >>> len(model.card.labels), model.description.timing
+    (3, 'at any time in a stay')
+    """
+
+    card: ModelCard
+    estimator: Estimator = field(repr=False)
+    task: Task = field(repr=False)
+    codebook: Codebook = field(repr=False)
+    vocabulary: list[Signal] = field(repr=False)
+    folder: Path | None = None
+
+    @classmethod
+    def load(
+        cls,
+        path: str | PathLike[str],
+        *,
+        encoder: str | None = None,
+        cache: Path | None = None,
+        trusted: Any = (),
+    ) -> Self:
+        """Load a model folder.
+
+        Parameters
+        ----------
+        path : path
+            A folder such as ``runs/first/models/trees``.
+        encoder : str, optional
+            The folder of the model's text encoder, if that has moved.
+        cache : pathlib.Path, optional
+            A folder to keep note vectors in. They are patient data.
+        trusted : class or list, optional
+            Your own `Estimator` class, or the classes and functions of yours that a scikit-learn pipeline holds.
+            Nothing else that a folder names is imported or run.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> forechart.Model.load("runs/first/models/trees").card.name
+        'trees'
+        """
+        folder = Path(path)
+        card = read_card(folder)
+        _require_whole(folder, card)
+        trusted = list(trusted) if isinstance(trusted, list | tuple | set) else [trusted]
+        estimator = load_estimator(folder, card, trusted, encoder, cache)
+        if isinstance(estimator, HasVocabulary):
+            vocabulary = estimator.vocabulary()
+        else:
+            vocabulary = _VOCABULARY.validate_json((folder / _VOCABULARY_FILE).read_bytes())
+        if card.format == 1:
+            task, codebook = format_1.read_task(folder, card), format_1.codebook_of(vocabulary)
+        else:
+            task = task_class(card.task).model_validate_json((folder / _TASK_FILE).read_bytes())
+            codebook = Codebook.model_validate_json((folder / _CODEBOOK_FILE).read_bytes())
+        return cls(card, estimator, task, codebook, vocabulary, folder.resolve())
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the model's folder, whole or not at all.
+
+        Parameters
+        ----------
+        path : path
+            A new or empty folder, or one that holds a model to replace.
+
+        Examples
+        --------
+        >>> forechart.Model.load("runs/first/models/trees").save("copy")
+        """
+        path = Path(path)
+        if path.exists() and not (path / CARD_FILE).is_file() and (path.is_file() or any(path.iterdir())):
+            raise InputError(f"{path} holds something other than a model.", "Choose a new folder.")
+        with replacing(path) as folder:
+            estimator_folder = folder / CUSTOM_FOLDER if self.card.family == CUSTOM_FAMILY else folder
+            estimator_folder.mkdir(parents=True)
+            self.estimator.save(estimator_folder)
+            (folder / _TASK_FILE).write_text(self.task.model_dump_json(), encoding="utf-8")
+            (folder / _CODEBOOK_FILE).write_text(self.codebook.model_dump_json(), encoding="utf-8")
+            if not isinstance(self.estimator, HasVocabulary):
+                (folder / _VOCABULARY_FILE).write_bytes(_VOCABULARY.dump_json(self.vocabulary))
+            files = sorted(file for file in folder.rglob("*") if file.is_file())
+            fingerprints = {file.relative_to(folder).as_posix(): file_fingerprint(file) for file in files}
+            write_card(self.card.model_copy(update={"format": FORMAT, "files": fingerprints}), folder)
+
+    @property
+    def description(self) -> TaskDescription:
+        """The task in words, with the `timing` at which the model is meant to score."""
+        return self.task.describe(self.card.labels)
+
+    @property
+    def columns(self) -> pl.Schema:
+        """The columns of its predictions."""
+        return pl.Schema({**PREDICTIONS, **({"description": pl.String()} if self.card.descriptions else {})})
+
+    def prepare(self, timeline: Timeline, folder: Path | None = None, subjects: pl.Series | None = None) -> Timeline:
+        """Return the timeline as the model may read it. Any new shards go in `folder`, or else in memory."""
+        return self.codebook.drop_undated(self.task.prepare(self.codebook.describe(timeline), folder, subjects))
 
     def predict(self, timeline: Timeline, moments: pl.DataFrame) -> pl.DataFrame:
-        """A row for each moment and label, in the moments' order."""
+        """Prepare a timeline, and return a row for each moment and label, in the moments' order."""
         prepared = self.prepare(timeline, None, moments["subject_id"].unique())
         return self.collect(self.batches(prepared, moments))
 
+    def batches(self, prepared: Timeline, moments: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Yield predictions in batches, each with its moment's `row` and its label's `column`.
+
+        A moment that the task excludes has no score.
+        """
+        moments = conform(moments, MOMENTS).with_columns(pl.col("cutoff").fill_null("all"))
+        description = pl.col("label").replace_strict(self.card.descriptions, default=None, return_dtype=pl.String)
+        labels = (
+            pl.DataFrame({"label": self.card.labels}).with_row_index("column").with_columns(description=description)
+        )
+        is_scored = self.task.exclusion_reasons(prepared, moments).is_null().to_numpy()
+        for moment_rows, scores in score_batches(self.estimator, prepared, moments, labels.height):
+            rows = np.repeat(moment_rows, labels.height).astype(np.uint32)
+            flat_scores = np.where(is_scored[rows], scores.ravel(), np.nan).astype(np.float64)
+            batch = moments[rows].hstack(labels[np.arange(len(rows)) % labels.height])
+            batch = batch.with_columns(
+                model=pl.lit(self.card.name),
+                row=rows,
+                score=flat_scores,
+                probability=self.card.calibration(flat_scores),
+            )
+            yield batch.with_columns(pl.col("score", "probability").fill_nan(None)).select(
+                *self.columns, "row", "column"
+            )
+
     def collect(self, batches: Iterator[pl.DataFrame]) -> pl.DataFrame:
+        """Join batches of predictions, in the order of the moments and then of the labels."""
         if not (parts := list(batches)):
             return pl.DataFrame(schema=self.columns)
         return pl.concat(parts).sort("row", "column").drop("row", "column")
 
-    @property
-    def columns(self) -> pl.Schema:
-        return pl.Schema({**PREDICTIONS, **({"description": pl.String()} if self.card.descriptions else {})})
 
-    def prepare(self, timeline: Timeline, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
-        return self.rules.apply(timeline, folder, subjects) if self.rules else timeline
-
-    def batches(self, prepared: Timeline, moments: pl.DataFrame) -> Iterator[pl.DataFrame]:
-        """Predictions in bounded pieces, each with its moment's `row` and its label's `column`."""
-        moments = conform(moments, MOMENTS).with_columns(pl.col("cutoff").fill_null("all"))
-        labels = pl.DataFrame({"label": self.card.labels}).with_row_index("column")
-        labels = labels.with_columns(
-            description=pl.col("label").replace_strict(self.card.descriptions, default=None, return_dtype=pl.String)
-        )
-        covered = self.covers(prepared, moments).to_numpy()
-        step = max(1, _ROWS_PER_BATCH // labels.height)
-        for rows, scores in scored(self.scorer, prepared, moments):
-            for first in range(0, len(rows), step):
-                own = np.repeat(rows[first : first + step], labels.height).astype(np.uint32)
-                flat = np.where(covered[own], scores[first : first + step].ravel(), np.nan).astype(np.float64)
-                batch = moments[own].hstack(labels[np.arange(len(own)) % labels.height])
-                batch = batch.with_columns(
-                    model=pl.lit(self.card.name),
-                    row=own,
-                    score=flat,
-                    probability=self.card.calibration(flat),
-                )
-                yield batch.with_columns(pl.col("score", "probability").fill_nan(None)).select(
-                    *self.columns, "row", "column"
-                )
-
-    def covers(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
-        """A screening model abstains outside the population that it was trained on."""
-        if self.rules is None:
-            return pl.repeat(True, moments.height, eager=True)
-        condition = self.rules.condition
-        people = moments.join(timeline.subjects, on="subject_id", how="left", maintain_order="left")
-        age = years_between(pl.col("birth_date"), pl.col("prediction_time"))
-        covered = age.is_between(condition.min_age or 0, condition.max_age or 1000)
-        if condition.sexes:
-            covered &= pl.col("sex").is_in(condition.sexes)
-        return people.select(covered.fill_null(False)).to_series()
-
-    def save(self, path: str | PathLike[str]) -> None:
-        path = Path(path)
-        if path.exists() and not (path / "model.json").is_file() and (path.is_file() or any(path.iterdir())):
-            raise InputError(f"{path} holds something other than a model.", "Choose a new folder.")
-        with replacing(path) as folder:
-            folder.mkdir()
-            self.scorer.save(folder)
-            if self.rules:
-                (folder / "rules.json").write_text(self.rules.model_dump_json(), encoding="utf-8")
-            files = {
-                file.relative_to(folder).as_posix(): file_fingerprint(file)
-                for file in sorted(folder.rglob("*"))
-                if file.is_file()
-            }
-            card = self.card.model_copy(update={"files": files})
-            (folder / "model.json").write_text(card.model_dump_json(indent=1), encoding="utf-8")
-
-    @classmethod
-    def load(cls, path: str | PathLike[str], *, encoder: str | None = None, cache: Path | None = None) -> Self:
-        """`encoder` says where the text encoder now lies, and `cache` is a folder to keep note vectors in."""
-        folder = Path(path)
-        card = read_card(folder)
-        # A model without its redaction rules would still score, so every file is checked.
-        for name, expected in card.files.items():
-            if not (folder / name).is_file() or file_fingerprint(folder / name) != expected:
-                raise InputError(f"{folder / name} is missing or has changed.", "Copy the whole model folder again.")
-        scorer: Scorer
-        if card.family == "mihst":
-            from forechart.models.mihst.estimator import MihstEstimator
-
-            scorer = MihstEstimator.load(folder, encoder, cache)
-        elif card.family == "haim":
-            from forechart.models.haim.estimator import HaimEstimator
-
-            scorer = HaimEstimator.load(folder, encoder, cache)
-        else:
-            scorer = FrequencyEstimator.load(folder)
-        rules = (
-            ChartRules.model_validate_json((folder / "rules.json").read_bytes()) if card.task == "screening" else None
-        )
-        return cls(card, scorer, rules)
-
-
-def read_card(folder: Path) -> Card:
-    if not (folder / "model.json").is_file():
-        raise InputError(f"{folder} is not a model folder.", "Give a folder like RUN/models/NAME.")
-    try:
-        stored = read_json(folder / "model.json")
-        if stored["format"] > FORMAT:
-            raise InputError(
-                f"{folder} is in format {stored['format']}, and this forechart reads up to {FORMAT}.",
-                "Upgrade forechart.",
-            )
-        return Card.model_validate(stored)
-    except (ValueError, LookupError, TypeError):
-        raise InputError(f"{folder / 'model.json'} is damaged.", "Copy the whole model folder again.") from None
+def _require_whole(folder: Path, card: ModelCard) -> None:
+    """Check every file, since a model that had lost its redaction rules would still score."""
+    if card.task not in TASKS:
+        raise InputError(f"{folder} holds a model of a task that this forechart lacks.", "Upgrade forechart.")
+    for name, expected in card.files.items():
+        if not (folder / name).is_file() or file_fingerprint(folder / name) != expected:
+            raise InputError(f"{folder / name} is missing or has changed.", "Copy the whole model folder again.")

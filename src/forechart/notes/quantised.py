@@ -13,7 +13,7 @@ import torch
 from huggingface_hub import cached_assets_path
 from numpy.typing import NDArray
 
-from forechart.storage import replacing
+from forechart.storage import file_fingerprint, replacing
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "distilbert")
 
@@ -31,7 +31,10 @@ class QuantisedEncoder:
     """Dynamic quantisation takes its scale from the whole batch, so each chunk runs alone, on one thread."""
 
     def __init__(self, network: Any, fingerprint: str) -> None:
-        path = cached_assets_path("forechart", "int8") / f"{fingerprint}.onnx"  # weights only: no patient data
+        exporter = file_fingerprint(Path(__file__))[:8]
+        path = (
+            cached_assets_path("forechart", "int8") / f"{fingerprint}-{exporter}.onnx"
+        )  # weights only: no patient data
         if not path.exists():
             _export(network, path)
         onnxruntime.disable_telemetry_events()

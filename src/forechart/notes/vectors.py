@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from forechart.notes.config import EncoderConfig
 from forechart.progress import step
-from forechart.storage import private_folder
+from forechart.storage import file_fingerprint, fingerprint, private_folder
+from forechart.study.models import ModelSettings
 
 if TYPE_CHECKING:
     from forechart.notes.encoder import TextEncoder
@@ -28,13 +29,25 @@ class EncodedNote:
     spans: NDArray[np.int32]  # chunks, 2: where each lies in the text
 
 
+def encoder_config(settings: ModelSettings) -> EncoderConfig:
+    return EncoderConfig(
+        source=settings.encoder,
+        revision=settings.encoder_revision,
+        chunk_tokens=settings.chunk_tokens,
+        pooling=settings.text_pooling,
+        precision=settings.precision,
+    )
+
+
 class NoteVectors:
     """Vectors by the content of a note and the recipe of its encoder. With no folder, only in memory."""
 
     def __init__(self, encoder: "TextEncoder", folder: Path | None = None) -> None:
         self.encoder = encoder
         self._folder = folder
-        self._make = encoder.config.model_dump_json(exclude={"source", "revision"}).encode()
+        settings = encoder.config.model_dump(exclude={"source", "revision"})
+        code = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+        self._key_prefix = fingerprint(settings, code).encode()
         self._lock = threading.Lock()
         path: Path | str = ":memory:"
         if folder is not None:
@@ -48,6 +61,10 @@ class NoteVectors:
         from forechart.notes.encoder import TextEncoder  # slow to import, and a model may read no notes
 
         return cls(TextEncoder.load(config), folder)
+
+    @classmethod
+    def for_settings(cls, settings: ModelSettings, folder: Path | None) -> Self:
+        return cls.load(encoder_config(settings), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A cluster's worker gets the config, and loads the encoder once."""
@@ -80,7 +97,7 @@ class NoteVectors:
                 advance(sum(map(len, part)))
 
     def _key(self, text: str) -> bytes:
-        return hashlib.sha256(self._make + text.encode()).digest()
+        return hashlib.sha256(self._key_prefix + text.encode()).digest()
 
     def _recall(self, text: str) -> EncodedNote | None:
         row = self._store.execute("SELECT vectors, spans FROM notes WHERE key = ?", (self._key(text),)).fetchone()

@@ -1,1 +1,1 @@
-"""The verbs: check, run, predict, explain, validate and export."""
+"""One module per verb, the steps that they share, and the run folder."""

@@ -1,6 +1,5 @@
 """`check`: what a study reads, drops and assumes. It trains nothing."""
 
-import tempfile
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,70 +7,124 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import StudyError
-from forechart.pipeline.collection import cohort_tables
 from forechart.pipeline.folder import claimed
-from forechart.pipeline.outputs import check_table_path, write_batches
-from forechart.pipeline.preparation import PreparedStudy, open_timeline, require_trainable, set_up
-from forechart.pipeline.training import check_models
+from forechart.pipeline.jobs import study_jobs
+from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
+from forechart.pipeline.preparation import PreparedStudy, prepare_study, read_without_task, require_trainable
+from forechart.pipeline.training import check_jobs
+from forechart.report.notebook import check_as_html
+from forechart.results.participants import describe_data
+from forechart.results.tables import DataTables
+from forechart.scratch import scratch_folder
 from forechart.study import StudyLike, load_study
 from forechart.timeline import Ledger
-from forechart.timeline.schema import EVENTS
+from forechart.timeline.schema import EVENTS, TIME
 
 
 @dataclass(frozen=True)
 class Check:
-    """Counts are exact and times are real, so this is for the data's own team."""
+    """What `check` found. A notebook displays it. Counts and dates are exact, so it is for the data's own team.
 
-    tables: pl.DataFrame  # table, read, kept, dropped, first, last
-    details: pl.DataFrame  # table, what, rows
+    Attributes
+    ----------
+    tables : polars.DataFrame
+        For each table, the rows read, kept and dropped, and its first and last time.
+    details : polars.DataFrame
+        How many of each table's rows were dropped or changed, and why.
+    assumptions : list of str
+        When each kind of fact is taken to be known.
+    flow, sizes : polars.DataFrame
+        Who each of the task's rules left out, and the size of each split.
+    preparation : polars.DataFrame
+        What redaction and code mapping changed.
+    problem : StudyError or None
+        What would stop a run, once the data has been read.
+
+    Examples
+    --------
+    >>> forechart.check("study.toml").sizes["split"].to_list()
+    ['train', 'tuning', 'held_out']
+    """
+
+    tables: pl.DataFrame
+    details: pl.DataFrame
     assumptions: list[str]
     flow: pl.DataFrame
     sizes: pl.DataFrame
     preparation: pl.DataFrame
-    problem: StudyError | None  # what would stop a run, once the data has been read
+    problem: StudyError | None
+
+    def sections(self) -> dict[str, pl.DataFrame]:
+        """Return the tables that have rows, under their headings."""
+        headed = {
+            "Rows": self.tables,
+            "Dropped or changed": self.details,
+            "Redaction and code mapping": self.preparation,
+            "Cohort flow": self.flow,
+            "Splits": self.sizes,
+        }
+        return {heading: table for heading, table in headed.items() if table.height}
+
+    def _repr_html_(self) -> str:
+        return check_as_html(self.sections(), self.assumptions, self.problem)
 
 
 def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) -> Check:
-    """Read a study's data and build its cohort. `removed_text` names a file for what redaction takes out."""
+    """Read a study's data and build its cohort, without training anything.
+
+    Parameters
+    ----------
+    study : path, dict or Study
+        The study. It needs only its ``[data]``.
+    removed_text : path, optional
+        A ``.csv`` or ``.parquet`` file for the sentences that redaction removes. It is patient data.
+
+    Returns
+    -------
+    Check
+
+    Examples
+    --------
+    >>> checked = forechart.check("study.toml")
+    >>> checked.tables["dropped"].sum(), checked.problem
+    (0, None)
+    """
     study = load_study(study)
     if removed_text is not None:
         check_table_path(Path(removed_text))
-        if study.task is None or study.task.kind != "screening":
-            raise StudyError("Only a screening task removes text from notes.", "Leave out --removed-text.")
-    tables: dict[str, pl.DataFrame] = {}
-    problem = None
-    with (
-        tempfile.TemporaryDirectory(prefix="forechart-") as scratch,
-        claimed(Path(scratch), "check") as folder,
-    ):
-        ledger = open_timeline(study.data, folder)[0].ledger
+        if study.task is None or not study.task.redacts:
+            raise StudyError("This study removes no text from notes.", "Leave out --removed-text, or set `redact`.")
+    ledger, data, problem = None, DataTables(), None
+    with scratch_folder() as scratch, claimed(scratch, "check") as folder:
+        study = study.with_frames_saved(folder.inputs)
         try:
             if study.task:
-                setting = set_up(study, folder)
-                ledger, tables = setting.timeline.ledger, cohort_tables(setting)
+                prepared = prepare_study(study, folder)
+                ledger = prepared.timeline.ledger
+                data = describe_data(prepared.task, prepared.timeline, prepared.cohort)
                 if removed_text is not None:
-                    _write_removed_text(setting, Path(removed_text))
-                require_trainable(setting.cohort)
-                check_models(setting, list(study.models.values()))
+                    _write_removed_text(prepared, Path(removed_text))
+                require_trainable(prepared.cohort)
+                check_jobs(study_jobs(prepared), prepared.cohort)
         except StudyError as error:
             problem = error
-    flow, sizes, preparation = (tables.get(name, pl.DataFrame()) for name in ("flow", "sizes", "preparation"))
-    return Check(*ledger_tables(ledger), ledger.assumptions, flow, sizes, preparation, problem)
+        ledger = ledger or read_without_task(study.data, folder).ledger
+    details = ledger.details().drop_nulls().drop("read")
+    return Check(_totals(ledger), details, ledger.assumptions, data.flow, data.sizes, data.preparation, problem)
 
 
-def ledger_tables(ledger: Ledger) -> tuple[pl.DataFrame, pl.DataFrame]:
-    totals = [(name, a.read, a.kept, a.read - a.kept, a.first, a.last) for name, a in ledger.tables.items()]
-    schema = {
-        "table": pl.String(),
-        **dict.fromkeys(["read", "kept", "dropped"], pl.Int64()),
-        "first": EVENTS["time"],
-        "last": EVENTS["time"],
-    }
-    return pl.DataFrame(totals, schema, orient="row"), ledger.details().drop_nulls().drop("read")
+def _totals(ledger: Ledger) -> pl.DataFrame:
+    rows = [
+        (name, account.read, account.kept, account.read - account.kept, account.first, account.last)
+        for name, account in ledger.tables.items()
+    ]
+    counts = dict.fromkeys(["read", "kept", "dropped"], pl.Int64())
+    return pl.DataFrame(rows, {"table": pl.String(), **counts, "first": TIME, "last": TIME}, orient="row")
 
 
-def _write_removed_text(setting: PreparedStudy, path: Path) -> None:
-    rules = setting.rules
+def _write_removed_text(prepared: PreparedStudy, path: Path) -> None:
+    refuse_inputs(path, [Path(file) for files in prepared.inputs.values() for file in files])
+    rules = prepared.task.rules
     assert rules
     schema = rules.removed_text(pl.DataFrame(schema=EVENTS)).schema
-    write_batches(map(rules.removed_text, setting.timeline.events()), schema, path)
+    write_batches(map(rules.removed_text, prepared.timeline.events()), schema, path)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from forechart.models.estimator import TrainingData, TrainsInParallel
+
 _LONGEST_WAIT = timedelta(days=7)  # the others are idle while the first reads data or trains trees
 
 
@@ -24,30 +26,31 @@ def _join() -> None:
     PartialState(cpu=not torch.cuda.is_available(), timeout=_LONGEST_WAIT)
 
 
-def _from_the_first(message: Any = None) -> Any:
+def _broadcast(message: Any = None) -> Any:
     from accelerate.utils import broadcast_object_list
 
     return broadcast_object_list([message])[0]
 
 
 @contextmanager
-def leading() -> Iterator[None]:
-    """If the run fails, the launcher stops the others."""
+def as_main_process() -> Iterator[None]:
+    """Join the other processes, and let them go at the end. If the run fails, the launcher stops them."""
     if _is_launched():
         _join()
     yield
     if _is_launched():
-        _from_the_first(None)
+        _broadcast(None)
 
 
-def call_assistants(*arguments: Any) -> None:
+def call_assistants(estimator: TrainsInParallel, data: TrainingData) -> None:
+    """Have the other processes take part in fitting this estimator."""
     if _is_launched():
-        _from_the_first(arguments)
+        _broadcast((estimator, data))
 
 
 def assist() -> None:
-    from forechart.models.mihst.fit import train_network
-
+    """Take part in each fit that the first process calls for, until it has finished."""
     _join()
-    while arguments := _from_the_first():
-        train_network(*arguments)
+    while call := _broadcast():
+        estimator, data = call
+        estimator.assist_fit(data)

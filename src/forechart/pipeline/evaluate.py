@@ -7,8 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.progress import warn
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.results.assess import Plan, assess
+from forechart.study.frames import Frame, as_polars
 
 _ALIASES = {"score": ["predicted_boolean_probability", "probability"], "outcome": ["boolean_value"]}
 _NAMED = {"model": "model", "split": "all", "cutoff": "all", "label": "outcome"}
@@ -16,22 +18,50 @@ _MOMENT = [*_NAMED, "subject_id", "stay_id", "prediction_time"]
 
 
 def evaluate(
-    predictions: pl.DataFrame | pl.LazyFrame | str | PathLike[str],
+    predictions: "Frame | str | PathLike[str]",
     *,
     threshold: float | None = None,
     subgroups: str | Sequence[str] = (),
     resamples: int = 1000,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """The metrics of a run, with 95% intervals from resampling subjects, for anyone's predictions.
+    """Compute a run's metrics for anyone's predictions, with 95% intervals from resampling subjects.
 
-    The table needs `subject_id`, `score` and `outcome`. It may have `model`, `split`, `cutoff`, `label`,
-    `stay_id`, `prediction_time`, `probability`, `onset_time` and the columns named in `subgroups`.
+    Parameters
+    ----------
+    predictions : frame or path
+        It needs ``subject_id``, ``score`` and ``outcome``. It may have ``model``, ``split``, ``cutoff``, ``label``,
+        ``stay_id``, ``prediction_time``, ``probability`` and ``onset_time``.
+    threshold : float, optional
+        The probability from which a moment is flagged, for sensitivity and the like.
+    subgroups : str or list of str, optional
+        Columns by which to compute the headline metrics too.
+    resamples : int, default 1000
+        The number of bootstrap resamples.
+    seed : int, default 0
+        Decides the resamples.
+
+    Returns
+    -------
+    polars.DataFrame
+        The columns of a run's ``metrics.csv``. Rows with no score or no outcome are counted under the metrics
+        ``unscored_moments`` and ``predictions_without_outcome``.
+
+    Warns
+    -----
+    ForechartWarning
+        If some rows have no score or no outcome.
+
+    Examples
+    --------
+    >>> table = pl.DataFrame({"subject_id": [1, 2, 3, 4], "score": [0.1, 0.4, 0.35, 0.8], "outcome": [0, 0, 1, 1]})
+    >>> forechart.evaluate(table).filter(metric="auroc")["value"].item()
+    0.75
     """
     subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
     optional = [*_NAMED, "stay_id", "prediction_time", "probability", "onset_time"]
     wanted = ColumnSpec(["subject_id", "score", "outcome", *subgroups], optional, aliases=_ALIASES)
-    table = predictions.lazy().collect() if isinstance(predictions, pl.DataFrame | pl.LazyFrame) else Path(predictions)
+    table = Path(predictions) if isinstance(predictions, str | PathLike) else as_polars(predictions)
     parts = [_typed(rows, subgroups) for rows in read_rows(table, wanted, Conventions(), "predictions")]
     if not parts:
         raise InputError("The table of predictions has no rows.")
@@ -43,8 +73,11 @@ def evaluate(
             "Some labels are scored twice for one moment.",
             "Tell moments apart by prediction_time or stay_id.",
         )
+    for column in ("score", "outcome"):
+        if missing := frame[column].null_count():
+            warn(f"{missing:,} of {frame.height:,} predictions have no {column}, and are in no metric.")
     thresholds = {} if threshold is None else dict.fromkeys(frame["model"].unique(), float(threshold))
-    return assess(frame.lazy(), Plan(resamples, seed, thresholds, subgroups=subgroups))["metrics"]
+    return assess(frame.lazy(), Plan(resamples, seed, thresholds, subgroups=subgroups)).metrics_and_counts
 
 
 def _typed(rows: Rows, subgroups: Sequence[str]) -> pl.DataFrame:

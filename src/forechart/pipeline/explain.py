@@ -12,23 +12,48 @@ from forechart.codes.icd import describe_roughly
 from forechart.codes.systems import undotted, value_of
 from forechart.errors import InputError
 from forechart.features.signals import readable
-from forechart.models.evidence import COLUMNS, deletion_checks, evidence_table
-from forechart.models.recognition import recognition
-from forechart.pipeline.predict import DataLike, ModelLike, Reading, as_model, reading
-from forechart.tasks.moments import event_moments
+from forechart.models.estimator import Explains
+from forechart.models.evidence import COLUMNS, MOMENT, deletion_checks, evidence_table
+from forechart.pipeline.inference import (
+    DataLike,
+    InferenceData,
+    ModelLike,
+    MomentsLike,
+    as_model,
+    open_data,
+    report_recognition,
+    warn_of_unsuitable_moments,
+)
+from forechart.pipeline.outputs import check_page_path
 from forechart.timeline import Timeline
-from forechart.timeline.schema import end_of_day
+from forechart.timeline.schema import STAY_KEY
 
-_MOST_MOMENTS = 40
+_MAX_MOMENTS = 40
 _LABELS = 5
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """Both tables are patient data. A moment is told by `stay_id` and `prediction_time`."""
+    """One subject's predictions, and what drove each. Both tables are patient data.
 
-    predictions: pl.DataFrame  # as `predict` gives them, and `score_without_top`
-    evidence: pl.DataFrame  # label, modality, source, detail, time, known_at, share; shares add up to the score's logit
+    Attributes
+    ----------
+    predictions : polars.DataFrame
+        As `predict` gives them, with ``score_without_top``: the score once the three strongest notes or draws are
+        deleted.
+    evidence : polars.DataFrame
+        For each moment and label, the ``source`` and ``detail`` of each piece of evidence, with its ``share``. A
+        moment's shares add up to the logit of its score.
+
+    Examples
+    --------
+    >>> explained = forechart.explain("runs/first/models/trees", "hospital", "1")
+    >>> explained.evidence.columns[:5]
+    ['stay_id', 'prediction_time', 'label', 'modality', 'source']
+    """
+
+    predictions: pl.DataFrame
+    evidence: pl.DataFrame
 
 
 def explain(
@@ -36,75 +61,107 @@ def explain(
     data: DataLike,
     subject: str,
     *,
-    at: datetime | pl.DataFrame | str | PathLike[str] | None = None,
+    at: "datetime | MomentsLike | None" = None,
     labels: list[str] | None = None,
     out: str | PathLike[str] | None = None,
     format: str | None = None,
     timezone: str | None = None,
     encoder: str | None = None,
 ) -> Explanation:
-    """Explain a subject's moments: the time or table `at`, or else up to 40 across the last stay or the whole record.
+    """Explain one subject's predictions.
 
-    With `out`, also write them as an owner-only page.
+    Parameters
+    ----------
+    model : Model or path
+        A loaded model, or a folder such as ``runs/first/models/trees``.
+    data : path, frame or dict
+        As for `predict`.
+    subject : str
+        The subject's id.
+    at : datetime, path or frame, optional
+        One time, or a table of moments. By default, up to 40 moments across the last stay or the whole record.
+    labels : list of str, optional
+        The labels to explain. By default, the five likeliest.
+    out : path, optional
+        An ``.html`` file for the patient page, which is written owner-only.
+    format, timezone, encoder : str, optional
+        As for `predict`.
+
+    Returns
+    -------
+    Explanation
+
+    Examples
+    --------
+    >>> explained = forechart.explain("runs/first/models/mihst", "hospital", "1", out="patient.html")
+    >>> explained.evidence["label"].n_unique()
+    3
     """
-    if out is not None and Path(out).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{out} cannot take a page.", "Give a file name that ends in .html.")
-    with reading(as_model(model, encoder), data, format=format, timezone=timezone) as opened:
-        trained, only = opened.model, pl.Series([str(subject).strip()])
-        if only[0] not in opened.timeline.subjects["subject_id"]:
+    if out is not None:
+        check_page_path(Path(out))
+    model, subjects = as_model(model, encoder), pl.Series([str(subject).strip()])
+    if not isinstance(model.estimator, Explains):
+        raise InputError(f"The model '{model.card.name}' gives no explanations.", "Use a HAIM or MIHST model.")
+    with open_data(model, data, format=format, timezone=timezone) as opened:
+        if subjects[0] not in opened.timeline.subjects["subject_id"]:
             raise InputError("That subject is not in the data.", "Write the id as the data does, leading zeros too.")
-        prepared = trained.prepare(opened.timeline, None, only)
-        if isinstance(at, datetime):
-            at = pl.DataFrame({"subject_id": only, "prediction_time": [at]})
-        moments = (
-            _spread_moments(opened, prepared, only) if at is None else opened.moments(at).filter(subject_id=only[0])
-        )
-        moments = (
-            moments.filter(trained.covers(prepared, moments))
-            .unique(["stay_id", "prediction_time"])
-            .sort("prediction_time", "stay_id")
-        )
-        if moments.is_empty():
-            raise InputError(
-                "That subject has no moment that the model can score.",
-                "A model scores only the kinds of stay and of patient that it was trained on.",
-            )
-        recognition(trained, prepared, moments).require()
+        prepared = opened.prepare(subjects)
+        moments = _moments_to_explain(opened, prepared, subjects, at)
+        report_recognition(model, prepared, moments)
 
-        predictions = trained.collect(trained.batches(prepared, moments))
+        predictions = model.collect(model.batches(prepared, moments))
         chosen = _chosen_labels(predictions, labels)
-        evidence = evidence_table(trained, prepared, moments, chosen)
-        checks = deletion_checks(trained, prepared, moments, evidence)
-        predictions = predictions.join(
-            checks, on=["stay_id", "prediction_time", "label"], nulls_equal=True, maintain_order="left"
-        )
-        explanation = Explanation(predictions, evidence.select(COLUMNS))
+        evidence = evidence_table(model, prepared, moments, chosen)
+        checks = deletion_checks(model, prepared, moments, evidence)
+        predictions = predictions.join(checks, on=[*MOMENT, "label"], nulls_equal=True, maintain_order="left")
         if out is not None:
-            from forechart.report.patient import write_patient_page
+            from forechart.report.patient import write_patient_page  # imports matplotlib
 
-            events = prepared.select(
-                pl.col("time").is_not_null(),
-                pl.col("known_at") <= moments["prediction_time"].max(),
-                subjects=only,
-            )
-            names = describe_roughly(events["code"].unique(), prepared.descriptions())
-            events = events.with_columns(
-                name=pl.Series([readable(code, names) for code in events["code"]], dtype=pl.String)
-            )
-            write_patient_page(Path(out), trained.card.model_dump(), predictions, evidence, events, chosen)
-    return explanation
+            events = _named_events(prepared, subjects, moments)
+            write_patient_page(Path(out), model, predictions, evidence, events, chosen)
+    return Explanation(predictions, evidence.select(COLUMNS))
 
 
-def _spread_moments(opened: Reading, prepared: Timeline, only: pl.Series) -> pl.DataFrame:
-    stays = opened.stays
-    if stays is not None:
-        stays = stays.filter(subject_id=only[0]).tail(1)
-    moments = event_moments(prepared, stays, only)
-    if opened.model.card.task == "screening":
-        moments = moments.with_columns(end_of_day(pl.col("prediction_time"))).unique(maintain_order=True)
-    return moments[
-        np.unique(np.linspace(0, moments.height - 1, min(moments.height, _MOST_MOMENTS)).round().astype(int))
-    ]
+def _moments_to_explain(
+    opened: InferenceData, prepared: Timeline, subjects: pl.Series, at: "datetime | MomentsLike | None"
+) -> pl.DataFrame:
+    """Return the subject's moments that the model scores, in order."""
+    if isinstance(at, datetime):
+        at = pl.DataFrame({"subject_id": subjects, "prediction_time": [at]})
+    task = opened.model.task
+    if at is None:
+        moments = _spread_out(task.serving_moments(prepared, latest_only=False, subjects=subjects), prepared)
+    else:
+        moments = opened.read_moments(at).filter(subject_id=subjects[0])
+    moments = moments.unique(MOMENT).sort("prediction_time", "stay_id")
+    is_scored = task.exclusion_reasons(prepared, moments).is_null()
+    if not is_scored.any():
+        raise InputError(
+            "That subject has no moment that the model can score.",
+            "A model scores only the kinds of stay and of patient that it was trained on.",
+        )
+    warn_of_unsuitable_moments(opened.model, prepared, moments)
+    return moments.filter(is_scored)
+
+
+def _spread_out(moments: pl.DataFrame, prepared: Timeline) -> pl.DataFrame:
+    """Return evenly spaced moments of the last stay or, if they name none, of the whole record."""
+    stays = prepared.stays.join(moments, on=STAY_KEY, how="semi", maintain_order="left")
+    if stays.height:
+        moments = moments.filter(stay_id=stays["stay_id"][-1])
+    places = np.linspace(0, moments.height - 1, min(moments.height, _MAX_MOMENTS))
+    return moments[np.unique(places.round().astype(int))]
+
+
+def _named_events(prepared: Timeline, subjects: pl.Series, moments: pl.DataFrame) -> pl.DataFrame:
+    """Return the dated events known by the last moment, each with a readable `name`."""
+    is_known = pl.col("known_at") <= moments["prediction_time"].max()
+    events = prepared.select(pl.col("time").is_not_null(), is_known, subjects=subjects)
+    own_wordings = dict(events.select("code", "description").drop_nulls().iter_rows())
+    descriptions = describe_roughly(events["code"].unique(), own_wordings | prepared.descriptions())
+    return events.with_columns(
+        name=pl.Series([readable(code, descriptions) for code in events["code"]], dtype=pl.String)
+    )
 
 
 def _chosen_labels(predictions: pl.DataFrame, asked: list[str] | None) -> list[str]:

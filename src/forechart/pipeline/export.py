@@ -10,9 +10,10 @@ import polars as pl
 from pyarrow import parquet
 
 from forechart.codes.icd import describe
-from forechart.pipeline.folder import VERSION, claimed
-from forechart.pipeline.preparation import open_timeline, set_up
+from forechart.pipeline.folder import VERSION, RunFolder, claimed
+from forechart.pipeline.preparation import prepare_study, read_without_task
 from forechart.progress import say, step
+from forechart.scratch import cleanup_on_termination
 from forechart.storage import replacing, write_json
 from forechart.study import StudyLike, load_study
 from forechart.timeline import Cohort, Timeline
@@ -22,40 +23,63 @@ _EXTRA_COLUMNS = ("occurred_at", "kind", "unit", "stay_id")
 
 
 def export(study: StudyLike, out: str | PathLike[str]) -> None:
-    """Write the timeline and, if the study has a task, its labels and splits. A screening study's is redacted."""
-    study, out = load_study(study), Path(out)
-    with claimed(out, "export") as folder:
-        setting = set_up(study, folder) if study.task else None
-        timeline = setting.prepared if setting else open_timeline(study.data, folder)[0]
-        numbers = _subject_numbers(timeline.subjects["subject_id"])
-        folder.remove(out / "metadata", out / "labels")  # without its metadata, a half-written export is no dataset
-        with replacing(out / "metadata") as metadata:
-            metadata.mkdir()
-            codes = _write_data(timeline, numbers, out / "data")
-            names = describe(codes["own_code"].unique(), timeline.descriptions())
-            described = codes.select(
-                "code",
-                description=pl.col("own_code").replace_strict(names, default=None, return_dtype=pl.String),
-                parent_codes=pl.lit(None, pl.List(pl.String)),
-            )
-            _write(described, meds.CodeMetadataSchema, metadata / "codes.parquet")
-            if not numbers["number"].cast(pl.String).equals(numbers["subject_id"]):
-                numbers.select(subject_id="number", source_id="subject_id").write_parquet(
-                    metadata / "subject_ids.parquet"
-                )
-                say("MEDS needs whole-number ids, so subjects are numbered. metadata/subject_ids.parquet has the key.")
-            if setting:
-                splits = _numbered(setting.cohort.subjects, numbers).select("subject_id", "split")
-                _write(splits, meds.SubjectSplitSchema, metadata / "subject_splits.parquet")
-                _write_labels(setting.cohort, numbers, out / "labels").write_parquet(metadata / "labels.parquet")
-            about = {
-                "dataset_name": study.data.path.name,
-                "etl_name": "forechart",
-                "etl_version": VERSION,
-                "meds_version": meds.__version__,
-            }
-            write_json(metadata / "dataset.json", {**about, "other_extension_columns": _EXTRA_COLUMNS})
-        folder.remove(folder.work)
+    """Write a study's timeline as a MEDS dataset, with its labels and splits if it has a task.
+
+    Each fact's ``time`` is the time at which it became known. If the task redacts, so does the export.
+
+    Parameters
+    ----------
+    study : path, dict or Study
+        The study. It needs only its ``[data]``.
+    out : path
+        A new folder, or that of an earlier export. It is patient data.
+
+    Examples
+    --------
+    >>> forechart.export("study.toml", "meds")
+    >>> pl.read_parquet("meds/data/0.parquet").columns[:3]
+    ['subject_id', 'time', 'code']
+    """
+    study = load_study(study)
+    with cleanup_on_termination(), claimed(Path(out), "export") as folder:
+        try:
+            study = study.with_frames_saved(folder.work / "inputs")
+            if study.task:
+                prepared = prepare_study(study, folder)
+                _write_dataset(study.data.path.name, prepared.prepared, prepared.cohort, folder)
+            else:
+                _write_dataset(study.data.path.name, read_without_task(study.data, folder), None, folder)
+        finally:  # it holds the notes as they were before redaction
+            folder.remove(folder.work)
+
+
+def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder: RunFolder) -> None:
+    out, numbers = folder.path, _subject_numbers(timeline.subjects["subject_id"])
+    folder.remove(out / "metadata", out / "labels")  # without its metadata, a half-written export is no dataset
+    with replacing(out / "metadata") as metadata:
+        metadata.mkdir()
+        codes = _write_data(timeline, numbers, out / "data")
+        descriptions = describe(codes["own_code"].unique(), timeline.descriptions())
+        described = codes.select(
+            "code",
+            description=pl.col("own_code").replace_strict(descriptions, default=None, return_dtype=pl.String),
+            parent_codes=pl.lit(None, pl.List(pl.String)),
+        )
+        _write(described, meds.CodeMetadataSchema, metadata / "codes.parquet")
+        if not numbers["number"].cast(pl.String).equals(numbers["subject_id"]):
+            numbers.select(subject_id="number", source_id="subject_id").write_parquet(metadata / "subject_ids.parquet")
+            say("MEDS needs whole-number ids, so subjects are numbered. metadata/subject_ids.parquet has the key.")
+        if cohort:
+            splits = _numbered(cohort.subjects, numbers).select("subject_id", "split")
+            _write(splits, meds.SubjectSplitSchema, metadata / "subject_splits.parquet")
+            _write_labels(cohort, numbers, out / "labels").write_parquet(metadata / "labels.parquet")
+        about = {
+            "dataset_name": name,
+            "etl_name": "forechart",
+            "etl_version": VERSION,
+            "meds_version": meds.__version__,
+        }
+        write_json(metadata / "dataset.json", {**about, "other_extension_columns": _EXTRA_COLUMNS})
 
 
 def _subject_numbers(ids: pl.Series) -> pl.DataFrame:

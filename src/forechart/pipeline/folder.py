@@ -1,5 +1,6 @@
-"""The run folder: one run at a time, never over someone else's files, and no finished step done twice."""
+"""The run folder. It takes one run at a time, never replaces someone else's files, and keeps finished steps."""
 
+import itertools
 import shutil
 import time
 from collections.abc import Iterator
@@ -11,15 +12,22 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from forechart.errors import InputError
-from forechart.storage import PARTIAL_PREFIX, private_folder, read_json, write_json
+from forechart.models.card import read_card
+from forechart.progress import say
+from forechart.storage import PARTIAL_PREFIX, file_fingerprint, private_folder, read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
 VERSION = version("forechart")
 _MANIFEST, _LOCK = "manifest.json", ".lock"
+SHAREABLE = ("report.html", "figures", "tables")
+RESULT_FILES = ("predictions.parquet", "metrics.csv", *SHAREABLE)
+# All that forechart keeps in a folder of its own, at the top level.
+_RESERVED = (*RESULT_FILES, "cohort.parquet", "models", "training", "superseded", "inputs", "work")
+_EXPORTED = ("data", "metadata", "labels")
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:
-    """The folder's manifest, if forechart wrote one there."""
+    """Return the folder's manifest, if forechart wrote one there."""
     try:
         manifest: dict[str, Any] = read_json(path / _MANIFEST)
         is_newer = manifest["forechart"] and manifest["format"] > FORMAT
@@ -31,10 +39,27 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
 
 
 class RunFolder:
+    """A locked folder, whose manifest records the key of each finished step."""
+
     def __init__(self, path: Path, manifest: dict[str, Any]) -> None:
         self.path, self.manifest = path, manifest
         self.work = private_folder(path / "work")
         self.cache = self.work / "vectors"
+        self.models = path / "models"
+        self.training = path / "training"  # what training found. A model cannot be reported again without it.
+        self.inputs = path / "inputs"  # the frames that the study was given
+
+    def install_model(self, draft: Path, name: str) -> None:
+        """Move a saved model into place. A different one that was there is kept, under `superseded`."""
+        place = private_folder(self.models) / name
+        if place.exists() and _files_of(place) == _files_of(draft):
+            self.remove(place)
+        elif place.exists():
+            earlier = private_folder(private_folder(self.path / "superseded") / name)
+            kept = next(path for number in itertools.count(1) if not (path := earlier / str(number)).exists())
+            place.rename(kept)
+            say(f"{name}: the earlier model is now in {kept}")
+        draft.rename(place)
 
     def record(self, **entries: Any) -> None:
         self.manifest.update(entries)
@@ -45,7 +70,7 @@ class RunFolder:
 
     @contextmanager
     def doing(self, name: str, key: str) -> Iterator[None]:
-        """The old record goes first, so a kill cannot leave new outputs under an old key."""
+        """Record a step once it is done. Its old record goes first, so a kill cannot leave outputs under that key."""
         self.manifest["steps"].pop(name, None)
         self.record()
         started = time.monotonic()
@@ -61,8 +86,36 @@ class RunFolder:
                 path.unlink(missing_ok=True)
 
 
+def _files_of(model: Path) -> dict[str, str]:
+    return {file.relative_to(model).as_posix(): file_fingerprint(file) for file in model.rglob("*") if file.is_file()}
+
+
+def refuse_reserved(path: Path) -> None:
+    """Refuse to write in the place of a run's own files, or into a folder that is made to be shared."""
+    resolved = path.resolve()
+    for folder in resolved.parents:
+        top_name = resolved.relative_to(folder).parts[0].lower()
+        manifest = read_manifest(folder)
+        reserved = _EXPORTED if manifest and manifest.get("purpose") == "export" else _RESERVED
+        if (manifest and top_name in reserved) or _is_model_folder(folder):
+            raise InputError(
+                f"{path} would replace or lie among the files of {folder}, which may be shared.",
+                "Write it somewhere else.",
+            )
+
+
+def _is_model_folder(folder: Path) -> bool:
+    try:
+        read_card(folder)
+    except (InputError, OSError):
+        return False
+    return True
+
+
 @contextmanager
 def claimed(path: Path, purpose: str) -> Iterator[RunFolder]:
+    """Lock a new folder, or one that was made for the same purpose, and clear away what a killed run left in it."""
+    refuse_reserved(path)
     manifest = read_manifest(path)
     own_leftovers = (_LOCK, PARTIAL_PREFIX, ".DS_Store")
     if path.is_file() or (

@@ -1,141 +1,222 @@
 """`follow`: scoring one stay again and again as its events arrive."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from forechart.codes.systems import kind_of, spell_codes
 from forechart.errors import InputError
+from forechart.models.estimator import LiveState, ScoresIncrementally
 from forechart.models.model import Model
-from forechart.pipeline.predict import DataLike, ModelLike, as_model, reading
-from forechart.sources.facts import note_codes, sexes
+from forechart.models.recognition import recognition
+from forechart.models.scoring import events_read_by
+from forechart.pipeline.inference import (
+    DataLike,
+    ModelLike,
+    as_model,
+    data_settings,
+    open_data,
+    warn_of_unsuitable_moments,
+)
+from forechart.pipeline.live_rows import LiveReader, ParsedRow
+from forechart.progress import warn
 from forechart.study.data import EventKind
+from forechart.tasks.moments import one_moment
 from forechart.timeline import Timeline, TimelineWriter
 from forechart.timeline.records import stored_shard
-from forechart.timeline.schema import EVENT_ORDER, EVENTS, IS_BILLING, MOMENTS, NEVER
+from forechart.timeline.schema import EVENT_ORDER, EVENTS, NEVER
 
-if TYPE_CHECKING:
-    from forechart.models.mihst.live import StayState
+_NEW_STAY_ID = "live"
+_IGNORED = pl.Schema({"code": pl.String(), "unit": pl.String(), "reason": pl.String(), "events": pl.Int64()})
 
 
 class LiveStay:
-    """`predict` gives what a batch run would, in whatever order the events were added.
+    """A stay that events can be added to, and that can be scored after each. `follow` makes one.
 
-    MIHST takes in only the new events. After a late one, and for other models, the chart is scored afresh.
+    Its scores equal those of `predict` on the same rows, in whatever order they were added. MIHST takes in only the
+    new events. After a late one, and for other models, the whole chart is scored again.
+
+    Examples
+    --------
+    >>> stay = forechart.follow("runs/first/models/trees", "1", start=datetime(2150, 1, 1, 8))
+    >>> stay.add("LAB/50912", datetime(2150, 1, 1, 9), 2.4, unit="mg/dL")
+    >>> stay.predict().height, stay.ignored.height
+    (3, 0)
     """
 
-    def __init__(self, model: Model, timeline: Timeline, stay: dict[str, Any]) -> None:
-        self._model, self._timeline, self._stay = model, timeline, stay
+    def __init__(self, model: Model, reader: LiveReader, timeline: Timeline, stay: dict[str, Any]) -> None:
+        self._model, self._reader, self._timeline, self._stay = model, reader, timeline, stay
+        self._ids = {name: stay[name] for name in ("subject_id", "stay_id")}
         self._events = [timeline.select()]
-        self._new: list[dict[str, Any]] = []
-        self._latest: datetime = max(
-            stay["start_known_at"], *self._events[0].filter(pl.col("known_at") < NEVER)["known_at"]
-        )
-        self._spellings: dict[tuple[str, str | None, str | None], dict[str, Any]] = {}
-        self._state: StayState | None = None
-        self._state_until = NEVER
-        self._answer = pl.DataFrame()
+        self._pending: list[dict[str, Any]] = []
+        known_times = self._events[0].filter(pl.col("known_at") < NEVER)["known_at"]
+        self._latest: datetime = max([stay["start_known_at"], *known_times])
+        self._recognition = recognition(model, model.prepare(timeline), self._moment(self._latest))
+        self._ignored = Counter[tuple[str, str | None, str]]()
+        self._state: LiveState | None = None
+        self._state_time = NEVER  # the state has seen all that was known by then
+        self._last_answer = pl.DataFrame()
 
     def add(
         self,
         code: str,
         time: datetime,
-        numeric_value: float | None = None,
+        numeric_value: float | str | None = None,
         *,
         unit: str | None = None,
         known_at: datetime | None = None,
         code_system: str | None = None,
         kind: EventKind | None = None,
         text_value: str | None = None,
+        description: str | None = None,
     ) -> None:
-        """An event of this stay, with the columns of the `events` table. Times are local, with no zone."""
-        if kind not in (None, *get_args(EventKind)):
-            raise InputError(f"'{kind}' is no kind of event.", f"Use {', '.join(get_args(EventKind))}.")
-        if (key := (code, code_system, kind)) not in self._spellings:
-            spelled = spell_codes(pl.Series([code]), code_system, kind).to_frame("code")
-            self._spellings[key] = spelled.select("code", kind=kind_of(pl.col("code")), billing=IS_BILLING).row(
-                0, named=True
-            )
-        spelling = self._spellings[key]
-        value = float(numeric_value) if numeric_value is not None and abs(numeric_value) < 3e38 else None
-        kind = kind or spelling["kind"] or ("other" if value is None and text_value is None else "lab")
-        event = {
-            "code": spelling["code"],
-            "kind": kind,
-            "numeric_value": value,
+        """Add an event. It is read as a row of an events table would be.
+
+        Parameters
+        ----------
+        code : str
+            Its code, as the training data writes it.
+        time : datetime
+            When it happened, in the hospital's local time.
+        numeric_value : float or str, optional
+            Its result, such as ``2.4``, ``"<0.5"`` or ``"120/80"``.
+        unit, known_at, code_system, kind, text_value, description : optional
+            The other columns of an events table.
+
+        Warns
+        -----
+        ForechartWarning
+            If the model cannot use the event. `ignored` lists those.
+
+        Examples
+        --------
+        >>> stay = forechart.follow("runs/first/models/trees", "1", start=datetime(2150, 1, 1, 8))
+        >>> stay.add("LAB/50912", datetime(2150, 1, 1, 9), "<0.5", unit="mg/dL", known_at=datetime(2150, 1, 1, 11))
+        """
+        row = {
+            **self._ids,
+            "code": code,
+            "time": time,
+            "known_at": known_at,
+            "numeric_value": numeric_value,
+            "text_value": text_value,
             "unit": unit,
-            "text_value": text_value if value is None else None,
+            "code_system": code_system,
+            "kind": kind,
+            "description": description,
         }
-        if not spelling["billing"]:  # a stay never sees its own
-            self._add(event, time, known_at)
+        self._take(self._reader.read_event(row))
 
     def add_note(self, note_type: str, time: datetime, text: str, *, known_at: datetime | None = None) -> None:
-        if (key := (note_type, None, "note")) not in self._spellings:
-            self._spellings[key] = {
-                "code": note_codes(pl.Series([note_type]), self._model.card.data.get("summary_types", ()))[0]
-            }
-        if text := text.strip().replace("\r\n", "\n").replace("\r", "\n"):
-            self._add({**self._spellings[key], "kind": "note", "text_value": text}, time, known_at)
+        """Add a note. It is read as a row of a notes table would be.
+
+        Parameters
+        ----------
+        note_type : str
+            Such as "nursing".
+        time : datetime
+            When it was written, in the hospital's local time.
+        text : str
+            Its text.
+        known_at : datetime, optional
+            When it could first be read, if that was later.
+
+        Examples
+        --------
+        >>> stay = forechart.follow("runs/first/models/mihst", "1", start=datetime(2150, 1, 1, 8))
+        >>> stay.add_note("nursing", datetime(2150, 1, 1, 10), "Urine output is low.")
+        """
+        row = {**self._ids, "note_type": note_type, "time": time, "known_at": known_at, "text": text}
+        self._take(self._reader.read_note(row))
+
+    @property
+    def ignored(self) -> pl.DataFrame:
+        """The added events that the model cannot use, counted by code, unit and reason."""
+        return pl.DataFrame([(*key, count) for key, count in self._ignored.items()], _IGNORED, orient="row")
 
     def predict(self, at: datetime | None = None) -> pl.DataFrame:
-        """The columns of `forechart.predict`, at `at` or else when the latest event became known."""
-        at = _local(at or self._latest)
-        if self._new:
-            new = pl.DataFrame(self._new, EVENTS)
-            self._events.append(new.sort(EVENT_ORDER) if new.height > 1 else new)
-            self._extend_state(min(event["known_at"] for event in self._new))
-            self._new = []
-        if self._state is None or at < self._latest:
-            return self._afresh(at)
+        """Score the stay.
+
+        Parameters
+        ----------
+        at : datetime, optional
+            The moment to score. By default, the latest of the kind that the model was trained for, which is usually
+            when the last event became known.
+
+        Returns
+        -------
+        polars.DataFrame
+            One row per label, with the columns of `forechart.predict`.
+
+        Examples
+        --------
+        >>> stay = forechart.follow("runs/first/models/trees", "1", data="hospital")
+        >>> stay.predict()["probability"].is_between(0, 1).all()
+        True
+        """
+        self._recognition.require()
+        at = _local_time(at) if at else None
+        self._take_pending()
+        if self._state is None or (at and at < self._latest):
+            return self._score_afresh(at)
+        if self._model.task.hours_in_stay:
+            warn_of_unsuitable_moments(self._model, self._timeline, self._moment(at or self._latest))
         scores = self._state.scores().astype(np.float64)
         changed = {
-            "prediction_time": np.full(len(scores), at, "datetime64[us]"),
+            "prediction_time": np.full(len(scores), at or self._latest, "datetime64[us]"),
             "score": scores,
             "probability": self._model.card.calibration(scores),
         }
         return pl.DataFrame(
-            [pl.Series(own.name, changed[own.name]) if own.name in changed else own for own in self._answer]
+            [pl.Series(old.name, changed[old.name]) if old.name in changed else old for old in self._last_answer]
         )
 
-    def _add(self, event: dict[str, Any], time: datetime, known_at: datetime | None) -> None:
-        known_at = max(_local(time), _local(known_at or time))
-        self._new.append(
-            {
-                **event,
-                "time": time,
-                "known_at": known_at,
-                "subject_id": self._stay["subject_id"],
-                "stay_id": self._stay["stay_id"],
-            }
-        )
-        self._latest = max(self._latest, known_at)
+    def _take(self, parsed: ParsedRow) -> None:
+        self._pending += parsed.events
+        self._latest = max([self._latest, *(event["known_at"] for event in parsed.events)])
+        self._recognition += parsed.recognition
+        for code, unit, reason in parsed.ignored:
+            self._ignored[code, unit, reason] += 1
+            if self._ignored[code, unit, reason] == 1:  # the message leaves the code out, as it may reach a log
+                warn(f"An added event is ignored: {reason}. The stay's `ignored` lists them.")
 
-    def _extend_state(self, earliest_new: datetime) -> None:
-        if self._state is None or earliest_new <= self._state_until:
-            self._state = None
+    def _take_pending(self) -> None:
+        """Move the added events into the chart, and into the model's state if they all come after what it has seen."""
+        if not self._pending:
+            return
+        added = pl.DataFrame(self._pending, EVENTS)
+        self._events.append(added.sort(EVENT_ORDER) if added.height > 1 else added)
+        if self._state is not None and min(event["known_at"] for event in self._pending) > self._state_time:
+            self._state.extend(self._events[-1])
+            self._state_time = self._latest
         else:
-            self._state.extend(self._events[-1], self._stay["start"])
-            self._state_until = self._latest
+            self._state = None
+        self._pending = []
 
-    def _afresh(self, at: datetime) -> pl.DataFrame:
-        model = self._model
+    def _moment(self, at: datetime) -> pl.DataFrame:
+        stay_id = self._stay["stay_id"] if self._model.task.stay_types else None
+        return one_moment(self._stay["subject_id"], stay_id, at)
+
+    def _score_afresh(self, at: datetime | None) -> pl.DataFrame:
+        model, task = self._model, self._model.task
         self._events = [pl.concat(self._events, rechunk=True)]
-        timeline = replace(self._timeline, shards=(stored_shard(self._events[0], None, 0),))
-        named = self._stay["stay_id"] if model.card.stay_types else None
-        moment = pl.DataFrame([(self._stay["subject_id"], named, at, "all")], MOMENTS, orient="row")
-        answer = model.predict(timeline, moment)
-        if model.card.family == "mihst" and named and not model.rules and at >= self._latest:
-            from forechart.models.mihst.live import StayState
-
-            self._state = StayState(model.scorer, next(timeline.charts(moment, model.scorer.reads)))
-            self._state_until, self._answer = self._latest, answer
+        prepared = model.prepare(replace(self._timeline, shards=(stored_shard(self._events[0], None, 0),)))
+        moment = self._moment(at or self._latest)
+        if at is None and not task.stay_types and (own := task.serving_moments(prepared, latest_only=True)).height:
+            moment = own
+        warn_of_unsuitable_moments(model, prepared, moment)
+        answer = model.collect(model.batches(prepared, moment))
+        goes_in_as_added = task.stay_types and not task.rules
+        if isinstance(model.estimator, ScoresIncrementally) and goes_in_as_added and (at is None or at >= self._latest):
+            self._state = model.estimator.start_stay(next(prepared.charts(moment, events_read_by(model.estimator))))
+            self._state_time, self._last_answer = self._latest, answer
         return answer
 
 
-def _local(time: datetime) -> datetime:
+def _local_time(time: datetime) -> datetime:
     if not isinstance(time, datetime) or time.tzinfo:
         raise InputError("A time must be a datetime with no zone.", "Give the hospital's local time, as in training.")
     return time
@@ -145,40 +226,66 @@ def follow(
     model: ModelLike,
     subject: str,
     *,
-    data: DataLike | None = None,
+    data: "DataLike | None" = None,
     start: datetime | None = None,
     birth_date: datetime | None = None,
     sex: str | None = None,
 ) -> LiveStay:
-    """Follow the subject's last stay in `data` or, with no data, a new stay that began at `start`."""
-    model, only = as_model(model), pl.Series([str(subject)])
-    if (data is None) == (start is None):
+    """Start following one stay, to score it as its events arrive.
+
+    Parameters
+    ----------
+    model : Model or path
+        A loaded model, or a folder such as ``runs/first/models/mihst``.
+    subject : str
+        The subject's id.
+    data : path, frame or dict, optional
+        The chart so far, as for `predict`. The subject's last stay in it is followed.
+    start : datetime, optional
+        In place of `data`, when a new stay with an empty chart began.
+    birth_date : datetime, optional
+    sex : str, optional
+        Those of the subject of a new stay.
+
+    Returns
+    -------
+    LiveStay
+
+    Examples
+    --------
+    >>> stay = forechart.follow("runs/first/models/mihst", "10006", start=datetime(2150, 1, 1, 8))
+    >>> stay.add("LAB/50912", datetime(2150, 1, 1, 9), 2.4, unit="mg/dL")
+    >>> stay.predict()["prediction_time"][0]
+    datetime.datetime(2150, 1, 1, 9, 0)
+    """
+    model, subject = as_model(model), str(subject).strip()
+    if data is not None and start is None:
+        with open_data(model, data) as opened:
+            reader, timeline = LiveReader(model, opened.data), _in_memory(opened.timeline, subject)
+    elif start is not None and data is None:
+        reader = LiveReader(model, data_settings(model.card.data, ".", {})[0])
+        person = reader.read_subject({"subject_id": subject, "birth_date": birth_date, "sex": sex})
+        timeline = _new_stay(model, person, _local_time(start))
+    else:
         raise InputError("follow needs either `data` or `start`.")
-    if data is not None:
-        with reading(model, data) as opened:
-            stays = (opened.timeline.stays if opened.stays is None else opened.stays).filter(subject_id=only[0])
-            if stays.is_empty():
-                raise InputError("That subject has no stay of the kind that the model knows.")
-            own = {name: getattr(opened.timeline, name).filter(subject_id=only[0]) for name in ("stays", "subjects")}
-            timeline = replace(
-                opened.timeline,
-                shards=(opened.timeline.select(subjects=only).lazy(),),
-                stays=own["stays"],
-                subjects=own["subjects"].with_columns(shard=0),
-            )
-        return LiveStay(model, timeline, stays.row(-1, named=True))
-    assert start
+    stays = model.task.stays_of(timeline)
+    stays = timeline.stays if stays is None else stays
+    if stays.is_empty():
+        raise InputError("That subject has no stay of the kind that the model knows.")
+    return LiveStay(model, reader, timeline, stays.row(-1, named=True))
+
+
+def _in_memory(timeline: Timeline, subject: str) -> Timeline:
+    """Return one subject's timeline, which no longer needs the files of the whole one."""
+    own = timeline.only(pl.Series([subject]))
+    return replace(own, shards=(own.select().lazy(),), subjects=own.subjects.with_columns(shard=0))
+
+
+def _new_stay(model: Model, person: pl.DataFrame, start: datetime) -> Timeline:
+    known_types = model.task.stay_types
+    stay_type = known_types[0] if known_types and "inpatient" not in known_types else "inpatient"
     writer = TimelineWriter(None)
-    stay_type = (
-        next(iter(model.card.stay_types), "inpatient") if "inpatient" not in model.card.stay_types else "inpatient"
-    )
-    writer.add_stays(
-        "stays",
-        pl.DataFrame({"subject_id": only, "stay_id": "live", "start": _local(start), "stay_type": stay_type}),
-    )
-    writer.add_subjects(
-        "subjects",
-        pl.DataFrame({"subject_id": only, "birth_date": birth_date, "sex": sexes(pl.Series([sex], dtype=pl.String))}),
-    )
-    timeline = writer.finish()
-    return LiveStay(model, timeline, timeline.stays.row(0, named=True))
+    writer.add_subjects("subjects", person)
+    stay = person.select("subject_id", stay_id=pl.lit(_NEW_STAY_ID), start=start, stay_type=pl.lit(stay_type))
+    writer.add_stays("stays", stay)
+    return writer.finish()

@@ -5,12 +5,12 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.models.model import Card
+from forechart.models.card import ModelCard
 from forechart.reading import ColumnSpec, Conventions, read_rows
 
 
 def as_meds_predictions(
-    card: Card, predictions: pl.DataFrame, moments: Path | None, conventions: Conventions
+    card: ModelCard, predictions: pl.DataFrame, moments: Path | None, conventions: Conventions
 ) -> pl.DataFrame:
     """`boolean_value` is copied from the table of moments, where that is a label table."""
     if len(card.labels) > 1:

@@ -1,4 +1,4 @@
-"""Writing tables as Parquet or CSV, whole or not at all."""
+"""Where outputs may go, and writing tables as Parquet or CSV, whole or not at all."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,15 +7,32 @@ import polars as pl
 from pyarrow import parquet
 
 from forechart.errors import InputError
+from forechart.pipeline.folder import refuse_reserved
 from forechart.report.spreadsheet import inert
 from forechart.storage import replacing
 
 _ROWS_PER_GROUP = 500_000
+_REPORT_MARK = b'<table id="model_card">'
 
 
 def check_table_path(path: Path) -> None:
     if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
         raise InputError(f"{path} cannot take a table.", "Give a file name that ends in .parquet or .csv.")
+    refuse_reserved(path)
+
+
+def check_page_path(path: Path) -> None:
+    """Refuse a place where a patient's page could be taken for a report, and shared."""
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
+        raise InputError(f"{path} cannot take a page.", "Give a file name that ends in .html.")
+    refuse_reserved(path)
+    if path.is_file() and _REPORT_MARK in path.read_bytes():
+        raise InputError(f"{path} is a run's report, which may be shared.", "Write the page somewhere else.")
+
+
+def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
+    if path.resolve() in {file.resolve() for file in inputs}:
+        raise InputError(f"{path} is one of the files that are being read.", "Write to another name.")
 
 
 def write_table(table: pl.DataFrame, path: Path) -> None:

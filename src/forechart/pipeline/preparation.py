@@ -1,4 +1,4 @@
-"""From a study to its timeline and cohort: the start that every verb shares."""
+"""From a study to its timeline and cohort: the start that `check`, `run`, `validate` and `export` share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,30 +6,143 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import StudyError
-from forechart.pipeline.folder import VERSION, RunFolder
+from forechart.models.model import Model
+from forechart.pipeline.folder import RunFolder
 from forechart.progress import step
 from forechart.reading import Conventions
 from forechart.sources import locate_files, read_timeline
-from forechart.storage import file_fingerprint, fingerprint, replacing
+from forechart.storage import code_fingerprint, file_fingerprint, fingerprint, replacing
 from forechart.study import Study
 from forechart.study.data import Data
-from forechart.study.tasks import Labels, Screening, StayCodesSettings
-from forechart.tasks import labels, stay_codes
-from forechart.tasks.screening.rules import ChartRules
-from forechart.tasks.splits import CohortContext, split_files
+from forechart.study.section import without_paths
+from forechart.tasks.context import CohortContext
+from forechart.tasks.splits import split_files
+from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
+from forechart.timeline.codebook import Codebook
+
+VALIDATION_SPLIT = "validation"
+# A change to these cannot change a timeline, a cohort or a model.
+_PRESENTATION_CODE = ("cli/", "service/", "report/", "results/", "synthetic/")
+
+Fingerprints = dict[str, dict[str, str]]  # by table, and then by file
 
 
 @dataclass(frozen=True)
 class PreparedStudy:
     study: Study
-    task: StayCodesSettings | Labels | Screening
+    task: Task
+    codebook: Codebook
     timeline: Timeline  # as it was read
     prepared: Timeline  # as models may read it
-    rules: ChartRules | None
     cohort: Cohort
-    inputs: dict[str, dict[str, str]]  # by table, each file's fingerprint
-    key: str  # of all that decides the cohort and its charts
+    inputs: Fingerprints
+    key: str  # a fingerprint of all that decides the cohort and its charts
+
+
+@dataclass(frozen=True)
+class _OpenData:
+    timeline: Timeline
+    inputs: Fingerprints
+    key: str
+
+
+def prepare_study(study: Study, folder: RunFolder) -> PreparedStudy:
+    """Read the data, build the cohort, and learn the codebook from its training split."""
+    data = _open_data(study.data, folder)
+    conventions = Conventions.of(study.data, data.timeline.ledger)
+    settings = study.require_task()
+    task: Task = settings.task_class().from_settings(settings, conventions)
+    prepared = _prepare(task, data.timeline, data.key, folder.work / "prepared", folder)
+    cohort = _build_cohort(task, CohortContext(study, data.timeline, prepared, conventions))
+
+    train = cohort.split("train")
+    codebook = Codebook.fit(data.timeline, train.subjects["subject_id"])
+    timeline = codebook.describe(data.timeline)
+    # The split is known only once the charts are prepared, so what it teaches may call for a second pass.
+    if task.rules and codebook.rewords(data.timeline):
+        prepared = _prepare(task, timeline, data.key, folder.work / "described", folder)
+    prepared = codebook.drop_undated(codebook.describe(prepared))
+    return _finished(study, task.trained_on(train, timeline), codebook, data, timeline, prepared, cohort)
+
+
+def prepare_validation(study: Study, folder: RunFolder, model: Model, left_out: pl.Series | None) -> PreparedStudy:
+    """Build a study's cohort as one split, without those `left_out`, and prepare its charts as the model does."""
+    data = _open_data(study.data, folder)
+    conventions = Conventions.of(study.data, data.timeline.ledger)
+    settings = study.require_task()
+    task = settings.task_class().from_settings(settings, conventions).model_copy(update={"rules": model.task.rules})
+    timeline = model.codebook.describe(data.timeline)
+    prepared = model.codebook.drop_undated(_prepare(task, timeline, data.key, folder.work / "prepared", folder))
+    cohort = _build_cohort(task, CohortContext(study, timeline, prepared, conventions, VALIDATION_SPLIT, left_out))
+    return _finished(study, task, model.codebook, data, timeline, prepared, cohort)
+
+
+def read_without_task(data: Data, folder: RunFolder) -> Timeline:
+    """Read the data of a study that has no cohort. With no split, the codebook is learnt from everyone."""
+    timeline = _open_data(data, folder).timeline
+    codebook = Codebook.fit(timeline, timeline.subjects["subject_id"])
+    return codebook.drop_undated(codebook.describe(timeline))
+
+
+def require_trainable(cohort: Cohort) -> None:
+    train = cohort.split("train")
+    positives, negatives = train.class_counts()
+    if not ((positives > 0) & (negatives > 0)).any():
+        raise StudyError(
+            f"No label has both outcomes in the training split ({train.subjects.height} subjects).",
+            "Add subjects, or check the labels and the split.",
+        )
+
+
+def _open_data(data: Data, folder: RunFolder) -> _OpenData:
+    """Read the data into the folder, unless the same files were read there by the same code."""
+    inputs = {table: _fingerprints(paths) for table, paths in locate_files(data).items() if paths}
+    key = fingerprint(code_fingerprint(*_PRESENTATION_CODE), without_paths(data.model_dump()), _contents(inputs))
+    place = folder.work / "timeline"
+    if not folder.is_done("timeline", key, place):
+        with folder.doing("timeline", key), replacing(place) as draft:
+            read_timeline(data, draft)
+    return _OpenData(Timeline.open(place), inputs, key)
+
+
+def _prepare(task: Task, timeline: Timeline, data_key: str, place: Path, folder: RunFolder) -> Timeline:
+    """Return the timeline as the task prepares it. Redaction is slow, so its result is kept in `place`."""
+    if task.rules is None:
+        return task.prepare(timeline)
+    key = fingerprint(data_key, task.rules.model_dump(), timeline.descriptions())
+    if not folder.is_done(place.name, key, place):
+        with folder.doing(place.name, key), replacing(place) as draft, step("Redacting and mapping"):
+            draft.mkdir()
+            task.prepare(timeline, draft)
+    return timeline.with_shards_in(place)
+
+
+def _build_cohort(task: Task, context: CohortContext) -> Cohort:
+    with step("Building the cohort"):
+        return task.build_cohort(context)
+
+
+def _finished(
+    study: Study,
+    task: Task,
+    codebook: Codebook,
+    data: _OpenData,
+    timeline: Timeline,
+    prepared: Timeline,
+    cohort: Cohort,
+) -> PreparedStudy:
+    task_files = _fingerprints([*split_files(study), *study.require_task().input_files()])
+    inputs = data.inputs | ({"task and splits": task_files} if task_files else {})
+    key = fingerprint(
+        data.key,
+        _contents(inputs),
+        without_paths(study.model_dump(include={"seed", "task", "split"})),
+        task.model_dump(),
+        codebook.model_dump(),
+        cohort.subjects.select("subject_id", "split").rows(),
+    )
+    return PreparedStudy(study, task, codebook, timeline, prepared, cohort, inputs, key)
 
 
 def _fingerprints(paths: list[Path]) -> dict[str, str]:
@@ -37,86 +150,6 @@ def _fingerprints(paths: list[Path]) -> dict[str, str]:
         return {str(path): file_fingerprint(path) for path in paths if path.is_file()}
 
 
-def _task_files(study: Study) -> list[Path]:
-    task = study.task
-    if isinstance(task, Screening):
-        enrolments = [source.cases for source in (task, *task.validation.values()) if source.cases]
-        return [
-            *split_files(study),
-            *enrolments,
-            *(area.path for area in task.areas.values()),
-            Path(task.condition),
-        ]
-    return [*split_files(study), *(labels.label_files(task) if isinstance(task, Labels) else ())]
-
-
-def open_timeline(data: Data, folder: RunFolder) -> tuple[Timeline, dict[str, dict[str, str]], str]:
-    inputs = {table: _fingerprints(paths) for table, paths in locate_files(data).items() if paths}
-    key, place = fingerprint(VERSION, data.model_dump(), inputs), folder.work / "timeline"
-    if not folder.is_done("timeline", key, place):
-        with folder.doing("timeline", key), replacing(place) as draft:
-            read_timeline(data, draft)
-    return Timeline.open(place), inputs, key
-
-
-def _prepared(timeline: Timeline, rules: ChartRules, key: str, folder: RunFolder) -> Timeline:
-    key, place = fingerprint(key, rules.model_dump()), folder.work / "prepared"
-    if not folder.is_done("preparation", key, place):
-        with folder.doing("preparation", key), replacing(place) as draft, step("Redacting and mapping"):
-            draft.mkdir()
-            rules.apply(timeline, draft)
-    return timeline.with_shards_in(place)
-
-
-def set_up(
-    study: Study,
-    folder: RunFolder,
-    *,
-    rules: ChartRules | None = None,
-    unsplit_as: str | None = None,
-    unwanted: pl.Series | None = None,
-) -> PreparedStudy:
-    """`rules`, `unsplit_as` and `unwanted` serve the validation of a model that is already trained."""
-    task = study.require_task()
-    task_inputs = _fingerprints(_task_files(study))
-    timeline, inputs, key = open_timeline(study.data, folder)
-    conventions = Conventions.of(study.data, timeline.ledger)
-    if isinstance(task, Screening):
-        rules = rules or ChartRules.of(task, conventions)
-    prepared = _prepared(timeline, rules, key, folder) if rules else timeline
-    context = CohortContext(study, timeline, conventions, unsplit_as, unwanted)
-    with step("Building the cohort"):
-        if isinstance(task, StayCodesSettings):
-            cohort = stay_codes.build(task, context)
-        elif isinstance(task, Labels):
-            cohort = labels.build(task, context)
-        else:
-            from forechart.tasks.screening import cohort as screening  # its solvers are slow to import
-
-            cohort = screening.build(task, context, prepared)
-    key = fingerprint(
-        key,
-        task_inputs,
-        study.model_dump(include={"seed", "task", "split"}),
-        rules and rules.model_dump(),
-        unwanted is not None and sorted(unwanted),
-    )
-    return PreparedStudy(
-        study,
-        task,
-        timeline,
-        prepared,
-        rules,
-        cohort,
-        inputs | ({"task and splits": task_inputs} if task_inputs else {}),
-        key,
-    )
-
-
-def require_trainable(cohort: Cohort) -> None:
-    positives, negatives = cohort.split("train").class_counts()
-    if not ((positives > 0) & (negatives > 0)).any():
-        raise StudyError(
-            f"No label has both outcomes in the training split ({cohort.split('train').subjects.height} subjects).",
-            "Add subjects, or check the labels and the split.",
-        )
+def _contents(inputs: Fingerprints) -> dict[str, list[str]]:
+    """Return the fingerprints without the files' paths, so that moving a project redoes nothing."""
+    return {table: list(files.values()) for table, files in inputs.items()}

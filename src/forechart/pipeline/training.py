@@ -1,9 +1,8 @@
-"""Training a study's models into the run folder, each with its calibration."""
+"""Training one model into the run folder, with its calibration."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,120 +11,134 @@ import polars as pl
 from safetensors.numpy import load_file, save_file
 
 from forechart.codes.icd import describe
-from forechart.models import frequency
+from forechart.features.signals import Signal, collect_signal_stats
 from forechart.models.calibration import Calibration
-from forechart.models.estimator import FitResult, TrainingData, score_all
-from forechart.models.model import Card, Family, Model, read_card
+from forechart.models.card import CUSTOM_FAMILY, ModelCard, read_card, write_card
+from forechart.models.estimator import (
+    ChecksSettings,
+    Estimator,
+    FitResult,
+    HasVocabulary,
+    TrainingData,
+    TrainingTables,
+    TrainsInParallel,
+)
+from forechart.models.loading import code_needed_by, qualified_name
+from forechart.models.model import Model
+from forechart.models.promises import require_no_lookahead
+from forechart.models.scoring import score_all
 from forechart.pipeline.distributed import call_assistants
 from forechart.pipeline.folder import VERSION, RunFolder
+from forechart.pipeline.jobs import TrainingJob
 from forechart.pipeline.preparation import PreparedStudy
 from forechart.progress import say
-from forechart.storage import file_fingerprint, fingerprint, private_folder, read_json, replacing, write_json
-from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE
-from forechart.study.models import HaimSettings, MihstSettings
+from forechart.storage import fingerprint, private_folder, read_json, replacing, write_json
+from forechart.study.models import ModelSettings
+from forechart.study.tasks import Evaluation
+from forechart.timeline import Cohort
 
-_CALIBRATION_CELLS = 20_000_000
+_MAX_CALIBRATION_SCORES = 20_000_000
+_MOMENTS_CHECKED_FOR_LOOKAHEAD = 20
+_SCORES_FILE, _WARNINGS_FILE = "calibration.safetensors", "warnings.json"
 
 
 @dataclass(frozen=True)
-class Recipe:
-    name: str
+class TrainedModel:
+    """A saved model, with what its training found."""
+
+    card: ModelCard
+    load: Callable[[], Model]
+    key: str  # a fingerprint of all that decides its predictions
     section: str
-    family: Family
-    seed: int
-    settings: MihstSettings | HaimSettings | None  # none for a baseline
-    fit: Callable[[TrainingData], FitResult]
-    key: str
+    settings: ModelSettings | None = None
+    trusted: list[Any] = field(default_factory=list)  # the caller's own code that loading it needs
+    tables: TrainingTables = field(default_factory=TrainingTables)
+    warnings: list[str] = field(default_factory=list)
 
 
-def recipes(setting: PreparedStudy) -> list[Recipe]:
-    study = setting.study
-    found = []
-    for name, section, seed in study.repeats():
-        settings = study.models[section]
-        fit = partial(_fit_family, settings)
-        key = fingerprint(setting.key, seed, settings.model_dump(exclude={"seeds"}), _local_weights(settings))
-        found.append(Recipe(name, section, settings.family, seed, settings, fit, key))
-    if setting.task.kind == "screening":
-        found.append(Recipe(VISIT_BASELINE, VISIT_BASELINE, "haim", study.seed, None, _fit_visit_pattern, setting.key))
-    return [
-        *found,
-        Recipe(FREQUENCY_BASELINE, FREQUENCY_BASELINE, "frequency", study.seed, None, frequency.fit, setting.key),
-    ]
+def check_jobs(jobs: Iterable[TrainingJob], cohort: Cohort) -> None:
+    """Fail now on what would otherwise fail after other models have trained."""
+    for job in {job.section: job for job in jobs}.values():
+        if isinstance(estimator := job.create(), ChecksSettings):
+            estimator.check(cohort)
 
 
-def _fit_family(settings: MihstSettings | HaimSettings, data: TrainingData) -> FitResult:
-    if isinstance(settings, MihstSettings):
-        call_assistants(settings, data)
-    fitted: FitResult = import_module(f"forechart.models.{settings.family}.fit").fit(settings, data)
-    return fitted
+def training_data(prepared: PreparedStudy, seed: int, work: Path, cache: Path | None = None) -> TrainingData:
+    """Return what an estimator may learn from: the training and tuning subjects, and nobody else."""
+    train, tuning = prepared.cohort.split("train"), prepared.cohort.split("tuning")
+    timeline = prepared.prepared.only(pl.concat([train.subjects["subject_id"], tuning.subjects["subject_id"]]))
+    train_in_use, tuning_in_use = (prepared.task.training_moments(part, timeline, seed) for part in (train, tuning))
+    return TrainingData(timeline, train_in_use, tuning_in_use, train, tuning, seed, work, cache)
 
 
-def _fit_visit_pattern(data: TrainingData) -> FitResult:
-    from forechart.models.haim.fit import fit_visit_pattern
-
-    return fit_visit_pattern(data)
+def is_trained(job: TrainingJob, folder: RunFolder) -> bool:
+    return folder.is_done(f"train {job.name}", job.key, folder.models / job.name, folder.training / job.name)
 
 
-def _local_weights(settings: MihstSettings | HaimSettings) -> list[str]:
-    folders = [Path(settings.encoder)] if "notes" in settings.inputs else []
-    if isinstance(settings, MihstSettings) and settings.lab_checkpoint:
-        folders.append(settings.lab_checkpoint)
-    return [file_fingerprint(file) for folder in folders for file in sorted(folder.rglob("*")) if file.is_file()]
-
-
-def check_models(setting: PreparedStudy, settings: list[MihstSettings | HaimSettings]) -> None:
-    for one in settings:
-        import_module(f"forechart.models.{one.family}.fit").check(one, setting.cohort)
-
-
-def lesson_of(setting: PreparedStudy, seed: int, work: Path, cache: Path | None) -> TrainingData:
-    return TrainingData(
-        setting.prepared, setting.cohort.split("train"), setting.cohort.split("tuning"), seed, work, cache
-    )
-
-
-def is_trained(recipe: Recipe, folder: RunFolder) -> bool:
-    return folder.is_done(
-        f"train {recipe.name}", recipe.key, folder.path / "models" / recipe.name, _notes_of(recipe, folder)
-    )
-
-
-def train(recipe: Recipe, setting: PreparedStudy, folder: RunFolder) -> str:
-    """Leave the model in the run folder, and return the key of its state."""
-    place = folder.path / "models" / recipe.name
-    if is_trained(recipe, folder):
-        say(f"{recipe.name}: already trained")
-    else:
-        say(f"{recipe.name}: training")
-        # A checkpoint is found again only by the very settings and inputs that made it.
-        scratch = private_folder(folder.work / "training" / recipe.name)
-        folder.remove(*(old for old in scratch.iterdir() if old.name != recipe.key))
-        data = lesson_of(setting, recipe.seed, private_folder(scratch / recipe.key), folder.cache)
-        with folder.doing(f"train {recipe.name}", recipe.key):
-            fitted = recipe.fit(data)
-            _keep_notes(fitted, data, _notes_of(recipe, folder))
-            _calibrated(Model(_card(recipe, setting), fitted.scorer, setting.rules), recipe, setting, folder).save(
-                place
-            )
-        folder.remove(scratch)
-    if (card := read_card(place)).calibration != _calibration(recipe, setting, folder)["calibration"]:
-        _calibrated(Model.load(place), recipe, setting, folder).save(place)
+def train(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> TrainedModel:
+    """Train the model unless the folder has it already, and calibrate it as the study now asks."""
+    place, artifacts = folder.models / job.name, folder.training / job.name
+    trusted = []
+    if is_trained(job, folder):
+        say(f"{job.name}: already trained")
         card = read_card(place)
-    return fingerprint(recipe.key, card.fingerprint)
+        if (calibrated := _calibrated(card, artifacts, prepared.study.evaluation)) != card:
+            write_card(calibrated, place)
+    else:
+        say(f"{job.name}: training")
+        trusted = code_needed_by(_train_and_save(job, prepared, folder))
+    card = read_card(place)
+    encoder = job.settings.local_encoder if job.settings else None  # it moves with the project
+    return TrainedModel(
+        card,
+        partial(Model.load, place, encoder=encoder, cache=folder.cache, trusted=trusted),
+        fingerprint(job.key, card.fingerprint),
+        job.section,
+        job.settings,
+        trusted,
+        TrainingTables.load(artifacts).map(lambda rows: rows.with_columns(model=pl.lit(job.name))),
+        read_json(artifacts / _WARNINGS_FILE),
+    )
 
 
-def _notes_of(recipe: Recipe, folder: RunFolder) -> Path:
-    return folder.work / "models" / recipe.name
+def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> Estimator:
+    # A checkpoint is found again only by the very settings and inputs that made it.
+    checkpoints = private_folder(folder.work / "training" / job.name)
+    folder.remove(*(stale for stale in checkpoints.iterdir() if stale.name != job.key))
+    data = training_data(prepared, job.seed, private_folder(checkpoints / job.key), folder.cache)
+    estimator, artifacts = job.create(), folder.training / job.name
+    with folder.doing(f"train {job.name}", job.key):
+        if job.family != CUSTOM_FAMILY and isinstance(estimator, TrainsInParallel):
+            call_assistants(estimator, data)
+        result = estimator.fit(data)
+        if job.family == CUSTOM_FAMILY:
+            moments = (data.tuning if data.tuning.moments.height else data.train).moments
+            require_no_lookahead(estimator, data.timeline, moments, len(data.labels), _MOMENTS_CHECKED_FOR_LOOKAHEAD)
+        # Many a `fit` returns self, or nothing.
+        _save_artifacts(estimator, result if isinstance(result, FitResult) else FitResult(), data, artifacts)
+        card = _calibrated(_card(job, estimator, prepared), artifacts, prepared.study.evaluation)
+        # Only redaction and imaging read descriptions, so no other model need carry their text.
+        codebook = prepared.codebook.model_copy(update={} if prepared.task.rules else {"descriptions": {}})
+        Model(card, estimator, prepared.task, codebook, _vocabulary(estimator, data)).save(checkpoints / "model")
+        folder.install_model(checkpoints / "model", job.name)
+    folder.remove(checkpoints)
+    return estimator
 
 
-def _keep_notes(fitted: FitResult, data: TrainingData, place: Path) -> None:
-    """What training found, and the scores that calibration is fitted on."""
-    labels = len(data.train.labels)
-    tuning = data.tuning.sample(_CALIBRATION_CELLS // labels, data.seed)
-    parts = [(tuning, score_all(fitted.scorer, data.timeline, tuning.moments, labels))]
-    if fitted.out_of_fold:
-        parts.append(fitted.out_of_fold)
+def _vocabulary(estimator: Estimator, data: TrainingData) -> list[Signal]:
+    """Return the signals that the estimator knows. One that does not say is taken to know all that it was shown."""
+    if isinstance(estimator, HasVocabulary):
+        return estimator.vocabulary()
+    return collect_signal_stats(data.timeline, data.train.moments, pl.col("kind") != "address").signals
+
+
+def _save_artifacts(estimator: Estimator, result: FitResult, data: TrainingData, place: Path) -> None:
+    """Save what training found, and the scores on unseen subjects that calibration is fitted on."""
+    labels = len(data.labels)
+    tuning = data.tuning.sample(_MAX_CALIBRATION_SCORES // labels, data.seed)
+    parts = [(tuning, score_all(estimator, data.timeline, tuning.moments, labels))]
+    if result.out_of_fold:
+        parts.append(result.out_of_fold)
     unseen = {
         "scores": np.concatenate([scores for _, scores in parts]),
         "outcomes": np.concatenate([cohort.outcomes.toarray() for cohort, _ in parts]),
@@ -133,59 +146,47 @@ def _keep_notes(fitted: FitResult, data: TrainingData, place: Path) -> None:
     }
     with replacing(place) as draft:
         draft.mkdir()
-        save_file(unseen, draft / "unseen.safetensors")
-        write_json(draft / "warnings.json", fitted.warnings)
-        for name, table in fitted.tables.items():
-            table.write_parquet(draft / f"{name}.parquet")
+        save_file(unseen, draft / _SCORES_FILE)
+        write_json(draft / _WARNINGS_FILE, result.warnings)
+        result.tables.save(draft)
 
 
-def training_notes(recipe: Recipe, folder: RunFolder) -> tuple[dict[str, pl.DataFrame], list[str]]:
-    place = _notes_of(recipe, folder)
-    return {path.stem: pl.read_parquet(path, glob=False) for path in place.glob("*.parquet")}, read_json(
-        place / "warnings.json"
+def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> ModelCard:
+    """Return the card with its calibration, its threshold, and the deciles that drift is measured against."""
+    unseen = load_file(artifacts / _SCORES_FILE)
+    scores = unseen["scores"]
+    calibration = Calibration.fit(scores, unseen["outcomes"], unseen["subjects"], settings)
+    if len(np.unique(scores)) == 1:
+        calibration = Calibration(
+            prevalence=calibration.prevalence,
+            odds_factor=calibration.odds_factor,
+            skipped="every moment has the same score",
+        )
+    if not calibration.knots:
+        return card.model_copy(update={"calibration": calibration})
+    deciles = np.quantile(scores, np.linspace(0.1, 0.9, 9))
+    fractions = np.bincount(np.searchsorted(deciles, scores.ravel()), minlength=10) / scores.size
+    return card.model_copy(
+        update={"calibration": calibration, "score_deciles": deciles.tolist(), "score_shares": fractions.tolist()}
     )
 
 
-def _calibration(recipe: Recipe, setting: PreparedStudy, folder: RunFolder) -> dict[str, Any]:
-    """The parts of a card that come from scores on subjects whom the model did not see."""
-    unseen = load_file(_notes_of(recipe, folder) / "unseen.safetensors")
-    scores = unseen["scores"]
-    calibration = Calibration.fit(scores, unseen["outcomes"], unseen["subjects"], setting.study.evaluation)
-    if recipe.family == "frequency" and len(setting.cohort.labels) == 1:
-        unused: dict[str, Any] = {
-            "knots": [],
-            "levels": [],
-            "threshold": None,
-            "rule": "",
-            "skipped": "every moment has the same score",
-        }
-        calibration = calibration.model_copy(update=unused)
-    if not calibration.knots:
-        return {"calibration": calibration}
-    deciles = np.quantile(scores, np.linspace(0.1, 0.9, 9))
-    shares = np.bincount(np.searchsorted(deciles, scores.ravel()), minlength=10) / scores.size
-    return {"calibration": calibration, "score_deciles": deciles.tolist(), "score_shares": shares.tolist()}
-
-
-def _calibrated(model: Model, recipe: Recipe, setting: PreparedStudy, folder: RunFolder) -> Model:
-    return replace(model, card=model.card.model_copy(update=_calibration(recipe, setting, folder)))
-
-
-def _card(recipe: Recipe, setting: PreparedStudy) -> Card:
-    study, cohort = setting.study, setting.cohort
-    moments = cohort.split("train").moments
-    named = moments.join(setting.timeline.stays, on=["subject_id", "stay_id"])
-    return Card(
+def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> ModelCard:
+    data, labels = prepared.study.data, prepared.cohort.labels
+    data_settings = data.model_dump(
+        mode="json", exclude={"path", "synthetic"}, exclude_none=True, exclude_defaults=True
+    )
+    return ModelCard(
         version=VERSION,
-        name=recipe.name,
-        family=recipe.family,
-        task=setting.task.kind,
-        labels=list(cohort.labels),
-        descriptions=describe(cohort.labels, setting.timeline.descriptions()),
-        stay_types=named["stay_type"].unique().sort().to_list() if not moments["stay_id"].has_nulls() else [],
-        inputs=list(recipe.settings.inputs) if recipe.settings else [],
-        data=study.data.model_dump(mode="json", exclude={"path", "synthetic"}, exclude_none=True, exclude_defaults=True)
-        | {"lab_delay": study.data.lab_delay},
-        synthetic=study.data.synthetic,
-        cohort=setting.key,
+        name=job.name,
+        family=job.family,
+        estimator=qualified_name(type(estimator)) if job.family == CUSTOM_FAMILY else None,
+        method=str(getattr(estimator, "method", type(estimator).__name__)),
+        task=prepared.study.require_task().kind,
+        labels=list(labels),
+        descriptions=describe(labels, prepared.timeline.descriptions()),
+        inputs=list(getattr(estimator, "inputs", ("events", "notes"))),
+        data=data_settings | {"lab_delay": data.lab_delay},
+        synthetic=data.synthetic,
+        cohort=prepared.key,
     )

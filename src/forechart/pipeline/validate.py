@@ -1,100 +1,138 @@
 """`validate`: a frozen model on another cohort."""
 
+import uuid
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
 import polars as pl
 
 from forechart.errors import InputError, StudyError
-from forechart.models.model import Card, Model, read_card
+from forechart.models.card import CARD_FILE, read_card
+from forechart.models.model import Model
 from forechart.models.recognition import recognition
-from forechart.pipeline.collection import Trained
+from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import claimed, read_manifest
-from forechart.pipeline.preparation import PreparedStudy, set_up
-from forechart.pipeline.run import Run, begin, finish
+from forechart.pipeline.inference import ModelLike, as_model
+from forechart.pipeline.preparation import PreparedStudy, prepare_validation
+from forechart.pipeline.reporting import record_study, score_and_report
+from forechart.pipeline.training import TrainedModel
 from forechart.progress import say
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study, StudyLike, load_study
-from forechart.study.tasks import Evaluation, StayCodesSettings
-
-SPLIT = "validation"
-_WELL_RECOGNISED = 0.5
+from forechart.study.tasks import Evaluation
+from forechart.tasks.labels import DEFAULT_LABEL
+from forechart.timeline import Cohort
 
 
 def validate(
-    model: str | PathLike[str],
+    model: ModelLike,
     study: StudyLike,
     out: str | PathLike[str],
     *,
     new_subjects: bool = False,
     encoder: str | None = None,
 ) -> Run:
-    """Evaluate a saved model on all of a study's cohort, leaving out those whom it was trained or tuned on.
+    """Evaluate a trained model on all of another study's cohort. Nothing is fitted again.
 
-    `new_subjects` says that the cohort has none of them, whatever its ids.
+    Parameters
+    ----------
+    model : Model or path
+        A loaded model, or a folder such as ``runs/first/models/trees``.
+    study : path, dict or Study
+        The other data and its task. Its models and splits are not used.
+    out : path
+        A new folder for the predictions, the metrics and the report.
+    new_subjects : bool, default False
+        By default, the subjects that the model was trained or tuned on are left out, by their ids. Set this if the
+        cohort has none of them, whatever its ids, or if the model no longer lies in its run folder.
+    encoder : str, optional
+        The folder of the model's text encoder, if that has moved.
+
+    Returns
+    -------
+    Run
+        Its one split is called "validation".
+
+    Examples
+    --------
+    >>> validation = forechart.validate("runs/first/models/trees", "study.toml", "runs/second")
+    >>> validation.cohort["split"].unique().to_list()
+    ['validation']
     """
-    place = Path(model).resolve()
-    frozen = Model.load(place, encoder=encoder)
-    study = _for_model(load_study(study), frozen.card)
-    unwanted = None if new_subjects else _development_subjects(place, frozen.card)
+    frozen = as_model(model, encoder)
+    study = _adapted_study(load_study(study), frozen)
+    left_out = None if new_subjects else _development_subjects(frozen)
     with claimed(Path(out), "validation") as folder:
-        setting = _with_labels(
-            set_up(study, folder, rules=frozen.rules, unsplit_as=SPLIT, unwanted=unwanted), frozen.card
-        )
-        recognised = recognition(frozen, setting.prepared, setting.cohort.moments)
-        sentence = recognised.require()
-        say(sentence)
-        setting.timeline.ledger.assume(sentence)
-        warnings = [sentence] if recognised.events and recognised.known < _WELL_RECOGNISED * recognised.events else []
-        baselines = [place.parent / name for name in (VISIT_BASELINE, FREQUENCY_BASELINE) if name != frozen.card.name]
-        cards = {place: frozen.card} | {path: read_card(path) for path in baselines if (path / "model.json").is_file()}
-        trained = [
-            Trained(path, card, card.fingerprint, card.name)
-            for path, card in cards.items()
-            if card.cohort == frozen.card.cohort
-        ]
-        if len(trained) == 1:
+        prepared = prepare_validation(study.with_frames_saved(folder.inputs), folder, frozen, left_out)
+        prepared = replace(prepared, cohort=_with_labels(prepared.cohort, frozen.card.labels))
+        warnings = _fit_to_the_model(frozen, prepared)
+        if isinstance(model, Model):  # it may hold the caller's own code, so its scores are never reused
+            main = TrainedModel(frozen.card, lambda: frozen, uuid.uuid4().hex, frozen.card.name)
+        else:  # loaded again, so that its note vectors are kept
+            load = partial(Model.load, model, encoder=encoder, cache=folder.cache)
+            main = TrainedModel(frozen.card, load, frozen.card.fingerprint, frozen.card.name)
+        baselines = _baselines_beside(frozen)
+        if not baselines:
             warnings.append("The baselines of the model's own run are not beside it, so none is shown.")
-        begin(setting, folder, [one.key for one in trained])
-        finish(setting, folder, trained, encoder, warnings)
+        models = [main, *baselines]
+        record_study(prepared, folder, [one.key for one in models])
+        score_and_report(prepared, folder, models, frozen.task, warnings)
     return Run(out)
 
 
-def _for_model(study: Study, card: Card) -> Study:
-    """The model decides the labels, the threshold and the prevalence to which probabilities are scaled."""
-    task = study.require_task()
-    if (task.kind == "screening") != (card.task == "screening"):
-        raise StudyError(f"The model is for a {card.task} task, and the study's is {task.kind}.", "Use the same kind.")
-    if isinstance(task, StayCodesSettings):
-        if not all(label.startswith("ICD") for label in card.labels):
-            raise StudyError("The model does not predict ICD codes.", 'Validate it with kind = "labels".')
-        task = task.model_copy(update={"codes": tuple(card.labels), "icd_version": None})
-    evaluation = Evaluation(resamples=study.evaluation.resamples, prevalence=card.calibration.prevalence)
+def _adapted_study(study: Study, model: Model) -> Study:
+    """Return the study with the model's labels, and the prevalence to which its probabilities are scaled."""
+    settings = study.require_task()
+    task = settings.task_class().settings_to_validate(settings, model.task, model.card.labels)
+    evaluation = Evaluation(resamples=study.evaluation.resamples, prevalence=model.card.calibration.prevalence)
     return study.model_copy(update={"task": task, "models": {}, "evaluation": evaluation})
 
 
-def _development_subjects(place: Path, card: Card) -> pl.Series:
-    """A model folder holds no ids, so they come from the run that it lies in."""
-    run = place.parent.parent
-    if (read_manifest(run) or {}).get("cohort") != card.cohort:
+def _development_subjects(model: Model) -> pl.Series:
+    """Return the ids of the model's training and tuning subjects. Its folder holds none, so its run must."""
+    run = model.folder.parent.parent if model.folder else None
+    if run is None or (read_manifest(run) or {}).get("cohort") != model.card.cohort:
         raise InputError(
-            f"{place} is not in the run that trained it, so its training subjects cannot be left out.",
+            "The model is not in the run that trained it, so its training subjects cannot be left out.",
             "Use the model in its run folder or, if the study has none of those subjects, add --new-subjects.",
         )
-    return pl.read_parquet(run / "cohort.parquet", glob=False).filter(pl.col("split").is_in(["train", "tuning"]))[
-        "subject_id"
-    ]
+    cohort = pl.read_parquet(run / "cohort.parquet", glob=False)
+    return cohort.filter(pl.col("split").is_in(["train", "tuning"]))["subject_id"]
 
 
-def _with_labels(setting: PreparedStudy, card: Card) -> PreparedStudy:
-    """The cohort with the model's labels, in the model's order."""
-    cohort = setting.cohort
-    if len(cohort.labels) == len(card.labels) == 1 and "outcome" in (cohort.labels[0], card.labels[0]):
-        return replace(setting, cohort=replace(cohort, labels=tuple(card.labels)))
-    if missing := [label for label in card.labels if label not in cohort.labels]:
+def _with_labels(cohort: Cohort, labels: list[str]) -> Cohort:
+    """Return the cohort with the model's labels, in the model's order."""
+    if len(cohort.labels) == len(labels) == 1 and DEFAULT_LABEL in (cohort.labels[0], labels[0]):
+        return replace(cohort, labels=tuple(labels))
+    if missing := [label for label in labels if label not in cohort.labels]:
         raise StudyError(
             f"The study lacks {len(missing)} of the model's labels, such as '{missing[0]}'.",
             "Give outcomes for all of them.",
         )
-    columns = [cohort.labels.index(label) for label in card.labels]
-    return replace(setting, cohort=replace(cohort, labels=tuple(card.labels), outcomes=cohort.outcomes[:, columns]))
+    columns = [cohort.labels.index(label) for label in labels]
+    return replace(cohort, labels=tuple(labels), outcomes=cohort.outcomes[:, columns])
+
+
+def _fit_to_the_model(model: Model, prepared: PreparedStudy) -> list[str]:
+    """Return warnings about data or moments that are unlike the model's own. Refuse data that it cannot read."""
+    moments = prepared.cohort.moments
+    recognised = recognition(model, prepared.prepared, moments)
+    sentence = recognised.require()
+    say(sentence)
+    prepared.timeline.ledger.assume(sentence)
+    warnings = [sentence] if recognised.is_poor else []
+    if model.task.is_mistimed(prepared.prepared, moments).any():
+        warnings.append(f"The model was trained to score {model.description.timing}, and some of these moments differ.")
+    return warnings
+
+
+def _baselines_beside(model: Model) -> list[TrainedModel]:
+    """Return the baselines that were trained with the model, if they lie beside it."""
+    baselines = []
+    for name in (VISIT_BASELINE, FREQUENCY_BASELINE):
+        if model.folder and name != model.card.name and (model.folder.parent / name / CARD_FILE).is_file():
+            place = model.folder.parent / name
+            if (card := read_card(place)).cohort == model.card.cohort:
+                baselines.append(TrainedModel(card, partial(Model.load, place), card.fingerprint, name))
+    return baselines

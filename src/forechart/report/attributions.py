@@ -8,18 +8,18 @@ from forechart.report.blocks import (
     Block,
     Figure,
     figure_or_reason,
-    only,
 )
 from forechart.report.drawing import Drawing
 from forechart.results.findings import Findings
 from forechart.results.suppression import Suppression
+from forechart.typed_tables import first_row, where
 
 
 def attributions(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    models = [model for model in findings.trained if findings.rows("shap_points", model=model.name).height]
+    models = [model for model in findings.trained if where(findings.training.shap_points, model=model.name).height]
     if not models:
         return
-    sizes = only(findings.rows("sizes", split="tuning"))
+    sizes = first_row(where(findings.data.sizes, split="tuning"))
     readable = (
         [model for model in models if model.inputs != ("notes",)]
         if sizes and sizes["subjects"] > suppression.limit
@@ -30,7 +30,9 @@ def attributions(findings: Findings, suppression: Suppression, drawing: Drawing)
         [
             panel
             for model in readable
-            for panel in drawing.swarm(f"shap_{model.name}", model.name, findings.rows("shap_points", model=model.name))
+            for panel in drawing.swarm(
+                f"shap_{model.name}", model.name, where(findings.training.shap_points, model=model.name)
+            )
         ],
         (
             "Each dot is a tuning moment; yellow dots on the right mean that high values raise the score, "
@@ -45,7 +47,9 @@ def attributions(findings: Findings, suppression: Suppression, drawing: Drawing)
     ):
         panels = []
         for model in models:
-            groups = findings.rows("contributions", model=model.name, level=level).filter(pl.col("mean_abs_shap") > 0)
+            groups = where(findings.training.contributions, model=model.name, level=level).filter(
+                pl.col("mean_abs_shap") > 0
+            )
             if groups.height > 1:
                 values = dict(
                     groups.sort("mean_abs_shap", descending=True).select("group", "mean_abs_shap").iter_rows()

@@ -105,9 +105,5 @@ def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
     return shown if row["low"] is None else f"{shown} ({number(row['low'], digits)} to {number(row['high'], digits)})"
 
 
-def only(rows: pl.DataFrame) -> dict[str, Any] | None:
-    return rows.row(0, named=True) if rows.height else None
-
-
 def figure_or_reason(title: str, panels: Sequence[Panel], reading: str, reason: str, *, wide: bool = False) -> Block:
     return Figure(title, panels, reading, wide) if panels else Note(f"This figure cannot be drawn: {reason}.", title)

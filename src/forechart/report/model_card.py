@@ -1,31 +1,13 @@
 """A model card along the headings of TRIPOD+AI, and what is needed to repeat the run."""
 
 from forechart.report.blocks import Note, Section, Table, number
-from forechart.report.summary import question
 from forechart.results.findings import SYNTHETIC, Findings
-from forechart.study.tasks import Screening, StayCodesSettings
 
 AUTHORS = "For the authors to supply: "
 
 
-def _outcome(findings: Findings) -> str:
-    task = findings.task
-    if isinstance(task, StayCodesSettings):
-        return (
-            f"The ICD codes billed for each stay ({len(findings.labels):,} labels), "
-            f"at the cutoffs {', '.join(findings.cutoffs)}."
-        )
-    if isinstance(task, Screening):
-        source = "enrolment" if task.cases else "a diagnosis code"
-        return (
-            f"A later report of {findings.labels[0]}, by {source}. Controls may include people who never disclosed it."
-        )
-    return "As given in the study's label table."
-
-
 def model_card(findings: Findings) -> Section:
     study, trained = findings.study, findings.trained
-    is_screening = isinstance(findings.task, Screening)
     calibration = [
         f"{model.name}: "
         + (
@@ -38,12 +20,12 @@ def model_card(findings: Findings) -> Section:
     use = (
         "A prompt for a private, supportive conversation. It is no diagnosis, "
         "and must not reach the patient's record, portal or bill. "
-        if is_screening
+        if findings.task.is_sensitive
         else ""
     )
     items = {
         "Objectives": (
-            question(findings),
+            findings.task.question,
             "the clinical context, the intended users and known inequalities.",
         ),
         "Data": (
@@ -58,18 +40,19 @@ def model_card(findings: Findings) -> Section:
             "Each prediction uses only facts known by its time. See the data quality section.",
             "",
         ),
-        "Outcome": (_outcome(findings), "how the outcome was assessed, and whether blind to the predictors."),
+        "Outcome": (findings.task.outcome, "how the outcome was assessed, and whether blind to the predictors."),
         "Predictors": (
             "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained) + ".",
             "",
         ),
         "Sample size": (
-            "All eligible subjects were used" + (", with matched controls." if is_screening else "."),
+            "All eligible subjects were used"
+            + (", with matched controls." if findings.task.controls_per_case else "."),
             "why that is enough.",
         ),
         "Missing data": (
             "A missing result stays missing: networks skip it, trees branch on it, "
-            "and a logistic model takes the training mean.",
+            "and a model that can do neither takes the training mean.",
             "",
         ),
         "Analytical methods": (
@@ -79,7 +62,7 @@ def model_card(findings: Findings) -> Section:
         ),
         "Class imbalance": (
             f"{findings.task.controls_per_case} controls were sought for each case."
-            if isinstance(findings.task, Screening)
+            if findings.task.controls_per_case
             else "Outcome rates are the data's own. Where moments were thinned, weights restore them.",
             "",
         ),

@@ -13,7 +13,6 @@ from forechart.report.blocks import (
     figure_or_reason,
     metric_name,
     number,
-    only,
     with_interval,
 )
 from forechart.report.drawing import Drawing
@@ -22,6 +21,7 @@ from forechart.report.summary import overall
 from forechart.results.findings import Findings, split_name
 from forechart.results.suppression import Suppression
 from forechart.study import FREQUENCY_BASELINE
+from forechart.typed_tables import first_row, where
 
 _ONE_OUTCOME = "the split does not have both outcomes"
 _LEAD_METRICS = (
@@ -45,7 +45,7 @@ _SAFE_WITH_FEW = (
 )
 
 
-def screening(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
+def one_label_sections(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
     sections = [
         Section(
             "results",
@@ -66,7 +66,7 @@ def probability_caveat(findings: Findings) -> str:
             f"Probabilities are rescaled to a prevalence of {prevalence:.1%}, "
             "and calibration and decision curves are weighted to match."
         )
-    if findings.task.kind == "screening":
+    if findings.task.controls_per_case:
         return (
             f"Probabilities and predictive values reflect 1:{findings.task.controls_per_case} sampling, "
             "and are far higher than they would be among all patients. Give the study a prevalence to correct them."
@@ -76,7 +76,7 @@ def probability_caveat(findings: Findings) -> str:
 
 def _has_few(findings: Findings, suppression: Suppression, split: str | None) -> bool:
     """With few cases, a share such as 2/3 gives their counts away."""
-    sizes = only(findings.rows("sizes", split=split))
+    sizes = first_row(where(findings.data.sizes, split=split))
     return sizes is not None and suppression.is_small(sizes["positive_subjects"])
 
 
@@ -85,10 +85,10 @@ def _metric_table(
 ) -> list[list[str]]:
     rows = overall(findings, split=split, cutoff=cutoff)
 
-    cases = findings.rows("lead_times", split=split, cutoff=cutoff, model=models[0]).height
+    cases = where(findings.results.lead_times, split=split, cutoff=cutoff, model=models[0]).height
 
     def cell(model: str, metric: str) -> str:
-        row = only(rows.filter(model=model, metric=metric))
+        row = first_row(rows.filter(model=model, metric=metric))
         if row is None or row["value"] is None:
             return "no threshold" if row and row["reason"].startswith("no threshold") else with_interval(row)
         if metric not in _SAFE_WITH_FEW and _has_few(findings, suppression, split):
@@ -113,7 +113,7 @@ def _discrimination(findings: Findings, suppression: Suppression, drawing: Drawi
         [
             split + ("" if cutoff == "all" else f", {cutoff}"),
             *(
-                with_interval(only(overall(findings, split=split, cutoff=cutoff, model=model, metric="auroc")))
+                with_interval(first_row(overall(findings, split=split, cutoff=cutoff, model=model, metric="auroc")))
                 for model in findings.shown
             ),
         ]
@@ -147,7 +147,7 @@ def _discrimination(findings: Findings, suppression: Suppression, drawing: Drawi
         yield figure_or_reason(title, panels, reading, _ONE_OUTCOME)
     metrics = [
         metric
-        for metric in findings.tables["metrics"]["metric"].unique(maintain_order=True)
+        for metric in findings.results.metrics["metric"].unique(maintain_order=True)
         if metric not in _LEAD_METRICS
     ]
     for place, (split, cutoff) in enumerate((split, cutoff) for split in splits for cutoff in findings.cutoffs):
@@ -170,15 +170,15 @@ def _discrimination(findings: Findings, suppression: Suppression, drawing: Drawi
         for later in order[at + 1 : len(findings.trained)]
     ]
     pairs += [(model.name, findings.baseline) for model in findings.trained if findings.baseline]
-    if pairs and findings.rows("differences").height:
+    if pairs and findings.results.differences.height:
         rows = [
             [
                 f"{model} \u2212 {other}",
                 *(
                     with_interval(
-                        only(
-                            findings.rows(
-                                "differences",
+                        first_row(
+                            where(
+                                findings.results.differences,
                                 model=model,
                                 minus=other,
                                 split=split,
@@ -219,7 +219,7 @@ def _decisions(findings: Findings, suppression: Suppression, drawing: Drawing) -
         "there are too few moments with each outcome",
     )
     for place, model in enumerate(findings.trained):
-        if (table := findings.rows("thresholds", model=model.name, **here)).height:
+        if (table := where(findings.results.thresholds, model=model.name, **here)).height:
             rows = [
                 [
                     number(row["threshold"]) + (" (chosen)" if row["chosen"] else ""),
@@ -249,8 +249,8 @@ def _decisions(findings: Findings, suppression: Suppression, drawing: Drawing) -
                 folded=place > 0,
             )
     points, everyone = (
-        findings.rows("curves", curve="decision", **here),
-        findings.rows("curves", curve="decision_flag_all", model=findings.shown[0], **here),
+        where(findings.results.curves, curve="decision", **here),
+        where(findings.results.curves, curve="decision_flag_all", model=findings.shown[0], **here),
     )
     panels = []
     if points.height:
@@ -294,7 +294,7 @@ def _lead_time(findings: Findings, suppression: Suppression, drawing: Drawing) -
         )
     panels = []
     for model in findings.trained:
-        cases = findings.rows("lead_times", model=model.name, split=findings.main_split, cutoff=cutoff)
+        cases = where(findings.results.lead_times, model=model.name, split=findings.main_split, cutoff=cutoff)
         if cases.height > suppression.limit:
             few_missed = suppression.is_small(cases["lead_days"].null_count())
             panels += drawing.leads(f"lead_{model.name}", model.name, cases.drop_nulls() if few_missed else cases)

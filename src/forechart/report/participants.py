@@ -18,7 +18,7 @@ def participants(findings: Findings, suppression: Suppression) -> Section:
 
 
 def _flow(findings: Findings, suppression: Suppression) -> Iterator[Block]:
-    for place, ((cohort,), steps) in enumerate(findings.tables["flow"].group_by("cohort", maintain_order=True)):
+    for place, ((cohort,), steps) in enumerate(findings.data.flow.group_by("cohort", maintain_order=True)):
         rows = []
         for (unit,), own in steps.group_by("unit", maintain_order=True):
             first, *exclusions = own.iter_rows(named=True)
@@ -38,7 +38,7 @@ def _flow(findings: Findings, suppression: Suppression) -> Iterator[Block]:
 
 
 def _characteristics(findings: Findings, suppression: Suppression) -> Table:
-    sizes = findings.tables["sizes"]
+    sizes = findings.data.sizes
     splits = sizes["split"].to_list()
     rows = [
         ["Subjects", "", *map(suppression.count, sizes["subjects"])],
@@ -59,7 +59,7 @@ def _characteristics(findings: Findings, suppression: Suppression) -> Table:
                 *(suppression.part(*pair) for pair in sizes.select("positive_subjects", "subjects").iter_rows()),
             ]
         )
-    for (name,), counts in findings.tables["characteristics"].group_by("characteristic", maintain_order=True):
+    for (name,), counts in findings.data.characteristics.group_by("characteristic", maintain_order=True):
         # The name of a group that very few belong to would point to them.
         rare = pl.col("subjects").sum().over("value") <= suppression.limit
         counts = counts.with_columns(value=pl.when(rare).then(pl.lit("all others")).otherwise("value"))
@@ -77,9 +77,7 @@ def _characteristics(findings: Findings, suppression: Suppression) -> Table:
 
 
 def _matching(findings: Findings, suppression: Suppression) -> Iterator[Block]:
-    if "balance" not in findings.tables:
-        return
-    for place, ((cohort,), table) in enumerate(findings.tables["balance"].group_by("cohort", maintain_order=True)):
+    for place, ((cohort,), table) in enumerate(findings.cohort.balance.group_by("cohort", maintain_order=True)):
         rows = []
         for (name,), own in table.group_by("characteristic", maintain_order=True):
             if name == "age":
@@ -113,7 +111,7 @@ def _matching(findings: Findings, suppression: Suppression) -> Iterator[Block]:
             text_columns=2,
             folded=place > 0,
         )
-    if (short := findings.tables["bands"].filter(pl.col("controls") < pl.col("wanted"))).height:
+    if (short := findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted"))).height:
         rows = [
             [
                 band["cohort"],
@@ -138,12 +136,8 @@ def _matching(findings: Findings, suppression: Suppression) -> Iterator[Block]:
 def data_quality(findings: Findings, suppression: Suppression) -> Section:
     rows = []
     # A table's size is where a flow starts, so it would give away an exclusion that the flow suppresses.
-    size = (
-        suppression.roughly
-        if any(map(suppression.is_small, findings.tables["flow"]["excluded"]))
-        else suppression.count
-    )
-    for (table, read), own in findings.tables["ledger"].group_by("table", "read", maintain_order=True):
+    size = suppression.roughly if any(map(suppression.is_small, findings.data.flow["excluded"])) else suppression.count
+    for (table, read), own in findings.data.ledger.group_by("table", "read", maintain_order=True):
         notes = [
             f"{suppression.count(count)} {what}" for what, count in own.select("what", "rows").drop_nulls().iter_rows()
         ]
@@ -163,7 +157,7 @@ def data_quality(findings: Findings, suppression: Suppression) -> Section:
             [assumption.replace("`", "") for assumption in findings.assumptions],
         ),
     ]
-    if (removed := findings.rows("preparation")).height:
+    if (removed := findings.data.preparation).height:
         rows = [
             [rule[:1].upper() + rule[1:], unit, suppression.count(count)] for rule, unit, count in removed.iter_rows()
         ]
@@ -178,7 +172,7 @@ def data_quality(findings: Findings, suppression: Suppression) -> Section:
                 text_columns=2,
             )
         )
-    if (audit := findings.rows("audit")).height:
+    if (audit := findings.leaks) is not None and audit.height:
         rows = [[row["feature"], row["finding"], row["label"], row["cutoff"]] for row in audit.iter_rows(named=True)]
         reading = (
             f"In the {split_name('train')}, each of these all but decides a label. "
@@ -194,7 +188,7 @@ def data_quality(findings: Findings, suppression: Suppression) -> Section:
                 text_columns=4,
             )
         )
-    elif "audit" in findings.tables:
+    elif audit is not None:
         blocks.append(
             Note(
                 "No single event or note type all but decides a label that has at least 10 training subjects "

@@ -8,8 +8,10 @@ from typing import Any
 import polars as pl
 from markupsafe import Markup
 
+from forechart.models.estimator import Explains
+from forechart.models.model import Model
 from forechart.report.drawing import OKABE_ITO
-from forechart.report.page import asset, render
+from forechart.report.rendering import asset, render
 from forechart.storage import write_text
 
 _FOR, _AGAINST = 6, 3
@@ -30,12 +32,14 @@ def _milliseconds(column: str) -> pl.Expr:
 
 def write_patient_page(
     path: Path,
-    card: dict[str, Any],
+    model: Model,
     predictions: pl.DataFrame,
     evidence: pl.DataFrame,
     events: pl.DataFrame,
     labels: list[str],
 ) -> None:
+    card, task = model.card, model.description
+    assert isinstance(model.estimator, Explains)
     key = ["stay_id", "prediction_time"]
     by_moment = evidence.with_columns(at=_milliseconds("known_at")).partition_by(*key, "label", as_dict=True)
     moments = []
@@ -64,23 +68,23 @@ def write_patient_page(
     content = {
         "labels": [
             {
-                "name": card["descriptions"].get(
-                    label, label[:1].upper() + label[1:] if card["task"] == "screening" else label
-                ),
-                "code": label if label in card["descriptions"] else "",
+                "name": card.descriptions.get(label, label[:1].upper() + label[1:] if task.is_sensitive else label),
+                "code": label if label in card.descriptions else "",
                 "colour": OKABE_ITO[at % len(OKABE_ITO)],
             }
             for at, label in enumerate(labels)
         ],
         "moments": moments,
-        "marks": _marks(events.filter(_milliseconds("known_at") >= shown_from) if card["stay_types"] else events),
-        "threshold": card["calibration"]["threshold"] if len(card["labels"]) == 1 else None,
-        "measure": "Probability" if card["calibration"]["knots"] else "Score",
+        "marks": _marks(events.filter(_milliseconds("known_at") >= shown_from) if model.task.stay_types else events),
+        "threshold": card.calibration.threshold if len(card.labels) == 1 else None,
+        "measure": "Probability" if card.calibration.knots else "Score",
     }
     script = asset("patient.js")
     page = render(
         "patient.html",
         card=card,
+        task=task,
+        explanation_note=model.estimator.explanation_note,
         subject=predictions["subject_id"][0],
         content=content,
         own_style=Markup(asset("patient.css")),

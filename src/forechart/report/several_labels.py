@@ -14,7 +14,6 @@ from forechart.report.blocks import (
     figure_or_reason,
     metric_name,
     number,
-    only,
     with_interval,
 )
 from forechart.report.drawing import Drawing
@@ -22,11 +21,12 @@ from forechart.report.shared import curve_panels, subgroups, training
 from forechart.report.summary import overall
 from forechart.results.findings import Findings, split_name
 from forechart.results.suppression import Suppression
+from forechart.typed_tables import first_row, where
 
 _TABLE_1 = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}
 
 
-def forecasting(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
+def several_label_sections(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
     first = findings.cutoffs[0]
     at = f"{split_name(findings.main_split)}" + ("" if first == "all" else f", {first}")
     panels = curve_panels(findings, drawing, "roc", "ROC") + curve_panels(
@@ -136,8 +136,8 @@ def _paper_tables(findings: Findings) -> Iterator[Block]:
 
 
 def _over_time(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    if "course" in findings.tables:
-        points = findings.tables["course"].with_columns(x="days", y="value")
+    if findings.course is not None:
+        points = findings.course.with_columns(x="days", y="value")
         yield figure_or_reason(
             "Performance against time since admission",
             drawing.lines(
@@ -153,7 +153,7 @@ def _over_time(findings: Findings, suppression: Suppression, drawing: Drawing) -
             ),
             "no label has both outcomes",
         )
-    if (ended := findings.rows("cutoffs", split=findings.main_split)).height:
+    if (ended := where(findings.cohort.cutoffs, split=findings.main_split)).height:
         rows = [
             [
                 row["cutoff"],
@@ -182,7 +182,10 @@ def _with_intervals(findings: Findings) -> Iterator[Block]:
         rows = [
             [
                 model,
-                *(with_interval(only(main.filter(model=model, cutoff=c, metric=metric))) for c in findings.cutoffs),
+                *(
+                    with_interval(first_row(main.filter(model=model, cutoff=c, metric=metric)))
+                    for c in findings.cutoffs
+                ),
             ]
             for model in findings.shown
         ]
@@ -203,8 +206,8 @@ def _modalities(findings: Findings, drawing: Drawing) -> Iterator[Block]:
         for other in findings.trained:
             if other.name in model.same_but_for_inputs and set(other.inputs) < set(model.inputs):
                 added = " and ".join(name for name in model.inputs if name not in other.inputs)
-                gains = findings.rows(
-                    "differences",
+                gains = where(
+                    findings.results.differences,
                     model=model.name,
                     minus=other.name,
                     split=findings.main_split,
@@ -234,11 +237,11 @@ def _modalities(findings: Findings, drawing: Drawing) -> Iterator[Block]:
 
 def _by_code(findings: Findings, suppression: Suppression) -> Block:
     model = findings.shown[0]
-    table = findings.rows("labels", model=model, split=findings.main_split)
+    table = where(findings.results.labels, model=model, split=findings.main_split)
     if table.is_empty():
         return Note("This table cannot be made: there are no predictions to evaluate.", "Results by label")
     cutoffs = list(dict.fromkeys([findings.cutoffs[0], findings.cutoffs[-1]]))
-    descriptions = dict(findings.tables["descriptions"].iter_rows())
+    descriptions = findings.descriptions
     by_cutoff = {(row["label"], row["cutoff"]): row for row in table.iter_rows(named=True)}
     counts = table.group_by("label").agg(pl.col("positive_subjects").max())
     # Sorted by the count as shown, or the order would tell suppressed counts apart.

@@ -17,6 +17,7 @@ from forechart.report.blocks import (
 from forechart.report.drawing import Drawing
 from forechart.results.findings import Findings, split_name
 from forechart.results.suppression import Suppression
+from forechart.typed_tables import where
 
 _AXES = {
     "roc": ("False-positive rate (1 \u2212 specificity)", "Sensitivity"),
@@ -28,7 +29,7 @@ _AXES = {
 
 def curve_panels(findings: Findings, drawing: Drawing, curve: str, title: str, split: str | None = None) -> list[Panel]:
     split = split or findings.main_split
-    points = findings.rows("curves", curve=curve, split=split, cutoff=findings.cutoffs[0])
+    points = where(findings.results.curves, curve=curve, split=split, cutoff=findings.cutoffs[0])
     is_calibration = curve.startswith("calibration")
     return drawing.lines(
         f"{curve}_{split}",
@@ -42,8 +43,8 @@ def curve_panels(findings: Findings, drawing: Drawing, curve: str, title: str, s
 
 
 def subgroups(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    metrics = findings.rows(
-        "metrics", split=findings.main_split, cutoff=findings.cutoffs[0], metric=findings.headline_metric
+    metrics = where(
+        findings.results.metrics, split=findings.main_split, cutoff=findings.cutoffs[0], metric=findings.headline_metric
     )
     if metrics.is_empty() or metrics["subgroup"].n_unique() == 1:
         return
@@ -72,7 +73,7 @@ def subgroups(findings: Findings, suppression: Suppression, drawing: Drawing) ->
 
 def training(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
     blocks: list[Block] = []
-    if (epochs := findings.rows("training")).height:
+    if (epochs := findings.training.epochs).height:
         panels = [
             panel
             for part in ("train", "tuning")
@@ -99,9 +100,7 @@ def training(findings: Findings, suppression: Suppression, drawing: Drawing) -> 
             )
         )
     listed: list[pl.DataFrame] = []
-    for (model,), labs in (
-        findings.tables["labs"].group_by("model", maintain_order=True) if "labs" in findings.tables else ()
-    ):
+    for (model,), labs in findings.training.labs.group_by("model", maintain_order=True):
         if model in findings.shown and not any(labs.drop("model").equals(earlier) for earlier in listed):
             listed.append(labs.drop("model"))
             rows = [
@@ -126,7 +125,7 @@ def training(findings: Findings, suppression: Suppression, drawing: Drawing) -> 
                     reading,
                 )
             )
-    if (trials := findings.rows("search")).height:
+    if (trials := findings.training.search).height:
         rows = [
             [t["model"], t["label"], t["settings"], number(t["auroc"]), "chosen" if t["chosen"] else ""]
             for t in trials.iter_rows(named=True)

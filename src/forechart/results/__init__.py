@@ -1,1 +1,1 @@
-"""Metrics, intervals, curves and lead time. Tables go in and tables come out."""
+"""Metrics, leak checks, warnings and the suppression of small counts, as typed tables."""

@@ -1,7 +1,6 @@
 """From a table of predictions to every table of results. All models share the same resamples."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -13,16 +12,10 @@ from forechart.results import one_label, several_labels
 from forechart.results.bootstrap import Estimate, Resamples, Undefined, interval
 from forechart.results.curves import curves, threshold_table
 from forechart.results.lead_time import lead_times
+from forechart.results.left_out import count_left_out
 from forechart.results.scored import Scored
+from forechart.results.tables import METRICS, MetricTables
 
-METRICS = pl.Schema(
-    {
-        **dict.fromkeys(["model", "split", "cutoff", "subgroup", "metric"], pl.String()),
-        **dict.fromkeys(["value", "low", "high"], pl.Float64()),
-        "reason": pl.String(),
-        **dict.fromkeys(["subjects", "positive_subjects"], pl.Int64()),
-    }
-)
 _COMPARED = ("auroc", "auprc", "auroc_by_patient", "micro_auroc", "micro_f1", "precision_at_5")
 _MOST_SUBGROUPS = 12
 
@@ -37,31 +30,31 @@ class Plan:
     brief: bool = False  # only the headline metric
 
 
-def assess(predictions: pl.LazyFrame, plan: Plan) -> dict[str, pl.DataFrame]:
-    """Reads one model, split and cutoff at a time. `metrics` is always among the tables."""
+def assess(predictions: pl.LazyFrame, plan: Plan) -> MetricTables:
+    """Compute every table of results, reading one model, split and cutoff at a time."""
+    labels = predictions.select(pl.col("label").unique()).collect()["label"].sort().to_list()
+    parts = [MetricTables(left_out=count_left_out(predictions, len(labels)))]
     predictions = predictions.drop_nulls(["score", "outcome"])
     keys = predictions.select("split", "cutoff", "model").unique(maintain_order=True).collect()
-    labels = predictions.select(pl.col("label").unique()).collect()["label"].sort().to_list()
-    tables: dict[str, list[pl.DataFrame]] = defaultdict(list, metrics=[pl.DataFrame(schema=METRICS)])
     with step("Evaluating", keys.height) as advance:
-        for (split, cutoff), own in keys.group_by("split", "cutoff", maintain_order=True):
+        for (split, cutoff), models in keys.group_by("split", "cutoff", maintain_order=True):
             here = predictions.filter(pl.col("split") == split, pl.col("cutoff") == cutoff)
             subjects = here.select(pl.col("subject_id").unique()).collect()["subject_id"].sort()
             resamples = Resamples(len(subjects), plan.resamples, plan.seed)
+            place = {"split": pl.lit(split), "cutoff": pl.lit(cutoff)}
             estimates = {}
-            for model in own["model"]:
+            for model in models["model"]:
                 rows = _numbered(here.filter(pl.col("model") == model), subjects, labels, plan)
-                estimates[model], found = _assess_model(rows, resamples, labels, plan, model)
-                place = {"model": pl.lit(model), "split": pl.lit(split), "cutoff": pl.lit(cutoff)}
-                for name, table in found.items():
-                    if table.height:
-                        tables[name].append(table.with_columns(**place).select(*place, *table.columns))
+                estimates[model], tables = _assess_model(rows, resamples, labels, plan, model)
+                placed = {
+                    name: table.with_columns(model=pl.lit(model), **place)
+                    for name, table in tables.items()
+                    if table.height
+                }
+                parts.append(MetricTables(**placed))
                 advance(1)
-            if len(estimates) > 1:
-                tables["differences"].append(
-                    _differences(estimates).with_columns(split=pl.lit(split), cutoff=pl.lit(cutoff))
-                )
-    return {name: pl.concat(parts, how="vertical_relaxed") for name, parts in tables.items()}
+            parts.append(MetricTables(differences=_differences(estimates).with_columns(**place)))
+    return MetricTables.concat(parts)
 
 
 def _numbered(rows: pl.LazyFrame, subjects: pl.Series, labels: list[str], plan: Plan) -> pl.DataFrame:

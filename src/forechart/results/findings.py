@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from forechart.models.estimator import TrainingTables
+from forechart.results.tables import DataTables, MetricTables
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study
-from forechart.study.tasks import Labels, Screening, StayCodesSettings
+from forechart.tasks.task import TaskDescription
+from forechart.timeline.cohort import CohortTables
 
 SYNTHETIC = "This data is synthetic. These scores show that the software works, and say nothing of clinical accuracy."
 _SPLIT_NAMES = {"held_out": "held-out split", "tuning": "tuning split", "train": "training split"}
@@ -15,13 +18,13 @@ _SPLIT_NAMES = {"held_out": "held-out split", "tuning": "tuning split", "train":
 class ModelFacts:
     name: str
     section: str  # repeats with other seeds share it
-    family: str
     inputs: tuple[str, ...]
     method: str
-    same_but_for_inputs: tuple[str, ...]
+    same_but_for_inputs: tuple[str, ...]  # the names of other models
     threshold: float | None
     threshold_rule: str
     calibration_skipped: str | None
+    warnings: tuple[str, ...]
 
     @property
     def is_baseline(self) -> bool:
@@ -31,12 +34,18 @@ class ModelFacts:
 @dataclass(frozen=True)
 class Findings:
     study: Study
-    task: StayCodesSettings | Labels | Screening
+    task: TaskDescription
     labels: tuple[str, ...]
+    descriptions: dict[str, str]  # of the labels
     cutoffs: tuple[str, ...]
     models: list[ModelFacts]
     main_split: str | None
-    tables: dict[str, pl.DataFrame]
+    results: MetricTables
+    course: pl.DataFrame | None  # the headline metric by `days` since admission, if the task has such a figure
+    data: DataTables
+    cohort: CohortTables
+    training: TrainingTables
+    leaks: pl.DataFrame | None  # None where there was no training split to audit
     warnings: list[str]
     assumptions: list[str]
     provenance: dict[str, dict[str, str]]
@@ -49,29 +58,24 @@ class Findings:
 
     @property
     def shown(self) -> list[str]:
-        """The models that figures show: the first seed of each."""
+        """The names of the models that figures show: the first seed of each."""
         return [model.name for model in self.models if model.name == model.section]
 
     @property
     def trained(self) -> list[ModelFacts]:
+        """The models that figures show, less the baselines."""
         return [model for model in self.models if model.name == model.section and not model.is_baseline]
 
     @property
     def baseline(self) -> str | None:
+        """The baseline that each model is compared with."""
         return next((model.name for model in self.models if model.is_baseline), None)
 
     @property
     def test_splits(self) -> list[str]:
-        splits = self.tables["metrics"]["split"].unique(maintain_order=True)
+        """The splits to report. The tuning split is among them only if there is no other."""
+        splits = self.results.metrics["split"].unique(maintain_order=True)
         return [split for split in splits if split != "tuning" or split == self.main_split]
-
-    def rows(self, table: str, **equal: str | None) -> pl.DataFrame:
-        found = self.tables.get(table, pl.DataFrame())
-        return (
-            found.filter(True, *(pl.col(name).eq_missing(value) for name, value in equal.items()))
-            if found.height
-            else found
-        )
 
 
 def split_name(split: str | None) -> str:

@@ -11,10 +11,11 @@ import numpy as np
 import polars as pl
 
 from forechart.errors import InputError, StudyError
+from forechart.models.estimator import EVIDENCE, Explains
 from forechart.models.evidence import evidence_table
 from forechart.models.model import Model
 from forechart.models.recognition import recognition
-from forechart.pipeline.predict import data_settings
+from forechart.pipeline.inference import data_settings
 from forechart.reading.times import wall_clock
 from forechart.service.audit import BELOW, SHOWN, SILENT, Audit, Record
 from forechart.service.cards import Card, forecast_card, screening_card
@@ -27,7 +28,7 @@ from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.reader import LINKED_TEXT
 from forechart.study.section import duration
 from forechart.timeline import Timeline, TimelineWriter
-from forechart.timeline.schema import MOMENTS
+from forechart.timeline.schema import TIME
 
 _A_CLINICIAN = re.compile(r"(.*/)?Practitioner(Role)?/[A-Za-z0-9.-]+")
 
@@ -37,20 +38,24 @@ class Advisor:
         self.name, self.settings, self._audit = name, settings, audit
         self.model = Model.load(settings.model, encoder=str(settings.encoder) if settings.encoder else None)
         card = self.model.card
-        self.is_screening = card.task == "screening"
-        self._is_silent = self.is_screening if settings.silent is None else settings.silent
+        self.is_sensitive = self.model.description.is_sensitive
+        self._is_silent = self.is_sensitive if settings.silent is None else settings.silent
         self._zone = ZoneInfo(timezone)
-        self._data = data_settings(card.data, ".", {"format": "fhir", "timezone": timezone})
+        self._data = data_settings(card.data, ".", {"format": "fhir", "timezone": timezone})[0]
         self._scoring = threading.Lock()  # the libraries below already use every core
-        if self.is_screening and not settings.clinicians:
+        if self.is_sensitive and not settings.clinicians:
             raise StudyError(
                 f"services.{name} screens, but lists no clinicians.", 'Add clinicians = ["Practitioner/..."].'
             )
-        if self.is_screening and card.calibration.threshold is None:
+        if self.is_sensitive and card.calibration.threshold is None:
             raise StudyError(
                 f"services.{name}: the model has no threshold, as {card.calibration.skipped}.",
                 "Train it on more data.",
             )
+        try:
+            self.model.task.require_live_use()
+        except StudyError as error:
+            raise StudyError(f"services.{name}: {error.problem}", error.fix) from None
         self._opted_out()
 
     def withholds(self, call: Call) -> str | None:
@@ -86,7 +91,7 @@ class Advisor:
             result=SILENT if self._is_silent else SHOWN,
             card=None if self._is_silent else card["uuid"],
         )
-        if self.is_screening:
+        if self.is_sensitive:
             is_new = self._audit.write_unless_repeated(record, duration(self.settings.repeat_after))
             return [card] if is_new and not self._is_silent else []
         self._audit.write(record)
@@ -109,19 +114,18 @@ class Advisor:
 
     def _assess(self, call: Call, timeline: Timeline, record: Record) -> tuple[Record, Card | None]:
         model, now = self.model, wall_clock(datetime.now(UTC), self._zone)
-        stay = self._current_stay(call, timeline, now) if model.card.stay_types else None
-        if model.card.stay_types and stay is None:
+        prepared = model.prepare(timeline)
+        moment = model.task.live_moment(prepared, call.context.patient_id, now, call.context.encounter_id)
+        if moment is None:
             return replace(record, result="no current stay of the kind that the model knows"), None
-        moment = pl.DataFrame([(call.context.patient_id, stay, now, "all")], MOMENTS, orient="row")
-        if not model.covers(timeline, moment).item():
-            return replace(record, result="the patient is outside the model's population"), None
-        prepared = model.prepare(timeline, None)
+        if reason := model.task.exclusion_reasons(prepared, moment).item():
+            return replace(record, result="the patient is outside the model's population", detail=reason), None
         recognised = recognition(model, prepared, moment)
-        if recognised.is_next_to_none or (recognised.events and not recognised.known):
+        if recognised.is_next_to_none or (recognised.events and not recognised.recognised):
             return replace(
                 record,
                 result="the model does not recognise the chart's codes",
-                detail=f"{recognised.known} of {recognised.events}",
+                detail=f"{recognised.recognised} of {recognised.events}",
             ), None
 
         predictions = model.collect(model.batches(prepared, moment))
@@ -130,7 +134,7 @@ class Advisor:
         record = replace(
             record,
             model=model.card.fingerprint,
-            prediction_time=now.isoformat(),
+            prediction_time=moment["prediction_time"].item().isoformat(),
             scores=json.dumps(dict(likeliest.select("label", "score").iter_rows())),
             deciles=json.dumps(
                 np.bincount(np.searchsorted(edges, predictions["score"].to_numpy()), minlength=10).tolist()
@@ -138,21 +142,15 @@ class Advisor:
             if edges
             else None,
         )
-        if not self.is_screening:
-            return record, forecast_card(
-                model.card,
-                self.settings,
-                likeliest,
-                evidence_table(model, prepared, moment, likeliest["label"].to_list()),
-            )
+        if not self.is_sensitive:
+            evidence = pl.DataFrame(schema={**EVIDENCE, "label": pl.String, "known_at": TIME})
+            if isinstance(model.estimator, Explains):
+                evidence = evidence_table(model, prepared, moment, likeliest["label"].to_list())
+            caveat = ""
+            if model.task.is_mistimed(prepared, moment).item():
+                caveat = f"The model was trained to score {model.description.timing}, and may be wrong at this time."
+                record = replace(record, detail="a moment unlike those of training")
+            return record, forecast_card(model.card, self.settings, likeliest, evidence, caveat)
         if predictions["probability"].item() < model.card.calibration.threshold:
             return replace(record, result=BELOW), None
         return record, screening_card(model.card, self.settings)
-
-    def _current_stay(self, call: Call, timeline: Timeline, now: datetime) -> str | None:
-        is_open = pl.col("end").is_null() | (pl.col("closed_at") >= now)
-        stays = timeline.stays.filter(
-            pl.col("stay_type").is_in(self.model.card.stay_types), pl.col("start_known_at") <= now, is_open
-        )
-        named = stays.filter(pl.col("stay_id").eq_missing(call.context.encounter_id))
-        return next(iter((named if named.height else stays)["stay_id"].tail(1)), None)

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from forechart.errors import InputError
 from forechart.pipeline.folder import VERSION
-from forechart.report.page import render
+from forechart.report.rendering import render
 from forechart.service.advisor import Advisor
 from forechart.service.audit import Audit, Record
 from forechart.service.chart import PREFETCH, ChartRequest
@@ -84,7 +84,7 @@ class Endpoints:
                     "hook": hook,
                     "title": advisor.settings.title or name,
                     "description": "A prompt for the clinician."
-                    if advisor.is_screening
+                    if advisor.is_sensitive
                     else "A forecast from the chart so far.",
                     "prefetch": PREFETCH,
                 }

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from forechart.models.model import Card as ModelCard
+from forechart.models.card import ModelCard
 from forechart.service.config import Service
 
 Card = dict[str, Any]
@@ -51,7 +51,9 @@ def screening_card(model: ModelCard, service: Service) -> Card:
     return _card(model, service, service.summary, service.detail) | {"overrideReasons": reasons}
 
 
-def forecast_card(model: ModelCard, service: Service, likeliest: pl.DataFrame, evidence: pl.DataFrame) -> Card:
+def forecast_card(
+    model: ModelCard, service: Service, likeliest: pl.DataFrame, evidence: pl.DataFrame, timing_caveat: str
+) -> Card:
     lines, names = [], []
     for label, probability in likeliest.select("label", "probability").iter_rows():
         names.append(model.descriptions.get(label, label))
@@ -65,4 +67,6 @@ def forecast_card(model: ModelCard, service: Service, likeliest: pl.DataFrame, e
     caveat = "A forecast from the chart so far, not a diagnosis." + (
         "" if model.calibration.knots else " The model is not calibrated, so these are raw scores."
     )
-    return _card(model, service, f"Likeliest: {'; '.join(names)}", "\n".join([*lines, "", caveat]))
+    return _card(
+        model, service, f"Likeliest: {'; '.join(names)}", "\n".join([*lines, "", f"{caveat} {timing_caveat}".strip()])
+    )

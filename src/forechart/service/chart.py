@@ -27,7 +27,7 @@ PREFETCH = {"patient": "Patient/{{context.patientId}}"} | {
     + ("&_include=MedicationRequest:medication" if key == "medications" else "")
     for key, kind in _SEARCHED.items()
 }
-_SIGNS_OF_PER_PART = ("incomplete", "too-costly", "suppressed", "timeout", "throttled")
+_INCOMPLETE_ISSUE_CODES = ("incomplete", "too-costly", "suppressed", "timeout", "throttled")
 
 
 def incomplete(why: str) -> Refusal:
@@ -90,7 +90,7 @@ class ChartRequest:
             for issue in _objects(entry.content.get("issue"))
         ]
         if any(
-            issue.get("severity") in ("error", "fatal") or issue.get("code") in _SIGNS_OF_PER_PART for issue in issues
+            issue.get("severity") in ("error", "fatal") or issue.get("code") in _INCOMPLETE_ISSUE_CODES for issue in issues
         ):
             raise incomplete(f"the server left some {key} out")
         matches = {str(entry.content.get("id", at)) for at, entry in enumerate(found) if entry.type == _SEARCHED[key]}

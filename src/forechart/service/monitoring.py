@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.models.model import read_card
+from forechart.models.card import read_card
 from forechart.service.audit import REPEAT, SHOWN, SILENT
 from forechart.service.config import load_config
 

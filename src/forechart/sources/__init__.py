@@ -5,30 +5,33 @@ from pathlib import Path
 
 from forechart.cluster import worker_count
 from forechart.errors import InputError
+from forechart.registry import SOURCES
 from forechart.sources.context import Files, SourceContext
 from forechart.study.data import Data
 from forechart.timeline import Timeline, TimelineWriter
 
 _BYTES_PER_SHARD = 48 * 2**20
-_COMPRESSION = 8
+_COMPRESSION_RATIO = 8
 _SHARDS_PER_WORKER = 2
 
 
 def locate_files(data: Data) -> Files:
+    """Return the files of each table that the format reads."""
     if not data.path.exists():
         raise InputError(
             f"{data.path} does not exist.", "Check the data path. In a study it starts at the study's folder."
         )
     if not data.path.is_dir() and data.format != "fhir":
         raise InputError(f"{data.path} is a file.", "Point the data path at the folder that holds the tables.")
-    files: Files = import_module(f"{__name__}.{data.format}").locate(data)
+    files: Files = import_module(SOURCES[data.format]).locate(data)
     return files
 
 
 def read_timeline(data: Data, folder: Path | None) -> Timeline:
+    """Read the data into a timeline, whose shards lie in `folder` or, without one, in memory."""
     files = locate_files(data)
     size = sum(
-        path.stat().st_size * (_COMPRESSION if path.suffix.lower() in (".gz", ".parquet") else 1)
+        path.stat().st_size * (_COMPRESSION_RATIO if path.suffix.lower() in (".gz", ".parquet") else 1)
         for paths in files.values()
         for path in paths
     )
@@ -37,5 +40,5 @@ def read_timeline(data: Data, folder: Path | None) -> Timeline:
         writer.ledger.assume(f"Not found, and so not read: {', '.join(absent)}.")
     if data.timezone:
         writer.ledger.assume(f"Times are in {data.timezone}. Those written with an offset were converted.")
-    import_module(f"{__name__}.{data.format}").read(SourceContext(data, files, writer))
+    import_module(SOURCES[data.format]).read(SourceContext(data, files, writer))
     return writer.finish()

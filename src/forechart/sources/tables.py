@@ -88,7 +88,7 @@ def read(context: SourceContext) -> None:
         )
     for table, subjects in _mappings(data.subjects, SubjectFiles, "subjects").items():
         for rows in _rows(context, table, subjects, ["subject_id"]):
-            context.writer.add_subjects(table, _subjects(rows, subjects))
+            context.writer.add_subjects(table, parse_subjects(rows, subjects))
     for table, stays in _mappings(data.stays, StayFiles, "stays").items():
         for rows in _rows(
             context,
@@ -117,7 +117,7 @@ def _rows(context: SourceContext, table: str, mapping: MappedFiles, required: li
     return context.mapped_rows(table, wanted)
 
 
-def _subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
+def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
     written = rows.text("sex")
     sex = sexes(written)
     rows.column("sex").refuse(

@@ -3,34 +3,57 @@
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, SerializeAsAny, model_validator
 
 from forechart.errors import StudyError
+from forechart.registry import FAMILIES, TASKS
+from forechart.storage import replacing
 from forechart.study.data import Data
-from forechart.study.models import AnyModelSettings
-from forechart.study.section import Name, Section, read_toml, suggestion, validated
-from forechart.study.tasks import Evaluation, Labels, Report, Screening, Split, StayCodesSettings, Task
+from forechart.study.frames import Frames, extract_frames, relocated, write_frames
+from forechart.study.models import ModelSettings
+from forechart.study.section import Name, Section, chosen_by, read_toml, suggestion, validated
+from forechart.study.tasks import Evaluation, Report, Split, TaskSettings
 
 FREQUENCY_BASELINE = "label_frequency"
 VISIT_BASELINE = "visit_pattern"
 
 
 class Study(Section):
+    """The validated settings of a study. `load_study` makes one.
+
+    Attributes
+    ----------
+    seed : int
+        Decides the splits, matching, training and resampling.
+    data, task, split, evaluation, report
+        The sections of the study file, with an attribute for each key. `task` is None if the file has none.
+    models : dict
+        Each ``[models.NAME]`` section, by name.
+
+    Examples
+    --------
+    >>> study = forechart.load_study("study.toml")
+    >>> study.task.kind, list(study.models)
+    ('stay_codes', ['trees', 'mihst'])
+    """
+
     seed: int = Field(0, ge=0, lt=2**31)
     data: Data
-    task: Task | None = None  # `check` and `export` work without one
+    task: Annotated[SerializeAsAny[TaskSettings], chosen_by("kind", TASKS)] | None = None
     split: Split = Split()
-    models: dict[Name, AnyModelSettings] = {}
+    models: dict[Name, Annotated[SerializeAsAny[ModelSettings], chosen_by("family", FAMILIES)]] = {}
     evaluation: Evaluation = Evaluation()
     report: Report = Report()
+
+    _frames: Frames = PrivateAttr(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
     def _copy_liked_models(cls, given: Any) -> Any:
-        """`like = "other"` starts a model from the settings of one above it."""
+        """Start each model that says `like = "other"` from the settings of that one, which is above it."""
         if not isinstance(given, Mapping) or not isinstance(given.get("models"), Mapping):
             return given
         models: dict[str, Any] = {}
@@ -45,26 +68,37 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _distinct_model_names(self) -> Self:
-        names = [FREQUENCY_BASELINE, VISIT_BASELINE, *(name.lower() for name, _, _ in self.repeats())]
+        names = self.model_names()
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"the model name '{repeated[0]}' is taken. Choose another.")
         return self
 
-    def require_task(self) -> StayCodesSettings | Labels | Screening:
+    def model_names(self) -> list[str]:
+        """Return the names that the models and baselines take, in lower case, as some file systems ignore case."""
+        return [FREQUENCY_BASELINE, VISIT_BASELINE, *(name.lower() for name, _, _ in self.repeats())]
+
+    def require_task(self) -> TaskSettings:
         if self.task is None:
-            raise StudyError(
-                "The study has no [task] section.",
-                'Add one, with kind = "stay_codes", "labels" or "screening".',
-            )
+            raise StudyError("The study has no [task] section.", f"Add one. Its kind is one of: {', '.join(TASKS)}.")
         return self.task
 
     def repeats(self) -> list[tuple[str, str, int]]:
-        """Each model to train: its folder's name, its section's name and its seed."""
+        """List the models to train, each with its folder's name, its section's name and its seed."""
         return [
             (f"{name}-seed{repeat + 1}" if repeat else name, name, self.seed + repeat)
             for name, settings in self.models.items()
             for repeat in range(settings.seeds)
         ]
+
+    def with_frames_saved(self, folder: Path) -> Self:
+        """Write any frames that the study was given into `folder`, and return the study that reads them there."""
+        if not self._frames:
+            return self
+        with replacing(folder) as draft:
+            write_frames(self._frames, draft)
+        saved = relocated(self, folder.resolve())
+        saved._frames = {}
+        return saved
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
@@ -74,10 +108,35 @@ StudyLike = Study | Mapping[str, Any] | str | PathLike[str]
 
 
 def load_study(study: StudyLike) -> Study:
-    """Read a study file, or validate the same keys given as a dict."""
+    """Read and validate a study.
+
+    Parameters
+    ----------
+    study : path, dict or Study
+        A TOML file, or a dict with the same keys. In a dict, a polars or pandas frame can stand wherever a table's
+        path would.
+
+    Returns
+    -------
+    Study
+        The frozen settings, with defaults filled in and paths made absolute.
+
+    Raises
+    ------
+    StudyError
+        If a key is unknown or a value is invalid.
+
+    Examples
+    --------
+    >>> forechart.load_study({"data": {"format": "mimic3", "path": "hospital"}}).data.lab_delay
+    '3h'
+    """
     if isinstance(study, Study):
         return study
     if isinstance(study, Mapping):
-        return validated(Study, study, folder=Path(), source="The study")
+        sections, frames = extract_frames(study)
+        loaded = validated(Study, sections, folder=Path(), source="The study")
+        loaded._frames = frames
+        return loaded
     path = Path(study)
     return validated(Study, read_toml(path), folder=path.parent, source=str(path))

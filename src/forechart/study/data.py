@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, field_validator, model_validator
 
+from forechart.registry import SOURCES
 from forechart.study.section import Duration, OneOrMore, Section, StudyPath, suggestion
 
-Format = Literal["mimic3", "mimic4", "meds", "omop", "fhir", "tables"]
 StayType = Literal["inpatient", "emergency", "outpatient"]
 EventKind = Literal["lab", "vital", "medication", "diagnosis", "procedure", "imaging", "visit", "address", "other"]
 
@@ -18,6 +18,13 @@ def _known_zone(name: str) -> str:
     return name
 
 
+def _known_format(name: str) -> str:
+    if name not in SOURCES:
+        raise ValueError(f"'{name}' is no format. {suggestion(name, list(SOURCES))}")
+    return name
+
+
+Format = Annotated[str, AfterValidator(_known_format)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
 

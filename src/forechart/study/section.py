@@ -1,6 +1,7 @@
 """What every section of a settings file shares: strictness, paths, durations and readable errors."""
 
 import difflib
+import pkgutil
 import re
 import tomllib
 from collections.abc import Mapping
@@ -59,7 +60,7 @@ def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return (folder / path.expanduser()).resolve()
 
 
-def _checked_name(name: str) -> str:
+def checked_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
         raise ValueError("a name is also a folder's: use up to 60 letters, digits and . _ + -")
     return name
@@ -71,8 +72,34 @@ def as_list(given: Any) -> Any:
 
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 StudyPath = Annotated[Path, AfterValidator(_beside_the_file)]
-Name = Annotated[str, AfterValidator(_checked_name)]
+Name = Annotated[str, AfterValidator(checked_name)]
 OneOrMore = BeforeValidator(as_list)
+
+
+def chosen_by(key: str, registry: Mapping[str, str]) -> BeforeValidator:
+    """Return a validator that reads a section with the settings class that its `key` names in the registry."""
+
+    def validate(given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        if key not in given:
+            raise ValueError(f"'{key}' is missing. The choices are: {', '.join(registry)}.")
+        name = str(given[key])
+        if name not in registry:
+            raise ValueError(f"'{name}' is no {key}. {suggestion(name, list(registry))}")
+        return pkgutil.resolve_name(registry[name]).model_validate(given, context=info.context)
+
+    return BeforeValidator(validate)
+
+
+def without_paths(settings: Any) -> Any:
+    """Return dumped settings with every path blanked, so that their fingerprint survives a move of the files."""
+    if isinstance(settings, dict):
+        return {key: without_paths(value) for key, value in settings.items()}
+    if isinstance(settings, list | tuple):
+        return [without_paths(value) for value in settings]
+    return "(path)" if isinstance(settings, Path | str) and Path(settings).is_absolute() else settings
+
 
 S = TypeVar("S", bound=Section)
 

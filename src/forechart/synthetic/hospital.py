@@ -13,6 +13,11 @@ from forechart.synthetic.illnesses import COMPLAINTS, ILLNESSES, LABS, PLANS, RO
 
 _ETHNICITIES = {"WHITE": 6, "BLACK/AFRICAN AMERICAN": 2, "HISPANIC OR LATINO": 1, "ASIAN": 1}
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+# Some patients are only observed, and go home within a day. Nothing in their first hours gives that away.
+_SHORT_STAY_FRACTION = 0.2
+_SHORT_STAY_HOURS = (6, 20)
+_SHORT_STAY_CODE = "78659"  # other chest pain
+_MALAISE = "78079"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +45,13 @@ class Hospital:
         self.add("PATIENTS", subject_id=subject, gender=sex, dob=datetime(admitted.year - age, 1, 1))
         chronic = [illness for illness in ILLNESSES if illness.chronic and draw.random() < illness.share * age / 56]
         for _ in range(1 + (draw.random() < 0.12)):
-            courses = self._courses(chronic, admitted)
-            discharged = admitted + timedelta(
-                minutes=round((2 + 0.9 * len(courses) + draw.gammavariate(2, 1.4)) * 24 * 60)
-            )
+            if is_short := draw.random() < _SHORT_STAY_FRACTION:
+                courses = _chronic_courses(chronic, admitted)
+                hours = draw.uniform(*_SHORT_STAY_HOURS)
+            else:
+                courses = self._courses(chronic, admitted)
+                hours = 24 * (2 + 0.9 * len(courses) + draw.gammavariate(2, 1.4))
+            discharged = admitted + timedelta(minutes=round(hours * 60))
             keys = {"subject_id": subject, "hadm_id": 100_001 + len(self.tables["ADMISSIONS"])}
             self.add(
                 "ADMISSIONS",
@@ -53,7 +61,7 @@ class Hospital:
                 admission_type="EMERGENCY",
                 ethnicity=ethnicity,
             )
-            self._codes_and_drugs(keys, courses, admitted, discharged)
+            self._codes_and_drugs(keys, courses, admitted, discharged, is_short)
             if draw.random() > 0.05:
                 self._labs(keys, courses, admitted, discharged)
             if draw.random() > 0.05:
@@ -63,7 +71,7 @@ class Hospital:
 
     def _courses(self, chronic: list[Illness], admitted: datetime) -> list[Course]:
         draw = self.draw
-        courses = [Course(illness, admitted - 30 * _DAY, admitted, False) for illness in chronic]
+        courses = _chronic_courses(chronic, admitted)
         for illness in ILLNESSES:
             likelier = any(course.illness.code == illness.made_likelier_by for course in courses)
             if not illness.chronic and draw.random() < illness.share * (1.8 if likelier else 0.9):
@@ -79,11 +87,12 @@ class Hospital:
         return courses
 
     def _codes_and_drugs(
-        self, keys: dict[str, int], courses: list[Course], admitted: datetime, discharged: datetime
+        self, keys: dict[str, int], courses: list[Course], admitted: datetime, discharged: datetime, is_short: bool
     ) -> None:
         # Coders miss a few illnesses, and every stay is billed with something.
-        coded = [course.illness.code for course in courses if self.draw.random() < 0.95] or ["78079"]
-        for place, code in enumerate(coded, 1):
+        coded = [course.illness.code for course in courses if self.draw.random() < 0.95]
+        coded += [_SHORT_STAY_CODE] * is_short
+        for place, code in enumerate(coded or [_MALAISE], 1):
             self.add("DIAGNOSES_ICD", **keys, seq_num=place, icd9_code=code)
         for place, procedure in enumerate(
             (c.illness.procedure for c in courses if c.treated and c.illness.procedure), 1
@@ -193,6 +202,10 @@ class Hospital:
             iserror=None,
             text=text,
         )
+
+
+def _chronic_courses(chronic: list[Illness], admitted: datetime) -> list[Course]:
+    return [Course(illness, admitted - 30 * _DAY, admitted, False) for illness in chronic]
 
 
 def _midnight(time: datetime) -> datetime:

@@ -1,1 +1,1 @@
-"""Tasks: from a timeline to moments with outcomes and splits."""
+"""Tasks: what is predicted, for whom and when."""

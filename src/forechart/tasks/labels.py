@@ -1,6 +1,8 @@
 """The `labels` task: any outcome, from a table of moments."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -8,22 +10,67 @@ from scipy import sparse
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
-from forechart.study.tasks import Labels
+from forechart.study.data import Mapped
+from forechart.study.section import StudyPath
+from forechart.study.tasks import RedactableSettings
+from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
 from forechart.tasks.moments import moment_columns
-from forechart.tasks.splits import CohortContext, assign_splits
+from forechart.tasks.splits import assign_splits
+from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.cohort import UNKNOWN
 from forechart.timeline.schema import MOMENTS
 
+DEFAULT_LABEL = "outcome"  # where the table has no `label` column
 _KEY = list(MOMENTS)
 
 
-def label_files(task: Labels) -> list[Path]:
-    return sorted(task.path.rglob("*.parquet")) or [task.path] if task.path.is_dir() else [task.path]
+class LabelsSettings(Mapped, RedactableSettings):
+    COLUMNS = ("subject_id", "prediction_time", "boolean_value", "label", "cutoff", "stay_id", "onset_time")
+
+    kind: Literal["labels"]
+    path: StudyPath
+
+    @classmethod
+    def task_class(cls) -> type[Task]:
+        return LabelsTask
+
+    def input_files(self) -> list[Path]:
+        return [*super().input_files(), *self.label_files()]
+
+    def label_files(self) -> list[Path]:
+        shards = sorted(self.path.rglob("*.parquet")) if self.path.is_dir() else []
+        return shards or [self.path]
 
 
-def build(task: Labels, context: CohortContext) -> Cohort:
+class LabelsTask(Task, frozen=True):
+    def build_cohort(self, context: CohortContext) -> Cohort:
+        return _build_cohort(context.settings(LabelsSettings), context)
+
+    def describe(self, labels: Sequence[str]) -> TaskDescription:
+        if len(labels) > 1:
+            outcome = f"each of {len(labels):,} labels"
+        elif labels[0] == DEFAULT_LABEL:
+            outcome = "the outcome"
+        else:
+            outcome = f"'{labels[0]}'"
+        return TaskDescription(
+            title="Prediction from the chart",
+            question=f"How well does the chart, as it stood at each moment, predict {outcome}?",
+            outcome="As given in the study's label table.",
+            timing=self._timing(),
+        )
+
+    def _timing(self) -> str:
+        if self.hours_in_stay is None:
+            return "at the moments of its label table"
+        earliest, latest = self.hours_in_stay
+        hours = f"{earliest:,}" if earliest == latest else f"{earliest:,} to {latest:,}"
+        return f"{hours} hours into a stay"
+
+
+def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
     timeline = context.timeline
     given = _read(task, timeline, context.conventions)
     flow = Flow("all", "moments")
@@ -55,14 +102,14 @@ def build(task: Labels, context: CohortContext) -> Cohort:
     )
 
 
-def _read(task: Labels, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
-    wanted = ColumnSpec(Labels.COLUMNS[:3], Labels.COLUMNS[3:], task.columns)
+def _read(task: LabelsSettings, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+    wanted = ColumnSpec(LabelsSettings.COLUMNS[:3], LabelsSettings.COLUMNS[3:], task.columns)
     account = conventions.ledger.table("labels")
     parts = []
-    for path in label_files(task):
+    for path in task.label_files():
         for rows in read_rows(path, wanted, conventions, "labels"):
             rows = rows.drop(rows.answers("boolean_value").is_null(), "no outcome")
-            label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit("outcome")
+            label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit(DEFAULT_LABEL)
             parts.append(
                 moment_columns(rows, timeline.stays).with_columns(
                     label=label,

@@ -1,6 +1,7 @@
 """Choosing moments: a stay's cutoffs, a subject's latest moment, every event, or the user's own table."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 import polars as pl
 
@@ -12,15 +13,18 @@ from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY,
 _TIMED = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)
 
 
+# The last instant before discharge or the discharge summary. No timed cutoff is later.
+BEFORE_SUMMARY = pl.min_horizontal("end", "first_summary") - INSTANT
+
+
 def cutoff_moments(stays: pl.DataFrame, cutoffs: Sequence[str]) -> pl.DataFrame:
     """A moment for each closed stay and cutoff. Timed cutoffs count from the stay's `clock`."""
-    before_summary = pl.min_horizontal("end", "first_summary") - INSTANT
-    named = {"before_summary": before_summary, "end": pl.col("closed_at")}
+    named = {"before_summary": BEFORE_SUMMARY, "end": pl.col("closed_at")}
 
     def at(cutoff: str) -> pl.Expr:
         if cutoff in named:
             return named[cutoff]
-        return pl.min_horizontal(pl.max_horizontal(pl.col("clock") + duration(cutoff), "start"), before_summary)
+        return pl.min_horizontal(pl.max_horizontal(pl.col("clock") + duration(cutoff), "start"), BEFORE_SUMMARY)
 
     return pl.concat([stays.with_columns(prediction_time=at(c), cutoff=pl.lit(c)) for c in cutoffs]).sort(
         "subject_id", "start", "stay_id", maintain_order=True
@@ -59,10 +63,22 @@ def read_moments(table: Table, timeline: Timeline, conventions: Conventions) -> 
     return pl.concat(parts)
 
 
+def one_moment(subject: str, stay_id: str | None, time: datetime) -> pl.DataFrame:
+    return pl.DataFrame([(subject, stay_id, time, "all")], MOMENTS, orient="row")
+
+
+def hours_in_stay(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.Series:
+    """Return the hours from the start of each moment's stay, or null where it names none."""
+    starts = moments.select(*STAY_KEY, "prediction_time").join(stays, on=STAY_KEY, how="left", maintain_order="left")
+    return (starts["prediction_time"] - starts["start"]).dt.total_seconds() / 3600
+
+
 def name_current_stays(moments: pl.DataFrame, stays: pl.DataFrame, *, even_if_closed: bool) -> pl.DataFrame:
     """Give each moment that names no stay the last of `stays` to have begun by then."""
-    is_current = (pl.col("prediction_time") <= pl.col("closed_at")).fill_null(True) | even_if_closed
-    begun = stays.select("subject_id", "start_known_at", "closed_at", current="stay_id").sort(
+    now = pl.col("prediction_time")
+    # Between discharge and the summary, nobody knows yet that a summary will come.
+    is_current = ((now <= pl.col("end")) | (now == pl.col("closed_at"))).fill_null(True) | even_if_closed
+    begun = stays.select("subject_id", "start_known_at", "end", "closed_at", current="stay_id").sort(
         "start_known_at", "current"
     )
     return (
@@ -95,12 +111,13 @@ def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.S
     return pl.concat(parts).sort("subject_id", "prediction_time", "stay_id")
 
 
-def latest_moments(timeline: Timeline, stays: pl.DataFrame | None) -> pl.DataFrame:
-    """Each subject's last moment: in the last of their `stays`, or at any time."""
+def latest_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
+    """Return each subject's last moment: in the last of their `stays`, or at any time."""
     if stays is not None:
         stays = stays.sort("start", "stay_id").unique("subject_id", keep="last")
+    wanted = timeline.subjects if subjects is None else timeline.only(subjects).subjects
     parts = [pl.DataFrame(schema=MOMENTS)]
-    for _, members in timeline.subjects.group_by("shard"):
+    for _, members in wanted.group_by("shard"):
         moments = event_moments(timeline, stays, members["subject_id"])
         parts.append(moments.unique("subject_id", keep="last"))
     return pl.concat(parts).sort("subject_id")

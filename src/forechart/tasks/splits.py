@@ -1,7 +1,6 @@
 """Splitting by subject: from the user's file, from the data's own splits, or by a seeded draw."""
 
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -10,8 +9,8 @@ from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
 from forechart.study import Study
 from forechart.study.tasks import SPLITS, Split
+from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
-from forechart.timeline import Timeline
 
 _SPLIT_NAMED = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -29,26 +28,12 @@ def split_files(study: Study) -> list[Path]:
     return [path / f"{name}_50_hadm_ids.csv" for name in _CAML_FILES] if path.is_dir() else [path]
 
 
-@dataclass(frozen=True)
-class CohortContext:
-    """What a task draws its cohort from."""
-
-    study: Study
-    timeline: Timeline
-    conventions: Conventions
-    unsplit_as: str | None = None  # to validate a trained model, everyone is in this one split
-    unwanted: pl.Series | None = None  # and those whom it was developed on are left out
-
-    def newcomers(self, members: pl.DataFrame, flow: Flow) -> pl.DataFrame:
-        if self.unwanted is None:
-            return members
-        return flow.exclude(members, among("subject_id", self.unwanted), "the model was trained or tuned on them")
-
-
 def assign_splits(members: pl.DataFrame, context: CohortContext, flow: Flow) -> pl.DataFrame:
     """Add `split` to rows of subjects, stays or moments, and leave out those in none."""
-    if context.unsplit_as:
-        return context.newcomers(members, flow).with_columns(split=pl.lit(context.unsplit_as))
+    if context.left_out is not None:
+        members = flow.exclude(members, among("subject_id", context.left_out), "the model was trained or tuned on them")
+    if context.single_split:
+        return members.with_columns(split=pl.lit(context.single_split))
     study = context.study
     files = split_files(study)
     if not files:

@@ -1,25 +1,157 @@
 """The `stay_codes` task: forecast the diagnoses and procedures that each stay will be billed with."""
 
+import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
+from pydantic import Field, field_validator
 from scipy import sparse
 
 from forechart.codes.benchmark import CODE_LISTS
 from forechart.codes.systems import ICD_SYSTEMS, spell_codes, system_of
 from forechart.errors import StudyError
-from forechart.study.tasks import StayCodesSettings
+from forechart.reading import Conventions
+from forechart.study.data import StayType
+from forechart.study.section import OneOrMore, duration
+from forechart.study.tasks import RedactableSettings
+from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow
-from forechart.tasks.moments import cutoff_moments
-from forechart.tasks.splits import CohortContext, assign_splits
+from forechart.tasks.moments import BEFORE_SUMMARY, cutoff_moments
+from forechart.tasks.splits import assign_splits
+from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
+from forechart.timeline.cohort import OPEN_STAY, CohortTables
 from forechart.timeline.schema import MOMENTS, STAY_KEY, TIME
 
+NAMED_CUTOFFS = ("before_summary", "end")
+# Training draws one moment between each two of these hours after admission, for as long as the stay is open.
+_OPEN_STAY_HOURS = (0, 2, 8, 24, 3 * 24, 9 * 24, 27 * 24, 81 * 24, 243 * 24)
+_COURSE_CUTOFFS = ("3h", "12h", "1d", "2d", "3d", "5d", "8d", "13d")
+_MAX_COURSE_PREDICTIONS = 2_000_000  # per cutoff
 _VERSION = pl.when(pl.col("code").str.starts_with("ICD9")).then(9).otherwise(10)
 
 
-def build(task: StayCodesSettings, context: CohortContext) -> Cohort:
+class StayCodesSettings(RedactableSettings):
+    kind: Literal["stay_codes"]
+    top_codes: int = Field(50, ge=1)
+    codes: Literal["caml-50", "mihst-50"] | tuple[str, ...] | None = None
+    icd_version: Literal[9, 10] | None = None
+    cutoffs: tuple[str, ...] = Field(("2d", "5d", "13d", "before_summary", "end"), min_length=1)
+    clock: Literal["admission", "first_note"] = "admission"
+    stay_types: Annotated[tuple[StayType, ...], OneOrMore] = ("inpatient",)
+
+    @field_validator("cutoffs")
+    @classmethod
+    def _in_time_order(cls, cutoffs: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(cutoffs)) < len(cutoffs):
+            raise ValueError("a cutoff is listed twice.")
+        try:
+            timed = sorted((cutoff for cutoff in cutoffs if cutoff not in NAMED_CUTOFFS), key=duration)
+        except ValueError as error:
+            raise ValueError(f"{error} The named cutoffs are 'before_summary' and 'end'.") from None
+        return (*timed, *(cutoff for cutoff in NAMED_CUTOFFS if cutoff in cutoffs))
+
+    @classmethod
+    def task_class(cls) -> type[Task]:
+        return StayCodesTask
+
+
+class StayCodesTask(Task, frozen=True):
+    labels_are_billing_codes = True
+
+    cutoffs: list[str] = []  # empty for a model of format 1, which was not trained on open stays
+
+    @classmethod
+    def from_settings(cls, settings: StayCodesSettings, conventions: Conventions) -> Self:
+        return super().from_settings(settings, conventions).model_copy(update={"cutoffs": list(settings.cutoffs)})
+
+    def build_cohort(self, context: CohortContext) -> Cohort:
+        return _build_cohort(context.settings(StayCodesSettings), context)
+
+    def describe(self, labels: Sequence[str]) -> TaskDescription:
+        return TaskDescription(
+            title="Forecast of stay codes",
+            question=(
+                f"Which of {len(labels):,} diagnosis and procedure codes will a stay be given, "
+                "judging only by what the chart showed at each cutoff?"
+            ),
+            outcome=(
+                f"The ICD codes billed for each stay ({len(labels):,} labels), "
+                f"at the cutoffs {', '.join(self.cutoffs)}."
+            ),
+            timing="at any time in a stay" if self.cutoffs else "at its study's cutoffs only",
+        )
+
+    def trained_on(self, train: Cohort, timeline: Timeline) -> Self:
+        return super().trained_on(train, timeline).model_copy(update={"hours_in_stay": None})  # any hour will do
+
+    def training_moments(self, cohort: Cohort, timeline: Timeline, seed: int) -> Cohort:
+        """Return random moments of each open stay, with those cutoffs that could have been chosen at the time.
+
+        A cutoff that was brought forward to just before discharge is left out. Only hindsight can pick that moment,
+        and a model that trains on it learns that an early hour means that the patient is about to leave.
+        """
+        moments = _with_stays(cohort, timeline)
+        is_foreseeable = (pl.col("cutoff") == "end") | (pl.col("prediction_time") < BEFORE_SUMMARY)
+        at_cutoffs = moments.filter(is_foreseeable)
+        while_open = _open_stay_moments(moments.filter(cutoff=cohort.cutoffs[0]), seed)
+        chosen = pl.concat([at_cutoffs, while_open]).sort("subject_id", "start", "stay_id", "prediction_time", "cutoff")
+        cutoffs = (OPEN_STAY, *(cutoff for cutoff in cohort.cutoffs if cutoff in at_cutoffs["cutoff"]))
+        return _with_moments(cohort, chosen, cutoffs)
+
+    def course_moments(self, cohort: Cohort, timeline: Timeline, seed: int) -> Cohort:
+        """Return the cohort's stays at fixed times since admission."""
+        stays = cohort.take(np.flatnonzero((cohort.moments["cutoff"] == cohort.cutoffs[0]).to_numpy()))
+        stays = stays.sample(max(1, _MAX_COURSE_PREDICTIONS // len(cohort.labels)), seed)
+        moments = cutoff_moments(_with_stays(stays, timeline).with_columns(clock="start"), _COURSE_CUTOFFS)
+        return _with_moments(stays, moments, _COURSE_CUTOFFS)
+
+    def is_mistimed(self, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
+        if self.cutoffs:
+            return super().is_mistimed(prepared, moments)
+        stays = moments.join(prepared.stays, on=STAY_KEY, how="left", maintain_order="left")
+        return (stays["prediction_time"] < stays["end"]).fill_null(True)
+
+    @classmethod
+    def settings_to_validate(cls, settings: Any, trained: Task, labels: Sequence[str]) -> StayCodesSettings:
+        """The model decides the codes."""
+        super().settings_to_validate(settings, trained, labels)
+        if not all(label.startswith("ICD") for label in labels):
+            raise StudyError("The model does not predict ICD codes.", 'Validate it with kind = "labels".')
+        adapted: StayCodesSettings = settings.model_copy(update={"codes": tuple(labels), "icd_version": None})
+        return adapted
+
+
+def _with_stays(cohort: Cohort, timeline: Timeline) -> pl.DataFrame:
+    """Return the cohort's moments beside their stays, each with its row in `origin`."""
+    return cohort.moments.with_row_index("origin").join(timeline.stays, on=STAY_KEY, maintain_order="left")
+
+
+def _with_moments(cohort: Cohort, moments: pl.DataFrame, cutoffs: tuple[str, ...]) -> Cohort:
+    """Return the cohort at other moments. A stay's codes are the same at every moment of it."""
+    outcomes = cohort.outcomes[moments["origin"].to_numpy()]
+    return replace(cohort, moments=moments.select(cohort.moments.columns), outcomes=outcomes, cutoffs=cutoffs)
+
+
+def _open_stay_moments(stays: pl.DataFrame, seed: int) -> pl.DataFrame:
+    """Draw moments at which the stays were still open.
+
+    The times are drawn without a look at the stay's length, so that a moment's being drawn says nothing of its future.
+    """
+    random = np.random.default_rng(seed)
+    drawn = []
+    for earliest, latest in itertools.pairwise(_OPEN_STAY_HOURS):
+        hours = pl.Series(random.uniform(earliest, latest, stays.height))
+        time = (pl.col("start") + pl.lit(timedelta(hours=1)) * hours).cast(TIME)
+        drawn.append(stays.with_columns(prediction_time=time, cutoff=pl.lit(OPEN_STAY)))
+    return pl.concat(drawn).filter(pl.col("prediction_time").is_between("start_known_at", "end", closed="left"))
+
+
+def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     timeline = context.timeline
     flow = Flow("all", "stays")
     stays = flow.start("stays in the data", timeline.stays)
@@ -52,7 +184,7 @@ def build(task: StayCodesSettings, context: CohortContext) -> Cohort:
         (np.ones(hits.height, np.int8), (hits["row"].to_numpy(), hits["label"].to_numpy())),
         shape=(moments.height, len(labels)),
     )
-    ended = pl.col("prediction_time") >= pl.min_horizontal("end", "first_summary") - pl.duration(microseconds=1)
+    ended = pl.col("prediction_time") >= BEFORE_SUMMARY
     hours = (pl.col("prediction_time") - pl.col("start")).dt.total_seconds() / 3600
     by_cutoff = moments.group_by("split", "cutoff", maintain_order=True).agg(
         stays=pl.len(), ended=ended.sum(), median_hours=hours.median()
@@ -64,8 +196,7 @@ def build(task: StayCodesSettings, context: CohortContext) -> Cohort:
         labels=tuple(labels),
         cutoffs=task.cutoffs,
         flow=tuple(flow.steps),
-        tables={"cutoffs": by_cutoff},
-        outcomes_are_the_stays=True,
+        tables=CohortTables(cutoffs=by_cutoff),
     )
 
 

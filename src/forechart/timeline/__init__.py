@@ -3,7 +3,7 @@
 from forechart.timeline.cohort import Cohort, FlowStep
 from forechart.timeline.ledger import Ledger, TableAccount
 from forechart.timeline.records import ShardTask, Timeline
-from forechart.timeline.visibility import Charts
+from forechart.timeline.visibility import Chart, Charts
 from forechart.timeline.writer import TimelineWriter
 
-__all__ = ["Charts", "Cohort", "FlowStep", "Ledger", "ShardTask", "TableAccount", "Timeline", "TimelineWriter"]
+__all__ = ["Chart", "Charts", "Cohort", "FlowStep", "Ledger", "ShardTask", "TableAccount", "Timeline", "TimelineWriter"]

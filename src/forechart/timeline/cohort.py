@@ -8,7 +8,10 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import sparse
 
+from forechart.typed_tables import COUNT, NUMBER, TEXT, Tables, table
+
 UNKNOWN = -1
+OPEN_STAY = "open_stay"  # the `cutoff` of a training moment that was drawn at random while its stay was open
 
 
 @dataclass(frozen=True)
@@ -23,25 +26,48 @@ class FlowStep:
 
 
 @dataclass(frozen=True)
+class CohortTables(Tables):
+    """What a task reports about its cohort."""
+
+    balance: pl.DataFrame = table(
+        cohort=TEXT,
+        characteristic=TEXT,
+        value=TEXT,
+        cases_mean=NUMBER,
+        cases_count=COUNT,
+        candidates_count=COUNT,
+        controls_mean=NUMBER,
+        controls_count=COUNT,
+        difference_before=NUMBER,
+        difference_after=NUMBER,
+    )
+    age_bands: pl.DataFrame = table(cohort=TEXT, from_age=COUNT, cases=COUNT, wanted=COUNT, controls=COUNT)
+    cutoffs: pl.DataFrame = table(split=TEXT, cutoff=TEXT, stays=COUNT, ended=COUNT, median_hours=NUMBER)
+
+
+@dataclass(frozen=True)
 class Cohort:
+    """Moments to predict at, with their outcomes."""
+
     subjects: pl.DataFrame  # subject_id, split; for screening also is_case, matched_set, index_date
     moments: pl.DataFrame  # the moment columns, with split, group (kept whole by folds) and onset_time
     outcomes: sparse.csr_array  # moments by labels: 1, 0 or UNKNOWN
     labels: tuple[str, ...]
     cutoffs: tuple[str, ...]
-    flow: tuple[FlowStep, ...]
-    tables: dict[str, pl.DataFrame] = field(default_factory=dict)
-    outcomes_are_the_stays: bool = False  # and so the same at any moment of it
+    flow: tuple[FlowStep, ...] = ()
+    tables: CohortTables = field(default_factory=CohortTables)
 
     def take(self, rows: NDArray[np.integer]) -> Self:
         return replace(self, moments=self.moments[rows], outcomes=self.outcomes[rows])
 
     def split(self, *names: str) -> Self:
+        """Return the subjects and moments of these splits, without the counts that were made over everyone."""
         part = self.take(np.flatnonzero(self.moments["split"].is_in(names).to_numpy()))
-        return replace(part, subjects=self.subjects.filter(pl.col("split").is_in(names)))
+        subjects = self.subjects.filter(pl.col("split").is_in(names))
+        return replace(part, subjects=subjects, flow=(), tables=CohortTables())
 
     def sample(self, moments: int, seed: int) -> Self:
-        """At most so many moments, drawn evenly so that the outcome rate stays what it was."""
+        """Draw at most so many moments, uniformly, so that the outcome rate stays what it was."""
         if self.moments.height <= moments:
             return self
         return self.take(np.sort(np.random.default_rng(seed).choice(self.moments.height, moments, replace=False)))
@@ -50,8 +76,12 @@ class Cohort:
         column: NDArray[np.int8] = self.outcomes[:, [label]].toarray().ravel()
         return column
 
+    def count_stays(self) -> int:
+        """Count the stays that the moments name. A subject whose moments name none counts as one."""
+        return self.moments.n_unique(["subject_id", "stay_id"]) if self.moments.height else 0
+
     def class_counts(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Positive and negative moments a label."""
+        """Count the positive and the negative moments of each label."""
         positives = np.asarray((self.outcomes > 0).sum(axis=0), dtype=np.int64)
         unknown = np.asarray((self.outcomes < 0).sum(axis=0), dtype=np.int64)
         return positives, self.moments.height - positives - unknown

@@ -66,6 +66,7 @@ KEPT_IF_UNDATED = pl.col("kind").is_in(["demographic", "address", "area"])
 
 SUMMARY = "NOTE/discharge summary"
 BILLING_SYSTEMS = ("ICD[^/]*", "DRG", "HCPCS", "CPT")
+IS_NOTE = pl.col("kind") == "note"
 IS_BILLING = pl.col("code").str.contains(f"^({'|'.join(BILLING_SYSTEMS)})/")
 
 

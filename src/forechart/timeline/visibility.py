@@ -4,7 +4,9 @@ A moment sees the events with `known_at <= prediction_time`. If it names a stay,
 that stay's billing codes nor anything of a later stay.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
@@ -12,32 +14,105 @@ from forechart.timeline.schema import STAY_KEY
 
 
 @dataclass(frozen=True)
-class Charts:
-    """Moments beside their events: a moment sees rows `first` up to `stop` of `events`.
+class Chart:
+    """What one moment may see.
 
-    Moments with the same `chart` share their `first`, so a model can sweep a chart once. `row` is a
-    moment's place in the caller's table, and `stay_start` is null unless it names a stay that has begun.
+    Attributes
+    ----------
+    events : polars.DataFrame
+        The events known by then, in the order in which they became known. The columns are ``time``,
+        ``known_at``, ``kind``, ``code``, ``numeric_value``, ``text_value`` and ``unit``. A note is an event whose
+        ``kind`` is "note", with its text in ``text_value``.
+    prediction_time : datetime
+    stay_start, stay_end : datetime or None
+        Those of the moment's stay, if it names one and they have happened.
+    birth_date : datetime or None
+
+    Examples
+    --------
+    >>> def hours_in_hospital(chart: forechart.Chart) -> float:
+    ...     return (chart.prediction_time - chart.stay_start).total_seconds() / 3600
+    >>> hours_in_hospital(forechart.Chart(pl.DataFrame(), datetime(2020, 1, 2), stay_start=datetime(2020, 1, 1)))
+    24.0
+    """
+
+    events: pl.DataFrame
+    prediction_time: datetime
+    stay_start: datetime | None = None
+    stay_end: datetime | None = None
+    birth_date: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Charts:
+    """A batch of moments with their events. Iterating over it gives each moment's `Chart`, which cannot leak.
+
+    A fast model may work on the two tables instead, and sweep each subject's events once for all of their moments.
+    `check_estimator` tests that it does not then look ahead.
+
+    Attributes
+    ----------
+    events : polars.DataFrame
+        The events, by ``chart`` and then in the order in which they became known.
+    moments : polars.DataFrame
+        The moments, by ``chart`` and then by time. A moment may see rows ``first`` up to, but not including, ``stop``
+        of `events`. Moments of one ``chart`` share their ``first``. ``row`` is a moment's place in the caller's table.
+
+    Examples
+    --------
+    >>> def count_events(charts: forechart.Charts) -> list[int]:
+    ...     return [chart.events.height for chart in charts]
     """
 
     events: pl.DataFrame
     moments: pl.DataFrame
 
+    def __len__(self) -> int:
+        return self.moments.height
+
+    def __iter__(self) -> Iterator[Chart]:
+        columns = ("first", "stop", "prediction_time", "stay_start", "stay_end", "birth_date")
+        # Stay ids are left out: some sources file an emergency visit's results under the admission that follows it.
+        events = self.events.select("time", "known_at", "kind", "code", "numeric_value", "text_value", "unit")
+        for first, stop, *times in self.moments.select(columns).iter_rows():
+            yield Chart(events[first:stop], *times)
+
+    def batches(self, size: int) -> Iterator["Charts"]:
+        """Split into batches of at most `size` moments, each with only the events that it needs."""
+        if len(self) <= size:
+            yield self
+            return
+        for moments in self.moments.iter_slices(size):
+            first, stop = moments.select(pl.col("first").min(), pl.col("stop").max()).row(0)
+            yield Charts(self.events[first:stop], moments.with_columns(pl.col("first", "stop") - first))
+
 
 def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame) -> Charts:
-    """`events` must be ordered by subject and then by `known_at`."""
-    begun = pl.col("start_known_at") <= pl.col("prediction_time")
+    """Work out which events each moment may see. `events` must be ordered by subject and then by `known_at`."""
+    has_begun = pl.col("start_known_at") <= pl.col("prediction_time")
     moments = moments.join(stays.select(*STAY_KEY, "start", "end", "start_known_at"), on=STAY_KEY, how="left").select(
         pl.exclude("stay_id", "start", "end", "start_known_at"),
-        stay_id=pl.when(begun).then("stay_id"),
-        stay_start=pl.when(begun).then("start"),
-        stay_end=pl.when(begun).then("end"),
+        stay_id=pl.when(has_begun).then("stay_id"),
+        stay_start=pl.when(has_begun).then("start"),
+        stay_end=pl.when(has_begun).then("end"),
     )
-    subjects = moments.select(pl.col("subject_id").unique().sort()).with_row_index("chart")
-    events = events.join(subjects, on="subject_id", maintain_order="left")
-    moments = moments.join(subjects, on="subject_id")
+    subjects = (
+        moments.group_by("subject_id")
+        .agg(last_moment=pl.col("prediction_time").max())
+        .sort("subject_id")
+        .with_row_index("chart")
+    )
+    # What no moment may see is not handed over at all, so that even a careless model cannot read it.
+    events = (
+        events.join(subjects, on="subject_id", maintain_order="left")
+        .filter(pl.col("known_at") <= pl.col("last_moment"))
+        .drop("last_moment")
+    )
+    moments = moments.join(subjects.drop("last_moment"), on="subject_id")
 
     events, moments = _give_stays_their_own_charts(events, stays, moments, next_chart=subjects.height)
-    moments = _with_known_rows(moments, events).drop("stay_end")
+    has_ended = pl.col("stay_end") <= pl.col("prediction_time")
+    moments = _with_known_rows(moments, events).with_columns(stay_end=pl.when(has_ended).then("stay_end"))
     return Charts(events, moments.sort("chart", "prediction_time", "row"))
 
 

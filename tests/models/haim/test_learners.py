@@ -6,7 +6,7 @@ from sklearn.metrics import roc_auc_score
 from forechart import StudyError
 from forechart.models.haim.learners import load_learned
 from forechart.models.haim.search import Part, candidates, fit_label, grouped_folds, thin
-from forechart.study.models import HaimSettings
+from forechart.models.haim.settings import HaimSettings
 
 
 def labelled(seed, rows=500):

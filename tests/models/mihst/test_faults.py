@@ -32,7 +32,7 @@ def scores(model, events, *hours):
 
 def sequence_of(model, events, at):
     timeline, moments = chart(events, at)
-    (sequence,) = model.scorer.sequences(next(timeline.charts(moments)))
+    (sequence,) = model.estimator.sequences(next(timeline.charts(moments)))
     return sequence
 
 
@@ -89,7 +89,7 @@ def test_5_order_is_exact_and_ties_have_a_rule(model):
 
 def test_6_a_lab_between_two_windows_belongs_to_the_open_one(model):
     notes = [note("Stable.", at) for at in (1, 2, 3, 4, 8, 9)]
-    batch = model.scorer.batch([sequence_of(model, [*notes, creatinine(6)], 10)])
+    batch = model.estimator.batch([sequence_of(model, [*notes, creatinine(6)], 10)])
     assert [sorted(set(window)) for window in batch.windows.tolist()] == [[0, 1, 2, 3, 4, 5, 6], [7, 8]]
     assert batch.event_position[-1] == 6
 
@@ -114,10 +114,10 @@ def test_a_result_in_another_unit_is_not_read_as_the_known_one(model):
 
 def test_very_long_stays_lose_nothing_and_attend_in_bounded_windows(model):
     events = [creatinine(at / 100) for at in range(50_000)] + [note("Stable.", 600 + at / 100) for at in range(3000)]
-    scorer = model.scorer
+    estimator = model.estimator
     sequence = sequence_of(model, events, 999)
     assert (len(sequence.signals), len(sequence.chunks)) == (50_001, 3000)
-    assert scorer.batch([sequence]).windows.shape[1] == WINDOW_POSITIONS
+    assert estimator.batch([sequence]).windows.shape[1] == WINDOW_POSITIONS
     assert np.isfinite(scores(model, events, 999)).all()
 
 

@@ -53,11 +53,11 @@ def test_a_batch_gives_the_loss_and_gradients_of_each_stay_alone(
     if in_pieces:
         monkeypatch.setattr(mihst, "_POSITIONS_AT_ONCE", 20)
         monkeypatch.setattr(label_attention, "_CELLS_AT_ONCE", 20)
-    scorer, timeline = forecast_run.model("mihst").scorer, read(hospital, "mimic3")
+    estimator, timeline = forecast_run.model("mihst").estimator, read(hospital, "mimic3")
     (charts,) = timeline.charts(cutoff_moments(timeline.stays.head(4).with_columns(clock="start"), ["1h", "2d", "end"]))
-    stays = list(scorer.sequences(charts))
-    shape = replace(scorer.config.shape, pre_norm=pre_norm, time_embedding=False, dropout=0, layers=2)
-    fast = randomised(mihst.Network(shape, CurveEncoder(len(scorer.signals), 16))).double()
+    stays = list(estimator.sequences(charts))
+    shape = replace(estimator.config.shape, pre_norm=pre_norm, time_embedding=False, dropout=0, layers=2)
+    fast = randomised(mihst.Network(shape, CurveEncoder(len(estimator.vocabulary()), 16))).double()
     slow = copy.deepcopy(fast)
     outcomes, weights = (torch.arange(shape.labels) % 2).expand(3, -1), torch.tensor([0.1, 0.3, 0.6])
 

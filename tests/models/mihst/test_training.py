@@ -7,26 +7,27 @@ import torch
 
 import forechart
 from forechart.models.mihst import training
-from forechart.models.mihst.fit import fit
+from forechart.models.mihst.estimator import MihstEstimator
 from forechart.models.mihst.lab_selection import Variables, choose
+from forechart.models.mihst.settings import LabSelection, MihstSettings
 from forechart.pipeline.folder import claimed
-from forechart.pipeline.preparation import set_up
+from forechart.pipeline.preparation import prepare_study
 from forechart.pipeline.templates import template
-from forechart.pipeline.training import lesson_of
-from forechart.study.models import LabSelection, MihstSettings
+from forechart.pipeline.training import training_data
 from forechart.synthetic.hospital import simulate_hospital
 from support import command, small_mihst, tiny_encoder, tp_berta_folder
 
 
 @pytest.fixture(scope="module")
-def setting(forecast_study, tmp_path_factory):
-    with claimed(tmp_path_factory.mktemp("setting"), "run") as folder:
-        return set_up(forechart.load_study(forecast_study), folder)
+def prepared(forecast_study, tmp_path_factory):
+    with claimed(tmp_path_factory.mktemp("prepared"), "run") as folder:
+        return prepare_study(forechart.load_study(forecast_study), folder)
 
 
-def fitted(setting, work, encoder, **settings):
+def fitted(prepared, work, encoder, **settings):
     work.mkdir(exist_ok=True)
-    return fit(MihstSettings(**small_mihst(encoder, **settings)), lesson_of(setting, 0, work, None))
+    estimator = MihstEstimator(MihstSettings(**small_mihst(encoder, **settings)))
+    return estimator, estimator.fit(training_data(prepared, 0, work))
 
 
 class Killed(Exception):
@@ -34,9 +35,9 @@ class Killed(Exception):
 
 
 @pytest.mark.parametrize("fine_tune", [False, True])
-def test_killed_training_resumes_to_the_same_weights(setting, encoder, tmp_path, monkeypatch, fine_tune):
+def test_killed_training_resumes_to_the_same_weights(prepared, encoder, tmp_path, monkeypatch, fine_tune):
     settings = {"fine_tune": fine_tune, "chunk_tokens": 64, "stays_per_update": 64}
-    whole = fitted(setting, tmp_path / "whole", encoder, **settings)
+    whole, _ = fitted(prepared, tmp_path / "whole", encoder, **settings)
     update, done = training.Trainer._update, []
 
     def dying(self, *arguments):
@@ -48,14 +49,14 @@ def test_killed_training_resumes_to_the_same_weights(setting, encoder, tmp_path,
     monkeypatch.setattr(training, "_SECONDS_BETWEEN_CHECKPOINTS", -1)
     monkeypatch.setattr(training.Trainer, "_update", dying)
     with pytest.raises(Killed):
-        fitted(setting, tmp_path / "killed", encoder, **settings)
-    resumed = fitted(setting, tmp_path / "killed", encoder, **settings)
+        fitted(prepared, tmp_path / "killed", encoder, **settings)
+    resumed, _ = fitted(prepared, tmp_path / "killed", encoder, **settings)
     assert done[:7] == [0, 1, 2, 3, 4, 5, 5]
-    torch.testing.assert_close(resumed.scorer.network.state_dict(), whole.scorer.network.state_dict(), atol=0, rtol=0)
-    assert resumed.scorer.config == whole.scorer.config
+    torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), atol=0, rtol=0)
+    assert resumed.config == whole.config
 
 
-def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(setting, encoder, tmp_path, monkeypatch):
+def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(prepared, encoder, tmp_path, monkeypatch):
     close = training.Trainer._close_epoch
 
     def poisoning(self, epoch):
@@ -64,11 +65,11 @@ def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(setting, 
         return closed
 
     monkeypatch.setattr(training.Trainer, "_close_epoch", poisoning)
-    result = fitted(setting, tmp_path / "late", encoder, inputs=["events"], epochs=4)
+    estimator, result = fitted(prepared, tmp_path / "late", encoder, inputs=["events"], epochs=4)
     assert "stopped being a number in epoch 2" in result.warnings[0]
-    assert all(weights.isfinite().all() for weights in result.scorer.network.parameters())
+    assert all(weights.isfinite().all() for weights in estimator.network.parameters())
     with pytest.raises(forechart.TrainingError, match="Lower learning_rate"):
-        fitted(setting, tmp_path / "early", encoder, inputs=["events"], learning_rate=1e30)
+        fitted(prepared, tmp_path / "early", encoder, inputs=["events"], learning_rate=1e30)
 
 
 def test_lab_selection_widens_its_search_only_for_hard_labels():
@@ -132,7 +133,7 @@ def test_the_papers_study_scaled_down_prints_both_tables(tmp_path):
     report = (tmp_path / "run/report.html").read_text()
     assert "Labs chosen: none" in report
     assert "(published)" not in report
-    tuned = forechart.Model.load(tmp_path / "run/models/mihst").scorer.vectors.encoder
+    tuned = forechart.Model.load(tmp_path / "run/models/mihst").estimator.vectors.encoder
     assert (
         tuned.config.weights
         != type(tuned).load(tuned.config.model_copy(update={"source": str(encoder), "weights": None})).config.weights

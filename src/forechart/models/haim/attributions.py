@@ -45,11 +45,6 @@ def summaries(features: TabularFeatures, learned: Learned, matrix: Matrix) -> di
         for column in top
     ]
     return {
-        "top_features": pl.DataFrame(
-            [(columns[column].name, columns[column].modality, float(sizes[column])) for column in top],
-            ["feature", "modality", "mean_abs_shap"],
-            orient="row",
-        ),
         "contributions": pl.DataFrame(groups, ["level", "group", "mean_abs_shap"], orient="row"),
         "shap_points": pl.concat(points),  # each feature sorted alone, so rows cannot be joined into a subject
     }

@@ -1,84 +1,87 @@
-"""A trained HAIM model: scoring, explaining, saving and loading."""
+"""HAIM as an estimator."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import polars as pl
-from pydantic import BaseModel
-from safetensors.numpy import load_file, save_file
 
 from forechart.features.history import History
-from forechart.features.pooled_notes import PooledNotes
-from forechart.features.signals import Signal
-from forechart.features.tabular import Clock, TabularFeatures
-from forechart.models.estimator import Block
+from forechart.features.signals import collect_signal_stats
+from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.models.estimator import FitResult, Scores, TrainingData
 from forechart.models.haim.attributions import evidence
+from forechart.models.haim.fit import fit_learners
 from forechart.models.haim.learners import Learned, load_learned
-from forechart.notes.config import EncoderConfig
-from forechart.notes.vectors import NoteVectors
-from forechart.timeline import Charts
+from forechart.models.haim.search import candidates
+from forechart.models.haim.settings import HaimSettings
+from forechart.models.tabular import TabularEstimator
+from forechart.timeline import Charts, Cohort
+
+_LEARNER_NAMES = {
+    "xgboost": "XGBoost",
+    "logistic": "logistic regression",
+    "tree": "a decision tree",
+    "forest": "a random forest",
+}
 
 
-class HaimConfig(BaseModel, frozen=True):
-    labels: int
-    history: History
-    clocks: list[Clock]
-    note_types: list[Signal]
-    encoder: EncoderConfig | None
+class HaimEstimator(TabularEstimator):
+    explanation_note = (
+        "Each bar is a SHAP value in log-odds. A note type's value is divided among its notes, "
+        "which is an approximation."
+    )
 
+    settings: HaimSettings
+    learners: list[Learned]  # by label, once it is trained or loaded
 
-@dataclass(frozen=True)
-class HaimEstimator:
-    features: TabularFeatures
-    learned: list[Learned]  # by label
+    def __init__(self, settings: HaimSettings | None = None) -> None:
+        self.settings = settings or HaimSettings(family="haim")
+        self.method = f"HAIM with {_LEARNER_NAMES[self.settings.learner]}"
 
-    @property
-    def reads(self) -> pl.Expr:
-        return self.features.reads
+    def check(self, cohort: Cohort) -> None:
+        candidates(self.settings, len(cohort.labels))
+        self._check_encoder()
 
-    @property
-    def signals(self) -> list[Signal]:
-        return self.features.history.signals
-
-    def score(self, charts: Charts) -> Iterator[Block]:
-        for moments, matrix in self.features.blocks(charts):
-            yield moments["row"].to_numpy(), np.stack([one.predict(matrix) for one in self.learned], axis=1)
+    def fit(self, data: TrainingData) -> FitResult:
+        warnings = self._fit_features(data)
+        self.learners, result = fit_learners(self.settings, data, self.tabular)
+        result.warnings.extend(warnings)
+        return result
 
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
-        return evidence(self.features, {label: self.learned[label] for label in labels}, charts)
+        return evidence(self.tabular, {label: self.learners[label] for label in labels}, charts)
 
     def save(self, folder: Path) -> None:
-        notes = self.features.notes
-        config = HaimConfig(
-            labels=len(self.learned),
-            history=self.features.history,
-            clocks=self.features.clocks,
-            note_types=notes.types if notes else [],
-            encoder=notes.vectors.encoder.config if notes else None,
-        )
-        (folder / "haim.json").write_text(config.model_dump_json(), encoding="utf-8")
-        if notes:
-            save_file({"projection": notes.projection, "centre": notes.centre}, folder / "notes.safetensors")
+        self.tabular.save(folder)
         (folder / "learners").mkdir()
-        for label, one in enumerate(self.learned):
-            one.save(folder / "learners" / str(label))
+        for label, learner in enumerate(self.learners):
+            learner.save(folder / "learners" / str(label))
 
     @classmethod
-    def load(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self:
-        config = HaimConfig.model_validate_json((folder / "haim.json").read_bytes())
-        notes = None
-        if config.encoder:
-            vectors = NoteVectors.load(config.encoder.moved_to(encoder), cache)
-            saved = load_file(folder / "notes.safetensors")
-            notes = PooledNotes(
-                config.note_types,
-                saved["projection"],
-                saved["centre"],
-                config.history.lookback,
-                vectors,
-            )
-        learned = [load_learned(folder / "learners" / str(label)) for label in range(config.labels)]
-        return cls(TabularFeatures(config.history, config.clocks, notes), learned)
+    def load_with_encoder(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self:
+        loaded = cls()
+        loaded.tabular = TabularFeatures.load(folder, encoder, cache)
+        labels = sum(file.stem.isdigit() for file in (folder / "learners").iterdir())
+        loaded.learners = [load_learned(folder / "learners" / str(label)) for label in range(labels)]
+        return loaded
+
+    def _predict_matrix(self, matrix: Matrix) -> Scores:
+        return np.stack([learner.predict(matrix) for learner in self.learners], axis=1)
+
+
+class VisitPatternEstimator(HaimEstimator):
+    """The baseline that knows only the number of visits, the date and the length of the record."""
+
+    inputs = ()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.method = "Baseline: knows only visit count, date and record length"
+
+    def fit(self, data: TrainingData) -> FitResult:
+        visits = collect_signal_stats(data.timeline, data.train.moments, pl.col("code").str.starts_with("VISIT/"))
+        history = History(signals=visits.signals, windows=[], lookback="0h", statistics=("count",))
+        self.tabular = TabularFeatures(history, ["in_record", "date"], None)
+        self.learners, result = fit_learners(self.settings, data, self.tabular)
+        return FitResult(out_of_fold=result.out_of_fold)

@@ -16,8 +16,8 @@ from forechart.errors import StudyError
 from forechart.features.tabular import Matrix
 from forechart.models.haim.distributed import Rows, boost_on_cluster
 from forechart.models.haim.learners import BINS, Learned, Linear, Outcomes, Settings, Trees, tree_parameters
+from forechart.models.haim.settings import HaimSettings
 from forechart.progress import step
-from forechart.study.models import HaimSettings
 from forechart.study.section import suggestion
 
 _GRIDS: dict[str, dict[str, tuple[float, ...]]] = {

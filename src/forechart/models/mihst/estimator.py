@@ -1,80 +1,105 @@
-"""A trained MIHST: scoring, explaining, saving and loading."""
+"""MIHST as an estimator."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import polars as pl
 import torch
-from pydantic import BaseModel
+from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 
-from forechart.features.sequences import Sequence, Sequencer
-from forechart.features.signals import IS_NOTE, Signal
-from forechart.features.vocabulary import Vocabulary
-from forechart.models.estimator import EVIDENCE, Block
+from forechart.features.sequences import Sequence
+from forechart.features.signals import Signal
+from forechart.models.estimator import EVIDENCE, FitResult, Scores, TrainingData
 from forechart.models.mihst.batching import by_size, collate
+from forechart.models.mihst.config import MihstConfig, frozen_sequencer
 from forechart.models.mihst.evidence import position_evidence
+from forechart.models.mihst.fit import check_settings, train_network
+from forechart.models.mihst.live import StayState
 from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEncoder
-from forechart.models.mihst.network.mihst import Batch, Network, NetworkConfig
-from forechart.notes.config import EncoderConfig
+from forechart.models.mihst.network.mihst import Batch, Network
+from forechart.models.mihst.settings import MihstSettings
 from forechart.notes.vectors import NoteVectors
-from forechart.study.section import duration
-from forechart.timeline import Charts
-from forechart.timeline.schema import conform
+from forechart.timeline import Charts, Cohort
+from forechart.timeline.schema import IS_NOTE, conform
 
 _POSITIONS_PER_PASS = 4096
 _SEQUENCES_AT_ONCE = 256
 
 
-class MihstConfig(BaseModel, frozen=True):
-    shape: NetworkConfig
-    vocabulary: Vocabulary
-    lookback: str
-    pooling: bool
-    tp_berta_heads: int | None
-    encoder: EncoderConfig | None
-    fine_tuned: bool
-
-
-def frozen_sequencer(config: MihstConfig, vectors: NoteVectors | None) -> Sequencer:
-    return Sequencer(
-        config.vocabulary,
-        duration(config.lookback),
-        config.pooling,
-        (lambda texts: [note.vectors for note in vectors(texts)]) if vectors else None,
-        np.empty((0, config.shape.text_width), np.float16),
+class MihstEstimator:
+    method = "MIHST"
+    explanation_note = (
+        "Each bar is one passage's or one draw's exact share of the log-odds. A share also carries what came before it."
     )
 
+    def __init__(self, settings: MihstSettings | None = None) -> None:
+        self.settings = settings or MihstSettings(family="mihst")
+        self.inputs = self.settings.inputs
 
-class MihstEstimator:
-    def __init__(self, config: MihstConfig, network: Network, vectors: NoteVectors | None) -> None:
+    def check(self, cohort: Cohort) -> None:
+        check_settings(self.settings, cohort)
+
+    def fit(self, data: TrainingData) -> FitResult:
+        config, network, encoder, result = train_network(self.settings, data)
+        if encoder and config.fine_tuned:
+            # From now on it is a frozen encoder like any other, which a cluster's workers can load.
+            encoder.save(data.work / "encoder")
+            encoder = encoder.changed(source=str(data.work / "encoder"), revision=None)
+            config = config.model_copy(update={"encoder": encoder.config.moved_to("encoder")})
+        self._use(config, network, NoteVectors(encoder, data.cache) if encoder else None)
+        return result
+
+    def assist_fit(self, data: TrainingData) -> None:
+        train_network(self.settings, data)
+
+    def _use(self, config: MihstConfig, network: Network, vectors: NoteVectors | None) -> None:
+        """Make a trained network ready to score."""
         self.config, self.vectors = config, vectors
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        # In double precision, a stay's length and its company move a score by no more than 1e-12.
+        # In double precision, a stay's length and the rest of its batch move a score by no more than 1e-12.
         self.network = network.to("cpu").to(self.device, torch.float64).eval().requires_grad_(False)
         self.sequences = frozen_sequencer(config, vectors)
 
-    @property
-    def reads(self) -> pl.Expr:
-        codes = pl.col("code").is_in([signal.code for signal in self.config.vocabulary.signals])
-        return codes | IS_NOTE if self.vectors else codes
-
-    @property
-    def signals(self) -> list[Signal]:
+    def vocabulary(self) -> list[Signal]:
         return self.config.vocabulary.signals
+
+    def reads(self) -> pl.Expr:
+        codes = pl.col("code").is_in([signal.code for signal in self.vocabulary()])
+        return codes | IS_NOTE if self.vectors else codes
 
     def batch(self, sequences: list[Sequence]) -> Batch:
         return collate(sequences, self.config.shape.max_chunks, self.device, torch.float64)
 
-    def score(self, charts: Charts) -> Iterator[Block]:
-        sequences = self.sequences(charts)
+    def predict(self, charts: Charts) -> Scores:
+        return self._by_moment(charts, lambda batch: self.network(batch).sigmoid())
+
+    def embed(self, charts: Charts) -> NDArray[np.float32]:
+        """Return the mean of the transformer's outputs over the positions that each moment sees."""
+
+        def mean_so_far(batch: Batch) -> torch.Tensor:
+            totals = self.network.contextualise(batch).cumsum(1)  # stays, positions, width
+            return totals[batch.moment_stay, batch.moment_position] / (batch.moment_position[:, None] + 1)
+
+        return self._by_moment(charts, mean_so_far)
+
+    def _by_moment(self, charts: Charts, forward: Callable[[Batch], torch.Tensor]) -> NDArray[np.float32]:
+        """Run `forward` on batches of similar length, and return its rows in the order of the charts' moments."""
+        places = pl.int_range(pl.len(), dtype=pl.UInt32)
+        sequences = self.sequences(replace(charts, moments=charts.moments.with_columns(row=places)))
+        rows, outputs = [], []
         while some := list(itertools.islice(sequences, _SEQUENCES_AT_ONCE)):
             for group in by_size(some, _POSITIONS_PER_PASS):
-                scores = self.network(self.batch(group)).sigmoid().float().cpu().numpy()
-                yield np.concatenate([sequence.rows for sequence in group]), scores
+                rows += [sequence.rows for sequence in group]
+                outputs.append(forward(self.batch(group)).float().cpu().numpy())
+        return np.concatenate(outputs)[np.argsort(np.concatenate(rows))]
+
+    def start_stay(self, chart: Charts) -> StayState:
+        return StayState(self.network, self.sequences, self.batch, chart)
 
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
         parts = [pl.DataFrame(schema=EVIDENCE)]
@@ -102,7 +127,11 @@ class MihstEstimator:
             self.vectors.encoder.save(folder / "encoder")
 
     @classmethod
-    def load(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self:
+    def load(cls, folder: Path) -> Self:
+        return cls.load_with_encoder(folder, None, None)
+
+    @classmethod
+    def load_with_encoder(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self:
         config = MihstConfig.model_validate_json((folder / "mihst.json").read_bytes())
         weights = load_file(folder / "network.safetensors")
         lab_width = weights["modality_mapper.0.weight"].shape[1]
@@ -116,6 +145,8 @@ class MihstEstimator:
         network.load_state_dict(weights)
         vectors = None
         if config.encoder:
-            recipe = config.encoder.moved_to(str(folder / "encoder") if config.fine_tuned else encoder)
-            vectors = NoteVectors.load(recipe, cache)
-        return cls(config, network, vectors)
+            located = config.encoder.moved_to(str(folder / "encoder") if config.fine_tuned else encoder)
+            vectors = NoteVectors.load(located, cache)
+        loaded = cls()
+        loaded._use(config, network, vectors)
+        return loaded

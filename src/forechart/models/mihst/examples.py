@@ -9,11 +9,13 @@ from torch import Tensor
 
 from forechart.errors import StudyError
 from forechart.features.sequences import Sequence
+from forechart.models.mihst.settings import MihstSettings
 from forechart.models.mihst.store import SequenceStore
-from forechart.study.models import MihstSettings
 from forechart.timeline import Cohort
+from forechart.timeline.cohort import OPEN_STAY
 
 _HEAVIEST_WEIGHT = 0.6
+_OPEN_STAY_WEIGHT = 0.1  # that of each of the paper's four earlier cutoffs
 
 
 def cutoff_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...]) -> dict[str, float]:
@@ -29,18 +31,24 @@ def cutoff_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...]) -> 
     return rest | {cutoffs[0 if scheme == "first" else -1]: heaviest}
 
 
+def moment_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...], cohort: Cohort) -> NDArray[np.float64]:
+    """Return each moment's weight in the loss: its cutoff's, or a fixed one if it was drawn while the stay was open."""
+    weights = cutoff_weights(scheme, cutoffs)
+    only_the_end_counts = len(cutoffs) > 1 and weights.get("end") == 1
+    weights[OPEN_STAY] = 0 if only_the_end_counts else _OPEN_STAY_WEIGHT
+    return np.array([weights[cutoff] for cutoff in cohort.moments["cutoff"]])
+
+
 @dataclass(frozen=True)
 class Examples:
     sequences: SequenceStore
     cohort: Cohort
     weights: NDArray[np.float64]  # by moment
+    never_dropped: NDArray[np.int64]  # the signals that event dropout leaves alone
 
     def draw(self, number: int, random: np.random.Generator, max_chunks: int, settings: MihstSettings) -> Sequence:
         """Return one training sequence, with a random sample of its chunks and events."""
-        sequence = self.sequences[number].thinned(random, max_chunks, settings.event_dropout)
-        if settings.early_moments and self.cohort.outcomes_are_the_stays and len(self.cohort.cutoffs) > 1:
-            return sequence.with_an_early_moment(random)
-        return sequence
+        return self.sequences[number].thinned(random, max_chunks, settings.event_dropout, self.never_dropped)
 
     def targets(self, group: list[Sequence], device: torch.device) -> tuple[Tensor, Tensor]:
         rows = np.concatenate([sequence.rows for sequence in group])

@@ -1,4 +1,4 @@
-"""From a data to a trained MIHST. The rules for settings left open are all here."""
+"""Building and training MIHST's network. The rules for settings left open are all here."""
 
 import math
 from contextlib import closing
@@ -15,22 +15,23 @@ from forechart.errors import StudyError
 from forechart.features.sequences import Sequencer
 from forechart.features.signals import SignalStats, collect_signal_stats, kinds_read
 from forechart.features.vocabulary import Vocabulary
-from forechart.models.estimator import FitResult, TrainingData, encoder_config
+from forechart.models.estimator import FitResult, TrainingData, TrainingTables
 from forechart.models.mihst import tp_berta
-from forechart.models.mihst.estimator import MihstConfig, MihstEstimator, frozen_sequencer
-from forechart.models.mihst.examples import Examples, cutoff_weights
+from forechart.models.mihst.config import MihstConfig, frozen_sequencer
+from forechart.models.mihst.examples import Examples, cutoff_weights, moment_weights
 from forechart.models.mihst.lab_selection import PAPER_LABS, named_labs, select_labs
 from forechart.models.mihst.learner import Learner
 from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEncoder
 from forechart.models.mihst.network.mihst import Network, NetworkConfig
+from forechart.models.mihst.settings import MihstSettings
 from forechart.models.mihst.store import SequenceStore
 from forechart.models.mihst.training import Trainer
 from forechart.models.mihst.warm_start import warm_start
 from forechart.notes.encoder import TextEncoder
-from forechart.notes.vectors import NoteVectors
-from forechart.study.models import MihstSettings
+from forechart.notes.vectors import NoteVectors, encoder_config
 from forechart.study.section import duration
 from forechart.timeline import Cohort
+from forechart.timeline.cohort import OPEN_STAY
 
 _WINDOW_TOKENS = 16 * 512  # the paper's N_max chunks
 _FINE_TUNED_CHUNK_TOKENS = 512
@@ -38,9 +39,10 @@ _WIDEST_FOR_EVENTS = 256
 _HEAD_WIDTH = 32
 _MOST_LABEL_HEADS = 2048  # over all labels
 _FEW_LABELS = 8
+_STAY_END = "VISIT_END/"
 
 
-def check(settings: MihstSettings, cohort: Cohort) -> None:
+def check_settings(settings: MihstSettings, cohort: Cohort) -> None:
     """Fail now on what would otherwise fail after other models have trained."""
     cutoff_weights(settings.loss_weights, cohort.cutoffs)
     encoder = _text_encoder(settings, _fine_tunes(settings)) if "notes" in settings.inputs else None
@@ -49,26 +51,14 @@ def check(settings: MihstSettings, cohort: Cohort) -> None:
         tp_berta.from_checkpoint(settings.lab_checkpoint, [])
 
 
-def fit(settings: MihstSettings, data: TrainingData) -> FitResult:
-    config, network, encoder, tables, warnings = train_network(settings, data)
-    if encoder and config.fine_tuned:
-        # From now on it is a frozen encoder like any other, which a cluster's workers can load.
-        encoder.save(data.work / "encoder")
-        encoder = encoder.changed(source=str(data.work / "encoder"), revision=None)
-        config = config.model_copy(update={"encoder": encoder.config.moved_to("encoder")})
-    return FitResult(
-        MihstEstimator(config, network, NoteVectors(encoder, data.cache) if encoder else None),
-        tables,
-        warnings,
-    )
-
-
 def train_network(
     settings: MihstSettings, data: TrainingData
-) -> tuple[MihstConfig, Network, TextEncoder | None, dict[str, pl.DataFrame], list[str]]:
-    """Under `accelerate launch`, every process runs this."""
-    found = collect_signal_stats(data.timeline, data.train.moments, kinds_read(settings))
-    labs, tables = _choose_labs(settings, data, found)
+) -> tuple[MihstConfig, Network, TextEncoder | None, FitResult]:
+    """Build the network and train it. Under `accelerate launch`, every process runs this."""
+    if not settings.early_moments:
+        data = data.at_cutoffs()
+    found = collect_signal_stats(data.timeline, data.train.moments, _events_read(settings, data.train))
+    labs, lab_table = _choose_labs(settings, data.at_cutoffs(), found)
     vocabulary = Vocabulary.fit(found, labs, age="demographics" in settings.inputs)
     fine_tune = bool(vocabulary.note_types) and _fine_tunes(settings)
     encoder = _text_encoder(settings, fine_tune) if vocabulary.note_types else None
@@ -94,22 +84,39 @@ def train_network(
     with closing(train.sequences), closing(tuning.sequences):
         warm_start(network, data, train.sequences, encoder, describe_labels=settings.describe_labels)
         learner = Learner(network, encoder if fine_tune else None)
-        tables["training"], warnings = Trainer(learner, settings, train, tuning, data.seed, data.work).run()
-    return config, network, encoder, tables, warnings + found.absent(settings)
+        epochs, warnings = Trainer(learner, settings, train, tuning, data.seed, data.work).run()
+    return (
+        config,
+        network,
+        encoder,
+        FitResult(warnings + found.absent(settings), TrainingTables.of(epochs=epochs, labs=lab_table)),
+    )
+
+
+def _events_read(settings: MihstSettings, train: Cohort) -> pl.Expr:
+    """Return the filter for the model's inputs.
+
+    A model that trains on both open and ended stays also reads the stay's end, whatever its inputs. Otherwise it
+    could not tell a short stay that is over from one that has only begun.
+    """
+    if OPEN_STAY in train.cutoffs and "end" in train.cutoffs:
+        return kinds_read(settings) | pl.col("code").str.starts_with(_STAY_END)
+    return kinds_read(settings)
 
 
 def _choose_labs(
     settings: MihstSettings, data: TrainingData, found: SignalStats
-) -> tuple[set[str] | None, dict[str, pl.DataFrame]]:
+) -> tuple[set[str] | None, pl.DataFrame]:
     if settings.labs == "all" or "events" not in settings.inputs:
-        return None, {}
+        return None, pl.DataFrame()
     if settings.labs == "select":
         labs, table = select_labs(data, found, settings.lab_selection, duration(settings.lookback))
     else:
         names = PAPER_LABS if isinstance(settings.labs, str) else settings.labs
         labs = named_labs(names, found, data.timeline.descriptions(), all_needed=names is not PAPER_LABS)
         table = pl.DataFrame({"lab": [lab.name for lab in labs]}, {"lab": pl.String})
-    return {lab.key for lab in labs}, {"labs": table}
+        table = table.with_columns(stays=None, codes=None, hard_codes=None)
+    return {lab.key for lab in labs}, table
 
 
 def _fine_tunes(settings: MihstSettings) -> bool:
@@ -129,8 +136,9 @@ def _shape(settings: MihstSettings, labels: int, vocabulary: Vocabulary, encoder
     unit = math.lcm(64, settings.heads or 1, settings.label_heads or 1)
     four_a_signal = unit * math.ceil(min(max(1, 4 * len(vocabulary.signals)), _WIDEST_FOR_EVENTS) / unit)
     width = settings.width or (encoder.width if encoder else four_a_signal)
+    reads_events = any(not signal.code.startswith(_STAY_END) for signal in vocabulary.signals)
     # Text is best read with the whole width, but events need a head that the text does not take up.
-    label_heads = math.gcd(width, 8 if labels < _FEW_LABELS else 2 if vocabulary.signals else 1)
+    label_heads = math.gcd(width, 8 if labels < _FEW_LABELS else 2 if reads_events else 1)
     if not encoder and width % 4 == 0 and labels * width // 2 <= _MOST_LABEL_HEADS:
         label_heads = width // 2
     for name, heads in {"heads": settings.heads, "label_heads": settings.label_heads}.items():
@@ -180,6 +188,9 @@ def _reading_tokens(sequencer: Sequencer, encoder: TextEncoder) -> Sequencer:
 
 def _examples(settings: MihstSettings, data: TrainingData, cohort: Cohort, sequencer: Sequencer) -> Examples:
     pieces = data.timeline.shard_tasks(cohort.moments)
-    sequences = SequenceStore(streamed(lambda piece: sequencer(piece.charts(kinds_read(settings))), pieces), data.work)
-    weights = cutoff_weights(settings.loss_weights, cohort.cutoffs)
-    return Examples(sequences, cohort, np.array([weights[cutoff] for cutoff in cohort.moments["cutoff"]]))
+    sequences = SequenceStore(
+        streamed(lambda piece: sequencer(piece.charts(_events_read(settings, data.train))), pieces), data.work
+    )
+    weights = moment_weights(settings.loss_weights, data.train_at_cutoffs.cutoffs, cohort)
+    stay_ends = np.flatnonzero([signal.code.startswith(_STAY_END) for signal in sequencer.vocabulary.signals])
+    return Examples(sequences, cohort, weights, never_dropped=stay_ends)

@@ -19,8 +19,8 @@ from forechart.errors import StudyError
 from forechart.features.signals import Signal, SignalStats, numbered
 from forechart.features.spans import spans
 from forechart.models.estimator import TrainingData
+from forechart.models.mihst.settings import LabSelection
 from forechart.progress import step
-from forechart.study.models import LabSelection
 from forechart.study.section import suggestion
 from forechart.timeline import Cohort
 

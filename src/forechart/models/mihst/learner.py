@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from forechart.models.mihst.network.mihst import Batch, Network
+from forechart.models.mihst.settings import MihstSettings
 from forechart.notes.encoder import TextEncoder
-from forechart.study.models import MihstSettings
 
 TOKENS_PER_PASS = 8192
 _ENCODER_RATE = 5e-5

@@ -1,6 +1,6 @@
 """A stay's state in MIHST, which a new position extends without the earlier ones being run again."""
 
-from datetime import datetime
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -8,29 +8,30 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from forechart.features.sequences import Sequence
-from forechart.models.estimator import Scorer
+from forechart.features.sequences import Sequence, Sequencer
 from forechart.models.mihst.batching import WINDOW_POSITIONS
-from forechart.models.mihst.estimator import MihstEstimator
+from forechart.models.mihst.network.mihst import Batch, Network
 from forechart.timeline import Charts
 
 
 class StayState:
     """The open window's keys and values, and three numbers for each label and head."""
 
-    def __init__(self, scorer: Scorer, chart: Charts) -> None:
+    def __init__(
+        self, network: Network, sequencer: Sequencer, collate: Callable[[list[Sequence]], Batch], chart: Charts
+    ) -> None:
         """`chart` has one moment, which names the stay."""
-        assert isinstance(scorer, MihstEstimator)
-        self._scorer, self._network = scorer, scorer.network
+        self._network, self._sequencer, self._collate = network, sequencer, collate
+        self._stay_start = chart.moments["stay_start"].item()
         self._directions, self._constant = self._network.label_attention.directions()
         self._peak = torch.full_like(self._network.label_attention.recency, -torch.inf)
         self._mass, self._total = torch.zeros_like(self._peak), torch.zeros_like(self._peak)
         self._open_window()
-        self._take(next(scorer.sequences(chart)), first=0)
+        self._take(next(sequencer(chart)), first=0)
 
-    def extend(self, events: pl.DataFrame, start: datetime) -> None:
+    def extend(self, events: pl.DataFrame) -> None:
         """The stay's own events, in order, that became known after all that the state has seen."""
-        self._take(self._scorer.sequences.of_stay(events, start), first=1)
+        self._take(self._sequencer.of_stay(events, self._stay_start), first=1)
 
     def scores(self) -> NDArray[np.float32]:
         return ((self._total / self._mass).sum(-1) + self._constant).sigmoid().float().cpu().numpy()
@@ -51,7 +52,7 @@ class StayState:
             orders += [chunks] * is_chunk
             positions, chunks = positions + 1, chunks + is_chunk
 
-        batch = self._scorer.batch([sequence])
+        batch = self._collate([sequence])
         batch = batch._replace(chunk_order=torch.tensor(orders, dtype=torch.long, device=batch.hours.device))
         embedded, clock = self._network.embed(batch), self._network.clock(batch)[0]
         for number, (start, stop) in enumerate(zip([first, *starts], [*starts, len(embedded)], strict=True)):

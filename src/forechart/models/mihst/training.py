@@ -21,9 +21,9 @@ from forechart.models.mihst.batching import by_size, collate
 from forechart.models.mihst.examples import Examples
 from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner, parameter_groups
 from forechart.models.mihst.network.mihst import weighted_temporal_loss
+from forechart.models.mihst.settings import MihstSettings
 from forechart.progress import step
 from forechart.storage import replacing
-from forechart.study.models import MihstSettings
 
 _POSITIONS_PER_PASS = 4096
 _SECONDS_BETWEEN_CHECKPOINTS = 600

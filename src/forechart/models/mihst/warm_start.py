@@ -30,7 +30,7 @@ def warm_start(
 ) -> None:
     attention, shape = network.label_attention, network.shape
     if shape.label_bias:
-        positives, negatives = data.train.class_counts()
+        positives, negatives = data.train_at_cutoffs.class_counts()
         attention.bias.copy_(torch.from_numpy(np.log((positives + 0.5) / (negatives + 0.5))))
     if not shape.pre_norm:
         return

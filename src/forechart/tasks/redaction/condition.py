@@ -12,7 +12,6 @@ from pydantic import AfterValidator
 from forechart.codes.systems import ICD_SYSTEMS, STANDARD_SYSTEMS, spell_codes, system_of, undotted
 from forechart.errors import StudyError
 from forechart.study.section import Section, read_toml, validated
-from forechart.study.tasks import Screening
 
 _PATTERN = re.compile(r"(?P<low>[A-Z0-9]+)-(?P<high>[A-Z0-9]+)(?P<tail>\?[A-Z0-9?]*)?|(?P<prefix>[A-Z0-9][A-Z0-9?]*)")
 
@@ -83,6 +82,10 @@ class Condition(Section):
     notes: NoteRules = NoteRules()
     groups: dict[str, Annotated[tuple[str, ...], AfterValidator(_checked_icd)]] = {}
 
+    def is_eligible_age(self, age: pl.Expr) -> pl.Expr:
+        old_enough = age >= (self.min_age or 0)
+        return old_enough & (age <= self.max_age) if self.max_age else old_enough
+
     def is_case_code(self) -> pl.Expr:
         return matches(self.case_codes)
 
@@ -125,18 +128,14 @@ def _icd_test(digits: pl.Expr, pattern: str) -> pl.Expr:
     return in_range & digits.str.contains(f"^.{{{length}}}" + (found["tail"] or "").replace("?", "."))
 
 
-def load_condition(task: Screening) -> Condition:
-    """The bundled or the user's condition, with the study's own eligibility and note types."""
-    if task.condition.endswith(".toml"):
-        given = read_toml(Path(task.condition))
+def load_condition(name: str) -> Condition:
+    """Load a bundled condition by its name, or the user's own by its path."""
+    if name.endswith(".toml"):
+        given = read_toml(Path(name))
     else:
-        bundled = files(__package__) / f"{task.condition}.toml"
-        if not task.condition.isalnum() or not bundled.is_file():
-            raise StudyError(f"No condition is named '{task.condition}'.", 'Use "ipv", or the path of a .toml file.')
+        bundled = files(__package__) / f"{name}.toml"
+        if not name.isalnum() or not bundled.is_file():
+            raise StudyError(f"No condition is named '{name}'.", 'Use "ipv", or the path of a .toml file.')
         with as_file(bundled) as path:
             given = read_toml(path)
-    condition = validated(Condition, given, folder=Path(), source=task.condition)
-    own = task.model_dump(include={"min_age", "max_age", "sexes"}, exclude_none=True)
-    if task.leave_out_notes is not None:
-        own["notes"] = condition.notes.model_copy(update={"leave_out": task.leave_out_notes})
-    return condition.model_copy(update=own)
+    return validated(Condition, given, folder=Path(), source=name)

@@ -1,1 +1,1 @@
-"""What is done to a chart before a screening model reads it: redaction, code mapping and derived events."""
+"""The `screening` task: matched cases and controls, scored on each day that they are seen."""

@@ -6,7 +6,7 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
-from forechart.study.tasks import AreaTable
+from forechart.tasks.screening.settings import AreaTable
 from forechart.timeline.schema import ALWAYS, EVENTS, conform
 
 Areas = Mapping[str, Mapping[str, float]]

@@ -1,4 +1,4 @@
-"""The `screening` task: matched cases and controls, scored on each day that they are seen."""
+"""The screening cohort: cases, their matched controls, and the days on which they were seen."""
 
 from dataclasses import dataclass, field, replace
 
@@ -7,30 +7,32 @@ import polars as pl
 from scipy import sparse
 
 from forechart.errors import StudyError
-from forechart.study.tasks import CaseSource, Screening
+from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
-from forechart.tasks.redaction.condition import Condition, load_condition
+from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.screening.balance import balance
 from forechart.tasks.screening.disclosure import index_dates, read_enrolments, recorded_signs, visit_moments
 from forechart.tasks.screening.matching import DEMOGRAPHICS, Weights, candidate_pool, fit_weights, match
-from forechart.tasks.splits import CohortContext, assign_splits
+from forechart.tasks.screening.settings import CaseSource, ScreeningSettings
+from forechart.tasks.splits import assign_splits
 from forechart.timeline import Cohort, FlowStep, Timeline
+from forechart.timeline.cohort import CohortTables
 from forechart.timeline.schema import MOMENTS, conform, years_between
 
 DEVELOPMENT = "development"
 _BAND_YEARS = 5
 
 
-def build(task: Screening, context: CohortContext, prepared: Timeline) -> Cohort:
+def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Cohort:
     """Cases and controls come from the whole timeline, and their moments from the `prepared` one."""
-    timeline, condition = context.timeline, load_condition(task)
-    sources: dict[str, CaseSource] = {context.unsplit_as or DEVELOPMENT: task, **task.validation}
+    timeline, condition = context.timeline, task.load_condition()
+    sources: dict[str, CaseSource] = {context.single_split or DEVELOPMENT: task, **task.validation}
     enrolments = {
         name: read_enrolments(source, context.conventions, timeline.subjects["subject_id"])
         for name, source in sources.items()
         if source.cases
     }
-    moments = _eligible_moments(visit_moments(prepared, task.moment), timeline.subjects, condition)
+    moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
     sampler = _Sampler(context, task, condition, _people(timeline, condition, enrolments, moments))
     for name, source in sources.items():
         sampler.add(name, source, enrolments.get(name))
@@ -49,17 +51,16 @@ def build(task: Screening, context: CohortContext, prepared: Timeline) -> Cohort
         labels=(condition.name,),
         cutoffs=("all",),
         flow=tuple(sampler.flow),
-        tables={
-            "balance": pl.concat(sampler.balance, how="vertical_relaxed"),
-            "bands": pl.concat(sampler.bands),
-        },
+        tables=CohortTables(
+            balance=pl.concat(sampler.balance, how="vertical_relaxed"), age_bands=pl.concat(sampler.bands)
+        ),
     )
 
 
 def _eligible_moments(moments: pl.DataFrame, subjects: pl.DataFrame, condition: Condition) -> pl.DataFrame:
     age = years_between(pl.col("birth_date"), pl.col("prediction_time"))
     born = moments.join(subjects.select("subject_id", "birth_date"), on="subject_id")
-    return born.filter(age.is_between(condition.min_age or 0, condition.max_age or 1000)).drop("birth_date")
+    return born.filter(condition.is_eligible_age(age)).drop("birth_date")
 
 
 def _people(
@@ -90,7 +91,7 @@ class _Sampler:
     """Draws one cohort after another, so that no subject is in two."""
 
     context: CohortContext
-    task: Screening
+    task: ScreeningSettings
     condition: Condition
     people: pl.DataFrame
     weights: Weights | None = None
@@ -102,14 +103,14 @@ class _Sampler:
     def add(self, name: str, source: CaseSource, enrolled: pl.DataFrame | None) -> None:
         case_flow, control_flow = Flow(name, "cases"), Flow(name, "controls")
         cases, candidates = self._cases(source, enrolled, case_flow), self._candidates(source, control_flow)
-        context = self.context if name == DEVELOPMENT else replace(self.context, unsplit_as=name)
+        context = self.context if name == DEVELOPMENT else replace(self.context, single_split=name)
         # Each in the same shares, and before any matching.
         cases, candidates = (
             assign_splits(cases, context, case_flow),
             assign_splits(candidates, context, control_flow),
         )
         if self.weights is None:
-            first = pl.col("split") == (context.unsplit_as or "train")
+            first = pl.col("split") == (context.single_split or "train")
             self.weights = fit_weights(cases.filter(first), candidates.filter(first), DEMOGRAPHICS)
 
         matched = [
@@ -169,7 +170,7 @@ class _Sampler:
         age = years_between(pl.col("birth_date"), pl.col("index_date"))
         cases = flow.exclude(
             cases,
-            ~age.is_between(self.condition.min_age or 0, self.condition.max_age or 1000),
+            ~self.condition.is_eligible_age(age),
             "outside the ages",
         )
         if self.task.follow_up == "all":

@@ -6,8 +6,8 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
-from forechart.study.tasks import CaseSource
 from forechart.tasks.redaction.condition import Condition
+from forechart.tasks.screening.settings import CaseSource
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
 from forechart.timeline.schema import STAY_KEY, TIME, end_of_day
@@ -78,7 +78,7 @@ def index_dates(signs: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
         index = index.update(holding.group_by("subject_id").agg(index_date=pl.col("began").min()), on="subject_id")
 
 
-def visit_moments(prepared: Timeline, moment: str) -> pl.DataFrame:
+def visit_moments(prepared: Timeline, moment: str, subjects: pl.Series | None = None) -> pl.DataFrame:
     """A moment for each day on which a subject's prepared chart shows care: at its end, or on arrival."""
     day = pl.col("time").dt.truncate(_DAY)
     # A bill's date, an address and a note that is written up later are no sign that anyone was there.
@@ -88,7 +88,7 @@ def visit_moments(prepared: Timeline, moment: str) -> pl.DataFrame:
         & ~pl.col("kind").is_in(["area", "address", "demographic"])
     )
     parts = [pl.DataFrame(schema={"subject_id": pl.String, "prediction_time": TIME})]
-    for events in prepared.events(is_care):
+    for events in prepared.events(is_care, subjects=subjects):
         days = events.filter(
             pl.col("known_at") < day + timedelta(days=1),
             ~pl.col("code").str.starts_with("VISIT_END/") | (moment == "day_end"),

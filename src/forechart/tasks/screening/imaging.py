@@ -41,7 +41,11 @@ def imaging_events(events: pl.DataFrame, descriptions: Mapping[str, str], place:
     studies = events.filter(pl.col("kind") == "imaging", pl.col("time").is_not_null())
     cpt = pl.col("code").str.extract(r"^(?:CPT|HCPCS)/(\d{5})$").cast(pl.Int32)
     own = {code: descriptions[code] for code in studies["code"].unique() if code in descriptions}
-    name = pl.col("code").replace(own).str.to_lowercase().str.replace_all("_", " ")
+    name = (
+        pl.coalesce(pl.col("code").replace_strict(own, default=None, return_dtype=pl.String), "description", "code")
+        .str.to_lowercase()
+        .str.replace_all("_", " ")
+    )
     site = pl.coalesce(
         *(pl.when(cpt.is_between(*span)).then(pl.lit(site)) for site, span in _CPT_RANGES.items()),
         *(pl.when(name.str.contains(rf"\b({words})")).then(pl.lit(site)) for site, words in _NAMED_SITES.items()),
@@ -61,5 +65,8 @@ def imaging_events(events: pl.DataFrame, descriptions: Mapping[str, str], place:
         studies.filter(when).with_columns(code=pl.lit(f"SITE/imaging {timing}")) for timing, when in timings.items()
     ]
     return pl.concat(derived).with_columns(
-        kind=pl.lit("site"), numeric_value=pl.lit(None, pl.Float32), text_value=pl.lit(None, pl.String)
+        kind=pl.lit("site"),
+        numeric_value=pl.lit(None, pl.Float32),
+        text_value=pl.lit(None, pl.String),
+        description=pl.lit(None, pl.String),
     )

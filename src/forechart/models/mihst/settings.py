@@ -1,0 +1,72 @@
+"""The settings of `family = "mihst"`. A setting left at None is chosen from the data by a stated rule."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from forechart.study.models import ModelSettings
+from forechart.study.section import Section, StudyPath
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class LabSelection(Section):
+    stays: tuple[PositiveInt, PositiveInt, PositiveInt] | None = None
+    retry_below_f1: tuple[float, float] = (30, 20)
+    top_variables: PositiveInt = 10
+    codes_to_carry: PositiveInt | None = None
+    codes_to_keep: PositiveInt | None = None
+    hard_codes_to_keep: PositiveInt | None = None
+
+
+class MihstSettings(ModelSettings):
+    family: Literal["mihst"]
+
+    labs: Literal["all", "select", "paper"] | tuple[str, ...] = "all"
+    lab_selection: LabSelection = LabSelection()
+    lab_encoder: Literal["curve", "tp-berta"] | None = None
+    lab_checkpoint: StudyPath | None = None
+    pooling: bool = True
+    time_embedding: bool = True
+    describe_labels: bool = True
+    label_bias: bool = True
+
+    fine_tune: bool | None = None
+    max_chunks: PositiveInt | None = None
+    gradient_checkpointing: bool = False
+
+    width: PositiveInt | None = None
+    layers: int = Field(1, ge=1, le=24)
+    heads: PositiveInt | None = None
+    label_heads: PositiveInt | None = None
+    feed_forward: PositiveInt | None = None
+    norm: Literal["pre", "post"] = "pre"
+    dropout: Rate = 0.1
+    event_dropout: Rate = 0.1
+
+    loss_weights: Literal["last", "equal", "first", "none"] | dict[str, NonNegativeFloat] = "last"
+    early_moments: bool = True
+    epochs: PositiveInt = 20
+    patience: PositiveInt = 5
+    stop_on: Literal["loss", "last_f1"] = "loss"
+    stays_per_update: PositiveInt = 16
+    learning_rate: float | None = Field(None, gt=0)
+    weight_decay: NonNegativeFloat = 0.01
+    schedule: Literal["cosine", "three_phase"] = "cosine"
+    average_weights: bool = True
+
+    @model_validator(mode="after")
+    def _checkpoint_needs_its_encoder(self) -> Self:
+        if self.lab_checkpoint and self.lab_encoder == "curve":
+            raise ValueError('lab_checkpoint is for lab_encoder = "tp-berta".')
+        return self
+
+    @classmethod
+    def estimator_class(cls) -> type[Any]:
+        from forechart.models.mihst.estimator import MihstEstimator  # imports torch
+
+        return MihstEstimator
+
+    def weight_folders(self) -> list[Path]:
+        return [*super().weight_folders(), *([self.lab_checkpoint] if self.lab_checkpoint else [])]

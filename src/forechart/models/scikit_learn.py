@@ -1,0 +1,165 @@
+"""Any scikit-learn classifier as an estimator, on HAIM's features. It is saved with skops, without pickle."""
+
+import pkgutil
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import skops.io
+from scipy.special import expit
+from sklearn.base import clone, is_classifier
+from sklearn.dummy import DummyClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
+
+from forechart.errors import InputError, TrainingError
+from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.models.estimator import FitResult, Scores, TrainingData
+from forechart.models.tabular import TabularEstimator
+from forechart.progress import step
+from forechart.study.models import TabularSettings
+from forechart.study.section import validated
+from forechart.timeline import Cohort
+
+_FILE = "classifiers.skops"
+# Beside scikit-learn's own classes, these may be loaded without the caller's leave.
+_TRUSTED_NAMES = {"numpy.dtype", "xgboost.core.Booster", "xgboost.sklearn.XGBClassifier"}
+
+
+class SklearnEstimator(TabularEstimator):
+    """A scikit-learn classifier on HAIM's features, with one copy of it per label.
+
+    `run` wraps a bare classifier in this. Use it yourself to choose the features. If the classifier cannot take
+    missing values, they are filled with the training mean and each feature is scaled.
+
+    Parameters
+    ----------
+    classifier : scikit-learn classifier or pipeline
+        It needs ``predict_proba`` or ``decision_function``. It is cloned, and never changed.
+    **settings
+        Keys of a ``[models.NAME]`` section that choose features, such as ``inputs``, ``windows`` or ``encoder``.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> labs_only = forechart.SklearnEstimator(LogisticRegression(C=0.01), inputs=["events"], event_kinds=["lab"])
+    >>> run = forechart.run("study.toml", "runs/labs", models={"labs_only": labs_only})
+    """
+
+    classifiers: list[Any]  # by label, once it is trained or loaded
+
+    def __init__(self, classifier: Any, **settings: Any) -> None:
+        name = type(classifier).__name__
+        gives_scores = hasattr(classifier, "predict_proba") or hasattr(classifier, "decision_function")
+        if not (gives_scores and hasattr(classifier, "__sklearn_tags__") and is_classifier(classifier)):
+            raise TrainingError(
+                f"{name} is not a classifier that gives scores.",
+                "Give a scikit-learn classifier with predict_proba or decision_function, or a forechart.Estimator.",
+            )
+        self.classifier = classifier
+        self.settings = validated(TabularSettings, {**settings, "family": "scikit-learn"}, folder=Path(), source=name)
+        final_step = classifier[-1] if isinstance(classifier, Pipeline) else classifier
+        self.method = type(final_step).__name__
+
+    def check(self, cohort: Cohort) -> None:
+        """Refuse a classifier that could be trained but not saved, such as one that holds a lambda."""
+        try:
+            dumped = skops.io.dumps(clone(self.classifier))
+            skops.io.loads(dumped, trusted=skops.io.get_untrusted_types(data=dumped))
+        except Exception as error:  # skops passes on whatever the classifier's parts raise
+            raise TrainingError(
+                f"{type(self.classifier).__name__} cannot be saved without pickle ({type(error).__name__}).",
+                "Define its functions and classes at the top of a module, or write an Estimator with its own `save`.",
+            ) from None
+
+    def fit(self, data: TrainingData) -> FitResult:
+        absent_inputs = self._fit_features(data)
+        # A uniform sample needs no weights, which not every classifier takes.
+        train = data.train.sample(self.tabular.max_moments(self.settings, data.train), data.seed)
+        with step("Computing features"):
+            matrix = self.tabular.matrix(data.timeline, train.moments)
+        self.classifiers = []
+        with step(f"Training {type(self.classifier).__name__}", len(data.labels)) as advance:
+            for label in range(len(data.labels)):
+                self.classifiers.append(self._fit_label(matrix, train.outcome(label), data.seed))
+                advance(1)
+        return FitResult(absent_inputs)
+
+    def _fit_label(self, matrix: Matrix, outcomes: np.typing.NDArray[np.int8], seed: int) -> Any:
+        is_known = outcomes >= 0
+        if len(np.unique(outcomes[is_known])) < 2 or not matrix.shape[1]:
+            rate_only = outcomes[is_known] if is_known.any() else np.zeros(1, np.int8)
+            return DummyClassifier().fit(np.zeros((len(rate_only), 1)), rate_only)
+        classifier = clone(self.classifier)
+        unseeded = [
+            key for key, value in classifier.get_params().items() if key.endswith("random_state") and value is None
+        ]
+        classifier.set_params(**dict.fromkeys(unseeded, seed))
+        if not _takes_missing_values(classifier):
+            classifier = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), classifier)
+        return classifier.fit(matrix[is_known].astype(np.float64), outcomes[is_known])
+
+    def _predict_matrix(self, matrix: Matrix) -> Scores:
+        # In double precision, a score does not depend on how many moments are scored with it.
+        rows = matrix.astype(np.float64)
+        return np.stack([_positive_scores(classifier, rows) for classifier in self.classifiers], axis=1)
+
+    def save(self, folder: Path) -> None:
+        self.tabular.save(folder)
+        skops.io.dump(self.classifiers, folder / _FILE)
+
+    def foreign_types(self) -> list[str]:
+        """Return the names of the classes and functions in the trained classifiers that skops does not know."""
+        names: list[str] = skops.io.get_untrusted_types(data=skops.io.dumps(self.classifiers))
+        return names
+
+    @classmethod
+    def load_with_encoder(
+        cls, folder: Path, encoder: str | None, cache: Path | None, trusted: Collection[str] = ()
+    ) -> Self:
+        """Load the classifiers, if all that they name is scikit-learn's, XGBoost's or among the `trusted` names."""
+        named = skops.io.get_untrusted_types(file=folder / _FILE)
+        if foreign := [name for name in named if name not in trusted and not _is_trusted(name)]:
+            raise InputError(
+                f"{folder} needs code that forechart does not load unasked: {', '.join(foreign)}.",
+                "If you trust it, pass it in Python: forechart.Model.load(folder, trusted=[...]).",
+            )
+        loaded = cls(DummyClassifier())
+        loaded.classifiers = skops.io.load(folder / _FILE, trusted=named)
+        loaded.tabular = TabularFeatures.load(folder, encoder, cache)
+        return loaded
+
+
+def _is_trusted(name: str) -> bool:
+    """Return whether the name is that of a class that scikit-learn defines, and does not merely import."""
+    if name in _TRUSTED_NAMES:
+        return True
+    if not name.startswith("sklearn.") or {"tests", "conftest", "externals"} & set(name.split(".")):
+        return False
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        return False
+    return isinstance(found, type) and found.__module__.startswith("sklearn.")
+
+
+def _takes_missing_values(classifier: Any) -> bool:
+    """Return whether it takes NaN. A pipeline does if each step does, up to one that fills them in."""
+    steps = [step for _, step in classifier.steps] if isinstance(classifier, Pipeline) else [classifier]
+    for one in steps:
+        if not hasattr(one, "__sklearn_tags__") or not get_tags(one).input_tags.allow_nan:
+            return False
+        if type(one).__module__.startswith("sklearn.impute"):
+            break
+    return True
+
+
+def _positive_scores(classifier: Any, rows: np.typing.NDArray[np.float64]) -> np.typing.NDArray[np.float32]:
+    if 1 not in classifier.classes_:
+        return np.zeros(len(rows), np.float32)
+    if hasattr(classifier, "predict_proba"):
+        return np.asarray(classifier.predict_proba(rows)[:, -1], np.float32).clip(0, 1)
+    return np.asarray(expit(classifier.decision_function(rows)), np.float32)

@@ -1,0 +1,142 @@
+"""Reading the rows that are added to a followed stay, with the code that reads the `tables` format."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, time, timedelta
+from typing import Any
+
+import polars as pl
+
+from forechart.errors import InputError
+from forechart.models.model import Model
+from forechart.models.recognition import Recognition, count_recognised, is_recognised
+from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.sources.context import notes_as_events
+from forechart.sources.tables import parse_events, parse_notes, parse_subjects
+from forechart.study.data import Data, EventFiles, NoteFiles, SubjectFiles
+from forechart.timeline import Ledger
+from forechart.timeline.schema import EVENTS, IS_NOTE
+from forechart.timeline.writer import clean_events
+
+Row = dict[str, Any]
+
+_TABLE = "added"
+_LARGEST_PLAIN_NUMBER = 1e30
+_ORDINARY_YEARS = range(1900, 2300)
+
+
+@dataclass(frozen=True)
+class ParsedRow:
+    events: list[Row]  # several where, say, a blood pressure is two numbers
+    ignored: list[tuple[str, str | None, str]]  # the code, unit and reason of each event that the model cannot use
+    recognition: Recognition
+
+
+class LiveReader:
+    """Turns one row at a time into events, under the settings of the model's training data."""
+
+    def __init__(self, model: Model, data: Data) -> None:
+        self._model, self._data = model, data
+        self._conventions = Conventions.of(data, Ledger())
+        self._numeric_templates: dict[tuple[Any, ...], tuple[ParsedRow, timedelta]] = {}
+
+    def read_event(self, row: Row) -> ParsedRow:
+        """Read a row of an events table.
+
+        Reading takes many times as long as MIHST takes to score one more event. So a plain number at a plain time is
+        put into the event that the reader made of the first such row with the same code.
+        """
+        if not _is_plain(row):
+            return self._parse_event(row)
+        key = tuple(row[name] for name in ("code", "code_system", "kind", "unit", "description"))
+        if key not in self._numeric_templates:
+            first = self._parse_event(row | {"known_at": None})
+            self._numeric_templates[key] = (
+                first,
+                first.events[0]["known_at"] - row["time"] if first.events else timedelta(),
+            )
+        template, delay = self._numeric_templates[key]
+        known_at = max(row["time"], row["known_at"] or row["time"] + delay)
+        filled = {"time": row["time"], "known_at": known_at, "numeric_value": float(row["numeric_value"])}
+        return replace(template, events=[event | filled for event in template.events])
+
+    def read_note(self, row: Row) -> ParsedRow:
+        """Read a row of a notes table."""
+        mappings = self._data.notes or (NoteFiles(files=()),)
+        own_type = [
+            mapping for mapping in mappings if (mapping.note_type or "").lower() == str(row["note_type"]).lower()
+        ]
+        candidates = own_type or [mapping for mapping in mappings if not mapping.note_type] or mappings
+        account = self._conventions.ledger.table(_TABLE)
+        notes = [parse_notes(self._rows(row), mapping) for mapping in candidates]
+        latest = max(notes, key=lambda note: note["known_at"].item())  # where several delays could apply
+        return self._judged(clean_events(notes_as_events(latest, self._data.summary_types, account), account))
+
+    def read_subject(self, row: Row) -> pl.DataFrame:
+        """Read a row of a subjects table."""
+        return parse_subjects(self._rows(row), SubjectFiles(files=()))
+
+    def _parse_event(self, row: Row) -> ParsedRow:
+        """Read the row as the training table that holds its code would be read, or else as it stands."""
+        rows = self._rows(row)
+        kinds = {(signal.code, signal.kind) for signal in self._model.vocabulary}
+        readings = list(self._readings(rows))
+        familiar = [events for events in readings if events.height and events.select("code", "kind").row(0) in kinds]
+        if familiar:
+            return self._judged(max(familiar, key=lambda events: events["known_at"][0]))  # doubt resolves late
+        return self._judged(self._read(rows, EventFiles(files=())))
+
+    def _readings(self, rows: Rows) -> Iterator[pl.DataFrame]:
+        """Yield the row's events under the code system, kind and delay of each of the training data's tables."""
+        code = rows.codes("code").item() or ""
+        for mapping in self._data.events:
+            has_system = code.startswith(f"{(mapping.code_system or '').upper()}/")
+            if not mapping.wide or code.rpartition("/")[2] in mapping.wide or code in mapping.wide:
+                own = {"wide": (), "code_system": None if has_system else mapping.code_system}
+                try:
+                    yield self._read(rows, mapping.model_copy(update=own))
+                except InputError:  # it is no row of that table
+                    continue
+
+    def _read(self, rows: Rows, mapping: EventFiles) -> pl.DataFrame:
+        return clean_events(parse_events(rows, mapping), rows.account)
+
+    def _rows(self, row: Row) -> Rows:
+        for name in ("time", "known_at"):
+            if isinstance(row.get(name), datetime) and row[name].tzinfo and not self._data.timezone:
+                raise InputError("A time has a zone, and the model has none.", "Give the hospital's local time.")
+        frame = pl.DataFrame({name: [value] for name, value in row.items()})
+        (rows,) = read_rows(frame, ColumnSpec(list(row)), self._conventions, _TABLE)
+        if "time" in row:
+            rows.require("time", rows.times("time").earliest)
+        return rows
+
+    def _judged(self, events: pl.DataFrame) -> ParsedRow:
+        """Note which of a row's events the model cannot use, and leave out the stay's own billing codes."""
+        model = self._model
+        reads_notes = "notes" in model.card.inputs
+        reason = (
+            pl.when("billing")
+            .then(pl.lit("it is a billing code, which is known only after its stay"))
+            .when(IS_NOTE & (not reads_notes))
+            .then(pl.lit("the model reads no notes"))
+            .when(~IS_NOTE & ~is_recognised(model))
+            .then(pl.lit("the model does not know its code, unit or worded result"))
+        )
+        ignored = events.select("code", "unit", reason=reason).drop_nulls("reason").rows()
+        if events.is_empty():
+            ignored = [("", None, "it has no code or no text")]
+        kept = events.filter(~pl.col("billing")).select(list(EVENTS))
+        return ParsedRow(kept.to_dicts(), ignored, count_recognised(model, kept))
+
+
+def _is_plain(row: Row) -> bool:
+    """Return whether the reader would leave the row's number and times exactly as they are."""
+    value = row["numeric_value"]
+    is_number = isinstance(value, int | float) and abs(value) < _LARGEST_PLAIN_NUMBER and row["text_value"] is None
+    return is_number and _is_plain_time(row["time"]) and (row["known_at"] is None or _is_plain_time(row["known_at"]))
+
+
+def _is_plain_time(given: Any) -> bool:
+    # Midnight may stand for a date.
+    return type(given) is datetime and not given.tzinfo and given.time() != time(0) and given.year in _ORDINARY_YEARS

@@ -1,0 +1,168 @@
+"""The start and the end that `run` and `validate` share: recording the study, then scoring and reporting."""
+
+import platform
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from forechart.codes.benchmark import BENCHMARK_STAYS, CODE_LISTS
+from forechart.models.estimator import TrainingTables
+from forechart.pipeline.folder import RESULT_FILES, RunFolder
+from forechart.pipeline.outputs import write_table
+from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy
+from forechart.pipeline.scoring import evaluate_course, evaluate_predictions, write_predictions
+from forechart.pipeline.training import TrainedModel
+from forechart.progress import step
+from forechart.results.findings import Findings, ModelFacts
+from forechart.results.leaks import audit
+from forechart.results.participants import describe_data
+from forechart.results.warnings import find_warnings
+from forechart.storage import code_fingerprint, fingerprint, replacing, write_text
+from forechart.study.section import without_paths
+from forechart.tasks.task import Task
+from forechart.timeline import Cohort
+
+_PACKAGES = ("forechart", "polars", "numpy", "scipy", "scikit-learn", "torch", "transformers", "xgboost", "xgboost-cpu")
+
+
+def record_study(prepared: PreparedStudy, folder: RunFolder, model_keys: list[str]) -> None:
+    """Delete stale results, then write the study and the cohort. Old results never lie beside a new study."""
+    study = prepared.study
+    key = fingerprint(prepared.key, without_paths(study.model_dump()), model_keys)
+    if folder.manifest.get("study") != key:
+        folder.remove(*(folder.path / name for name in RESULT_FILES))
+    seeds = {"study": study.seed} | {name: seed for name, _, seed in study.repeats()}
+    folder.record(study=key, cohort=None, versions=_versions(), seeds=seeds, inputs=prepared.inputs)
+    write_text(folder.path / "study.toml", study.to_toml())
+    write_table(prepared.cohort.subjects, folder.path / "cohort.parquet")
+    folder.record(cohort=prepared.key)
+
+
+def score_and_report(
+    prepared: PreparedStudy,
+    folder: RunFolder,
+    models: list[TrainedModel],
+    trained_task: Task,
+    warnings: Sequence[str] = (),
+) -> None:
+    """Score every split but the training one with the saved models, evaluate them, and write the report."""
+    from forechart.report.page import write_report  # imports matplotlib
+
+    key = fingerprint(folder.manifest["study"], [model.key for model in models], warnings, code_fingerprint())
+    if folder.is_done("report", key, *(folder.path / name for name in RESULT_FILES)):
+        return
+    splits = sorted(set(prepared.cohort.subjects["split"]) - {"train"})
+    main_split = next((split for split in ("held_out", VALIDATION_SPLIT, "tuning") if split in splits), None)
+    cohorts = {"predictions": prepared.cohort.split(*splits)}
+    if main_split:
+        main = prepared.cohort.split(main_split)
+        if course := prepared.task.course_moments(main, prepared.timeline, prepared.study.seed):
+            cohorts["course"] = course
+    files = _score(prepared, folder, models, cohorts)
+
+    with folder.doing("report", key):
+        predictions = folder.path / "predictions.parquet"
+        with replacing(predictions) as draft:
+            pl.scan_parquet(files["predictions"], glob=False).sink_parquet(draft)
+        reasons = trained_task.exclusion_reasons(prepared.timeline, prepared.cohort.moments)
+        results = evaluate_predictions(predictions, prepared, [model.card for model in models], reasons)
+        write_table(results.metrics_and_counts, folder.path / "metrics.csv")
+        findings = Findings(
+            study=prepared.study,
+            task=prepared.task.describe(prepared.cohort.labels),
+            labels=prepared.cohort.labels,
+            descriptions=models[0].card.descriptions,
+            cutoffs=prepared.cohort.cutoffs,
+            models=[_facts(model, models) for model in models],
+            main_split=main_split,
+            results=results,
+            course=evaluate_course(files["course"], prepared) if "course" in files else None,
+            data=describe_data(prepared.task, prepared.timeline, prepared.cohort),
+            cohort=prepared.cohort.tables,
+            training=TrainingTables.concat(model.tables for model in models),
+            leaks=_audit(prepared),
+            warnings=list(warnings),
+            assumptions=prepared.timeline.ledger.assumptions,
+            provenance=_provenance(folder.manifest),
+            synthetic=prepared.study.data.synthetic or any(model.card.synthetic for model in models),
+            is_paper_benchmark=_is_paper_benchmark(prepared),
+        )
+        findings.warnings.extend(find_warnings(findings))
+        folder.record(warnings=findings.warnings, synthetic=findings.synthetic)
+        write_report(findings, folder.path)
+
+
+def _score(
+    prepared: PreparedStudy, folder: RunFolder, models: list[TrainedModel], cohorts: dict[str, Cohort]
+) -> dict[str, list[Path]]:
+    """Score each cohort with each model, and return each cohort's files of predictions."""
+    files: dict[str, list[Path]] = {purpose: [] for purpose in cohorts}
+    for trained in models:
+        paths = {purpose: folder.work / purpose / f"{trained.card.name}.parquet" for purpose in cohorts}
+        name, key = f"score {trained.card.name}", fingerprint(prepared.key, trained.key)
+        if not folder.is_done(name, key, *paths.values()):
+            with folder.doing(name, key):
+                model = trained.load()
+                for purpose, cohort in cohorts.items():
+                    write_predictions(model, prepared.prepared, cohort, paths[purpose])
+        for purpose, path in paths.items():
+            files[purpose].append(path)
+    return files
+
+
+def _audit(prepared: PreparedStudy) -> pl.DataFrame | None:
+    train = prepared.cohort.split("train")
+    if train.moments.is_empty():
+        return None
+    with step("Auditing for leaks"):
+        return audit(prepared.prepared, train, prepared.study.seed)
+
+
+def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:
+    def apart_from_inputs(other: TrainedModel) -> dict[str, Any] | None:
+        return other.settings.model_dump(exclude={"inputs", "seeds"}) if other.settings else None
+
+    card = model.card
+    siblings = [other for other in models if model.settings and apart_from_inputs(other) == apart_from_inputs(model)]
+    method = card.method or card.family.upper()
+    return ModelFacts(
+        name=card.name,
+        section=model.section,
+        inputs=tuple(card.inputs),
+        method=f"{method} on {' and '.join(card.inputs)}" if card.inputs else method,
+        same_but_for_inputs=tuple(other.card.name for other in siblings),
+        threshold=card.calibration.threshold,
+        threshold_rule=card.calibration.rule,
+        calibration_skipped=card.calibration.skipped,
+        warnings=tuple(model.warnings),
+    )
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    return versions
+
+
+def _provenance(manifest: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Return the versions, seeds and input fingerprints. Files may be named after patients, so only tables are."""
+    inputs = {}
+    for table, files in manifest["inputs"].items():
+        hashes = list(files.values())
+        inputs[table] = hashes[0] if len(hashes) == 1 else fingerprint(*hashes)
+    seeds = {name: str(seed) for name, seed in manifest["seeds"].items()}
+    return {"versions": manifest["versions"], "seeds": seeds, "inputs": inputs}
+
+
+def _is_paper_benchmark(prepared: PreparedStudy) -> bool:
+    """Return whether this is the MIMIC-III top-50 benchmark, beside which the paper's figures may be shown."""
+    data, cohort = prepared.study.data, prepared.cohort
+    stays = dict(cohort.moments.group_by("split").agg(pl.col("stay_id").n_unique()).iter_rows())
+    is_real_mimic = data.format == "mimic3" and not data.synthetic
+    return is_real_mimic and cohort.labels in CODE_LISTS.values() and stays == BENCHMARK_STAYS

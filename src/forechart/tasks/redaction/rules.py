@@ -1,0 +1,102 @@
+"""Redaction: removing a condition's codes and disclosures from charts. The rules are saved with the model.
+
+Each event is judged by its own row and by frozen rules, so no event can change what happens to another.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+from pydantic import BaseModel
+
+from forechart.codes.icd import gem
+from forechart.errors import InputError
+from forechart.tasks.redaction.condition import Condition, load_condition
+from forechart.tasks.redaction.notes import names_a_disclosure, redact, sentences
+from forechart.timeline import Timeline
+from forechart.timeline.records import Transform
+from forechart.timeline.schema import IS_NOTE
+
+# ICD codes go by the lists alone: their titles say "strangulation" of hernias and "abuse" of laxatives.
+_IS_ICD = pl.col("code").str.contains(r"^ICD(9|10)(CM|PCS)/")
+
+RuleCounts = Counter[tuple[str, str]]  # by rule and unit
+
+
+class Redaction(BaseModel, frozen=True):
+    condition: Condition
+    equivalent_codes: list[str] = []  # ICD-9 codes whose ICD-10 equivalent is hidden
+
+    @staticmethod
+    def of_condition(name: str) -> "Redaction":
+        condition = load_condition(name)
+        pairs = gem().explode("targets").select(icd9="code", code="targets")
+        hidden = pairs.filter(condition.is_hidden_code())["icd9"].unique().sort()
+        return Redaction(condition=condition, equivalent_codes=hidden.to_list())
+
+    def apply(self, timeline: Timeline, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
+        """Return the timeline of these subjects, or of everyone, as a model may read it."""
+        is_bare_concept = pl.col("code").str.starts_with("OMOP/") & (pl.col("kind") == "diagnosis")
+        if timeline.select(is_bare_concept, subjects=subjects).height:
+            raise InputError(
+                "Some conditions are bare OMOP concept ids, so give-away codes cannot be found among them.",
+                "Add the vocabulary's concept table to the data.",
+            )
+        prepare_coded = self._coded_transform(timeline)
+
+        def prepare(events: pl.DataFrame) -> pl.DataFrame:
+            notes = redact(events.filter(IS_NOTE), self.condition.notes)
+            return pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes])
+
+        return timeline.transformed(prepare, folder, subjects)
+
+    def count_changes(self, timeline: Timeline, subjects: pl.Series) -> pl.DataFrame:
+        """Count what each rule removes or changes in these subjects' charts."""
+        counts = RuleCounts()
+        descriptions = timeline.descriptions()
+        for events in timeline.events(subjects=subjects):
+            counts.update(self._count_coded(events.filter(~IS_NOTE), descriptions))
+            rules = sentences(events.filter(IS_NOTE), self.condition.notes)["rule"].drop_nulls()
+            for rule, removed in rules.value_counts().iter_rows():
+                counts[f"removed from notes: {rule}", "sentences"] += removed
+        rows = [(rule, unit, count) for (rule, unit), count in sorted(counts.items())]
+        return pl.DataFrame(rows, {"rule": pl.String, "unit": pl.String, "count": pl.Int64}, orient="row")
+
+    def removed_text(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Return each sentence that is removed from these events' notes, with the rule that removes it."""
+        notes = events.filter(IS_NOTE)
+        removed = sentences(notes, self.condition.notes).drop_nulls("rule")
+        return (
+            notes[removed["note"]]
+            .select("subject_id", "time", note_type=pl.col("code").str.strip_prefix("NOTE/"))
+            .hstack(removed.select("rule", "text"))
+        )
+
+    def _coded_transform(self, timeline: Timeline) -> Transform:
+        """Return what is done to a shard's events other than notes."""
+        descriptions = timeline.descriptions()
+        return lambda events: self._without_give_aways(events, descriptions)
+
+    def _count_coded(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> RuleCounts:
+        removed = events.height - self._without_give_aways(events, descriptions).height
+        return Counter({("give-away code removed", "events"): removed})
+
+    def _without_give_aways(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.DataFrame:
+        """Remove the events with a hidden code, and those whose description or worded result is a disclosure."""
+        key = ["code", "description"]
+        hidden = self._give_aways(events.select(key).unique(), descriptions)
+        kept = events.join(hidden, on=key, how="anti", nulls_equal=True)
+        return kept.filter(~names_a_disclosure(pl.col("text_value"), self.condition.notes))
+
+    def _give_aways(self, wordings: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.DataFrame:
+        """Return the pairs of code and row description that give the condition away."""
+        code = pl.col("code")
+        present = {name: descriptions[name] for name in wordings["code"] if name in descriptions}
+
+        def is_disclosure(description: pl.Expr) -> pl.Expr:
+            return names_a_disclosure(code + " " + description.fill_null(""), self.condition.notes)
+
+        is_listed = self.condition.is_hidden_code() | code.is_in(self.equivalent_codes)
+        is_worded = is_disclosure(pl.col("description")) | is_disclosure(code.replace(present))
+        return wordings.filter(is_listed | (is_worded & ~_IS_ICD))
