@@ -1,4 +1,4 @@
-"""Tables as people save them, read in batches into clean, typed columns."""
+"""Read CSV, Parquet, Feather and Excel tables in batches, and parse their cells into typed columns."""
 
 from forechart.reading.conventions import Conventions
 from forechart.reading.headers import ColumnSpec

@@ -1,4 +1,4 @@
-"""How a dataset's files are written, where the files alone cannot say."""
+"""Hold the settings for parsing a dataset's files, which the files alone cannot show."""
 
 from dataclasses import dataclass, field
 from typing import Self
@@ -9,6 +9,8 @@ from forechart.timeline import Ledger
 
 @dataclass(frozen=True)
 class Conventions:
+    """A dataset's encoding and its formats of dates and numbers, with the ledger that counts what is read."""
+
     encoding: str = "utf-8"
     date_order: str | None = None
     decimal: str | None = None
@@ -18,6 +20,7 @@ class Conventions:
 
     @classmethod
     def of(cls, data: Data, ledger: Ledger) -> Self:
+        """Take the conventions from a study's [data] section."""
         # The other formats say which of their columns are dates.
-        is_a_date = data.midnight == "date" and data.format == "tables"
-        return cls(data.encoding, data.date_order, data.decimal, data.timezone, is_a_date, ledger)
+        midnight_is_a_date = data.midnight == "date" and data.format == "tables"
+        return cls(data.encoding, data.date_order, data.decimal, data.timezone, midnight_is_a_date, ledger)

@@ -1,4 +1,4 @@
-"""Delimited text, plain or gzipped, read as a stream."""
+"""Stream delimited text files, plain or gzipped, in batches of rows."""
 
 import csv
 import gzip
@@ -6,7 +6,7 @@ import io
 import itertools
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -18,134 +18,202 @@ from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec
 from forechart.timeline import TableAccount
 
 MAX_ROW_BYTES = 16 * 2**20
-_HEAD_CHARACTERS = 2**20
-_ENCODING_FIX = 'Save it as UTF-8, or set its encoding under [data], such as encoding = "cp1252" or "utf-16".'
+_DELIMITERS = ",;\t|"
+_SAMPLE_CHARACTERS = 2**20  # read from the start of a file to find its header
+_NUL_CHECK_CHARACTERS = 1000
+_MAX_HEADER_CHARACTERS = 100_000
+_UNCLOSED_QUOTE_CHECK_LINES = 50
+_BYTE_ORDER_MARK = "\ufeff"
+_DOS_END_OF_FILE = "\x1a"
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a delimited file's header is, and how its cells are separated and quoted."""
+
     header: list[str]
     delimiter: str
-    skipped_lines: int  # up to and with the header
+    skipped_lines: int  # up to and including the header
     has_rows: bool
     quoted: bool = True
 
 
-def find_layout(path: Path, wanted: ColumnSpec, encoding: str) -> Layout:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding) as file:
-            head = file.read(_HEAD_CHARACTERS).removeprefix("\ufeff")
-    except UnicodeError:
-        raise InputError(f"{path} is not {encoding} text.", _ENCODING_FIX) from None
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise _damaged(path) from None
-    if "\0" in head[:1000]:
-        raise InputError(f"{path} is not {encoding} text.", _ENCODING_FIX)
-    lines = list(itertools.islice(io.StringIO(head), HEADER_SEARCH_ROWS + 1))
-    if not head.strip():
+@dataclass
+class _InvalidRows:
+    """A record of the rows that have a different number of cells from the header."""
+
+    delimiter: str
+    skipped: list[int] = field(default_factory=list)  # row numbers of blank, comment and single-cell rows
+    single_cell: list[int] = field(default_factory=list)  # row numbers; these are allowed only as a footer
+    ragged: list[tuple[int, int]] = field(default_factory=list)  # row number and number of cells
+
+    def handle(self, row: arrow_csv.InvalidRow) -> str:
+        """Record a row, and tell Arrow whether to skip it or to stop with an error."""
+        has_content = row.text.strip(f" \t{_DOS_END_OF_FILE}{self.delimiter}")
+        is_comment = row.text.startswith("#")
+        if has_content and not is_comment:
+            if row.actual_columns > 1:
+                self.ragged.append((row.number, row.actual_columns))
+                return "error"
+            self.single_cell.append(row.number)
+        self.skipped.append(row.number)
+        return "skip"
+
+    def row_numbers(self, first_row: int, count: int) -> pl.Series:
+        """Return the file's row numbers of the next `count` rows that were not skipped."""
+        numbers = pl.int_range(first_row, first_row + count + len(self.skipped), eager=True)
+        return numbers.filter(~numbers.is_in(self.skipped))[:count]
+
+
+def find_layout(path: Path, spec: ColumnSpec, encoding: str) -> Layout:
+    """Find the header and the delimiter, by trying each delimiter on each of the file's first lines."""
+    sample = _read_sample(path, encoding)
+    if not sample.strip():
         return Layout([], ",", 0, has_rows=False)
-    candidates = [
-        Layout(next(csv.reader([line[:100_000]], delimiter=delimiter)), delimiter, number, number < len(lines))
-        for number, line in enumerate(lines[:HEADER_SEARCH_ROWS], start=1)
-        for delimiter in ",;\t|"
-    ]
-    best = max(candidates, key=lambda layout: wanted.fit(layout.header))
-    is_bare = best.delimiter == "\t" and not wanted.quotes_with_tabs and '"' not in lines[best.skipped_lines - 1]
-    return replace(best, quoted=not is_bare)
+    lines = list(itertools.islice(io.StringIO(sample), HEADER_SEARCH_ROWS + 1))
+    candidates = []
+    for line_number, line in enumerate(lines[:HEADER_SEARCH_ROWS], start=1):
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=delimiter))
+            candidates.append(Layout(cells, delimiter, line_number, has_rows=line_number < len(lines)))
+    best = max(candidates, key=lambda layout: spec.header_score(layout.header))
+    header_line = lines[best.skipped_lines - 1]
+    is_unquoted = best.delimiter == "\t" and not spec.quotes_with_tabs and '"' not in header_line
+    return replace(best, quoted=not is_unquoted)
+
+
+def _read_sample(path: Path, encoding: str) -> str:
+    """Return the start of the file as text. Raise an InputError if it is damaged or in another encoding."""
+    open_file = gzip.open if _is_gzipped(path) else open
+    try:
+        with open_file(path, "rt", encoding=encoding) as file:
+            sample = file.read(_SAMPLE_CHARACTERS).removeprefix(_BYTE_ORDER_MARK)
+    except UnicodeError:
+        raise _encoding_error(path, encoding) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise _damaged_file_error(path) from None
+    if "\0" in sample[:_NUL_CHECK_CHARACTERS]:
+        raise _encoding_error(path, encoding)
+    return sample
 
 
 def read_delimited(
-    path: Path, layout: Layout, places: list[int], encoding: str, account: TableAccount
+    path: Path, layout: Layout, positions: list[int], encoding: str, account: TableAccount
 ) -> Iterator[pl.DataFrame]:
-    """Batches of text columns, named by their places, with each row's number in `row`."""
-    names = [str(place) for place in range(len(layout.header))]
-    included = list(dict.fromkeys([*map(str, places), names[-1]]))
-    skipped: list[int] = []
-    lone_cells: list[int] = []
-    ragged: list[tuple[int, int]] = []
+    """Yield batches of the columns at `positions`, as text.
 
-    def on_odd_row(row: arrow_csv.InvalidRow) -> str:
-        if row.text.strip(f" \t\x1a{layout.delimiter}") and not row.text.startswith("#"):
-            if row.actual_columns > 1:
-                ragged.append((row.number, row.actual_columns))
-                return "error"
-            lone_cells.append(row.number)
-        skipped.append(row.number)
-        return "skip"
-
+    Each column is named by its position, and the column `row` holds the row numbers.
+    """
     if not layout.has_rows:
         return
-    next_row, last_filled, last_cell = layout.skipped_lines + 1, 0, ""
+    # The last column is always read, because an unclosed quote shows only there.
+    last_column = str(len(layout.header) - 1)
+    columns = list(dict.fromkeys([*map(str, positions), last_column]))
+    invalid_rows = _InvalidRows(layout.delimiter)
+    next_row = layout.skipped_lines + 1
+    last_filled_row = 0
+    last_cell = ""
     try:
-        with pa.input_stream(str(path), compression="gzip" if path.suffix.lower() == ".gz" else None) as stream:
-            batches = arrow_csv.open_csv(
-                stream,
-                arrow_csv.ReadOptions(
-                    column_names=names,
-                    skip_rows=layout.skipped_lines,
-                    encoding=encoding,
-                    block_size=MAX_ROW_BYTES,
-                    use_threads=False,  # or odd rows come without their numbers
-                ),
-                arrow_csv.ParseOptions(
-                    delimiter=layout.delimiter,
-                    quote_char='"' if layout.quoted else False,
-                    newlines_in_values=True,
-                    ignore_empty_lines=False,
-                    invalid_row_handler=on_odd_row,
-                ),
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=included),
-            )
-            for batch in batches:
-                if batch.num_rows:
-                    numbers = pl.int_range(next_row, next_row + batch.num_rows + len(skipped), eager=True)
-                    numbers = numbers.filter(~numbers.is_in(skipped))[: batch.num_rows]
-                    frame = pl.DataFrame(batch).with_columns(row=numbers)
-                    next_row, last_cell = numbers[-1] + 1, frame[names[-1]][-1]
-                    if (filled := numbers.filter(frame[included[0]] != "")).len():
-                        last_filled = filled[-1]
-                    yield frame
+        with pa.input_stream(str(path), compression="gzip" if _is_gzipped(path) else None) as stream:
+            for batch in _open_csv(stream, layout, columns, encoding, invalid_rows):
+                if not batch.num_rows:
+                    continue
+                row_numbers = invalid_rows.row_numbers(next_row, batch.num_rows)
+                frame = pl.DataFrame(batch).with_columns(row=row_numbers)
+                next_row = row_numbers[-1] + 1
+                last_cell = frame[last_column][-1]
+                filled_rows = row_numbers.filter(frame[columns[0]] != "")
+                if filled_rows.len():
+                    last_filled_row = filled_rows[-1]
+                yield frame
     except UnicodeError:
-        raise InputError(f"{path} is not {encoding} text.", _ENCODING_FIX) from None
+        raise _encoding_error(path, encoding) from None
     except (pa.ArrowException, OSError) as error:
-        raise _explained(str(error), path, layout, ragged, encoding) from None
+        raise _translate_arrow_error(str(error), path, layout, invalid_rows, encoding) from None
 
-    if lone_cells and lone_cells[0] < last_filled:
-        raise _ragged(path, layout, lone_cells[0], 1)
-    if _swallowed_rows(last_cell, layout):
+    footer_rows = invalid_rows.single_cell
+    if footer_rows and footer_rows[0] < last_filled_row:  # data follows it, so it is not a footer after all
+        raise _ragged_row_error(path, layout, footer_rows[0], cells=1)
+    if _has_swallowed_rows(last_cell, layout):
         raise InputError(f"{path}, row {next_row - 1}: a quote is opened and never closed.", "Close or double it.")
-    account.read += len(lone_cells)
-    account.count_dropped("a footer", len(lone_cells))
+    account.read += len(footer_rows)
+    account.count_dropped("a footer", len(footer_rows))
 
 
-def _swallowed_rows(cell: str, layout: Layout) -> bool:
-    """An unclosed quote in the last column takes the rest of the file, without any complaint from Arrow."""
-    rows = [line.split(layout.delimiter) for line in cell.splitlines()[1:50] if line]
-    return bool(rows) and all(
-        len(row) >= max(len(layout.header), 2) and " " not in row[0] and not row[1].startswith(" ") for row in rows
+def _open_csv(
+    stream: pa.NativeFile, layout: Layout, columns: list[str], encoding: str, invalid_rows: _InvalidRows
+) -> arrow_csv.CSVStreamingReader:
+    """Start Arrow's streaming reader below the header, reading every cell as text."""
+    names = [str(position) for position in range(len(layout.header))]
+    return arrow_csv.open_csv(
+        stream,
+        arrow_csv.ReadOptions(
+            column_names=names,
+            skip_rows=layout.skipped_lines,
+            encoding=encoding,
+            block_size=MAX_ROW_BYTES,
+            use_threads=False,  # with threads, invalid rows come without their numbers
+        ),
+        arrow_csv.ParseOptions(
+            delimiter=layout.delimiter,
+            quote_char='"' if layout.quoted else False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=invalid_rows.handle,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=columns),
     )
 
 
-def _explained(complaint: str, path: Path, layout: Layout, ragged: list[tuple[int, int]], encoding: str) -> InputError:
-    """Arrow's own messages quote the row, so they are never passed on."""
-    if ragged:
-        return _ragged(path, layout, *ragged[0])
-    if "UTF8" in complaint:
-        return InputError(f"{path} is not {encoding} text.", _ENCODING_FIX)
-    if "straddl" in complaint or "block size" in complaint:
+def _is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _has_swallowed_rows(cell: str, layout: Layout) -> bool:
+    """Check whether the lines of a cell, after its first, look like rows of the table and not like prose.
+
+    An unclosed quote in the last column takes in the rest of the file, and Arrow reports no error.
+    """
+
+    def looks_like_row(line: str) -> bool:
+        cells = line.split(layout.delimiter)
+        if len(cells) < max(len(layout.header), 2):
+            return False
+        return " " not in cells[0] and not cells[1].startswith(" ")
+
+    lines = [line for line in cell.splitlines()[1:_UNCLOSED_QUOTE_CHECK_LINES] if line]
+    return bool(lines) and all(map(looks_like_row, lines))
+
+
+def _translate_arrow_error(
+    message: str, path: Path, layout: Layout, invalid_rows: _InvalidRows, encoding: str
+) -> InputError:
+    """Turn an Arrow error into an InputError. Arrow's messages quote the row, so they are never passed on."""
+    if invalid_rows.ragged:
+        return _ragged_row_error(path, layout, *invalid_rows.ragged[0])
+    if "UTF8" in message:
+        return _encoding_error(path, encoding)
+    if "straddl" in message or "block size" in message:
         return InputError(
-            f"{path} has a row of more than {MAX_ROW_BYTES >> 20} MB.",
+            f"{path} has a row of more than {MAX_ROW_BYTES // 2**20} MB.",
             "Look for a quote that is never closed.",
         )
-    return _damaged(path)
+    return _damaged_file_error(path)
 
 
-def _ragged(path: Path, layout: Layout, row: int, cells: int) -> InputError:
+def _ragged_row_error(path: Path, layout: Layout, row: int, cells: int) -> InputError:
     return InputError(
         f"{path}, row {row}: {cells} cells, where the header has {len(layout.header)}.",
         "Put quotes around cells that hold the delimiter or a line break, and check that the file is whole.",
     )
 
 
-def _damaged(path: Path) -> InputError:
+def _encoding_error(path: Path, encoding: str) -> InputError:
+    return InputError(
+        f"{path} is not {encoding} text.",
+        'Save it as UTF-8, or set its encoding under [data], such as encoding = "cp1252" or "utf-16".',
+    )
+
+
+def _damaged_file_error(path: Path) -> InputError:
     return InputError(f"{path} is damaged or cut short.", "Copy or export it again.")

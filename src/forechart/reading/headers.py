@@ -1,59 +1,83 @@
-"""Finding the header of a table, and the wanted columns in it."""
+"""Recognise a table's header row, and find the requested columns in it."""
 
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from forechart.errors import InputError
 
 HEADER_SEARCH_ROWS = 30
+_MIN_SUGGESTION_SIMILARITY = 0.7
 
 
-def plain(name: str) -> str:
-    """A column name without its case, spaces and punctuation."""
+def normalise_name(name: str) -> str:
+    """Return a column name in lower case, without spaces or punctuation other than % and #."""
     return re.sub(r"[^\w%#]|_", "", name.casefold())
+
+
+class HeaderScore(NamedTuple):
+    """How much a row looks like the header. Scores compare field by field, and the highest wins."""
+
+    matched_columns: int
+    filled_cells: int  # counted only up to two, which is enough to tell a header from a title
 
 
 @dataclass(frozen=True)
 class ColumnSpec:
+    """The columns to read from a table, under their standard names, and what the file may call them."""
+
     required: Sequence[str]
     optional: Sequence[str] = ()
-    renamed: Mapping[str, str] = field(default_factory=dict)  # from our name to the user's
-    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    quotes_with_tabs: bool = True
-
-    def places(self, header: Sequence[str]) -> dict[str, list[int]]:
-        given = [plain(name) for name in header]
-        taken = {plain(theirs) for theirs in self.renamed.values()}
-        places = {}
-        for ours in (*self.required, *self.optional):
-            usual = [name for name in map(plain, (ours, *self.aliases.get(ours, ()))) if name not in taken]
-            for name in [plain(self.renamed[ours])] if ours in self.renamed else usual:
-                if name in given:
-                    places[ours] = [place for place, found in enumerate(given) if found == name]
-                    break
-        return places
+    renamed: Mapping[str, str] = field(default_factory=dict)  # from the standard name to the user's
+    aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to try, in order
+    quotes_with_tabs: bool = True  # if False, a quote in a tab-separated file may be an ordinary character
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
-        places = self.places(header)
-        for ours in (*self.required, *self.renamed):
-            if ours not in places:
-                name = self.renamed.get(ours, ours)
+        """Return each column's position in the header. Raise an InputError if one is missing or repeated."""
+        matches = self._matching_positions(header)
+        for column in (*self.required, *self.renamed):
+            if column not in matches:
                 # Only a row that looks like a header may be quoted; any other could hold patient data.
-                near = difflib.get_close_matches(name, [h.lower() for h in header] if places else [], 1, 0.7)
-                hint = f" (the nearest is '{near[0]}')" if near else ""
-                raise InputError(
-                    f"{source} has no column '{name}'{hint}.",
-                    f'Add or rename it. A study can also map yours: columns = {{ {ours} = "..." }}.',
-                )
-        for ours, found in places.items():
-            if len(found) > 1:
-                raise InputError(f"{source} has two columns named '{self.renamed.get(ours, ours)}'.", "Remove one.")
-        return {ours: found[0] for ours, found in places.items()}
+                quotable_names = header if matches else []
+                raise self._missing_column_error(column, quotable_names, source)
+        for column, positions in matches.items():
+            if len(positions) > 1:
+                raise InputError(f"{source} has two columns named '{self.renamed.get(column, column)}'.", "Remove one.")
+        return {column: positions[0] for column, positions in matches.items()}
 
-    def fit(self, row: Iterable[str | None]) -> tuple[int, int]:
-        """How much a row looks like the header: by its wanted names, then by being more than a title."""
+    def header_score(self, row: Iterable[str | None]) -> HeaderScore:
+        """Score how much a row looks like the header: first by its column names, then by not being a title."""
         cells = [cell or "" for cell in row]
-        filled = sum(bool(cell.strip()) for cell in cells)
-        return len(self.places(cells)), min(filled, 2)
+        filled_cells = sum(bool(cell.strip()) for cell in cells)
+        return HeaderScore(len(self._matching_positions(cells)), min(filled_cells, 2))
+
+    def _matching_positions(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """Return, for each column that the header has, every position at which it appears."""
+        header_names = [normalise_name(name) for name in header]
+        matches = {}
+        for column in (*self.required, *self.optional):
+            for name in self._accepted_names(column):
+                if name in header_names:
+                    matches[column] = [position for position, other in enumerate(header_names) if other == name]
+                    break
+        return matches
+
+    def _accepted_names(self, column: str) -> list[str]:
+        """List the normalised names that a column may have in the file, the preferred one first."""
+        if column in self.renamed:
+            return [normalise_name(self.renamed[column])]
+        mapped_to_other_columns = {normalise_name(name) for name in self.renamed.values()}
+        names = map(normalise_name, (column, *self.aliases.get(column, ())))
+        return [name for name in names if name not in mapped_to_other_columns]
+
+    def _missing_column_error(self, column: str, header: Sequence[str], source: str) -> InputError:
+        name = self.renamed.get(column, column)
+        header_names = [header_name.lower() for header_name in header]
+        nearest = difflib.get_close_matches(name, header_names, n=1, cutoff=_MIN_SUGGESTION_SIMILARITY)
+        hint = f" (the nearest is '{nearest[0]}')" if nearest else ""
+        return InputError(
+            f"{source} has no column '{name}'{hint}.",
+            f'Add or rename it. A study can also map yours: columns = {{ {column} = "..." }}.',
+        )

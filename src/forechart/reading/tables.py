@@ -1,8 +1,9 @@
-"""Opening a table, whatever it was saved as."""
+"""Find a table's files and read them in batches, whichever format they were saved in."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import fastexcel
 import polars as pl
@@ -12,108 +13,146 @@ from pyarrow import feather, parquet
 from forechart.errors import InputError
 from forechart.reading.conventions import Conventions
 from forechart.reading.delimited import find_layout, read_delimited
-from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec, plain
+from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec, HeaderScore, normalise_name
 from forechart.reading.rows import ROW, Rows
+from forechart.timeline import TableAccount
 
-TABLE_ENDING = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls)$", re.IGNORECASE)
-_PARQUET_BATCH_ROWS = 250_000
+TABLE_EXTENSION = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls)$", re.IGNORECASE)
+_PART_NUMBER = r"[-_. ](part[-_]?)?\d+"  # as in "labs_2" or "labs-part-002"
+_HIDDEN_FILE_PREFIXES = (".", "~$")  # the second is that of Excel's lock files
+_DATE_AT_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+_PARQUET_ROWS_PER_BATCH = 250_000
 
 Table = Path | pl.DataFrame
-_Opened = tuple[list[str], dict[str, int], Iterator[pl.DataFrame]]
+
+
+class _OpenTable(NamedTuple):
+    """A table whose header has been read, and whose rows are ready to be."""
+
+    header: list[str]
+    positions: dict[str, int]  # of each requested column in the header
+    batches: Iterator[pl.DataFrame]  # columns are named by their positions, and `row` holds the row numbers
+    delimiter: str | None = None
 
 
 def table_files(folder: Path) -> list[Path]:
-    visible = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith((".", "~$")))
-    return sorted(path for path in visible if TABLE_ENDING.search(path.name))
+    """List the files in a folder that have a table's extension, leaving out hidden ones."""
+    visible = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith(_HIDDEN_FILE_PREFIXES))
+    return sorted(path for path in visible if TABLE_EXTENSION.search(path.name))
 
 
 def table_name(path: Path) -> str:
-    return TABLE_ENDING.sub("", path.name)
+    """Return a file's name without its extension, such as "labs" for labs.csv.gz."""
+    return TABLE_EXTENSION.sub("", path.name)
 
 
 def find_table(folder: Path, name: str) -> list[Path]:
-    """The file of that name in any case and with any ending, or its numbered parts, or a folder of parts."""
+    """List the files of the table with this name, in any case and with any extension.
+
+    A table may be one file, numbered parts, or a folder of parts.
+    """
     if not folder.is_dir():
         return []
-    own = re.compile(rf"{re.escape(name)}([-_. ](part[-_]?)?\d+)?", re.IGNORECASE)
-    files = [path for path in table_files(folder) if own.fullmatch(table_name(path))]
+    name_pattern = re.compile(rf"{re.escape(name)}({_PART_NUMBER})?", re.IGNORECASE)
+    files = [path for path in table_files(folder) if name_pattern.fullmatch(table_name(path))]
     for path in folder.iterdir():
         if path.is_dir() and path.name.lower() == name.lower():
             files += table_files(path)
-    names = [table_name(path).lower() for path in files]
-    for path, found in zip(files, names, strict=True):
-        if names.count(found) > 1:
+    stems = [table_name(path).lower() for path in files]
+    for path, stem in zip(files, stems, strict=True):
+        if stems.count(stem) > 1:
             raise InputError(f"{folder} holds {table_name(path)} twice, with different endings.", "Remove one.")
     return files
 
 
 def read_rows(table: Table, wanted: ColumnSpec, conventions: Conventions, name: str | None = None) -> Iterator[Rows]:
-    """The table in batches, counted in the ledger under `name`. Empty rows are passed over."""
+    """Yield a table in batches, and count its rows in the ledger under `name`. Empty rows are skipped."""
     source = str(table) if isinstance(table, Path) else f"The {name} table"
     name = name or Path(source).name
     account = conventions.ledger.table(name)
-    inferred_format: dict[str, str] = {}
-    if isinstance(table, pl.DataFrame):
-        header, places, batches = _open_frame(table, wanted, source)
-    elif not table.is_file():
-        raise InputError(f"{table} is not a file.", "Check the path. In a study it starts at the study's folder.")
-    elif table.suffix.lower() == ".parquet":
-        header, places, batches = _open_parquet(table, wanted)
-    elif table.suffix.lower() == ".feather":
-        header, places, batches = _open_frame(_read_feather(table), wanted, source)
-    elif table.suffix.lower().startswith(".xls"):
-        header, places, batches = _open_workbook(table, wanted)
-    else:
-        layout = find_layout(table, wanted, conventions.encoding)
-        if not layout.header:
-            raise InputError(f"{table} is empty, without even a header.", "Export it again, or remove it.")
-        header, places = layout.header, wanted.locate(layout.header, source)
-        inferred_format["delimiter"] = layout.delimiter
-        batches = read_delimited(table, layout, list(places.values()), conventions.encoding, account)
-
-    headers = {ours: header[place].strip() for ours, place in places.items()}
-    for batch in batches:
-        frame = batch.select(pl.col("row").alias(ROW), *(pl.col(str(at)).alias(ours) for ours, at in places.items()))
-        frame = _without_filler(frame, headers)
+    opened = _open_table(table, wanted, source, conventions.encoding, account)
+    inferred_format = {"delimiter": opened.delimiter} if opened.delimiter else {}
+    headers = {column: opened.header[position].strip() for column, position in opened.positions.items()}
+    renamed_columns = [pl.col(str(position)).alias(column) for column, position in opened.positions.items()]
+    for batch in opened.batches:
+        frame = batch.select(pl.col("row").alias(ROW), *renamed_columns)
+        frame = _drop_empty_and_header_rows(frame, headers)
         account.read += frame.height
         if frame.height:
             yield Rows(name, source, frame, headers, conventions, inferred_format)
 
 
-def read_header(path: Path, wanted: ColumnSpec, encoding: str) -> list[str]:
+def read_header(path: Path, spec: ColumnSpec, encoding: str) -> list[str]:
+    """Return the names of all of a file's columns. `spec` helps to tell the header from any rows above it."""
     if path.suffix.lower() == ".parquet":
-        return _open_parquet(path, wanted)[0]
+        return _open_parquet(path, spec).header
     if path.suffix.lower() == ".feather":
         return _read_feather(path).columns
     if path.suffix.lower().startswith(".xls"):
-        return _open_workbook(path, wanted)[0]
-    return find_layout(path, wanted, encoding).header
+        return _open_workbook(path, spec).header
+    return find_layout(path, spec, encoding).header
 
 
-def _without_filler(frame: pl.DataFrame, headers: dict[str, str]) -> pl.DataFrame:
-    """Less empty rows, and the repeated headers of files that were joined end to end."""
+def unused_columns(path: Path, spec: ColumnSpec, encoding: str) -> list[str]:
+    """List the file's named columns that `spec` does not ask for."""
+    header = read_header(path, spec, encoding)
+    used = spec.locate(header, str(path)).values() if header else ()
+    return [name.strip() for position, name in enumerate(header) if position not in used and normalise_name(name)]
+
+
+def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) -> pl.DataFrame:
+    """Drop empty rows, and the repeated headers of files that were joined end to end."""
     if not headers:
         return frame
 
-    def is_filler(ours: str) -> pl.Expr:
-        if frame.schema[ours] != pl.String:
-            return pl.col(ours).is_null()
-        return pl.col(ours).str.strip_chars("\ufeff \t").is_in(["", headers[ours]]).fill_null(True)
+    def is_empty_or_header(column: str) -> pl.Expr:
+        if frame.schema[column] != pl.String:
+            return pl.col(column).is_null()
+        return pl.col(column).str.strip_chars("\ufeff \t").is_in(["", headers[column]]).fill_null(True)
 
-    suspects = frame.filter(is_filler(next(iter(headers))))
-    filler = suspects.filter(*map(is_filler, headers))
-    return frame.filter(~pl.col(ROW).is_in(filler[ROW].implode())) if filler.height else frame
+    # Testing one column first spares nearly every row the test of all columns.
+    first_column = next(iter(headers))
+    candidates = frame.filter(is_empty_or_header(first_column))
+    to_drop = candidates.filter(*map(is_empty_or_header, headers))
+    if to_drop.is_empty():
+        return frame
+    return frame.filter(~pl.col(ROW).is_in(to_drop[ROW].implode()))
 
 
-def _by_place(frame: pl.DataFrame, columns: dict[int, str], first_row: int) -> pl.DataFrame:
-    named = (frame[name].alias(str(place)) for place, name in columns.items())
-    return pl.DataFrame(named).with_row_index("row", first_row)
+def _open_table(table: Table, spec: ColumnSpec, source: str, encoding: str, account: TableAccount) -> _OpenTable:
+    """Open a data frame, or a file with the reader that its extension calls for."""
+    if isinstance(table, pl.DataFrame):
+        return _open_frame(table, spec, source)
+    if not table.is_file():
+        raise InputError(f"{table} is not a file.", "Check the path. In a study it starts at the study's folder.")
+    if table.suffix.lower() == ".parquet":
+        return _open_parquet(table, spec)
+    if table.suffix.lower() == ".feather":
+        return _open_frame(_read_feather(table), spec, source)
+    if table.suffix.lower().startswith(".xls"):
+        return _open_workbook(table, spec)
+    return _open_delimited(table, spec, encoding, account)
 
 
-def _open_frame(frame: pl.DataFrame, wanted: ColumnSpec, source: str) -> _Opened:
-    places = wanted.locate(frame.columns, source)
-    columns = {place: frame.columns[place] for place in places.values()}
-    return frame.columns, places, iter([_by_place(frame, columns, 1)])
+def _as_batch(frame: pl.DataFrame, columns: dict[int, str], first_row: int) -> pl.DataFrame:
+    """Select the columns, name each by its position, and number the rows from `first_row`."""
+    by_position = (frame[name].alias(str(position)) for position, name in columns.items())
+    return pl.DataFrame(by_position).with_row_index("row", first_row)
+
+
+def _open_delimited(path: Path, spec: ColumnSpec, encoding: str, account: TableAccount) -> _OpenTable:
+    layout = find_layout(path, spec, encoding)
+    if not layout.header:
+        raise InputError(f"{path} is empty, without even a header.", "Export it again, or remove it.")
+    positions = spec.locate(layout.header, str(path))
+    batches = read_delimited(path, layout, list(positions.values()), encoding, account)
+    return _OpenTable(layout.header, positions, batches, layout.delimiter)
+
+
+def _open_frame(frame: pl.DataFrame, spec: ColumnSpec, source: str) -> _OpenTable:
+    positions = spec.locate(frame.columns, source)
+    columns = {position: frame.columns[position] for position in positions.values()}
+    return _OpenTable(frame.columns, positions, iter([_as_batch(frame, columns, first_row=1)]))
 
 
 def _read_feather(path: Path) -> pl.DataFrame:
@@ -123,59 +162,73 @@ def _read_feather(path: Path) -> pl.DataFrame:
         raise InputError(f"{path} is damaged, cut short or not Feather.", "Copy or export it again.") from None
 
 
-def _open_parquet(path: Path, wanted: ColumnSpec) -> _Opened:
+def _open_parquet(path: Path, spec: ColumnSpec) -> _OpenTable:
+    """Read a Parquet file's schema now, and its rows only as the batches are consumed."""
     damaged = InputError(f"{path} is damaged, cut short or not Parquet.", "Copy or export it again.")
     try:
         header = parquet.read_schema(path).names
     except (pa.ArrowException, OSError, UnicodeError):
         raise damaged from None
-    places = wanted.locate(header, str(path))
-    columns = {place: header[place] for place in places.values()}
+    positions = spec.locate(header, str(path))
+    columns = {position: header[position] for position in positions.values()}
 
     def batches() -> Iterator[pl.DataFrame]:
         first_row = 1
         try:
             with parquet.ParquetFile(path) as file:
-                for batch in file.iter_batches(_PARQUET_BATCH_ROWS, columns=list(columns.values())):
+                for batch in file.iter_batches(_PARQUET_ROWS_PER_BATCH, columns=list(columns.values())):
                     batch.validate(full=True)
-                    yield _by_place(pl.DataFrame(batch), columns, first_row)
+                    yield _as_batch(pl.DataFrame(batch), columns, first_row)
                     first_row += batch.num_rows
         except (pa.ArrowException, OSError, UnicodeError):
             raise damaged from None
 
-    return header, places, batches()
+    return _OpenTable(header, positions, batches())
 
 
-def _open_workbook(path: Path, wanted: ColumnSpec) -> _Opened:
+def _open_workbook(path: Path, spec: ColumnSpec) -> _OpenTable:
+    """Read the sheet of an Excel workbook that holds the table, as one batch."""
+    sheet, header_index = _choose_sheet(path, spec)
+    header = [cell or "" for cell in sheet.row(header_index)] if sheet.height else []
+    positions = spec.locate(header, str(path))
+    columns = {position: sheet.columns[position] for position in positions.values()}
+    body_index = header_index + 1
+    body = _as_batch(sheet[body_index:], columns, first_row=body_index + 1)
+    # A workbook has no type for a date alone, and stores one as its midnight.
+    without_midnights = pl.selectors.string().str.replace(_DATE_AT_MIDNIGHT, "$1")
+    return _OpenTable(header, positions, iter([body.with_columns(without_midnights)]))
+
+
+def _choose_sheet(path: Path, spec: ColumnSpec) -> tuple[pl.DataFrame, int]:
+    """Return the sheet with the best header, and the index of that header's row."""
+    sheets = _read_sheets(path)
+    headers = [_best_header_row(sheet, spec) for sheet in sheets]
+    scores = [score for score, _ in headers]
+    best_score = max(scores)
+    has_required_columns = best_score.matched_columns >= len(spec.required) > 0
+    if scores.count(best_score) > 1 and has_required_columns:
+        raise InputError(f"{path} has several sheets that could be the table.", "Keep one, or join them.")
+    chosen = scores.index(best_score)
+    _, header_index = headers[chosen]
+    return sheets[chosen], header_index
+
+
+def _read_sheets(path: Path) -> list[pl.DataFrame]:
+    """Read every sheet as text, taking no row for a header."""
     try:
         workbook = fastexcel.read_excel(path)
-        sheets = [
+        return [
             workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
             for name in workbook.sheet_names
         ]
     except fastexcel.FastExcelError:
         raise InputError(f"{path} is damaged, protected or not a workbook.", "Save it again as .xlsx or CSV.") from None
-    tops = [
-        max(
-            ((wanted.fit(row), -at) for at, row in enumerate(sheet.head(HEADER_SEARCH_ROWS).rows())),
-            default=((0, 0), 0),
-        )
-        for sheet in sheets
-    ]
-    best = max(fit for fit, _ in tops)
-    fitting = [number for number, (fit, _) in enumerate(tops) if fit == best]
-    if len(fitting) > 1 and best[0] >= len(wanted.required) > 0:
-        raise InputError(f"{path} has several sheets that could be the table.", "Keep one, or join them.")
-    sheet, at = sheets[fitting[0]], -tops[fitting[0]][1]
-    header = [cell or "" for cell in sheet.row(at)] if sheet.height else []
-    places = wanted.locate(header, str(path))
-    body = _by_place(sheet[at + 1 :], {place: sheet.columns[place] for place in places.values()}, at + 2)
-    # A workbook has no type for a date alone.
-    dates = pl.selectors.string().str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-    return header, places, iter([body.with_columns(dates)])
 
 
-def unused_columns(path: Path, wanted: ColumnSpec, encoding: str) -> list[str]:
-    header = read_header(path, wanted, encoding)
-    used = wanted.locate(header, str(path)).values() if header else ()
-    return [name.strip() for place, name in enumerate(header) if place not in used and plain(name)]
+def _best_header_row(sheet: pl.DataFrame, spec: ColumnSpec) -> tuple[HeaderScore, int]:
+    """Return the score and the index of the row that looks most like the header. The topmost wins a tie."""
+    scores = [spec.header_score(row) for row in sheet.head(HEADER_SEARCH_ROWS).rows()]
+    if not scores:
+        return HeaderScore(0, 0), 0
+    best_score = max(scores)
+    return best_score, scores.index(best_score)

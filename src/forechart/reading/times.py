@@ -1,4 +1,4 @@
-"""Dates and times as people write them, brought to one zone."""
+"""Parse dates and times in their common formats, and convert them to one time zone."""
 
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
@@ -10,157 +10,236 @@ from forechart.reading.column import Column
 from forechart.reading.conventions import Conventions
 from forechart.timeline.schema import INSTANT, TIME
 
+_MIN_YEAR, _MAX_YEAR = 1700, 2400
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MICROSECOND_DIGITS = 6
+_SECONDS_PER_HOUR = 3600
 
-_CLOCK = (
-    r"(?:(?:t|[ ,:_]+(?:at )?)(?<hour>\d{1,2})[:.h]?(?<minute>\d{2})(?:[:.]?(?<second>\d{2})(?:[.,](?<fraction>\d+))?)?"
-    r" ?(?<half>[ap])?(?:\.?m\.?)? ?(?<zone>z|utc|gmt)? ?(?<offset>[+-]\d{2}(?::?\d{2})?)?)?$"
-)
-_WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_SPELLINGS = (
+_STANDARD_FORMAT = "%Y-%m-%d %H:%M:%S"
+_STANDARD_FORMAT_WIDTH = len("2024-03-31 14:05:00")
+
+# These patterns are matched against text in lower case, with single spaces.
+_YEAR_ALONE = r"^(\d{4})$"
+_OPTIONAL_WEEKDAY = r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_DATE_FORMATS = (
+    # 2024-03-31 or 2024-mar-31
     r"^(?<year>\d{4})[-/. ](?<month>\d{1,2}|[a-z]{3,9})[-/. ](?<day>\d{1,2})",
+    # 20240331
     r"^(?<year>\d{4})(?<month>\d{2})(?<day>\d{2})",
-    r"^(?<first>\d{1,2})(?<mark>[-/.]) ?(?<other>\d{1,2})[-/.] ?(?<year>\d{4}|\d{2})",
-    _WEEKDAY + r"(?<day>\d{1,2})(?:st|nd|rd|th)?[-/. ]*(?<month>[a-z]{3,9})[-/., ]*(?<year>\d{4}|\d{2})",
-    _WEEKDAY + r"(?<month>[a-z]{3,9})[-/. ]+(?<day>\d{1,2})(?:st|nd|rd|th)?[-/, ]+(?<year>\d{4}|\d{2})",
+    # 31/03/2024 or 3/31/24. Which of `left` and `middle` is the day is decided for the whole file.
+    r"^(?<left>\d{1,2})[-/.] ?(?<middle>\d{1,2})[-/.] ?(?<year>\d{4}|\d{2})",
+    # 31st march 2024
+    _OPTIONAL_WEEKDAY + r"(?<day>\d{1,2})(?:st|nd|rd|th)?[-/. ]*(?<month>[a-z]{3,9})[-/., ]*(?<year>\d{4}|\d{2})",
+    # march 31, 2024
+    _OPTIONAL_WEEKDAY + r"(?<month>[a-z]{3,9})[-/. ]+(?<day>\d{1,2})(?:st|nd|rd|th)?[-/, ]+(?<year>\d{4}|\d{2})",
+)
+_OPTIONAL_TIME_OF_DAY = (
+    r"(?:"
+    r"(?:t|[ ,:_]+(?:at )?)"  # what separates it from the date
+    r"(?<hour>\d{1,2})[:.h]?(?<minute>\d{2})"
+    r"(?:[:.]?(?<second>\d{2})(?:[.,](?<fraction>\d+))?)?"
+    r" ?(?<am_pm>[ap])?(?:\.?m\.?)?"
+    r" ?(?<zone>z|utc|gmt)?"
+    r" ?(?<offset>[+-]\d{2}(?::?\d{2})?)?"
+    r")?$"
 )
 
 
 class Times(NamedTuple):
+    """The earliest and the latest instant that each cell could mean."""
+
     earliest: pl.Series
     latest: pl.Series  # the end of the day, for a date with no time
 
 
 def read_times(column: Column, conventions: Conventions, *, births: bool = False) -> Times:
-    parts = _parts(column, conventions, births)
-    local = parts["local"]
-    column.refuse(~local.dt.year().is_between(1700, 2400), "dates lie outside 1700 to 2400", "Empty those cells.")
+    """Parse a column of dates or times into local time.
+
+    With `births`, a year alone is accepted, a two-digit year is refused, and no time zone is applied.
+    """
+    parsed = _parse(column, conventions, births)
+    local = parsed["local"]
+    column.refuse(
+        ~local.dt.year().is_between(_MIN_YEAR, _MAX_YEAR),
+        f"dates lie outside {_MIN_YEAR} to {_MAX_YEAR}",
+        "Empty those cells.",
+    )
     if births:
         return Times(local, local)
     # Databases and spreadsheets write a date as its midnight, which would show a day's facts at its start.
-    whole_day = parts["dated"] | ((local == local.dt.truncate("1d")) & conventions.midnight_is_a_date)
-    local = _in_one_zone(parts.with_columns(dated=whole_day & parts["offset"].is_null()), column, conventions)
-    return Times(
-        local, pl.select(pl.when(whole_day).then(local + (timedelta(days=1) - INSTANT)).otherwise(local)).to_series()
-    )
+    is_midnight = local == local.dt.truncate("1d")
+    is_whole_day = parsed["date_only"] | (is_midnight & conventions.midnight_is_a_date)
+    parsed = parsed.with_columns(date_only=is_whole_day & parsed["offset"].is_null())
+    earliest = _to_one_zone(parsed, column, conventions)
+    end_of_day = earliest + (timedelta(days=1) - INSTANT)
+    latest = pl.select(pl.when(is_whole_day).then(end_of_day).otherwise(earliest)).to_series()
+    return Times(earliest, latest)
 
 
-def _parts(column: Column, conventions: Conventions, births: bool) -> pl.DataFrame:
-    """`local`, its `offset` in minutes where one is written, and whether it is `dated` only."""
+def _parse(column: Column, conventions: Conventions, births: bool) -> pl.DataFrame:
+    """Return each cell's `local` time, its UTC `offset` in minutes if it has one, and whether it is `date_only`."""
     values, dtype = column.values, column.values.dtype
     if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        local = values.dt.replace_time_zone(None).cast(TIME)
         offset = (values.dt.base_utc_offset() + values.dt.dst_offset()).dt.total_minutes().cast(pl.Int32)
-        return pl.DataFrame({"local": values.dt.replace_time_zone(None).cast(TIME), "offset": offset, "dated": False})
+        return pl.DataFrame({"local": local, "offset": offset, "date_only": False})
     if dtype in (pl.Date, pl.Datetime, pl.Null):
-        return _without_offsets(values.cast(TIME), dated=dtype == pl.Date)
+        return _without_offsets(values.cast(TIME), date_only=dtype == pl.Date)
     if dtype == pl.String:
-        plain = values.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="us", strict=False)
+        # The fast path: every cell is empty or in the standard format.
+        local = values.str.to_datetime(_STANDARD_FORMAT, time_unit="us", strict=False)
         widths = values.str.len_bytes()
-        if ((widths == 0) | ((widths == 19) & plain.is_not_null())).all():
-            return _without_offsets(plain, dated=False)
+        is_standard = (widths == _STANDARD_FORMAT_WIDTH) & local.is_not_null()
+        if ((widths == 0) | is_standard).all():
+            return _without_offsets(local, date_only=False)
+    return _parse_any_format(column, conventions, births)
 
+
+def _without_offsets(local: pl.Series, *, date_only: bool) -> pl.DataFrame:
+    return local.to_frame("local").with_columns(offset=pl.lit(None, pl.Int32), date_only=date_only)
+
+
+def _parse_any_format(column: Column, conventions: Conventions, births: bool) -> pl.DataFrame:
+    """Parse text in any of the known formats. Raise an InputError for a cell that fits none."""
     text = column.text().str.to_lowercase().str.replace_all(r"\s+", " ").alias("text")
     if births:
-        text = text.str.replace(r"^(\d{4})$", "$1-01-01")
-    fields = text.to_frame().join(_fields(text.drop_nulls().unique()), on="text", how="left", maintain_order="left")
-    fields = _with_day_and_month(fields, column, conventions)
-    short_year = fields["year"] < 100
+        text = text.str.replace(_YEAR_ALONE, "$1-01-01")
+    distinct_fields = _extract_fields(text.drop_nulls().unique())
+    fields = text.to_frame().join(distinct_fields, on="text", how="left", maintain_order="left")
+    fields = _resolve_day_and_month(fields, column, conventions)
     if births:
-        column.refuse(short_year, "birth dates have two-digit years", "Write all four digits.")
-    century = pl.when(pl.col("year") + 2000 <= date.today().year + 1).then(2000).otherwise(1900)
-    year = pl.when(short_year).then(pl.col("year") + century).otherwise("year")
-    hour = pl.when(pl.col("half").is_null()).then("hour").otherwise(pl.col("hour") % 12 + (pl.col("half") == "p") * 12)
-    day = pl.format("{}-{}-{}", year, "month", "day").str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
-    clock = pl.duration(hours=hour, minutes="minute", seconds="second", microseconds="fraction", time_unit="us")
-    possible = (pl.col("minute") < 60) & (pl.col("second") <= 60) & (clock <= timedelta(days=1))
-    parts = fields.select("offset", "dated", local=pl.when(possible).then(day + clock))
+        column.refuse(fields["year"] < 100, "birth dates have two-digit years", "Write all four digits.")
+    parsed = fields.select("offset", "date_only", local=_datetime_from_fields())
     column.refuse(
-        text.is_not_null() & parts["local"].is_null(),
+        text.is_not_null() & parsed["local"].is_null(),
         "cells cannot be read as dates",
         "Write them like 2024-03-31 or 2024-03-31 14:05.",
     )
-    return parts
+    return parsed
 
 
-def _without_offsets(local: pl.Series, *, dated: bool) -> pl.DataFrame:
-    return local.to_frame("local").with_columns(offset=pl.lit(None, pl.Int32), dated=dated)
+def _extract_fields(texts: pl.Series) -> pl.DataFrame:
+    """Split each text into year, month, hour and so on, by the first format that it matches."""
+    matched = []
+    unmatched = texts.to_frame()
+    for date_format in _DATE_FORMATS:
+        groups = pl.col("text").str.extract_groups(date_format + _OPTIONAL_TIME_OF_DAY)
+        attempt = unmatched.with_columns(fields=groups).unnest("fields")
+        matched.append(attempt.drop_nulls("year"))
+        unmatched = attempt.filter(pl.col("year").is_null()).select("text")
 
-
-def _fields(spellings: pl.Series) -> pl.DataFrame:
-    found, left = [], spellings.to_frame()
-    for spelling in _SPELLINGS:
-        tried = left.with_columns(fields=pl.col("text").str.extract_groups(spelling + _CLOCK)).unnest("fields")
-        found.append(tried.drop_nulls("year"))
-        left = tried.filter(pl.col("year").is_null()).select("text")
-
-    def number(text: pl.Expr) -> pl.Expr:
-        return text.cast(pl.Int32, strict=False)
-
-    digits = pl.col("offset").str.replace(":", "").str.pad_end(5, "0")
-    minutes = number(digits.str.slice(1, 2)) * 60 + number(digits.str.slice(3, 2))
-    signed = pl.when(digits.str.starts_with("-")).then(-minutes).otherwise(minutes)
-    named_month = pl.col("month").str.slice(0, 3).replace_strict(_MONTHS, range(1, 13), default=None)
-    return pl.concat(found, how="diagonal").select(
+    month_from_name = pl.col("month").str.slice(0, 3).replace_strict(_MONTHS, range(1, 13), default=None)
+    microseconds = pl.col("fraction").str.pad_end(_MICROSECOND_DIGITS, "0").str.slice(0, _MICROSECOND_DIGITS)
+    zero_if_utc = pl.when(pl.col("zone").is_not_null()).then(0)
+    return pl.concat(matched, how="diagonal").select(
         "text",
-        "half",
-        "mark",
-        number(pl.col("year", "day", "first", "other")),
-        number(pl.col("hour", "minute", "second")).fill_null(0),
-        month=pl.coalesce(number(pl.col("month")), named_month),
-        fraction=number(pl.col("fraction").str.pad_end(6, "0").str.slice(0, 6)).fill_null(0),
-        offset=pl.coalesce(signed, pl.when(pl.col("zone").is_not_null()).then(0)).cast(pl.Int32),
-        dated=pl.col("hour").is_null(),
+        "am_pm",
+        _to_integer(pl.col("year", "day", "left", "middle")),
+        _to_integer(pl.col("hour", "minute", "second")).fill_null(0),
+        month=pl.coalesce(_to_integer(pl.col("month")), month_from_name),
+        microsecond=_to_integer(microseconds).fill_null(0),
+        offset=pl.coalesce(_offset_in_minutes(pl.col("offset")), zero_if_utc).cast(pl.Int32),
+        date_only=pl.col("hour").is_null(),
     )
 
 
-def _with_day_and_month(fields: pl.DataFrame, column: Column, conventions: Conventions) -> pl.DataFrame:
-    first, other = fields["first"], fields["other"]
+def _to_integer(text: pl.Expr) -> pl.Expr:
+    return text.cast(pl.Int32, strict=False)
+
+
+def _offset_in_minutes(offset: pl.Expr) -> pl.Expr:
+    """Convert a UTC offset such as "-05", "+0530" or "+05:30" to minutes."""
+    signed_hhmm = offset.str.replace(":", "").str.pad_end(len("+hhmm"), "0")
+    minutes = _to_integer(signed_hhmm.str.slice(1, 2)) * 60 + _to_integer(signed_hhmm.str.slice(3, 2))
+    return pl.when(signed_hhmm.str.starts_with("-")).then(-minutes).otherwise(minutes)
+
+
+def _resolve_day_and_month(fields: pl.DataFrame, column: Column, conventions: Conventions) -> pl.DataFrame:
+    """Fill in the day and month of dates such as 03/04/2024, by the file's date order."""
     order = conventions.date_order or column.inferred_format.get("date_order")
     if order is None:
-        if (first > 12).any():
-            column.refuse(other > 12, "dates are month-first among day-first ones", "Write them all one way.")
-            order = column.inferred_format["date_order"] = "dmy"
-        elif (other > 12).any():
-            order = column.inferred_format["date_order"] = "mdy"
-        else:
-            column.refuse(
-                first != other,
-                "dates could be day-first or month-first",
-                'Set date_order = "dmy" or "mdy" under [data].',
-            )
-    day, month = ("first", "other") if order == "dmy" else ("other", "first")
+        order = _infer_date_order(fields["left"], fields["middle"], column)
+    day, month = ("left", "middle") if order == "dmy" else ("middle", "left")
     return fields.with_columns(day=pl.coalesce("day", day), month=pl.coalesce("month", month))
 
 
-def _in_one_zone(parts: pl.DataFrame, column: Column, conventions: Conventions) -> pl.Series:
-    local, offset = parts["local"], parts["offset"]
+def _infer_date_order(left: pl.Series, middle: pl.Series, column: Column) -> str | None:
+    """Infer the date order from a number too large to be a month, and keep it for later batches.
+
+    Return None if the order makes no difference to any date. Raise an InputError if it does and cannot be inferred.
+    """
+    is_day_first, is_month_first = left > len(_MONTHS), middle > len(_MONTHS)
+    if is_day_first.any():
+        column.refuse(is_month_first, "dates are month-first among day-first ones", "Write them all one way.")
+        column.inferred_format["date_order"] = "dmy"
+        return "dmy"
+    if is_month_first.any():
+        column.inferred_format["date_order"] = "mdy"
+        return "mdy"
+    column.refuse(
+        left != middle,
+        "dates could be day-first or month-first",
+        'Set date_order = "dmy" or "mdy" under [data].',
+    )
+    return None
+
+
+def _datetime_from_fields() -> pl.Expr:
+    """Combine the extracted fields into a datetime, which is null if no such date or time exists."""
+    year = _four_digit_year(pl.col("year"))
+    day = pl.format("{}-{}-{}", year, "month", "day").str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
+    hour_from_am_pm = pl.col("hour") % 12 + (pl.col("am_pm") == "p") * 12
+    hour = pl.when(pl.col("am_pm").is_null()).then("hour").otherwise(hour_from_am_pm)
+    time_of_day = pl.duration(
+        hours=hour, minutes="minute", seconds="second", microseconds="microsecond", time_unit="us"
+    )
+    # A leap second and 24:00 are both allowed.
+    is_valid = (pl.col("minute") < 60) & (pl.col("second") <= 60) & (time_of_day <= timedelta(days=1))
+    return pl.when(is_valid).then(day + time_of_day)
+
+
+def _four_digit_year(year: pl.Expr) -> pl.Expr:
+    """Put a two-digit year in this century, unless that would be later than next year."""
+    century = pl.when(year + 2000 <= date.today().year + 1).then(2000).otherwise(1900)
+    return pl.when(year < 100).then(year + century).otherwise(year)
+
+
+def _to_one_zone(parsed: pl.DataFrame, column: Column, conventions: Conventions) -> pl.Series:
+    """Convert the times that have a UTC offset to the study's time zone, and leave the others as they are."""
+    local = parsed["local"]
     if conventions.timezone is None:
-        timed = local.is_not_null() & ~parts["dated"]
-        conventions.ledger.offsets.update(offset.filter(timed).unique())
-        if len(conventions.ledger.offsets) > 1:
-            column.fail(
-                timed,
-                "times cannot be put in order, as the data mixes UTC offsets, or times with and without one",
-                'Set the hospital\'s zone under [data], such as timezone = "America/New_York".',
-            )
+        _refuse_mixed_offsets(parsed, column, conventions)
         return local
-    if offset.is_null().all():
+    if parsed["offset"].is_null().all():
         return local
     # Python's zones follow their rules into any year. Those of polars stop before MIMIC's shifted dates.
     zone = ZoneInfo(conventions.timezone)
-    instants = parts.select(pl.col("local") - pl.duration(minutes="offset")).to_series().dt.replace_time_zone("UTC")
-    distinct = instants.drop_nulls().unique()
-    walls = [wall_clock(instant, zone) for instant in distinct]
-    return instants.replace_strict(distinct, walls, default=None, return_dtype=TIME).fill_null(local)
+    instants = parsed.select(pl.col("local") - pl.duration(minutes="offset")).to_series().dt.replace_time_zone("UTC")
+    distinct_instants = instants.drop_nulls().unique()
+    converted = [wall_clock(instant, zone) for instant in distinct_instants]
+    return instants.replace_strict(distinct_instants, converted, default=None, return_dtype=TIME).fill_null(local)
+
+
+def _refuse_mixed_offsets(parsed: pl.DataFrame, column: Column, conventions: Conventions) -> None:
+    """Record the UTC offsets in the ledger, and raise an InputError once the dataset has shown more than one."""
+    has_time_of_day = parsed["local"].is_not_null() & ~parsed["date_only"]
+    conventions.ledger.offsets.update(parsed["offset"].filter(has_time_of_day).unique())
+    if len(conventions.ledger.offsets) > 1:
+        column.fail(
+            has_time_of_day,
+            "times cannot be put in order, as the data mixes UTC offsets, or times with and without one",
+            'Set the hospital\'s zone under [data], such as timezone = "America/New_York".',
+        )
 
 
 def wall_clock(instant: datetime, zone: ZoneInfo) -> datetime:
-    """Local time, in which a later instant is always a later time.
+    """Convert an instant to local time, such that a later instant is always a later time.
 
-    When clocks go back an hour comes twice. Its second pass is squeezed into the last second of its first.
+    When clocks go back, an hour comes twice. Its second pass is squeezed into the last second of its first.
     """
     local = instant.astimezone(zone).replace(tzinfo=None)
     if not local.fold:
         return local
-    hour = local.replace(minute=0, second=0, microsecond=0, fold=0)
-    return hour + timedelta(seconds=3599) + (local - hour) / 3600
+    hour_start = local.replace(minute=0, second=0, microsecond=0, fold=0)
+    last_second = hour_start + timedelta(seconds=_SECONDS_PER_HOUR - 1)
+    return last_second + (local - hour_start) / _SECONDS_PER_HOUR

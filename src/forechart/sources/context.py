@@ -1,4 +1,4 @@
-"""What a source is handed: its files, how they are written, and the timeline to fill."""
+"""Give each source format its files, their conventions and the timeline to write to."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from forechart.sources.facts import note_codes
 from forechart.study.data import Data
 from forechart.timeline import TableAccount, TimelineWriter
 
-Files = dict[str, list[Path]]
+Files = dict[str, list[Path]]  # the files of each table
 
 
 @dataclass(frozen=True)
 class SourceContext:
+    """The study's data settings, the files that were found, and the writer of the timeline."""
+
     data: Data
     files: Files
     writer: TimelineWriter
@@ -26,17 +28,19 @@ class SourceContext:
         return Conventions.of(self.data, self.writer.ledger)
 
     def rows(self, table: str, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
-        return self.mapped_rows(table, ColumnSpec(required, optional))
+        """Yield the named columns of a table in batches."""
+        return self.rows_by_spec(table, ColumnSpec(required, optional))
 
-    def mapped_rows(self, table: str, wanted: ColumnSpec) -> Iterator[Rows]:
+    def rows_by_spec(self, table: str, spec: ColumnSpec) -> Iterator[Rows]:
+        """Yield batches from all of a table's files, and show the progress. An absent table yields nothing."""
         for path in self.files.get(table, []):
             with step(f"Reading {path.name}") as advance:
-                for rows in read_rows(path, wanted, self.conventions, table):
+                for rows in read_rows(path, spec, self.conventions, table):
                     yield rows
                     advance(rows.frame.height)
 
     def add_notes(self, table: str, notes: pl.DataFrame) -> None:
-        """Add a batch of a table's notes."""
+        """Add a batch of a table's notes to the timeline, as events."""
         account = self.writer.ledger.table(table)
         self.writer.add_events(table, notes_as_events(notes, self.data.summary_types, account))
 

@@ -1,4 +1,4 @@
-"""MIMIC-III, as PhysioNet publishes it."""
+"""Read MIMIC-III, as PhysioNet publishes it."""
 
 import polars as pl
 
@@ -14,16 +14,29 @@ _TABLES = (
 
 
 def locate(data: Data) -> Files:
+    """Find the tables, which all lie in one folder."""
     return mimic.locate_tables(data, {".": _TABLES})
 
 
 def read(context: SourceContext) -> None:
+    """Write the stays, subjects, events and notes to the timeline."""
     context.writer.ledger.assume(
         f"Labs have no result time: they are known {context.data.lab_delay} after `charttime` (lab_delay).",
         "Notes are known at `storetime`, else `charttime`, else the end of `chartdate`.",
         "Prescriptions are known at the end of their start date, and vital signs at `storetime`.",
     )
     races = mimic.read_admissions(context, race_column="ethnicity")
+    _read_patients(context, races)
+    mimic.read_labs(context)
+    mimic.read_billing(context, "diagnoses_icd", "diagnosis", "icd9_code")
+    mimic.read_billing(context, "procedures_icd", "procedure", "icd9_code")
+    mimic.read_drugs(context, "prescriptions", name_column="drug", time_column="startdate")
+    mimic.read_charted_vitals(context)
+    _read_notes(context)
+
+
+def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
+    """Add the subjects, each with the race from their first admission that records one."""
     for rows in context.rows("patients", ["subject_id", "gender", "dob"]):
         subjects = {
             "subject_id": rows.ids("subject_id"),
@@ -31,22 +44,18 @@ def read(context: SourceContext) -> None:
             "birth_date": rows.births("dob"),
         }
         context.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
-    mimic.read_labs(context)
-    mimic.read_billing(context, "diagnoses_icd", "diagnosis", "icd9_code")
-    mimic.read_billing(context, "procedures_icd", "procedure", "icd9_code")
-    mimic.read_drugs(context, "prescriptions", name="drug", time="startdate")
-    mimic.read_charted_vitals(context)
-    _read_notes(context)
 
 
 def _read_notes(context: SourceContext) -> None:
+    """Add the notes, each known at its `storetime`, else its `charttime`, else the end of its `chartdate`."""
     required = ["subject_id", "hadm_id", "chartdate", "category", "text"]
     for rows in context.rows("noteevents", required, ["charttime", "storetime", "iserror"]):
         rows = rows.drop(rows.numbers("iserror") == 1, "marked as an error")
-        charted, day = rows.times("charttime"), rows.times("chartdate").earliest
-        notes = mimic.keys(rows).with_columns(
-            time=charted.earliest.fill_null(day),
-            known_at=pl.coalesce(rows.times("storetime").latest, charted.latest, day_end(day)),
+        chart_time = rows.times("charttime")
+        chart_date = rows.times("chartdate").earliest
+        notes = mimic.id_columns(rows).with_columns(
+            time=chart_time.earliest.fill_null(chart_date),
+            known_at=pl.coalesce(rows.times("storetime").latest, chart_time.latest, day_end(chart_date)),
             note_type=rows.text("category").replace("Nursing/other", "Nursing"),
             text_value=rows.note_text("text"),
         )

@@ -1,4 +1,4 @@
-"""OMOP's concept ids as codes with their systems, with or without the vocabulary."""
+"""Turn OMOP's concept ids into codes with their systems, with or without the vocabulary."""
 
 from datetime import datetime
 
@@ -10,16 +10,24 @@ from forechart.reading import ColumnSpec, Rows
 from forechart.sources.context import SourceContext
 
 _BILLING_VOCABULARIES = ["ICD9CM", "ICD9Proc", "ICD10", "ICD10CM", "ICD10PCS", "CPT4", "HCPCS"]
-_ICD10_BEGAN = datetime(2015, 10, 1)
+_ICD10_START = datetime(2015, 10, 1)
 _SCHEMA = {"id": pl.Int64, "vocabulary": pl.Categorical, "value": pl.String, "name": pl.String}
+_PREFIXES_WITH_ICD_CODES = ("condition", "procedure", "observation")
+
+_LOINC_SHAPE = r"^\d{1,7}-\d$"
+_CPT_SHAPE = r"^\d{4}[\dFT]$"
+_SNOMED_SHAPE = r"^[1-9]\d{2,14}[01]0\d$"  # a concept id has 00 or 10 before its check digit
+_DOTTED_ICD10CM_SHAPE = r"^ICD10CM/[A-Z]\d[0-9A-Z]\.[0-9A-Z]{1,4}$"
 
 
 class Concepts:
+    """The dataset's `concept` table, sorted by id. It is empty if the dataset has no vocabulary."""
+
     def __init__(self, context: SourceContext) -> None:
         # Athena's files are tab-separated, and a quote in them is just a character.
-        wanted = ColumnSpec(["concept_id", "concept_name", "vocabulary_id", "concept_code"], quotes_with_tabs=False)
+        spec = ColumnSpec(["concept_id", "concept_name", "vocabulary_id", "concept_code"], quotes_with_tabs=False)
         parts = [pl.DataFrame(schema=_SCHEMA)]
-        for rows in context.mapped_rows("concept", wanted):
+        for rows in context.rows_by_spec("concept", spec):
             columns = (
                 rows.ids("concept_id").cast(pl.Int64, strict=False),
                 rows.text("vocabulary_id"),
@@ -30,56 +38,64 @@ class Concepts:
         self._table = pl.concat(parts, rechunk=True).sort("id")
 
     def look_up(self, rows: Rows, column: str) -> pl.DataFrame:
-        """The `id`, `vocabulary`, `value` and `name` of each row's concept. Id 0 means unmapped."""
+        """Return the `id`, `vocabulary`, `value` and `name` of each row's concept. Id 0 means unmapped."""
         ids = rows.ids(column).cast(pl.Int64, strict=False).replace(0, None).alias("id")
         if self._table.is_empty():
             return self._table.clear(len(ids)).with_columns(ids, pl.col("vocabulary").cast(pl.String))
-        found = self._table[self._table["id"].search_sorted(ids.fill_null(0)).clip(0, self._table.height - 1)]
-        return found.select(ids, pl.when(pl.col("id") == ids).then(pl.exclude("id").cast(pl.String)))
+        # The binary search lands on some other concept for an id that is absent, so the ids are compared afterwards.
+        positions = self._table["id"].search_sorted(ids.fill_null(0)).clip(0, self._table.height - 1)
+        return self._table[positions].select(ids, pl.when(pl.col("id") == ids).then(pl.exclude("id").cast(pl.String)))
 
     def codes(self, rows: Rows, prefix: str, kind: str, times: pl.Series) -> pl.DataFrame:
-        """`code` and `description`. A billing code is kept as it was billed; others take the standard concept."""
-        standard, source = (self.look_up(rows, f"{prefix}_{name}") for name in ("concept_id", "source_concept_id"))
-        written = rows.codes(f"{prefix}_source_value")
-        as_billed = pl.when(source["vocabulary"].is_in(_BILLING_VOCABULARIES))
-        icd = (
-            _icd_codes(written, kind, times)
-            if prefix in ("condition", "procedure", "observation")
-            else written.clear(len(written))
+        """Choose each row's `code` and `description`.
+
+        A billing code is kept as it was billed. Any other takes its standard concept, where it has one.
+        """
+        standard = self.look_up(rows, f"{prefix}_concept_id")
+        source = self.look_up(rows, f"{prefix}_source_concept_id")
+        source_values = rows.codes(f"{prefix}_source_value")
+        if prefix in _PREFIXES_WITH_ICD_CODES:
+            icd_codes = _icd_codes(source_values, kind, times)
+        else:
+            icd_codes = source_values.clear(len(source_values))
+        source_codes = spell_codes(source["value"], source["vocabulary"], kind)
+        standard_codes = spell_codes(standard["value"], standard["vocabulary"], kind)
+        code = pl.coalesce(
+            pl.when(source["vocabulary"].is_in(_BILLING_VOCABULARIES)).then(source_codes),
+            pl.when(source_values.str.contains(r"[A-Za-z.]")).then(icd_codes),  # digits alone may be a local id
+            standard_codes,
+            source_codes,
+            icd_codes,
+            *_codes_by_shape(source_values, prefix),
+            "OMOP/" + standard["id"].cast(pl.String),
+            "SOURCE/" + source_values,
         )
-        spelled = [spell_codes(concept["value"], concept["vocabulary"], kind) for concept in (source, standard)]
-        shapes = {
-            "LOINC": written.str.contains(r"^\d{1,7}-\d$"),
-            "CPT": written.str.contains(r"^\d{4}[\dFT]$") & (prefix == "procedure"),
-            # A SNOMED concept id has 00 or 10 before its check digit.
-            "SNOMED": written.str.contains(r"^[1-9]\d{2,14}[01]0\d$") & (prefix != "drug"),
-        }
-        return pl.select(
-            code=pl.coalesce(
-                as_billed.then(spelled[0]),
-                pl.when(written.str.contains(r"[A-Za-z.]")).then(icd),  # digits alone may be a local id
-                spelled[1],
-                spelled[0],
-                icd,
-                *(pl.when(fits).then(f"{system}/" + written) for system, fits in shapes.items()),
-                "OMOP/" + standard["id"].cast(pl.String),
-                "SOURCE/" + written,
-            ),
-        ).with_columns(
-            description=pl.when(pl.col("code") == spelled[0])
+        description = (
+            pl.when(pl.col("code") == source_codes)
             .then(source["name"])
-            .when(pl.col("code") == spelled[1])
+            .when(pl.col("code") == standard_codes)
             .then(standard["name"])
         )
+        return pl.select(code=code).with_columns(description=description)
 
 
-def _icd_codes(written: pl.Series, kind: str, times: pl.Series) -> pl.Series:
-    """The source values that are ICD codes. One that is valid in both versions goes by its date."""
-    valid = icd_descriptions()["code"].implode()
-    ninth, tenth = (spell_codes(written, f"ICD{version}", kind) for version in (9, 10))
+def _codes_by_shape(source_values: pl.Series, prefix: str) -> list[pl.Expr]:
+    """For each of LOINC, CPT and SNOMED, turn the source values that have its shape into codes."""
+    has_shape_of = {
+        "LOINC": source_values.str.contains(_LOINC_SHAPE),
+        "CPT": source_values.str.contains(_CPT_SHAPE) & (prefix == "procedure"),
+        "SNOMED": source_values.str.contains(_SNOMED_SHAPE) & (prefix != "drug"),
+    }
+    return [pl.when(has_shape).then(f"{system}/" + source_values) for system, has_shape in has_shape_of.items()]
+
+
+def _icd_codes(source_values: pl.Series, kind: str, times: pl.Series) -> pl.Series:
+    """Read source values as ICD codes, or as null. For one that is valid in both versions, its date decides."""
+    valid_codes = icd_descriptions()["code"].implode()
+    as_icd9 = spell_codes(source_values, "ICD9", kind)
+    as_icd10 = spell_codes(source_values, "ICD10", kind)
+    is_valid_icd9 = as_icd9.is_in(valid_codes)
     # The bundled ICD-10 table is one year's, and lacks retired and later codes.
-    is_tenth = tenth.is_in(valid) | (
-        ~ninth.is_in(valid) & tenth.str.contains(r"^ICD10CM/[A-Z]\d[0-9A-Z]\.[0-9A-Z]{1,4}$")
-    )
-    is_ninth = ninth.is_in(valid) & (~is_tenth | (times < _ICD10_BEGAN))
-    return pl.select(pl.when(is_ninth).then(ninth).when(is_tenth).then(tenth)).to_series()
+    is_icd10 = as_icd10.is_in(valid_codes) | (~is_valid_icd9 & as_icd10.str.contains(_DOTTED_ICD10CM_SHAPE))
+    is_icd9 = is_valid_icd9 & (~is_icd10 | (times < _ICD10_START))
+    return pl.select(pl.when(is_icd9).then(as_icd9).when(is_icd10).then(as_icd10)).to_series()

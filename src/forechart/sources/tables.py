@@ -1,4 +1,4 @@
-"""Any extract: a folder of tables under our names, or under the user's own, long or wide."""
+"""Read any extract: a folder of long or wide tables, under the standard names or the user's own."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.tables import unused_columns
 from forechart.sources.context import Files, SourceContext
-from forechart.sources.facts import UNKNOWN_SEXES, group_names, result_columns, sexes, split_pressures
+from forechart.sources.facts import UNKNOWN_SEXES, normalise_names, result_columns, sexes, split_pressures
 from forechart.study.data import Data, EventFiles, EventKind, MappedFiles, NoteFiles, StayFiles, SubjectFiles
 from forechart.study.section import duration
 
@@ -21,21 +21,23 @@ _STAY_TYPES = {
     **dict.fromkeys(["emergency", "ed", "er", "e", "emer", "a&e", "urgent care"], "emergency"),
     **dict.fromkeys(["outpatient", "op", "o", "amb", "ambulatory", "clinic", "office", "telehealth"], "outpatient"),
 }
-M = TypeVar("M", bound=MappedFiles)
+_ICD_SHAPE = r"^[A-Za-z]?\d[\w.]{1,7}$"
+
+MappingT = TypeVar("MappingT", bound=MappedFiles)
 
 
-def _mappings(own: Sequence[M], section: type[M], name: str) -> dict[str, M]:
-    """Each mapping under the name that the ledger shows. Without any, the table goes by our name."""
-    if not own:
+def _mappings_by_table(mappings: Sequence[MappingT], section: type[MappingT], name: str) -> dict[str, MappingT]:
+    """Key a section's mappings by the table names that the ledger shows.
+
+    A section with no mappings gets a default one, for the table with the standard `name`.
+    """
+    if not mappings:
         return {name: section(files=(name,))}
-    named: dict[str, M] = {}
-    for mapping in own:
-        label = ", ".join(mapping.files)
-        named[f"{label} ({name} {len(named) + 1})"] = mapping
-    return named
+    return {f"{', '.join(mapping.files)} ({name} {number})": mapping for number, mapping in enumerate(mappings, 1)}
 
 
 def locate(data: Data) -> Files:
+    """Find the files of each mapping in the study, or of the standard tables where it maps none."""
     files: Files = {}
     sections: list[tuple[Sequence[MappedFiles], type[MappedFiles], str]] = [
         (data.subjects, SubjectFiles, "subjects"),
@@ -43,12 +45,13 @@ def locate(data: Data) -> Files:
         (data.events, EventFiles, "events"),
         (data.notes, NoteFiles, "notes"),
     ]
-    for own, section, name in sections:
-        for table, mapping in _mappings(own, section, name).items():
-            found = (
-                [_matching(data.path, pattern) for pattern in mapping.files] if own else [find_table(data.path, name)]
-            )
-            files[table] = sorted({path for paths in found for path in paths})
+    for mappings, section, name in sections:
+        for table, mapping in _mappings_by_table(mappings, section, name).items():
+            if mappings:
+                paths = [path for pattern in mapping.files for path in _matching_files(data.path, pattern)]
+            else:
+                paths = find_table(data.path, name)
+            files[table] = sorted(set(paths))
     if not any(files.values()):
         raise InputError(
             f"{data.path} has no table named events, notes, stays or subjects.",
@@ -57,89 +60,103 @@ def locate(data: Data) -> Files:
     return files
 
 
-def _matching(folder: Path, pattern: str) -> list[Path]:
+def _matching_files(folder: Path, pattern: str) -> list[Path]:
+    """List the files that a pattern names, trying it as a path, then as a glob, then as a table's name."""
     if (folder / pattern).is_file():
         return [folder / pattern]
-    found = (
-        []
-        if Path(pattern).is_absolute()
-        else [
-            p
-            for p in folder.glob(
-                pattern or ".",
-            )
-            if p.is_file()
-        ]
-    )
-    if not (found := found or find_table(folder, pattern)):
+    paths = []
+    if not Path(pattern).is_absolute():
+        paths = [path for path in folder.glob(pattern or ".") if path.is_file()]
+    paths = paths or find_table(folder, pattern)
+    if not paths:
         raise InputError(f"{folder} has no file that matches '{pattern}'.", "Check `files` in the study.")
-    return found
+    return paths
 
 
 def read(context: SourceContext) -> None:
-    data = context.data
+    """Write the subjects, stays, events and notes to the timeline."""
     context.writer.ledger.assume(
         "Events and notes are known at `known_at`, else at `time` plus the table's `delay`. "
         "A date with no time of day is known at the end of that day."
     )
-    if data.midnight == "date":
+    if context.data.midnight == "date":
         context.writer.ledger.assume(
             'A time of exactly midnight is taken for a date. If yours are real, set midnight = "time".'
         )
-    for table, subjects in _mappings(data.subjects, SubjectFiles, "subjects").items():
-        for rows in _rows(context, table, subjects, ["subject_id"]):
-            context.writer.add_subjects(table, _subjects(rows, subjects))
-    for table, stays in _mappings(data.stays, StayFiles, "stays").items():
-        for rows in _rows(
-            context,
-            table,
-            stays,
-            ["subject_id", "stay_id", "start", *([] if stays.stay_type == "outpatient" else ["end"])],
-        ):
-            if not stays.stay_type:
+    _read_subjects(context)
+    _read_stays(context)
+    _read_events(context)
+    _read_notes(context)
+
+
+def _read_subjects(context: SourceContext) -> None:
+    for table, mapping in _mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
+        for rows in _mapped_rows(context, table, mapping, ["subject_id"]):
+            context.writer.add_subjects(table, _parse_subjects(rows, mapping))
+
+
+def _read_stays(context: SourceContext) -> None:
+    for table, mapping in _mappings_by_table(context.data.stays, StayFiles, "stays").items():
+        required = ["subject_id", "stay_id", "start"]
+        if mapping.stay_type != "outpatient":
+            required.append("end")
+        for rows in _mapped_rows(context, table, mapping, required):
+            if not mapping.stay_type:
                 rows.account.remark("no stay_type: taken for inpatient", rows.text("stay_type").null_count())
-            context.writer.add_stays(table, _stays(rows, stays))
-    for table, events in _mappings(data.events, EventFiles, "events").items():
-        for rows in _rows(context, table, events, ["subject_id", *(events.wide or ["code"])]):
-            context.writer.add_events(table, parse_events(rows, events))
-    for table, notes in _mappings(data.notes, NoteFiles, "notes").items():
-        for rows in _rows(
-            context, table, notes, ["subject_id", "time", "text", *([] if notes.note_type else ["note_type"])]
-        ):
-            context.add_notes(table, parse_notes(rows, notes))
+            context.writer.add_stays(table, _parse_stays(rows, mapping))
 
 
-def _rows(context: SourceContext, table: str, mapping: MappedFiles, required: list[str]) -> Iterator[Rows]:
-    wanted = ColumnSpec(required, [name for name in mapping.COLUMNS if name not in required], mapping.columns)
-    for path in context.files[table][:1]:
-        if unused := unused_columns(path, wanted, context.data.encoding):
-            context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
-    return context.mapped_rows(table, wanted)
+def _read_events(context: SourceContext) -> None:
+    for table, mapping in _mappings_by_table(context.data.events, EventFiles, "events").items():
+        required = ["subject_id", *(mapping.wide or ["code"])]
+        for rows in _mapped_rows(context, table, mapping, required):
+            context.writer.add_events(table, parse_events(rows, mapping))
 
 
-def _subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
-    written = rows.text("sex")
-    sex = sexes(written)
+def _read_notes(context: SourceContext) -> None:
+    for table, mapping in _mappings_by_table(context.data.notes, NoteFiles, "notes").items():
+        required = ["subject_id", "time", "text"]
+        if not mapping.note_type:
+            required.append("note_type")
+        for rows in _mapped_rows(context, table, mapping, required):
+            context.add_notes(table, parse_notes(rows, mapping))
+
+
+def _mapped_rows(context: SourceContext, table: str, mapping: MappedFiles, required: list[str]) -> Iterator[Rows]:
+    """Return a table's batches, and record in the ledger which columns of its first file are not read."""
+    optional = [name for name in mapping.COLUMNS if name not in required]
+    spec = ColumnSpec(required, optional, mapping.columns)
+    paths = context.files[table]
+    if paths and (unused := unused_columns(paths[0], spec, context.data.encoding)):
+        context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
+    return context.rows_by_spec(table, spec)
+
+
+def _parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
+    """Turn rows of a subjects table into subjects. Raise an InputError for a sex that is not recognised."""
+    raw_sex = rows.text("sex")
+    sex = sexes(raw_sex)
     rows.column("sex").refuse(
-        sex.is_null() & ~written.str.to_lowercase().is_in(UNKNOWN_SEXES),
+        sex.is_null() & ~raw_sex.str.to_lowercase().is_in(UNKNOWN_SEXES),
         "cells do not say a sex in words or letters",
         "Use female, male, other or unknown, or F, M, X or U.",
     )
     return pl.DataFrame({"subject_id": rows.ids("subject_id"), "birth_date": rows.births("birth_date")}).with_columns(
         sex=sex,
-        race=group_names(rows.text("race")),
-        ethnicity=group_names(rows.text("ethnicity")),
+        race=normalise_names(rows.text("race")),
+        ethnicity=normalise_names(rows.text("ethnicity")),
         zip=rows.text("zip"),
         site=pl.coalesce(rows.text("site"), pl.lit(mapping.site, pl.String)),
     )
 
 
-def _stays(rows: Rows, mapping: StayFiles) -> pl.DataFrame:
-    written = rows.text("stay_type").str.to_lowercase()
-    known = _STAY_TYPES | {theirs.lower(): ours for theirs, ours in mapping.types.items()}
-    types = written.replace_strict(known, default=None, return_dtype=pl.String)
+def _parse_stays(rows: Rows, mapping: StayFiles) -> pl.DataFrame:
+    """Turn rows of a stays table into stays. Raise an InputError for a type of stay that is not recognised."""
+    raw_types = rows.text("stay_type").str.to_lowercase()
+    type_by_name = _STAY_TYPES | {name.lower(): stay_type for name, stay_type in mapping.types.items()}
+    stay_types = raw_types.replace_strict(type_by_name, default=None, return_dtype=pl.String)
     rows.column("stay_type").refuse(
-        written.is_not_null() & types.is_null(),
+        raw_types.is_not_null() & stay_types.is_null(),
         "stays are not inpatient, emergency or outpatient",
         'Say what yours mean under [[data.stays]]: types = { "Day case" = "outpatient" }.',
     )
@@ -151,12 +168,13 @@ def _stays(rows: Rows, mapping: StayFiles) -> pl.DataFrame:
             "start": start.earliest,
             "start_known_at": start.latest,
             "end": rows.times("end").latest,
-            "stay_type": types.fill_null(mapping.stay_type or "inpatient"),
+            "stay_type": stay_types.fill_null(mapping.stay_type or "inpatient"),
         }
     )
 
 
-def _placed(rows: Rows, delay: str) -> pl.DataFrame:
+def _ids_and_times(rows: Rows, delay: str) -> pl.DataFrame:
+    """Return each row's subject, stay, time and `known_at`, which defaults to `delay` after the time."""
     time = rows.times("time")
     return pl.DataFrame(
         {
@@ -168,6 +186,12 @@ def _placed(rows: Rows, delay: str) -> pl.DataFrame:
     )
 
 
+def parse_notes(rows: Rows, mapping: NoteFiles) -> pl.DataFrame:
+    """Turn rows of a notes table into notes, each with its `note_type`."""
+    types = pl.lit(rows.text("note_type")).fill_null(mapping.note_type or "note")
+    return _ids_and_times(rows, mapping.delay).with_columns(note_type=types, text_value=rows.note_text("text"))
+
+
 def parse_events(rows: Rows, mapping: EventFiles) -> pl.DataFrame:
     """Turn rows of an events table into events. `follow` reads its live events with this too."""
     if not any(map(rows.has, ("time", "known_at", "stay_id"))):
@@ -175,51 +199,57 @@ def parse_events(rows: Rows, mapping: EventFiles) -> pl.DataFrame:
             f"{rows.source} has no column 'time'.",
             'Add it, or name yours in the study: columns = { time = "..." }.',
         )
-    placed = _placed(rows, mapping.delay).with_columns(
-        kind=pl.coalesce(_kinds(rows), pl.lit(mapping.kind, pl.String)),
+    common_columns = _ids_and_times(rows, mapping.delay).with_columns(
+        kind=pl.coalesce(_parse_kinds(rows), pl.lit(mapping.kind, pl.String)),
         system=pl.coalesce(rows.text("code_system"), pl.lit(mapping.code_system, pl.String)),
         unit=rows.text("unit"),
     )
-    if mapping.wide:
-        cells = [
-            placed.with_columns(code=pl.lit(name), **result_columns(rows.numbers(name), rows.text(name)))
-            for name in mapping.wide
-        ]
-        filled = pl.DataFrame(rows.text(name).is_not_null() for name in mapping.wide).select(
-            pl.any_horizontal(pl.all())
-        )
-        rows.account.count_dropped("no value", int((~filled.to_series() & placed["subject_id"].is_not_null()).sum()))
-        rows.account.count_dropped("no subject", placed["subject_id"].null_count())
-        has_value = pl.col("numeric_value").is_not_null() | pl.col("text_value").is_not_null()
-        events = pl.concat([cell.filter(has_value) for cell in cells]).drop_nulls("subject_id")
-    else:
-        written = rows.text("numeric_value").fill_null(rows.text("text_value"))
-        events = placed.with_columns(code=rows.codes("code"), **result_columns(rows.numbers("numeric_value"), written))
+    events = _wide_events(rows, common_columns, mapping.wide) if mapping.wide else _long_events(rows, common_columns)
+    events = split_pressures(events)
+    is_text_result = events["text_value"].is_not_null() & events["numeric_value"].is_null()
+    rows.account.remark("results that are not numbers: kept as text", is_text_result.sum())
+    return events.with_columns(kind=pl.coalesce("kind", _inferred_kind()))
+
+
+def _wide_events(rows: Rows, common_columns: pl.DataFrame, value_columns: Sequence[str]) -> pl.DataFrame:
+    """Make one event per filled cell of the `value_columns`, with the column's name as its code."""
+    per_column = [
+        common_columns.with_columns(code=pl.lit(name), **result_columns(rows.numbers(name), rows.text(name)))
+        for name in value_columns
+    ]
+    filled_cells = pl.DataFrame(rows.text(name).is_not_null() for name in value_columns)
+    is_empty_row = ~filled_cells.select(pl.any_horizontal(pl.all())).to_series()
+    subjects = common_columns["subject_id"]
+    rows.account.count_dropped("no value", int((is_empty_row & subjects.is_not_null()).sum()))
+    rows.account.count_dropped("no subject", subjects.null_count())
+    events = pl.concat([part.filter(_has_value()) for part in per_column]).drop_nulls("subject_id")
+    return events.with_columns(code=spell_codes(events["code"], events["system"], events["kind"]))
+
+
+def _long_events(rows: Rows, common_columns: pl.DataFrame) -> pl.DataFrame:
+    """Make one event per row, from its `code` and its result."""
+    result_texts = rows.text("numeric_value").fill_null(rows.text("text_value"))
+    events = common_columns.with_columns(
+        code=rows.codes("code"), **result_columns(rows.numbers("numeric_value"), result_texts)
+    )
     codes = spell_codes(events["code"], events["system"], events["kind"])
-    if not mapping.wide:
-        _refuse_icd_without_system(rows, events, codes)
-        events = events.with_columns(description=rows.text("description"))
-    events = split_pressures(events.with_columns(code=codes))
-    rows.account.remark(
-        "results that are not numbers: kept as text",
-        (events["text_value"].is_not_null() & events["numeric_value"].is_null()).sum(),
-    )
-    by_value = (
-        pl.when(pl.coalesce("numeric_value", pl.col("text_value").str.len_chars()).is_null())
-        .then(pl.lit("other"))
-        .otherwise(pl.lit("lab"))
-    )
+    _refuse_icd_without_system(rows, events, codes)
+    return events.with_columns(code=codes, description=rows.text("description"))
+
+
+def _has_value() -> pl.Expr:
+    return pl.col("numeric_value").is_not_null() | pl.col("text_value").is_not_null()
+
+
+def _inferred_kind() -> pl.Expr:
+    """Infer the kind of an event from its code's system, or else from whether it has a result."""
     address = pl.when(pl.col("code").str.starts_with("ZIP/")).then(pl.lit("address"))
-    return events.with_columns(kind=pl.coalesce("kind", kind_of(pl.col("code")), address, by_value))
+    lab_or_other = pl.when(_has_value()).then(pl.lit("lab")).otherwise(pl.lit("other"))
+    return pl.coalesce(kind_of(pl.col("code")), address, lab_or_other)
 
 
-def parse_notes(rows: Rows, mapping: NoteFiles) -> pl.DataFrame:
-    """Turn rows of a notes table into notes, each with its `note_type`."""
-    types = pl.lit(rows.text("note_type")).fill_null(mapping.note_type or "note")
-    return _placed(rows, mapping.delay).with_columns(note_type=types, text_value=rows.note_text("text"))
-
-
-def _kinds(rows: Rows) -> pl.Series:
+def _parse_kinds(rows: Rows) -> pl.Series:
+    """Read the `kind` column. Raise an InputError for a value that is not a kind of event."""
     kinds = rows.text("kind").str.to_lowercase()
     rows.column("kind").refuse(
         ~kinds.is_in(get_args(EventKind)),
@@ -230,19 +260,26 @@ def _kinds(rows: Rows) -> pl.Series:
 
 
 def _refuse_icd_without_system(rows: Rows, events: pl.DataFrame, codes: pl.Series) -> None:
-    """Read as local codes they would escape the billing rule and redaction, and many are valid in both versions."""
+    """Raise an InputError for ICD codes whose system or version is not given.
+
+    Read as local codes they would escape the billing rule and redaction, and many are valid in both versions.
+    """
     rows.column("code_system").refuse(
         codes.str.starts_with("ICD/"), "codes have the system ICD, with no version", "Use ICD9CM or ICD10CM."
     )
-    bare = events["system"].is_null() & (codes == events["code"]) & codes.str.contains(r"^[A-Za-z]?\d[\w.]{1,7}$")
-    bare &= events["numeric_value"].is_null() & events["text_value"].is_null()
-    bare &= events["kind"].is_in(["diagnosis", "procedure"]).fill_null(True)
-    if not bare.any():
+    has_no_system = events["system"].is_null() & (codes == events["code"])
+    has_no_result = events["numeric_value"].is_null() & events["text_value"].is_null()
+    has_billing_kind = events["kind"].is_in(["diagnosis", "procedure"]).fill_null(True)
+    could_be_icd = has_no_system & has_no_result & has_billing_kind & codes.str.contains(_ICD_SHAPE)
+    if not could_be_icd.any():
         return
-    icd = bare & are_icd_values(codes)
-    mostly = codes.filter(icd).n_unique() > codes.filter(bare).n_unique() / 2
+    is_icd = could_be_icd & are_icd_values(codes)
+    most_are_icd = codes.filter(is_icd).n_unique() > codes.filter(could_be_icd).n_unique() / 2
+    if not most_are_icd:
+        # A few local ids will equal ICD codes by chance, so only those with a dot count.
+        is_icd &= codes.str.contains(r"\.")
     rows.column("code").refuse(
-        icd if mostly else icd & codes.str.contains(r"\."),
+        is_icd,
         "codes look like ICD codes, but have no code system",
         'Add a code_system column, or set code_system under [[data.events]]: "ICD10CM", "ICD9CM" or a name of yours.',
     )

@@ -1,21 +1,21 @@
-"""FHIR R4, as bulk NDJSON or Bundles. The service reads charts with the same code."""
+"""Read FHIR R4, as bulk NDJSON or as Bundles. The service reads charts with the same code."""
 
 from collections.abc import Callable, Iterable
 
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.sources.context import Files, SourceContext
-from forechart.sources.fhir.documents import FHIR_ENDING, Entry, read_entries
+from forechart.sources.fhir.documents import FHIR_EXTENSION, Entry, read_entries
 from forechart.sources.fhir.links import Links
 from forechart.sources.fhir.reader import Reader
 from forechart.study.data import Data
 
 
 def locate(data: Data) -> Files:
-    found = [data.path] if data.path.is_file() else sorted(data.path.rglob("*"))
-    files = [
-        path for path in found if path.is_file() and FHIR_ENDING.search(path.name) and not path.name.startswith(".")
-    ]
+    """List the JSON files at any depth under the data path, which may itself be one file."""
+    paths = [data.path] if data.path.is_file() else sorted(data.path.rglob("*"))
+    visible = (path for path in paths if path.is_file() and not path.name.startswith("."))
+    files = [path for path in visible if FHIR_EXTENSION.search(path.name)]
     if not files:
         raise InputError(
             f"{data.path} has no .ndjson or .json file.",
@@ -25,6 +25,8 @@ def locate(data: Data) -> Files:
 
 
 def read(context: SourceContext) -> None:
+    """Write the resources in all files to the timeline."""
+
     def all_entries() -> Iterable[Entry]:
         with step("Reading resources", len(context.files["resources"])) as advance:
             for path in context.files["resources"]:
@@ -35,7 +37,10 @@ def read(context: SourceContext) -> None:
 
 
 def read_resources(context: SourceContext, entries: Callable[[], Iterable[Entry]]) -> None:
-    """`entries` is called twice: once to resolve references, and once to read."""
+    """Write resources to the timeline.
+
+    `entries` is called twice: once to resolve references, and once to read.
+    """
     context.writer.ledger.assume(
         "Facts are known at `issued`, `recordedDate`, `authoredOn` or a document's `date`, else at their own time.",
         f"A lab or report with no `issued` is known {context.data.lab_delay} after its time (lab_delay).",
@@ -44,7 +49,8 @@ def read_resources(context: SourceContext, entries: Callable[[], Iterable[Entry]
             "A partial date is known at its period's end."
         ),
     )
-    reader = Reader(context, Links(entries(), context.data.encounter_types))
+    links = Links(entries(), context.data.encounter_types)
+    reader = Reader(context, links)
     for entry in entries():
-        reader.take(entry)
+        reader.add(entry)
     reader.flush()

@@ -1,4 +1,4 @@
-"""The text of a note. An attachment's URL is never followed."""
+"""Extract a note's text from its inline attachments. An attachment's URL is never followed."""
 
 import base64
 from email.message import Message
@@ -6,50 +6,63 @@ from html.parser import HTMLParser
 
 from forechart.sources.fhir.resources import Attachment, DiagnosticReport, DocumentReference
 
-_BLOCKS = ("p", "div", "br", "li", "tr", "h1", "h2", "h3", "h4", "h5", "h6")
+_BLOCK_TAGS = ("p", "div", "br", "li", "tr", "h1", "h2", "h3", "h4", "h5", "h6")
+_TEXT_CONTENT_TYPES = ("text/plain", "text/markdown", "text/html", "application/xhtml+xml")  # the preferred first
 
 
-class _Words(HTMLParser):
+class _HtmlTextParser(HTMLParser):
+    """A parser that collects the visible text, with a line break before each block and a space before each cell."""
+
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[str] = []
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.parts.append("\n" if tag in _BLOCKS else " " if tag == "td" else "")
+        if tag in _BLOCK_TAGS:
+            self.parts.append("\n")
+        elif tag == "td":
+            self.parts.append(" ")
 
     def handle_data(self, data: str) -> None:
-        if not self.cdata_elem:  # a script or a style
+        in_script_or_style = self.cdata_elem
+        if not in_script_or_style:
             self.parts.append(data)
 
 
 def attachments_of(resource: DocumentReference | DiagnosticReport) -> list[Attachment]:
-    return (
-        resource.presented_form
-        if isinstance(resource, DiagnosticReport)
-        else [content.attachment for content in resource.content]
-    )
+    if isinstance(resource, DiagnosticReport):
+        return resource.presented_form
+    return [content.attachment for content in resource.content]
 
 
 def note_text(resource: DocumentReference | DiagnosticReport) -> str:
-    """Empty if there is no inline text. Raises ValueError or LookupError for text that cannot be decoded."""
-    return first_text(attachments_of(resource)) or (
-        resource.conclusion.strip() if isinstance(resource, DiagnosticReport) else ""
-    )
+    """Return the text of an attachment, or else a report's conclusion, or else an empty string.
+
+    Raise ValueError or LookupError for text that cannot be decoded.
+    """
+    text = inline_text(attachments_of(resource))
+    if not text and isinstance(resource, DiagnosticReport):
+        return resource.conclusion.strip()
+    return text
 
 
-def first_text(attachments: list[Attachment]) -> str:
-    for wanted in ("text/plain", "text/markdown", "text/html", "application/xhtml+xml"):
+def inline_text(attachments: list[Attachment]) -> str:
+    """Decode the inline attachment of the most preferred text type. Return an empty string if there is none."""
+    for content_type in _TEXT_CONTENT_TYPES:
         for attachment in attachments:
-            header = Message()
+            header = Message()  # parses a value such as "text/plain; charset=utf-8"
             header["content-type"] = attachment.content_type
-            if attachment.data and header.get_content_type() == wanted:
-                text = base64.b64decode("".join(attachment.data.split()), validate=True).decode(
-                    header.get_content_charset("utf-8")
-                )
-                if "html" in wanted:
-                    words = _Words()
-                    words.feed(text)
-                    words.close()
-                    text = "".join(words.parts)
+            if attachment.data and header.get_content_type() == content_type:
+                encoded = "".join(attachment.data.split())
+                text = base64.b64decode(encoded, validate=True).decode(header.get_content_charset("utf-8"))
+                if "html" in content_type:
+                    text = _html_to_text(text)
                 return text.strip()
     return ""
+
+
+def _html_to_text(html: str) -> str:
+    parser = _HtmlTextParser()
+    parser.feed(html)
+    parser.close()
+    return "".join(parser.parts)

@@ -1,4 +1,4 @@
-"""Resources out of NDJSON files and Bundles, each with the place where it stood."""
+"""Extract resources from NDJSON files and Bundles, each with its position for error messages."""
 
 import gzip
 import json
@@ -7,20 +7,24 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from pydantic import ValidationError
 
 from forechart.errors import InputError
 from forechart.sources.fhir.resources import RESOURCES, Resource
 
-FHIR_ENDING = re.compile(r"\.(ndjson|jsonl|json)(\.gz)?$", re.IGNORECASE)
+FHIR_EXTENSION = re.compile(r"\.(ndjson|jsonl|json)(\.gz)?$", re.IGNORECASE)
 MAX_DOCUMENT_CHARACTERS = 256 * 2**20
 MAX_BUNDLE_DEPTH = 8
+_MAX_ERROR_PATH_KEYS = 6
+_RESOURCE_TYPE_SHAPE = r"[A-Z][A-Za-z]{1,40}"
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One resource as raw JSON, with where it came from."""
+
     source: str
     number: int  # the line of an NDJSON file, or the entry of a Bundle
     type: str
@@ -28,10 +32,11 @@ class Entry:
     full_url: str = ""
 
     def parsed(self) -> Resource:
+        """Validate the JSON as its resource type. An InputError names the invalid field, but never its value."""
         try:
             return RESOURCES[self.type].model_validate(self.content)
         except ValidationError as error:
-            field = ".".join(str(key) for key in error.errors()[0]["loc"][:6])
+            field = ".".join(str(key) for key in error.errors()[0]["loc"][:_MAX_ERROR_PATH_KEYS])
             raise InputError(
                 f"{self.source}, resource {self.number}: {self.type}.{field} is not valid FHIR R4.",
                 "Mend or remove it.",
@@ -39,6 +44,7 @@ class Entry:
 
 
 def parse_json(text: str | bytes, place: str) -> Any:
+    """Parse JSON, or raise an InputError that names the `place` that it came from."""
     try:
         return json.loads(text)
     except RecursionError:
@@ -48,52 +54,70 @@ def parse_json(text: str | bytes, place: str) -> Any:
 
 
 def entries(document: Any, source: str, number: int, full_url: str = "", depth: int = 0) -> Iterator[Entry]:
-    """A resource or, for a Bundle, the resources in it."""
+    """Yield a resource or, for a Bundle, the resources in it."""
     if not isinstance(document, dict):
         raise InputError(f"{source}, resource {number} is not a JSON object.", "Give FHIR resources or Bundles.")
-    kind = document.get("resourceType")
-    if kind != "Bundle":
-        known = isinstance(kind, str) and re.fullmatch(r"[A-Z][A-Za-z]{1,40}", kind)
-        yield Entry(source, number, str(kind) if known else "no resourceType", document, full_url)
+    resource_type = document.get("resourceType")
+    if resource_type != "Bundle":
+        yield Entry(source, number, _type_name(resource_type), document, full_url)
         return
-    listed = document.get("entry") or []
-    if (
-        depth >= MAX_BUNDLE_DEPTH
-        or not isinstance(listed, list)
-        or not all(isinstance(entry, dict) for entry in listed)
-    ):
+    bundle_entries = document.get("entry") or []
+    is_well_formed = isinstance(bundle_entries, list) and all(isinstance(entry, dict) for entry in bundle_entries)
+    if depth >= MAX_BUNDLE_DEPTH or not is_well_formed:
         raise InputError(
             f"{source}, resource {number}: a Bundle is malformed, or nested more than {MAX_BUNDLE_DEPTH} deep.",
             "Mend or remove it.",
         )
-    for place, entry in enumerate(listed, 1):
+    for entry_number, entry in enumerate(bundle_entries, 1):
         if "resource" in entry:
-            yield from entries(entry["resource"], source, place, str(entry.get("fullUrl", "")), depth + 1)
+            yield from entries(entry["resource"], source, entry_number, str(entry.get("fullUrl", "")), depth + 1)
+
+
+def _type_name(resource_type: Any) -> str:
+    """Return the name under which the ledger counts a resource: its type, if that looks like a FHIR type."""
+    if isinstance(resource_type, str) and re.fullmatch(_RESOURCE_TYPE_SHAPE, resource_type):
+        return resource_type
+    return "no resourceType"
 
 
 def read_entries(path: Path, encoding: str) -> Iterator[Entry]:
-    """A file is NDJSON if its first line is a whole JSON value, whatever its name says."""
-    too_large = InputError(
-        f"{path} has a resource or Bundle of over {MAX_DOCUMENT_CHARACTERS >> 20} MB.", "Export it as NDJSON."
-    )
+    """Yield every resource in a file, which may be gzipped."""
+    open_file = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding=encoding) as file:
-            started = False
-            for number, line in enumerate(iter(lambda: file.readline(MAX_DOCUMENT_CHARACTERS + 1), ""), 1):
-                text = line.strip("\ufeff \t\r\n")
-                if text and not started and not _is_json(text):
-                    text += "\n" + file.read(MAX_DOCUMENT_CHARACTERS + 1)
-                if len(text) > MAX_DOCUMENT_CHARACTERS:
-                    raise too_large
-                if text:
-                    started = True
-                    document = parse_json(text, f"{path}, line {number},")
-                    for resource in document if isinstance(document, list) else [document]:
-                        yield from entries(resource, str(path), number)
+        with open_file(path, "rt", encoding=encoding) as file:
+            for line_number, text in _json_texts(file, path):
+                document = parse_json(text, f"{path}, line {line_number},")
+                resources = document if isinstance(document, list) else [document]
+                for resource in resources:
+                    yield from entries(resource, str(path), line_number)
     except UnicodeError:
         raise InputError(f"{path} is not {encoding} text.", "Save it as UTF-8.") from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise InputError(f"{path} is damaged or cut short.", "Copy or export it again.") from None
+
+
+def _json_texts(file: IO[str], path: Path) -> Iterator[tuple[int, str]]:
+    """Yield each JSON document's line number and text: one per line of NDJSON, and otherwise the whole file.
+
+    A file is NDJSON if its first line is a whole JSON value, whatever its name says.
+    """
+    read_limit = MAX_DOCUMENT_CHARACTERS + 1
+    is_first_document = True
+    line_number = 0
+    while line := file.readline(read_limit):
+        line_number += 1
+        text = line.strip("\ufeff \t\r\n")
+        if not text:
+            continue
+        if is_first_document and not _is_json(text):
+            text += "\n" + file.read(read_limit)
+        is_first_document = False
+        if len(text) > MAX_DOCUMENT_CHARACTERS:
+            raise InputError(
+                f"{path} has a resource or Bundle of over {MAX_DOCUMENT_CHARACTERS // 2**20} MB.",
+                "Export it as NDJSON.",
+            )
+        yield line_number, text
 
 
 def _is_json(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Each clinical resource as rows of events. Times are still text here."""
+"""Turn each clinical resource into rows of events. Times are still text here."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ from forechart.sources.fhir.links import Links
 
 Row = dict[str, Any]
 
-# In order of preference, where a concept has several codings.
-_SYSTEMS = {
+# Patterns of each system's URLs and OIDs, in order of preference where a concept has several codings.
+_SYSTEM_BY_URI = {
     r"icd-?10-?pcs|coding/icd10$|2\.16\.840\.1\.113883\.6\.4$": "ICD10PCS",
     r"icd-?10|2\.16\.840\.1\.113883\.6\.90$": "ICD10",
     r"icd-?9|2\.16\.840\.1\.113883\.6\.10[34]$": "ICD9",
@@ -21,126 +21,169 @@ _SYSTEMS = {
     r"snomed|2\.16\.840\.1\.113883\.6\.96$": "SNOMED",
     r"ndc$": "NDC",
 }
-_PATTERNS = [(re.compile(pattern, re.IGNORECASE), system) for pattern, system in _SYSTEMS.items()]
-_RADIOLOGY = ("RAD", "imaging", "LP29684-5", "18748-4")
-_SUMMARY = "18842-5"
-
-
-def codings(concept: r.Concept) -> list[Row]:
-    """The codings in a standard system, the preferred one first; or else the first of any, or the text."""
-
-    def row(coding: r.Coding, system: str) -> Row:
-        return {"value": coding.code, "system": system, "description": coding.display or concept.text or None}
-
-    listed = [coding for coding in concept.coding if coding.code]
-    found: dict[int, Row] = {}
-    for pattern, system in _PATTERNS:
-        for place, coding in enumerate(listed):
-            if pattern.search(coding.system):
-                found.setdefault(place, row(coding, system))
-    if not found and listed:
-        return [row(listed[0], re.split(r"[/:]", listed[0].system.rstrip("/"))[-1] or "LOCAL")]
-    return list(found.values()) or [{"value": concept.text.lower() or None, "system": "TEXT"}]
-
-
-def coded(concept: r.Concept) -> Row:
-    return codings(concept)[0]
+_SYSTEM_PATTERNS = [(re.compile(pattern, re.IGNORECASE), system) for pattern, system in _SYSTEM_BY_URI.items()]
+_RADIOLOGY_CODES = ("RAD", "imaging", "LP29684-5", "18748-4")
+_DISCHARGE_SUMMARY_LOINC = "18842-5"
+_BOOLEAN_TEXT = {True: "yes", False: "no", None: ""}
 
 
 def event_rows(resource: r.Resource, links: Links) -> Iterator[Row]:
+    """Yield the events that a resource records, apart from any note that it holds."""
     if isinstance(resource, r.Condition):
-        times = {"time": resource.onset_date_time or resource.onset_period.start, "known_at": resource.recorded_date}
-        # Any one of its codings may be the one that makes a case, and any may restate a billing code.
-        rows = codings(resource.code)
-        billing = not resource.recorded_date or rows[0]["system"].startswith("ICD")
-        yield from ({**row, **times, "kind": "diagnosis", "billing": billing} for row in rows)
+        yield from _condition_rows(resource)
     elif isinstance(resource, r.Observation):
-        yield from _observation(resource)
+        yield from _observation_rows(resource)
     elif isinstance(resource, r.Procedure):
-        time = resource.performed_date_time or resource.performed_period.start
-        yield {
-            **coded(resource.code),
-            "kind": "procedure",
-            "time": time,
-            "known_at": resource.performed_period.end,
-        }
+        yield _procedure_row(resource)
     elif isinstance(resource, r.MedicationRequest):
-        yield {**_medication(resource, links), "kind": "medication", "time": resource.authored_on}
+        yield {**_medication_code(resource, links), "kind": "medication", "time": resource.authored_on}
     elif isinstance(resource, r.ImagingStudy):
-        sites = " ".join(dict.fromkeys(series.body_site.display for series in resource.series)).strip()
-        concept = (
-            resource.procedure_code[0]
-            if resource.procedure_code
-            else r.Concept(text=resource.description or sites or "imaging study")
-        )
-        yield {**coded(concept), "kind": "imaging", "time": resource.started}
+        yield {**_imaging_code(resource), "kind": "imaging", "time": resource.started}
     elif isinstance(resource, r.DiagnosticReport):
-        yield {
-            **coded(resource.code),
-            "kind": "imaging" if _is_radiology(resource) else "other",
-            **_reported(resource),
-            "delayed": not resource.issued,
-        }
+        yield _report_row(resource)
 
 
 def note_row(resource: r.DocumentReference | r.DiagnosticReport, text: str) -> Row:
+    """Return the event for a note, with its type as the `value`."""
     if isinstance(resource, r.DiagnosticReport):
-        concept, times = resource.code, _reported(resource)
+        note_type = _note_type(resource.code, is_radiology_report=_is_radiology(resource))
+        times = _reported_times(resource)
     else:
-        period = resource.context.period
-        concept, times = (
-            resource.type,
-            {"time": resource.date or period.end, "known_at": resource.date or period.end},
-        )
-    is_radiology = concept.has(*_RADIOLOGY) or (isinstance(resource, r.DiagnosticReport) and _is_radiology(resource))
-    # Either wording may be the one that marks a summary or a social worker's note, so both are kept.
-    display = next(filter(None, (coding.display for coding in concept.coding)), concept.name)
-    name = ", ".join(dict.fromkeys(wording.lower() for wording in (concept.name, display)))
-    note_type = "discharge summary" if concept.has(_SUMMARY) else "radiology" if is_radiology else name or None
+        note_type = _note_type(resource.type, is_radiology_report=False)
+        written_at = resource.date or resource.context.period.end
+        times = {"time": written_at, "known_at": written_at}
     return {"kind": "note", "value": note_type, "text_value": text, **times}
 
 
+def _note_type(concept: r.Concept, *, is_radiology_report: bool) -> str | None:
+    """Name a note's type: a fixed name for discharge summaries and radiology, and otherwise the concept's wording."""
+    if concept.has(_DISCHARGE_SUMMARY_LOINC):
+        return "discharge summary"
+    if is_radiology_report or concept.has(*_RADIOLOGY_CODES):
+        return "radiology"
+    # Either wording may be the one that marks a summary or a social worker's note, so both are kept.
+    display = next((coding.display for coding in concept.coding if coding.display), concept.name)
+    wordings = dict.fromkeys([concept.name.lower(), display.lower()])
+    return ", ".join(wordings) or None
+
+
+def _codes(concept: r.Concept) -> list[Row]:
+    """List a concept's codes in standard systems, the preferred one first.
+
+    A concept with no such code gives its first code in any system, or else its text.
+    """
+
+    def code_row(coding: r.Coding, system: str) -> Row:
+        return {"value": coding.code, "system": system, "description": coding.display or concept.text or None}
+
+    codings = [coding for coding in concept.coding if coding.code]
+    if not codings:
+        return [{"value": concept.text.lower() or None, "system": "TEXT"}]
+    standard_codes: dict[int, Row] = {}  # by position, so that a coding takes only the first system that matches
+    for pattern, system in _SYSTEM_PATTERNS:
+        for position, coding in enumerate(codings):
+            if pattern.search(coding.system):
+                standard_codes.setdefault(position, code_row(coding, system))
+    if standard_codes:
+        return list(standard_codes.values())
+    last_part_of_uri = re.split(r"[/:]", codings[0].system.rstrip("/"))[-1]
+    return [code_row(codings[0], last_part_of_uri or "LOCAL")]
+
+
+def _preferred_code(concept: r.Concept) -> Row:
+    return _codes(concept)[0]
+
+
 def _is_radiology(report: r.DiagnosticReport) -> bool:
-    return any(category.has(*_RADIOLOGY) for category in report.category)
+    return any(category.has(*_RADIOLOGY_CODES) for category in report.category)
 
 
-def _reported(resource: r.Reported) -> Row:
+def _reported_times(resource: r.Reported) -> Row:
+    """Return the `time` at which an observation or report applied, and the `known_at` at which it was issued."""
     time = resource.effective_date_time or resource.effective_instant or resource.effective_period.start
     return {"time": time, "known_at": resource.issued or resource.effective_period.end}
 
 
-def _observation(observation: r.Observation) -> Iterator[Row]:
-    def is_of(category: str) -> bool:
-        return any(own.has(category) for own in observation.category)
+def _condition_rows(condition: r.Condition) -> Iterator[Row]:
+    """Yield one diagnosis per coding.
 
-    kind = "vital" if is_of("vital-signs") else "lab" if is_of("laboratory") or not observation.category else "other"
+    Any one of the codings may be the one that makes a case, and any may restate a billing code.
+    """
+    onset = condition.onset_date_time or condition.onset_period.start
+    codes = _codes(condition.code)
+    is_billing = not condition.recorded_date or codes[0]["system"].startswith("ICD")
+    for code in codes:
+        yield {**code, "kind": "diagnosis", "time": onset, "known_at": condition.recorded_date, "billing": is_billing}
+
+
+def _procedure_row(procedure: r.Procedure) -> Row:
+    return {
+        **_preferred_code(procedure.code),
+        "kind": "procedure",
+        "time": procedure.performed_date_time or procedure.performed_period.start,
+        "known_at": procedure.performed_period.end,
+    }
+
+
+def _report_row(report: r.DiagnosticReport) -> Row:
+    return {
+        **_preferred_code(report.code),
+        **_reported_times(report),
+        "kind": "imaging" if _is_radiology(report) else "other",
+        "needs_lab_delay": not report.issued,
+    }
+
+
+def _observation_rows(observation: r.Observation) -> Iterator[Row]:
+    """Yield one event for an observation, or one for each of its parts that has a value if it has components."""
+    kind = _observation_kind(observation)
     for result in (observation, *observation.component):
         quantity = result.value_quantity
         number = result.value_integer if quantity.value is None else quantity.value
-        answer = {True: "yes", False: "no", None: ""}[result.value_boolean]
-        text = result.value_string.strip() or result.value_codeable_concept.answer or answer or None
+        text = (
+            result.value_string.strip() or result.value_codeable_concept.answer or _BOOLEAN_TEXT[result.value_boolean]
+        )
         if number is not None or text or not observation.component:
             yield {
-                **coded(result.code),
-                **_reported(observation),
+                **_preferred_code(result.code),
+                **_reported_times(observation),
                 "kind": kind,
                 "numeric_value": number,
-                "text_value": text,
+                "text_value": text or None,
                 "unit": quantity.code or quantity.unit,
-                "delayed": kind == "lab" and not observation.issued,
+                "needs_lab_delay": kind == "lab" and not observation.issued,
             }
 
 
-def _medication(request: r.MedicationRequest, links: Links) -> Row:
+def _observation_kind(observation: r.Observation) -> str:
+    """Return the kind of event for an observation's categories. One with no category is taken for a lab."""
+    categories = observation.category
+    if any(category.has("vital-signs") for category in categories):
+        return "vital"
+    if not categories or any(category.has("laboratory") for category in categories):
+        return "lab"
+    return "other"
+
+
+def _imaging_code(study: r.ImagingStudy) -> Row:
+    """Code an imaging study by its procedure, else by its description, else by its body sites."""
+    if study.procedure_code:
+        return _preferred_code(study.procedure_code[0])
+    body_sites = " ".join(dict.fromkeys(series.body_site.display for series in study.series)).strip()
+    return _preferred_code(r.Concept(text=study.description or body_sites or "imaging study"))
+
+
+def _medication_code(request: r.MedicationRequest, links: Links) -> Row:
+    """Code a request's medication, which may be contained in it, referred to, or given as a concept."""
     reference = request.medication_reference
     contained = {f"#{medication.id}": medication for medication in request.contained}
     medication = contained.get(reference.reference) or links.medications.get(links.id_of(reference) or "")
     if medication is None:
-        return coded(
-            request.medication_codeable_concept
-            if not reference.reference and not reference.display
-            else r.Concept(text=reference.display)
-        )
-    names = [own.value for own in medication.identifier if own.system.endswith(("name", "mix"))]
-    row = coded(medication.code)
-    return {"value": names[0].lower(), "system": "DRUG"} if names and row["system"] != "RXNORM" else row
+        if reference.reference or reference.display:
+            return _preferred_code(r.Concept(text=reference.display))
+        return _preferred_code(request.medication_codeable_concept)
+    code = _preferred_code(medication.code)
+    names = [identifier.value for identifier in medication.identifier if identifier.system.endswith(("name", "mix"))]
+    if names and code["system"] != "RXNORM":
+        return {"value": names[0].lower(), "system": "DRUG"}
+    return code

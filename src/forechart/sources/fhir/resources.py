@@ -1,4 +1,7 @@
-"""The parts of FHIR R4 resources that a timeline needs. Everything else in a resource is passed over."""
+"""Define the parts of FHIR R4 resources that a timeline needs. All other fields are ignored.
+
+A class without a docstring mirrors the FHIR type of the same name.
+"""
 
 from typing import Annotated
 
@@ -7,7 +10,8 @@ from pydantic.alias_generators import to_camel
 
 
 def _valid_unicode(text: str) -> str:
-    text.encode()  # JSON can spell half of a surrogate pair
+    """Raise a ValueError for text with half of a surrogate pair, which JSON can express."""
+    text.encode()
     return text
 
 
@@ -18,6 +22,8 @@ _YES_OR_NO = {"LA33-6": "yes", "373066001": "yes", "LA32-8": "no", "373067005": 
 
 
 class Element(BaseModel):
+    """The base of all FHIR types, which reads camelCase JSON keys into snake_case fields."""
+
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
 
@@ -28,21 +34,25 @@ class Coding(Element):
 
 
 class Concept(Element):
+    """FHIR's CodeableConcept: any number of codings of one thing, and free text."""
+
     coding: list[Coding] = []
     text: Text = ""
 
     @property
     def name(self) -> str:
-        names = (self.text, *(c.display for c in self.coding), *(c.code for c in self.coding))
+        """The concept's text, else its first display, else its first code."""
+        names = (self.text, *(coding.display for coding in self.coding), *(coding.code for coding in self.coding))
         return next(filter(None, names), "")
 
     @property
     def answer(self) -> str:
-        """As it was coded, since the text may be anyone's own words."""
-        words = (_YES_OR_NO.get(coding.code) or coding.display or coding.code for coding in self.coding)
-        return next(filter(None, words), self.text)
+        """The concept as an answer to a question. A coding is preferred, as the text may be anyone's own words."""
+        answers = (_YES_OR_NO.get(coding.code) or coding.display or coding.code for coding in self.coding)
+        return next(filter(None, answers), self.text)
 
     def has(self, *codes: str) -> bool:
+        """Check whether any coding, in any system, has one of these codes."""
         return any(coding.code in codes for coding in self.coding)
 
 
@@ -105,6 +115,8 @@ class Medication(Resource):
 
 
 class Clinical(Resource):
+    """A resource that is about one subject, and may belong to an encounter."""
+
     subject: Reference = Reference()
     encounter: Reference = Reference()
 
@@ -127,6 +139,8 @@ class Condition(Clinical):
 
 
 class Result(Element):
+    """A code with its value: an Observation, or one of its components."""
+
     code: Concept = Concept()
     value_quantity: Quantity = Quantity()
     value_integer: float | None = None
@@ -136,6 +150,8 @@ class Result(Element):
 
 
 class Reported(Clinical):
+    """The categories and times that an Observation and a DiagnosticReport both have."""
+
     category: list[Concept] = []
     effective_date_time: Text | None = None
     effective_instant: Text | None = None
@@ -167,10 +183,14 @@ class MedicationRequest(Clinical):
 
 
 class Content(Element):
+    """One item of a DocumentReference's `content`."""
+
     attachment: Attachment = Attachment()
 
 
 class Context(Element):
+    """The `context` of a DocumentReference."""
+
     encounter: list[Reference] = []
     period: Period = Period()
 
@@ -184,6 +204,8 @@ class DocumentReference(Clinical):
 
 
 class Series(Element):
+    """One item of an ImagingStudy's `series`."""
+
     body_site: Coding = Coding()
 
 
@@ -195,8 +217,8 @@ class ImagingStudy(Clinical):
 
 
 RESOURCES: dict[str, type[Resource]] = {
-    kind.__name__: kind
-    for kind in (
+    resource_type.__name__: resource_type
+    for resource_type in (
         *(Patient, Encounter, Medication, Condition, Observation, Procedure),
         *(MedicationRequest, DiagnosticReport, DocumentReference, ImagingStudy),
     )
