@@ -1,1 +1,1 @@
-"""Code systems: one spelling for every code, ICD descriptions and the map from ICD-9 to ICD-10."""
+"""Normalise codes from any system, describe ICD codes, and map ICD-9 to ICD-10."""

@@ -1,4 +1,4 @@
-"""The two top-50 label lists of the MIMIC-III coding benchmark."""
+"""List the two sets of top-50 labels of the MIMIC-III coding benchmark, and the sizes of its splits."""
 
 _CAML = """
     038.9 244.9 250.00 272.0 272.4 276.1 276.2 285.1 285.9 287.5 305.1 311 33.24 36.15 37.22 37.23 38.91
@@ -7,8 +7,15 @@ _CAML = """
 """
 _MIHST = _CAML.replace("37.23", "V45.82").replace("511.9", "V58.67")
 
+
+def _with_system(code: str) -> str:
+    """Prefix an ICD-9 code with its system. Only a procedure has its dot after two digits."""
+    system = "ICD9PCS" if code[2] == "." else "ICD9CM"
+    return f"{system}/{code}"
+
+
 CODE_LISTS = {
-    name: tuple(f"{'ICD9PCS' if code[2] == '.' else 'ICD9CM'}/{code}" for code in codes.split())
-    for name, codes in {"caml-50": _CAML, "mihst-50": _MIHST}.items()
+    "caml-50": tuple(map(_with_system, _CAML.split())),
+    "mihst-50": tuple(map(_with_system, _MIHST.split())),
 }
 BENCHMARK_STAYS = {"train": 8066, "tuning": 1573, "held_out": 1729}

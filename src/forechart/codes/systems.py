@@ -1,4 +1,4 @@
-"""One spelling for a code from any source: SYSTEM/value, with ICD codes in capitals and dotted."""
+"""Normalise a code from any source to SYSTEM/value, with ICD values in capitals and dotted."""
 
 import polars as pl
 
@@ -6,7 +6,7 @@ ICD_DIAGNOSES = ("ICD9CM", "ICD10CM")
 ICD_PROCEDURES = ("ICD9PCS", "ICD10PCS")
 ICD_SYSTEMS = (*ICD_DIAGNOSES, *ICD_PROCEDURES)
 
-_OTHER_NAMES = {
+_SYSTEM_ALIASES = {
     "ICD9": ("9", "ICD09", "ICD9CMDIAGNOSIS"),
     "ICD10": ("10", "ICD10AM", "ICD10CA", "ICD10GM", "ICD10WHO"),
     "ICD9CM": ("ICD9DX", "ICD9DIAG"),
@@ -21,20 +21,27 @@ _OTHER_NAMES = {
     "HCPCS": (),
     "NDC": (),
 }
-STANDARD_SYSTEMS = tuple(_OTHER_NAMES)
-_SYSTEM_OF = {name: system for system, names in _OTHER_NAMES.items() for name in (system, *names)}
-_KIND_OF = {
+STANDARD_SYSTEMS = tuple(_SYSTEM_ALIASES)
+_SYSTEM_BY_NAME = {name: system for system, names in _SYSTEM_ALIASES.items() for name in (system, *names)}
+_KIND_BY_SYSTEM = {
     **dict.fromkeys((*ICD_DIAGNOSES, "DRG"), "diagnosis"),
     **dict.fromkeys((*ICD_PROCEDURES, "CPT", "HCPCS"), "procedure"),
     **dict.fromkeys(("RXNORM", "NDC"), "medication"),
 }
 
+_RADIOLOGY_CODE = r"^(CPT|HCPCS)/7\d{4}$"
+_POSSIBLE_SYSTEM_PREFIX = r"^([A-Za-z][\w -]+)[/:]"  # as in "ICD10CM:I10"
+_UP_TO_FIRST_SEPARATOR = r"^.+?[/:]+"
+_ICD9_PROCEDURE_SHAPE = r"^\d\d\.\d"
+
 
 def system_of(code: pl.Expr) -> pl.Expr:
+    """Return the part of a code before its first slash, or null if it has none."""
     return code.str.extract(r"^([^/]+)/")
 
 
 def value_of(code: pl.Expr) -> pl.Expr:
+    """Return a code without its system."""
     return code.str.replace(r"^[^/]+/", "")
 
 
@@ -43,63 +50,80 @@ def undotted(code: pl.Expr) -> pl.Expr:
 
 
 def kind_of(code: pl.Expr) -> pl.Expr:
-    """The kind of event that a code's system implies, if it implies one."""
-    radiology = code.str.contains(r"^(CPT|HCPCS)/7\d{4}$")
-    implied = system_of(code).replace_strict(_KIND_OF, default=None, return_dtype=pl.String)
-    return pl.when(radiology).then(pl.lit("imaging")).otherwise(implied)
+    """Return the kind of event that a code's system implies, or null if it implies none."""
+    kind = system_of(code).replace_strict(_KIND_BY_SYSTEM, default=None, return_dtype=pl.String)
+    return pl.when(code.str.contains(_RADIOLOGY_CODE)).then(pl.lit("imaging")).otherwise(kind)
 
 
 def spell_codes(values: pl.Series, systems: pl.Series | str | None, kinds: pl.Series | str | None = None) -> pl.Series:
-    """Each value in the one spelling. A value with no system may begin with one, as in "ICD10CM:I10"."""
-    given = values.cast(pl.String).to_frame("value")
-    given = given.with_columns(system=pl.lit(systems).cast(pl.String), kind=pl.lit(kinds).cast(pl.String))
-    prefix = _known_system(pl.col("value").str.extract(r"^([A-Za-z][\w -]+)[/:]"))
-    system, value = pl.col("system_name"), pl.col("own_value")
-    is_procedure = (
-        pl.col("kind").is_in(["procedure", "imaging"])
-        | ((system == "ICD9") & value.str.contains(r"^\d\d\.\d") & pl.col("kind").is_null())
-    ).fill_null(False)
+    """Normalise each value to SYSTEM/value.
+
+    A value may begin with its system, as in "ICD10CM:I10". One that has no system at all stays as it is.
+    `kinds` tells diagnoses from procedures where the system is just ICD9 or ICD10.
+    """
+    raw = values.cast(pl.String).to_frame("value")
+    raw = raw.with_columns(system=pl.lit(systems).cast(pl.String), kind=pl.lit(kinds).cast(pl.String))
+
+    # Codes repeat, so each distinct one is normalised once and then joined back.
+    distinct = _split_system_and_value(raw.unique())
+    system, value = pl.col("system_name"), pl.col("bare_value")
+    distinct = distinct.with_columns(system_name=_with_icd_branch(system, value, pl.col("kind")))
+    code = pl.when(system.is_null()).then(value).otherwise(system + "/" + _normalise_value(system, value))
+    distinct = distinct.select(*raw.columns, code=code)
+    return raw.join(distinct, on=raw.columns, how="left", nulls_equal=True, maintain_order="left")["code"]
+
+
+def _split_system_and_value(codes: pl.DataFrame) -> pl.DataFrame:
+    """Add `system_name` and `bare_value`. A standard system at the start of `value` overrides the `system` column."""
+    value, system = pl.col("value"), pl.col("system")
+    system_in_value = _standard_system(value.str.extract(_POSSIBLE_SYSTEM_PREFIX))
+    without_prefix = value.str.replace(_UP_TO_FIRST_SEPARATOR, "")
+    return codes.with_columns(
+        system_name=pl.coalesce(system_in_value, _standard_system(system), system.str.to_uppercase()),
+        bare_value=pl.when(system_in_value.is_null()).then(value).otherwise(without_prefix),
+    )
+
+
+def _standard_system(name: pl.Expr) -> pl.Expr:
+    """Return the standard system that a name such as "icd-10-cm" stands for, or null."""
+    letters_and_digits = name.str.to_uppercase().str.replace_all(r"[^A-Z0-9]", "")
+    return letters_and_digits.replace_strict(_SYSTEM_BY_NAME, default=None, return_dtype=pl.String)
+
+
+def _with_icd_branch(system: pl.Expr, value: pl.Expr, kind: pl.Expr) -> pl.Expr:
+    """Complete a bare ICD9 or ICD10 with PCS for a procedure, or CM for a diagnosis."""
+    looks_like_procedure = (system == "ICD9") & value.str.contains(_ICD9_PROCEDURE_SHAPE) & kind.is_null()
+    is_procedure = (kind.is_in(["procedure", "imaging"]) | looks_like_procedure).fill_null(False)
     branch = pl.when(is_procedure).then(pl.lit("PCS")).otherwise(pl.lit("CM"))
-    spelled = (
-        given.unique()
-        .with_columns(
-            system_name=pl.coalesce(prefix, _known_system(pl.col("system")), pl.col("system").str.to_uppercase()),
-            own_value=pl.when(prefix.is_null()).then("value").otherwise(pl.col("value").str.replace(r"^.+?[/:]+", "")),
-        )
-        .with_columns(system_name=pl.when(system.is_in(["ICD9", "ICD10"])).then(system + branch).otherwise(system))
-        .select(
-            *given.columns,
-            code=pl.when(system.is_null()).then(value).otherwise(system + "/" + _dotted(system, value)),
-        )
-    )
-    return given.join(spelled, on=given.columns, how="left", nulls_equal=True, maintain_order="left")["code"]
+    return pl.when(system.is_in(["ICD9", "ICD10"])).then(system + branch).otherwise(system)
 
 
-def _known_system(name: pl.Expr) -> pl.Expr:
-    plain = name.str.to_uppercase().str.replace_all(r"[^A-Z0-9]", "")
-    return plain.replace_strict(_SYSTEM_OF, default=None, return_dtype=pl.String)
-
-
-def _dotted(system: pl.Expr, value: pl.Expr) -> pl.Expr:
-    tidy = value.str.to_uppercase().str.replace_all(r"\s", "").str.replace(",", ".")
-    before_dot = (
-        pl.when(system == "ICD9PCS")
-        .then(2)
-        .when((system == "ICD9CM") & tidy.str.starts_with("E"))
-        .then(4)
-        .when(system == "ICD10PCS")
-        .then(7)
-        .otherwise(3)
-    )
-    # A spreadsheet turns 038.9 into 38.9. The dot shows how many zeros went.
-    lost_zeros = system.str.starts_with("ICD9") & tidy.str.contains(r"^\d+\.")
-    head = tidy.str.extract(r"^(\d+)\.").str.zfill(before_dot)
-    digits = pl.when(lost_zeros).then(head + tidy.str.extract(r"\.(.*)$")).otherwise(undotted(tidy))
-    icd = (digits.str.slice(0, before_dot) + "." + digits.str.slice(before_dot)).str.strip_suffix(".")
+def _normalise_value(system: pl.Expr, value: pl.Expr) -> pl.Expr:
+    """Write ICD, CPT and HCPCS values in their standard form, and leave all others as they are."""
+    cleaned = value.str.to_uppercase().str.replace_all(r"\s", "").str.replace(",", ".")
     return (
         pl.when(system.is_in(ICD_SYSTEMS))
-        .then(icd)
+        .then(_with_icd_dot(system, cleaned))
         .when(system.is_in(["CPT", "HCPCS"]) & ~value.str.contains(" "))
-        .then(tidy)
+        .then(cleaned)
         .otherwise(value)
     )
+
+
+def _with_icd_dot(system: pl.Expr, value: pl.Expr) -> pl.Expr:
+    """Put the dot of an ICD value where its system has it, restoring any lost leading zeros."""
+    characters_before_dot = (
+        pl.when(system == "ICD9PCS")
+        .then(2)
+        .when((system == "ICD9CM") & value.str.starts_with("E"))
+        .then(4)
+        .when(system == "ICD10PCS")
+        .then(7)  # the whole code, which has no dot
+        .otherwise(3)
+    )
+    # A spreadsheet turns 038.9 into 38.9. The dot shows how many zeros were lost.
+    may_have_lost_zeros = system.str.starts_with("ICD9") & value.str.contains(r"^\d+\.")
+    zero_padded = value.str.extract(r"^(\d+)\.").str.zfill(characters_before_dot) + value.str.extract(r"\.(.*)$")
+    characters = pl.when(may_have_lost_zeros).then(zero_padded).otherwise(undotted(value))
+    dotted = characters.str.slice(0, characters_before_dot) + "." + characters.str.slice(characters_before_dot)
+    return dotted.str.strip_suffix(".")
