@@ -1,6 +1,7 @@
-"""Matching controls to cases: in the same age band, at the least total demographic distance."""
+"""Match controls to cases in the same age band, at the least total demographic distance."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,22 +15,39 @@ Weights = Mapping[str, Mapping[str, float]]  # by column and value
 
 DEMOGRAPHICS = ("race", "ethnicity", "sex")
 UNKNOWN = "unknown"
-_POOL_YEARS = 10
-_DISTANCE_STEPS = 10**9  # whole numbers make ties exact
-_LEAST_WEIGHT = 0.01  # so that like is preferred to unlike even where the regression sees no difference
+_POOL_AGE_RANGE_YEARS = 10
+_COST_SCALE = 10**9  # distances become whole numbers up to this, which makes ties exact
+_MIN_DISTANCE_SCALE = 1e-9  # avoids dividing by zero where all distances are zero
+_MIN_WEIGHT = 0.01  # so that like is preferred to unlike even where the regression sees no difference
+_WEIGHT_DECIMALS = 4
+_ONE_YEAR = 10_000  # in a date written as the number YYYYMMDD
+_BEFORE_ANY_DATE = -(2**62)
+
+
+class _Eligibility(NamedTuple):
+    """Which controls a case may have: those with `low <= key <= high` and `seen < until`."""
+
+    case_inputs: list[str]  # the columns that the cases must have
+    control_inputs: list[str]
+    case_columns: list[pl.Expr]  # `low`, `high` and `until`
+    control_columns: list[pl.Expr]  # `key` and `seen`
 
 
 def fit_weights(cases: pl.DataFrame, controls: pl.DataFrame, on: Sequence[str]) -> dict[str, dict[str, float]]:
-    """How far each demographic value tells cases from controls: its logistic coefficient's size."""
+    """Weight each demographic value by how well it tells cases from controls.
+
+    The weight is the absolute value of its coefficient in a logistic regression.
+    """
     people = pl.concat([_profiles(cases, on).with_columns(case=True), _profiles(controls, on).with_columns(case=False)])
     counts = people.group_by(pl.all()).len().sort(pl.all())
-    values = [(column, value) for column in on for value in counts[column].unique().sort()]
+    features = [(column, value) for column in on for value in counts[column].unique().sort()]
     weights: dict[str, dict[str, float]] = {column: {} for column in on}
-    if values and counts["case"].n_unique() == 2:
-        indicators = np.stack([(counts[column] == value).to_numpy() for column, value in values], axis=1)
-        fitted = LogisticRegression(max_iter=1000).fit(indicators, counts["case"], sample_weight=counts["len"])
-        for (column, value), coefficient in zip(values, fitted.coef_[0], strict=True):
-            weights[column][value] = max(_LEAST_WEIGHT, round(abs(float(coefficient)), 4))
+    has_both_classes = counts["case"].n_unique() == 2
+    if features and has_both_classes:
+        one_hot = np.stack([(counts[column] == value).to_numpy() for column, value in features], axis=1)
+        regression = LogisticRegression(max_iter=1000).fit(one_hot, counts["case"], sample_weight=counts["len"])
+        for (column, value), coefficient in zip(features, regression.coef_[0], strict=True):
+            weights[column][value] = max(_MIN_WEIGHT, round(abs(float(coefficient)), _WEIGHT_DECIMALS))
     return weights
 
 
@@ -43,162 +61,234 @@ def match(
     band_years: int = 5,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Match controls to cases without replacement, and return `case_id, control_id, distance`.
+    """Match controls to cases without replacement, within age bands and at the least total distance.
 
-    Both tables need `subject_id`, and either `age` or `birth_date`. With birth dates, cases need an
-    `index_date` at which both ages are taken, and a control with a `first_seen` must have been seen before it.
-    The distance adds up the weights of the values in which two subjects differ in the columns `on`.
+    Parameters
+    ----------
+    cases, controls : polars.DataFrame
+        One row per subject, with `subject_id` and either `age` or `birth_date`. With birth dates, cases need an
+        `index_date` at which both ages are taken, and a control with a `first_seen` must have been seen before it.
+    controls_per_case : int
+        The number of controls to find for each case. If there are too few, they are spread evenly.
+    on : sequence of str, optional
+        The columns to match on. The default is those of race, ethnicity and sex that both tables have.
+    weights : mapping, optional
+        The weight of each value, by column. The distance between two subjects adds up the weights of the values
+        in which they differ. By default the weights come from a logistic regression of cases against controls.
+    band_years : int
+        The width of an age band.
+    seed : int
+        The seed for breaking ties.
+
+    Returns
+    -------
+    polars.DataFrame
+        One row per matched pair, with `case_id`, `control_id` and `distance`.
+
+    Examples
+    --------
+    >>> cases = pl.DataFrame({"subject_id": ["a"], "age": [31], "sex": ["female"]})
+    >>> controls = pl.DataFrame({"subject_id": ["b", "c"], "age": [33, 34], "sex": ["male", "female"]})
+    >>> match(cases, controls, controls_per_case=1).rows()
+    [('a', 'c', 0.0)]
     """
-    on = (
-        [name for name in DEMOGRAPHICS if name in cases.columns and name in controls.columns]
-        if on is None
-        else list(on)
-    )
-    dated = "index_date" in cases.columns and "birth_date" in controls.columns
-    case_keys = ["birth_date", "index_date"] if dated else ["age"]
-    control_keys = ["birth_date", *(["first_seen"] if "first_seen" in controls.columns else [])] if dated else ["age"]
-    _check(cases, controls, case_keys, control_keys, on)
+    if on is None:
+        on = [name for name in DEMOGRAPHICS if name in cases.columns and name in controls.columns]
+    on = list(on)
+    if "index_date" in cases.columns and "birth_date" in controls.columns:
+        eligibility = _eligibility_by_birth_date(band_years, has_first_seen="first_seen" in controls.columns)
+    else:
+        eligibility = _eligibility_by_age(band_years)
+    _check_tables(cases, controls, eligibility, on)
     if controls_per_case < 1 or band_years < 1:
         raise InputError("controls_per_case and band_years must be at least 1.")
     if cases.is_empty() or controls.is_empty():
-        return pl.DataFrame(
-            schema={
-                "case_id": cases["subject_id"].dtype,
-                "control_id": controls["subject_id"].dtype,
-                "distance": pl.Float64,
-            }
-        )
+        id_types = {"case_id": cases["subject_id"].dtype, "control_id": controls["subject_id"].dtype}
+        return pl.DataFrame(schema={**id_types, "distance": pl.Float64})
+
     weights = weights or fit_weights(cases, controls, on)
     random = np.random.default_rng(seed)
+    case_groups = _group_interchangeable(cases, eligibility.case_columns, on, random)
+    control_groups = _group_interchangeable(controls, eligibility.control_columns, on, random)
+    tie_breakers = random.random(cases.height * controls_per_case)
+    pairs = _match_groups(case_groups, control_groups, on, weights, controls_per_case, tie_breakers)
 
-    # In a date's digits, a year is 10,000, so a band of ages on a day is a range of birth dates.
-    if dated:
-        band = (_digits("index_date") - _digits("birth_date")) // (10_000 * band_years)
-        latest = _digits("index_date") - band * 10_000 * band_years
-        case_rule = [
-            (latest - 10_000 * band_years + 1).alias("low"),
-            latest.alias("high"),
-            _instant("index_date").alias("until"),
-        ]
-        control_rule = [
-            _digits("birth_date").alias("key"),
-            (_instant("first_seen") if "first_seen" in control_keys else pl.lit(-(2**62))).alias("seen"),
-        ]
-    else:
-        band = (pl.col("age") // band_years).cast(pl.Int64)
-        case_rule = [band.alias("low"), band.alias("high"), pl.lit(1).alias("until")]
-        control_rule = [band.alias("key"), pl.lit(0).alias("seen")]
-    case_groups, control_groups = (
-        _grouped(cases, case_rule, on, random),
-        _grouped(controls, control_rule, on, random),
-    )
-    ours, theirs, distances = _distances(case_groups, control_groups, on, weights)
-    sizes = [groups["members"].list.len().to_numpy().astype(np.int64) for groups in (case_groups, control_groups)]
-    keys = control_groups["key"].to_numpy()
-    shipped = transport(
-        Groups(sizes[0], ours, case_groups["until"].to_numpy().astype(np.int64)),
-        Groups(sizes[1], theirs, control_groups["seen"].to_numpy().astype(np.int64)),
-        np.stack(
-            [np.searchsorted(keys, case_groups["low"]), np.searchsorted(keys, case_groups["high"], "right")], axis=1
-        ),
-        np.rint(distances / max(distances.max(), 1e-9) * _DISTANCE_STEPS).astype(np.int64),
-        controls_per_case,
-        random.random(cases.height * controls_per_case),
-    )
-
-    # Deal each group's controls to its cases in turn, which keeps the shares even within the group.
-    case_group, control_group = np.repeat(shipped[:, :2], shipped[:, 2], axis=0).T
-    pairs = pl.DataFrame(
-        {
-            "case_group": case_group,
-            "control_group": control_group,
-            "distance": distances[ours[case_group], theirs[control_group]],
-        }
-    )
+    # Deal each group's controls to its cases in turn, nearest first, which keeps the numbers even within the group.
     pairs = pairs.sort("case_group", "distance", "control_group")
     return pl.DataFrame(
         {
-            "case_id": _dealt(case_groups, pairs["case_group"]),
-            "control_id": _dealt(control_groups, pairs["control_group"]),
+            "case_id": _members_in_turn(case_groups, pairs["case_group"]),
+            "control_id": _members_in_turn(control_groups, pairs["control_group"]),
             "distance": pairs["distance"],
         }
     ).sort("case_id", "distance", "control_id")
 
 
-def _dealt(groups: pl.DataFrame, numbers: pl.Series) -> pl.Series:
-    """For each group number, the next of that group's members, starting over after the last."""
-    sizes = groups["members"].list.len().to_numpy().astype(np.int64)
-    turn = numbers.to_frame("group").select(pl.int_range(pl.len()).over("group")).to_series().to_numpy()
-    own = numbers.to_numpy()
-    return groups["members"].explode().gather((np.cumsum(sizes) - sizes)[own] + turn % sizes[own])
-
-
 def candidate_pool(cases: pl.DataFrame, controls: pl.DataFrame, per_case: int, seed: int) -> pl.DataFrame:
-    """The paper's first step: for each case, a random few controls of the same race within ten years of age."""
+    """Draw `per_case` random controls for each case, within ten years of age and of the same race where possible.
+
+    This is the paper's first step. Each control is drawn once at most, and was seen before the case's index date.
+    """
     random = np.random.default_rng(seed)
     controls = controls.sort("birth_date", "subject_id")
-    births, seen = (
-        controls.select(_digits("birth_date")).to_series().to_numpy(),
-        controls["first_seen"].to_physical().to_numpy(),
-    )
+    births = controls.select(_yyyymmdd("birth_date")).to_series().to_numpy()
+    first_seen = controls["first_seen"].to_physical().to_numpy()
     races = controls["race"].fill_null(UNKNOWN).to_numpy()
-    free = np.ones(controls.height, bool)
-    for birth, race, index in (
-        cases.sort("subject_id")
-        .select(_digits("birth_date"), pl.col("race").fill_null(UNKNOWN), _instant("index_date"))
-        .iter_rows()
-    ):
-        near = np.arange(*np.searchsorted(births, [birth - _POOL_YEARS * 10_000, birth + _POOL_YEARS * 10_000 + 1]))
-        near = random.permutation(near[free[near] & (seen[near] < index)])
-        free[near[np.argsort(races[near] != race, kind="stable")[:per_case]]] = False
-    return controls.filter(~free)
+    is_free = np.ones(controls.height, bool)
+    age_range = _POOL_AGE_RANGE_YEARS * _ONE_YEAR
+    case_rows = cases.sort("subject_id").select(
+        _yyyymmdd("birth_date"), pl.col("race").fill_null(UNKNOWN), _microseconds("index_date")
+    )
+    for birth, race, index_date in case_rows.iter_rows():
+        start, stop = np.searchsorted(births, [birth - age_range, birth + age_range + 1])
+        of_similar_age = np.arange(start, stop)
+        is_eligible = is_free[of_similar_age] & (first_seen[of_similar_age] < index_date)
+        shuffled = random.permutation(of_similar_age[is_eligible])
+        same_race_first = np.argsort(races[shuffled] != race, kind="stable")
+        is_free[shuffled[same_race_first[:per_case]]] = False
+    return controls.filter(~is_free)
 
 
-def _check(
-    cases: pl.DataFrame, controls: pl.DataFrame, case_keys: list[str], control_keys: list[str], on: list[str]
-) -> None:
-    for name, table, keys in (("cases", cases, case_keys), ("controls", controls, control_keys)):
-        for column in ("subject_id", *keys, *on):
-            if column not in table.columns or (column not in on and table[column].has_nulls()):
-                raise InputError(f"The {name} need a filled column '{column}'.", "See help(forechart.match).")
-    if pl.concat([cases["subject_id"].cast(pl.String), controls["subject_id"].cast(pl.String)]).is_duplicated().any():
-        raise InputError("A subject is listed twice among the cases and controls.", "Keep one row a subject.")
+def _eligibility_by_age(band_years: int) -> _Eligibility:
+    """Allow a case the controls in the same age band. The dates are constants that allow every pair."""
+    band = (pl.col("age") // band_years).cast(pl.Int64)
+    return _Eligibility(
+        case_inputs=["age"],
+        control_inputs=["age"],
+        case_columns=[band.alias("low"), band.alias("high"), pl.lit(1).alias("until")],
+        control_columns=[band.alias("key"), pl.lit(0).alias("seen")],
+    )
 
 
-def _digits(column: str) -> pl.Expr:
-    day = pl.col(column).dt
-    return day.year().cast(pl.Int64) * 10_000 + day.month().cast(pl.Int64) * 100 + day.day()
+def _eligibility_by_birth_date(band_years: int, *, has_first_seen: bool) -> _Eligibility:
+    """Allow a case the controls who were in the same age band on its index date, and had been seen by then.
+
+    With dates written as YYYYMMDD, a band of ages on a given day is a range of birth dates.
+    """
+    band_width = band_years * _ONE_YEAR
+    band = (_yyyymmdd("index_date") - _yyyymmdd("birth_date")) // band_width
+    latest_birth = _yyyymmdd("index_date") - band * band_width
+    earliest_birth = latest_birth - band_width + 1
+    first_seen = _microseconds("first_seen") if has_first_seen else pl.lit(_BEFORE_ANY_DATE)
+    return _Eligibility(
+        case_inputs=["birth_date", "index_date"],
+        control_inputs=["birth_date", "first_seen"] if has_first_seen else ["birth_date"],
+        case_columns=[
+            earliest_birth.alias("low"),
+            latest_birth.alias("high"),
+            _microseconds("index_date").alias("until"),
+        ],
+        control_columns=[_yyyymmdd("birth_date").alias("key"), first_seen.alias("seen")],
+    )
 
 
-def _instant(column: str) -> pl.Expr:
+def _yyyymmdd(column: str) -> pl.Expr:
+    date = pl.col(column).dt
+    return date.year().cast(pl.Int64) * _ONE_YEAR + date.month().cast(pl.Int64) * 100 + date.day()
+
+
+def _microseconds(column: str) -> pl.Expr:
     return pl.col(column).cast(pl.Datetime("us")).to_physical()
 
 
+def _check_tables(cases: pl.DataFrame, controls: pl.DataFrame, eligibility: _Eligibility, on: list[str]) -> None:
+    """Raise an InputError for a missing column or a repeated subject. Only the columns `on` may have nulls."""
+    tables = (("cases", cases, eligibility.case_inputs), ("controls", controls, eligibility.control_inputs))
+    for name, table, inputs in tables:
+        for column in ("subject_id", *inputs, *on):
+            if column not in table.columns or (column not in on and table[column].has_nulls()):
+                raise InputError(f"The {name} need a filled column '{column}'.", "See help(forechart.match).")
+    subject_ids = pl.concat([cases["subject_id"].cast(pl.String), controls["subject_id"].cast(pl.String)])
+    if subject_ids.is_duplicated().any():
+        raise InputError("A subject is listed twice among the cases and controls.", "Keep one row a subject.")
+
+
 def _profiles(people: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:
+    """Return each row's profile, which is its values in the columns `on`.
+
+    A constant column keeps the rows in the frame even if `on` is empty.
+    """
     return people.select(pl.repeat(0, pl.len()).alias("(all)"), pl.col(list(on)).cast(pl.String).fill_null(UNKNOWN))
 
 
-def _grouped(people: pl.DataFrame, rule: list[pl.Expr], on: list[str], random: np.random.Generator) -> pl.DataFrame:
-    """Subjects that the matching cannot tell apart, each group's members in a seeded order."""
-    keyed = people.select(*rule, pl.col(on).cast(pl.String).fill_null(UNKNOWN), members="subject_id").sort("members")
-    keys = keyed.columns[:-1]
-    return keyed[random.permutation(keyed.height)].group_by(keys).agg("members").sort(keys)
+def _group_interchangeable(
+    people: pl.DataFrame, eligibility_columns: list[pl.Expr], on: list[str], random: np.random.Generator
+) -> pl.DataFrame:
+    """Group the subjects that the matching cannot tell apart, with each group's `members` in a seeded random order."""
+    profile_columns = pl.col(on).cast(pl.String).fill_null(UNKNOWN)
+    subjects = people.select(*eligibility_columns, profile_columns, members="subject_id").sort("members")
+    keys = subjects.drop("members").columns
+    shuffled = subjects[random.permutation(subjects.height)]
+    return shuffled.group_by(keys).agg("members").sort(keys)
 
 
-def _distances(
-    cases: pl.DataFrame, controls: pl.DataFrame, on: list[str], weights: Weights
-) -> tuple[Integers, Integers, NDArray[np.float64]]:
-    """Each group's profile, and the distances between the two sides' profiles."""
-    numbers: list[NDArray[np.int64]] = []
-    profiles = []
-    for groups in (cases, controls):
-        own = _profiles(groups, on)
-        numbers.append(own.select(pl.struct(pl.all()).rank("dense") - 1).to_series().to_numpy().astype(np.int64))
-        profiles.append(own.unique().sort(pl.all()))
-    table = np.zeros((profiles[0].height, profiles[1].height))
+def _group_sizes(groups: pl.DataFrame) -> Integers:
+    return groups["members"].list.len().to_numpy().astype(np.int64)
+
+
+def _match_groups(
+    case_groups: pl.DataFrame,
+    control_groups: pl.DataFrame,
+    on: list[str],
+    weights: Weights,
+    controls_per_case: int,
+    tie_breakers: NDArray[np.float64],
+) -> pl.DataFrame:
+    """Solve the matching between groups. Return `case_group`, `control_group` and `distance` per matched pair."""
+    case_profiles, profile_of_case_group = _distinct_profiles(case_groups, on)
+    control_profiles, profile_of_control_group = _distinct_profiles(control_groups, on)
+    distances = _profile_distances(case_profiles, control_profiles, on, weights)
+    costs = np.rint(distances / max(distances.max(), _MIN_DISTANCE_SCALE) * _COST_SCALE).astype(np.int64)
+
+    # The control groups are sorted by key, so those in a case's age band are consecutive.
+    keys = control_groups["key"].to_numpy()
+    band_starts = np.searchsorted(keys, case_groups["low"])
+    band_stops = np.searchsorted(keys, case_groups["high"], "right")
+    flows = transport(
+        Groups(_group_sizes(case_groups), profile_of_case_group, case_groups["until"].to_numpy().astype(np.int64)),
+        Groups(
+            _group_sizes(control_groups), profile_of_control_group, control_groups["seen"].to_numpy().astype(np.int64)
+        ),
+        np.stack([band_starts, band_stops], axis=1),
+        costs,
+        controls_per_case,
+        tie_breakers,
+    )
+    group_pairs, pair_counts = flows[:, :2], flows[:, 2]
+    case_group, control_group = np.repeat(group_pairs, pair_counts, axis=0).T
+    distance = distances[profile_of_case_group[case_group], profile_of_control_group[control_group]]
+    return pl.DataFrame({"case_group": case_group, "control_group": control_group, "distance": distance})
+
+
+def _distinct_profiles(groups: pl.DataFrame, on: list[str]) -> tuple[pl.DataFrame, Integers]:
+    """Return the distinct profiles in sorted order, and each group's row number among them."""
+    profiles = _profiles(groups, on)
+    numbers = profiles.select(pl.struct(pl.all()).rank("dense") - 1).to_series().to_numpy().astype(np.int64)
+    return profiles.unique().sort(pl.all()), numbers
+
+
+def _profile_distances(
+    case_profiles: pl.DataFrame, control_profiles: pl.DataFrame, on: list[str], weights: Weights
+) -> NDArray[np.float64]:
+    """Compute the distance between each case profile and each control profile.
+
+    Each column in which the two differ adds the weights of both values.
+    """
+    distances = np.zeros((case_profiles.height, control_profiles.height))
     for column in on:
-        ours, theirs = (np.array(profile[column].to_list(), object) for profile in profiles)
-        known = weights.get(column, {})
-        first, second = (np.array([known.get(value, _LEAST_WEIGHT) for value in values]) for values in (ours, theirs))
-        table += (ours[:, None] != theirs) * (first[:, None] + second)
-    return numbers[0], numbers[1], table
+        weight_by_value = weights.get(column, {})
+        case_values = np.array(case_profiles[column].to_list(), object)
+        control_values = np.array(control_profiles[column].to_list(), object)
+        case_weights = np.array([weight_by_value.get(value, _MIN_WEIGHT) for value in case_values])
+        control_weights = np.array([weight_by_value.get(value, _MIN_WEIGHT) for value in control_values])
+        distances += (case_values[:, None] != control_values) * (case_weights[:, None] + control_weights)
+    return distances
+
+
+def _members_in_turn(groups: pl.DataFrame, group_numbers: pl.Series) -> pl.Series:
+    """For each group number, return the next of that group's members, starting over after the last."""
+    sizes = _group_sizes(groups)
+    starts = np.cumsum(sizes) - sizes
+    group = group_numbers.to_numpy()
+    turn = group_numbers.to_frame("group").select(pl.int_range(pl.len()).over("group")).to_series().to_numpy()
+    return groups["members"].explode().gather(starts[group] + turn % sizes[group])
