@@ -1,15 +1,19 @@
-"""Metrics for one outcome: discrimination, calibration, and what a threshold does."""
+"""Compute the metrics for one label: discrimination, calibration, and performance at a threshold."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, ratio
 from forechart.results.scored import Scored
 
-_AT_PER_THRESHOLD = ("sensitivity", "specificity", "accuracy", "ppv", "npv", "alerts_per_1000")
 CALIBRATION_BINS = 10
+_CALIBRATION_METRICS = ("brier", "calibration_error", "observed_over_expected")
+_THRESHOLD_METRICS = ("sensitivity", "specificity", "accuracy", "ppv", "npv", "alerts_per_1000")
+_MEAN_SCORE_DECIMALS = 12  # so that rounding error cannot break a tie between equal means
 
 
 def ranking_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
+    """Compute the AUROC and AUPRC over all moments."""
     if reason := scored.lacks_a_class:
         return dict.fromkeys(["auroc", "auprc"], Undefined(reason))
     auroc, auprc = resamples.areas(scored.subject, scored.score, scored.positive)
@@ -17,63 +21,85 @@ def ranking_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]
 
 
 def subject_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
-    """Each subject once, by their mean score. Their highest would reward mere attendance."""
-    subjects, of_subject, moments = np.unique(scored.subject, return_inverse=True, return_counts=True)
+    """Compute the AUROC with each subject counted once, by their mean score, if any has several moments.
+
+    Their highest score would reward mere attendance.
+    """
+    subjects, subject_index, moment_counts = np.unique(scored.subject, return_inverse=True, return_counts=True)
     if len(subjects) == len(scored.subject):
         return {}
-    positive = np.bincount(of_subject, scored.positive) > 0
-    if positive.all() or not positive.any():
+    ever_positive = np.bincount(subject_index, scored.positive) > 0
+    if ever_positive.all() or not ever_positive.any():
         return {"auroc_by_patient": Undefined("all subjects have the same outcome")}
-    means = (np.bincount(of_subject, scored.score) / moments).round(12)
-    return {"auroc_by_patient": resamples.areas(subjects, means, positive)[0]}
+    mean_scores = (np.bincount(subject_index, scored.score) / moment_counts).round(_MEAN_SCORE_DECIMALS)
+    auroc, _ = resamples.areas(subjects, mean_scores, ever_positive)
+    return {"auroc_by_patient": auroc}
 
 
 def calibration_metrics(scored: Scored, resamples: Resamples, prevalence: float | None) -> dict[str, Estimate]:
+    """Compute the Brier score, the expected calibration error and the ratio of observed to expected outcomes.
+
+    With a `prevalence`, the rows are reweighted to it.
+    """
     if scored.probability.min() < 0 or scored.probability.max() > 1:
-        return dict.fromkeys(
-            ["brier", "calibration_error", "observed_over_expected"],
-            Undefined("scores are not probabilities"),
-        )
+        return dict.fromkeys(_CALIBRATION_METRICS, Undefined("scores are not probabilities"))
     weights = scored.row_weights(prevalence)
+    total_weight = resamples.total(scored.subject, weights)
     errors = scored.positive - scored.probability
-    total = resamples.total(scored.subject, weights)
-    bins = equal_bins(scored.probability)
-    gaps = [np.abs(resamples.total(scored.subject, weights * errors * (bins == own))) for own in np.unique(bins)]
+    bins = quantile_bins(scored.probability)
+    bin_errors = [resamples.total(scored.subject, weights * errors * (bins == number)) for number in np.unique(bins)]
+    observed = resamples.total(scored.subject, weights * scored.positive)
     expected = resamples.total(scored.subject, weights * scored.probability)
     return {
-        "brier": ratio(resamples.total(scored.subject, weights * errors**2), total),
-        "calibration_error": ratio(np.sum(gaps, axis=0), total),
-        "observed_over_expected": ratio(resamples.total(scored.subject, weights * scored.positive), expected),
+        "brier": ratio(resamples.total(scored.subject, weights * errors**2), total_weight),
+        "calibration_error": ratio(np.abs(bin_errors).sum(axis=0), total_weight),
+        "observed_over_expected": ratio(observed, expected),
     }
 
 
-def equal_bins(probabilities: Floats, bins: int = CALIBRATION_BINS) -> np.typing.NDArray[np.intp]:
-    return np.searchsorted(np.quantile(probabilities, np.linspace(0, 1, bins + 1)[1:-1]), probabilities, "right")
+def quantile_bins(probabilities: Floats, bins: int = CALIBRATION_BINS) -> NDArray[np.intp]:
+    """Assign each probability to one of `bins` bins of about equal size."""
+    inner_edges = np.quantile(probabilities, np.linspace(0, 1, bins + 1)[1:-1])
+    return np.searchsorted(inner_edges, probabilities, "right")
 
 
 def threshold_metrics(
     scored: Scored, resamples: Resamples, threshold: Estimate | float, prevalence: float | None
 ) -> dict[str, Estimate]:
+    """Compute the metrics of flagging each moment whose probability reaches the threshold.
+
+    If the threshold is undefined, so are the metrics, for the same reason.
+    """
     if not isinstance(threshold, float):
-        return dict.fromkeys(_AT_PER_THRESHOLD, threshold)
+        return dict.fromkeys(_THRESHOLD_METRICS, threshold)
     flagged, positive = scored.probability >= threshold, scored.positive
-    hits, false_alarms, missed, cleared = (
-        resamples.total(scored.subject[rows])
-        for rows in (flagged & positive, flagged & ~positive, ~flagged & positive, ~flagged & ~positive)
-    )
-    moments = hits + false_alarms + missed + cleared
-    sensitivity, specificity = ratio(hits, hits + missed), ratio(cleared, cleared + false_alarms)
+    true_positives = resamples.total(scored.subject[flagged & positive])
+    false_positives = resamples.total(scored.subject[flagged & ~positive])
+    false_negatives = resamples.total(scored.subject[~flagged & positive])
+    true_negatives = resamples.total(scored.subject[~flagged & ~positive])
+    moments = true_positives + false_positives + false_negatives + true_negatives
+    sensitivity = ratio(true_positives, true_positives + false_negatives)
+    specificity = ratio(true_negatives, true_negatives + false_positives)
+    ppv = ratio(true_positives, true_positives + false_positives)
+    npv = ratio(true_negatives, true_negatives + false_negatives)
     metrics: dict[str, Estimate] = {
         "sensitivity": sensitivity if positive.any() else Undefined("no positive outcome"),
         "specificity": specificity if not positive.all() else Undefined("no negative outcome"),
-        "accuracy": ratio(hits + cleared, moments),
-        "ppv": ratio(hits, hits + false_alarms) if flagged.any() else Undefined("nothing is flagged"),
-        "npv": ratio(cleared, cleared + missed) if not flagged.all() else Undefined("everything is flagged"),
-        "alerts_per_1000": 1000 * ratio(hits + false_alarms, moments),
+        "accuracy": ratio(true_positives + true_negatives, moments),
+        "ppv": ppv if flagged.any() else Undefined("nothing is flagged"),
+        "npv": npv if not flagged.all() else Undefined("everything is flagged"),
+        "alerts_per_1000": 1000 * ratio(true_positives + false_positives, moments),
     }
     if prevalence:
-        alerts = prevalence * sensitivity + (1 - prevalence) * (1 - specificity)
-        metrics["ppv_at_prevalence"] = ratio(prevalence * sensitivity, alerts)
-        metrics["npv_at_prevalence"] = ratio((1 - prevalence) * specificity, 1 - alerts)
-        metrics["alerts_per_1000_at_prevalence"] = 1000 * alerts
+        metrics |= _metrics_at_prevalence(sensitivity, specificity, prevalence)
     return metrics
+
+
+def _metrics_at_prevalence(sensitivity: Floats, specificity: Floats, prevalence: float) -> dict[str, Estimate]:
+    """Compute, by Bayes' rule, the predictive values and the alert rate in a population with this prevalence."""
+    alert_rate = prevalence * sensitivity + (1 - prevalence) * (1 - specificity)
+    return {
+        "ppv_at_prevalence": ratio(prevalence * sensitivity, alert_rate),
+        "npv_at_prevalence": ratio((1 - prevalence) * specificity, 1 - alert_rate),
+        "alerts_per_1000_at_prevalence": 1000 * alert_rate,
+    }

@@ -1,4 +1,4 @@
-"""One model's predictions for one split and cutoff, as arrays."""
+"""Hold one model's predictions for one split and cutoff, as arrays."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -12,6 +12,8 @@ from forechart.results.bootstrap import Floats, Integers
 
 @dataclass(frozen=True)
 class Scored:
+    """Parallel arrays with one element per moment and label. Subjects, moments and labels are numbered."""
+
     subject: Integers
     moment: Integers
     label: Integers
@@ -21,27 +23,33 @@ class Scored:
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> Self:
-        """`rows` has `subject`, `moment` and `label` as numbers."""
+        """Take the arrays from a table in which `subject`, `moment` and `label_number` are integers."""
         return cls(
-            *(
-                rows[name].to_numpy()
-                for name in ("subject", "moment", "label_number", "score", "probability", "outcome")
-            )
+            subject=rows["subject"].to_numpy(),
+            moment=rows["moment"].to_numpy(),
+            label=rows["label_number"].to_numpy(),
+            score=rows["score"].to_numpy(),
+            probability=rows["probability"].to_numpy(),
+            positive=rows["outcome"].to_numpy(),
         )
 
     def where(self, keep: NDArray[np.bool_] | Integers) -> Self:
+        """Select rows by a mask or by their indices."""
         return type(self)(*(getattr(self, field.name)[keep] for field in fields(self)))
 
     @property
     def lacks_a_class(self) -> str | None:
+        """The reason that the outcomes cannot be ranked, or None if both classes are present."""
         if not self.positive.any():
             return "no positive outcome"
-        return "no negative outcome" if self.positive.all() else None
+        if self.positive.all():
+            return "no negative outcome"
+        return None
 
     def row_weights(self, prevalence: float | None) -> Floats:
-        """Weights under which the outcome has the stated prevalence."""
+        """Return row weights under which the outcome has the given prevalence, or ones if none is given."""
         if prevalence is None or self.lacks_a_class:
             return np.ones(len(self.score))
-        share = float(self.positive.mean())
-        weights: Floats = np.where(self.positive, prevalence / share, (1 - prevalence) / (1 - share))
+        observed = float(self.positive.mean())
+        weights: Floats = np.where(self.positive, prevalence / observed, (1 - prevalence) / (1 - observed))
         return weights

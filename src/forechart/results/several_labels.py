@@ -1,4 +1,6 @@
-"""Metrics of the ICD coding literature."""
+"""Compute the multi-label metrics of the ICD coding literature."""
+
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -7,81 +9,113 @@ from numpy.typing import NDArray
 from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, interval, ratio
 from forechart.results.scored import Scored
 
-_TOP = 5
+_TOP_K = 5
+_DEFAULT_SCORE_THRESHOLD = 0.5
+
+
+class _F1(NamedTuple):
+    """The F1 score with the labels pooled, averaged over labels, and for each label."""
+
+    micro: Estimate
+    macro: Estimate
+    per_label: Floats  # on the data itself, without resamples
 
 
 def micro_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
+    """Compute the AUROC with all labels pooled."""
     if reason := scored.lacks_a_class:
         return {"micro_auroc": Undefined(reason)}
-    return {"micro_auroc": resamples.areas(scored.subject, scored.score, scored.positive)[0]}
+    auroc, _ = resamples.areas(scored.subject, scored.score, scored.positive)
+    return {"micro_auroc": auroc}
 
 
 def coding_metrics(
     scored: Scored, resamples: Resamples, labels: list[str], threshold: Estimate | float
 ) -> tuple[dict[str, Estimate], pl.DataFrame]:
-    """The metrics, and a row for each label. F1 is at a score of 0.5, and `_tuned` at the threshold."""
-    metrics = micro_metrics(scored, resamples)
-    order = np.argsort(scored.label, kind="stable")
-    bounds = np.searchsorted(scored.label[order], np.arange(len(labels) + 1))
-    aurocs = np.full((len(labels), resamples.weights.shape[1]), np.nan)
-    positives = np.zeros(len(labels), np.int64)
-    for label in range(len(labels)):
-        own = scored.where(order[bounds[label] : bounds[label + 1]])
-        positives[label] = len(np.unique(own.subject[own.positive]))
-        if not own.lacks_a_class:
-            aurocs[label] = resamples.areas(own.subject, own.score, own.positive)[0]
-    metrics["macro_auroc"] = (
-        _mean_of_defined(aurocs) if (~np.isnan(aurocs[:, 0])).any() else Undefined("no label has both outcomes")
-    )
+    """Compute the overall metrics, and a table with one row per label.
 
-    metrics["micro_f1"], metrics["macro_f1"], f1s = _f1(scored, scored.score >= 0.5, resamples, len(labels))
-    metrics["precision_at_5"] = (
-        _precision_at_top(scored, resamples) if len(labels) >= _TOP else Undefined("fewer than 5 labels")
-    )
+    F1 is taken at a score of 0.5, and the metrics that end in `_tuned` at the probability `threshold`.
+    """
+    metrics = micro_metrics(scored, resamples)
+    aurocs, positive_subjects = _auroc_per_label(scored, resamples, len(labels))
+    if np.isnan(aurocs[:, 0]).all():
+        metrics["macro_auroc"] = Undefined("no label has both outcomes")
+    else:
+        metrics["macro_auroc"] = _macro_average(aurocs)
+
+    f1 = _f1(scored, scored.score >= _DEFAULT_SCORE_THRESHOLD, resamples, len(labels))
+    metrics["micro_f1"], metrics["macro_f1"] = f1.micro, f1.macro
+    if len(labels) >= _TOP_K:
+        metrics["precision_at_5"] = _precision_at_k(scored, resamples)
+    else:
+        metrics["precision_at_5"] = Undefined("fewer than 5 labels")
     if isinstance(threshold, float):
-        metrics["micro_f1_tuned"], metrics["macro_f1_tuned"], _ = _f1(
-            scored, scored.probability >= threshold, resamples, len(labels)
-        )
+        tuned_f1 = _f1(scored, scored.probability >= threshold, resamples, len(labels))
+        metrics["micro_f1_tuned"], metrics["macro_f1_tuned"] = tuned_f1.micro, tuned_f1.macro
     else:
         metrics["micro_f1_tuned"] = metrics["macro_f1_tuned"] = threshold
+
     lows, highs = zip(*map(interval, aurocs), strict=True)
-    by_label = pl.DataFrame(
+    label_table = pl.DataFrame(
         {
             "label": labels,
-            "positive_subjects": positives,
+            "positive_subjects": positive_subjects,
             "auroc": aurocs[:, 0],
             "low": lows,
             "high": highs,
-            "f1": f1s,
+            "f1": f1.per_label,
         },
         schema_overrides={"low": pl.Float64, "high": pl.Float64},
     )
-    return metrics, by_label.fill_nan(None)
+    return metrics, label_table.fill_nan(None)
 
 
-def _mean_of_defined(by_label: Floats) -> Floats:
-    return ratio(np.nansum(by_label, 0), (~np.isnan(by_label)).sum(0))
+def _auroc_per_label(scored: Scored, resamples: Resamples, label_count: int) -> tuple[Floats, NDArray[np.int64]]:
+    """Return each label's AUROC estimate, which is NaN if it lacks a class, and its number of positive subjects."""
+    order = np.argsort(scored.label, kind="stable")
+    starts = np.searchsorted(scored.label[order], np.arange(label_count + 1))
+    aurocs = np.full((label_count, resamples.weights.shape[1]), np.nan)
+    positive_subjects = np.zeros(label_count, np.int64)
+    for label in range(label_count):
+        rows = scored.where(order[starts[label] : starts[label + 1]])
+        positive_subjects[label] = len(np.unique(rows.subject[rows.positive]))
+        if not rows.lacks_a_class:
+            aurocs[label], _ = resamples.areas(rows.subject, rows.score, rows.positive)
+    return aurocs, positive_subjects
 
 
-def _f1(
-    scored: Scored, flagged: NDArray[np.bool_], resamples: Resamples, labels: int
-) -> tuple[Estimate, Estimate, Floats]:
-    hits, true, raised = (
-        resamples.counts_by(scored.label[rows], labels, scored.subject[rows])
-        for rows in (flagged & scored.positive, scored.positive, flagged)
-    )
-    by_label = np.where(true > 0, ratio(2 * hits, true + raised), np.nan)
+def _macro_average(per_label: Floats) -> Floats:
+    """Average a metric over the labels for which it is defined."""
+    return ratio(np.nansum(per_label, 0), (~np.isnan(per_label)).sum(0))
+
+
+def _f1(scored: Scored, flagged: NDArray[np.bool_], resamples: Resamples, label_count: int) -> _F1:
+    """Compute the F1 scores of the `flagged` rows. A label with no positive outcome has none."""
+
+    def count_per_label(rows: NDArray[np.bool_]) -> Floats:
+        return resamples.counts_by(scored.label[rows], label_count, scored.subject[rows])
+
+    true_positives = count_per_label(flagged & scored.positive)
+    positives = count_per_label(scored.positive)
+    predicted_positives = count_per_label(flagged)
+    per_label = np.where(positives > 0, ratio(2 * true_positives, positives + predicted_positives), np.nan)
     if not scored.positive.any():
-        return Undefined("no positive outcome"), Undefined("no positive outcome"), by_label[:, 0]
-    return ratio(2 * hits.sum(0), (true + raised).sum(0)), _mean_of_defined(by_label), by_label[:, 0]
+        undefined = Undefined("no positive outcome")
+        return _F1(undefined, undefined, per_label[:, 0])
+    micro = ratio(2 * true_positives.sum(0), (positives + predicted_positives).sum(0))
+    return _F1(micro, _macro_average(per_label), per_label[:, 0])
 
 
-def _precision_at_top(scored: Scored, resamples: Resamples) -> Floats:
-    """Labels that tie for the last places share them, so no order of rows can flatter a model."""
+def _precision_at_k(scored: Scored, resamples: Resamples) -> Floats:
+    """Compute the fraction of each moment's top-scoring labels that are positive, averaged over moments.
+
+    Labels that tie for the last places share them, so no order of rows can flatter a model.
+    """
     score = pl.col("score")
-    above = score.rank("min", descending=True).over("moment").cast(pl.Int64) - 1
-    tied = score.rank("max", descending=True).over("moment") - above
+    labels_above = score.rank("min", descending=True).over("moment").cast(pl.Int64) - 1
+    labels_tied = score.rank("max", descending=True).over("moment") - labels_above
     rows = pl.DataFrame({"moment": scored.moment, "score": scored.score})
-    share = rows.select(((_TOP - above) / tied).clip(0, 1)).to_series().to_numpy()
-    moments = resamples.total(scored.subject[np.unique(scored.moment, return_index=True)[1]])
-    return ratio(resamples.total(scored.subject, share * scored.positive), _TOP * moments)
+    fraction_in_top = rows.select(((_TOP_K - labels_above) / labels_tied).clip(0, 1)).to_series().to_numpy()
+    _, first_row_of_moment = np.unique(scored.moment, return_index=True)
+    moments = resamples.total(scored.subject[first_row_of_moment])
+    return ratio(resamples.total(scored.subject, fraction_in_top * scored.positive), _TOP_K * moments)
