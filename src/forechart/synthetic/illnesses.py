@@ -1,31 +1,35 @@
-"""What the simulated inpatients have: each illness with its labs, its wording and its treatment."""
+"""Define the illnesses of the simulated inpatients, each with its labs, its wording in notes and its treatment."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Lab:
-    item: int
+    """A lab test, with the distribution of its results in a patient who has no illness."""
+
+    item: int  # MIMIC's itemid
     name: str
     unit: str
     mean: float
-    spread: float
-    digits: int = 0
-    routine: bool = True
+    spread: float  # the standard deviation
+    digits: int = 0  # decimal places in a result
+    routine: bool = True  # drawn in most rounds, whatever the patient has
     fluid: str = "Blood"
 
 
 @dataclass(frozen=True)
 class Illness:
+    """A diagnosis, with how common it is and the traces that it leaves in a chart."""
+
     code: str  # ICD-9, undotted as in MIMIC
     name: str
-    share: float
-    phrases: tuple[str, ...]
-    labs: dict[str, float] = field(default_factory=dict)  # shifts, in spreads
+    share: float  # the base fraction of patients who have it
+    phrases: tuple[str, ...]  # how a note mentions it
+    labs: dict[str, float] = field(default_factory=dict)  # how far it shifts each lab, in standard deviations
     chronic: bool = False
     drug: str = ""
     procedure: tuple[str, str, str] | None = None  # code, name, and how a note records it
-    made_likelier_by: str = ""
+    made_likelier_by: str = ""  # the code of another illness
 
 
 LABS = (
@@ -47,120 +51,130 @@ LABS = (
 
 ILLNESSES = (
     Illness(
-        "4019",
-        "Hypertension",
-        0.38,
-        ("Long-standing hypertension, on two agents.", "History of high blood pressure."),
+        code="4019",
+        name="Hypertension",
+        share=0.38,
+        phrases=("Long-standing hypertension, on two agents.", "History of high blood pressure."),
         chronic=True,
         drug="Lisinopril",
     ),
     Illness(
-        "25000",
-        "Type 2 diabetes",
-        0.24,
-        ("Type 2 diabetes, managed with metformin.", "Known diabetic, on a sliding scale."),
-        {"Glucose": 3},
+        code="25000",
+        name="Type 2 diabetes",
+        share=0.24,
+        phrases=("Type 2 diabetes, managed with metformin.", "Known diabetic, on a sliding scale."),
+        labs={"Glucose": 3},
         chronic=True,
     ),
     Illness(
-        "496",
-        "COPD",
-        0.14,
-        ("COPD with a long smoking history.", "Chronic airway obstruction, uses inhalers at home."),
-        {"Bicarbonate": 1.5},
+        code="496",
+        name="COPD",
+        share=0.14,
+        phrases=("COPD with a long smoking history.", "Chronic airway obstruction, uses inhalers at home."),
+        labs={"Bicarbonate": 1.5},
         chronic=True,
         drug="Tiotropium",
     ),
     Illness(
-        "42731",
-        "Atrial fibrillation",
-        0.2,
-        ("Atrial fibrillation, anticoagulated.", "Irregularly irregular rhythm, known atrial fibrillation."),
-        {"INR(PT)": 5},
+        code="42731",
+        name="Atrial fibrillation",
+        share=0.2,
+        phrases=("Atrial fibrillation, anticoagulated.", "Irregularly irregular rhythm, known atrial fibrillation."),
+        labs={"INR(PT)": 5},
         chronic=True,
     ),
     Illness(
-        "4280",
-        "Congestive heart failure",
-        0.16,
-        ("Volume overloaded, consistent with congestive heart failure.", "Heart failure exacerbation, diuresing."),
-        {"Urea Nitrogen": 1},
+        code="4280",
+        name="Congestive heart failure",
+        share=0.16,
+        phrases=(
+            "Volume overloaded, consistent with congestive heart failure.",
+            "Heart failure exacerbation, diuresing.",
+        ),
+        labs={"Urea Nitrogen": 1},
         drug="Furosemide",
         made_likelier_by="4019",
     ),
     Illness(
-        "0389",
-        "Septicemia",
-        0.18,
-        ("Blood cultures have turned positive; treating for septicemia.", "Septic picture, antibiotics broadened."),
-        {"White Blood Cells": 3.5, "Lactate": 4},
+        code="0389",
+        name="Septicemia",
+        share=0.18,
+        phrases=(
+            "Blood cultures have turned positive; treating for septicemia.",
+            "Septic picture, antibiotics broadened.",
+        ),
+        labs={"White Blood Cells": 3.5, "Lactate": 4},
     ),
     Illness(
-        "5849",
-        "Acute kidney failure",
-        0.2,
-        ("Acute kidney injury, likely prerenal.", "Renal consulted for acute renal failure."),
-        {"Creatinine": 4.5, "Urea Nitrogen": 3},
+        code="5849",
+        name="Acute kidney failure",
+        share=0.2,
+        phrases=("Acute kidney injury, likely prerenal.", "Renal consulted for acute renal failure."),
+        labs={"Creatinine": 4.5, "Urea Nitrogen": 3},
         procedure=("3995", "Hemodialysis", "Hemodialysis was started today."),
         made_likelier_by="0389",
     ),
     Illness(
-        "2851",
-        "Acute blood loss anemia",
-        0.2,
-        ("Acute blood loss anemia, source being sought.", "Anemia from acute bleeding, trending counts."),
-        {"Hemoglobin": -3.3},
+        code="2851",
+        name="Acute blood loss anemia",
+        share=0.2,
+        phrases=("Acute blood loss anemia, source being sought.", "Anemia from acute bleeding, trending counts."),
+        labs={"Hemoglobin": -3.3},
         procedure=("9904", "Transfusion of packed cells", "Two units of packed red cells were transfused."),
     ),
     Illness(
-        "2761",
-        "Hyponatremia",
-        0.15,
-        ("Hyponatremia, fluids restricted.", "Low sodium, probably hypovolemic hyponatremia."),
-        {"Sodium": -3.5},
+        code="2761",
+        name="Hyponatremia",
+        share=0.15,
+        phrases=("Hyponatremia, fluids restricted.", "Low sodium, probably hypovolemic hyponatremia."),
+        labs={"Sodium": -3.5},
     ),
     Illness(
-        "2762",
-        "Acidosis",
-        0.12,
-        ("Anion gap metabolic acidosis.", "Persistent acidosis despite fluids."),
-        {"Bicarbonate": -3, "Anion Gap": 3},
+        code="2762",
+        name="Acidosis",
+        share=0.12,
+        phrases=("Anion gap metabolic acidosis.", "Persistent acidosis despite fluids."),
+        labs={"Bicarbonate": -3, "Anion Gap": 3},
         made_likelier_by="0389",
     ),
     Illness(
-        "2875",
-        "Thrombocytopenia",
-        0.13,
-        ("Thrombocytopenia, heparin held.", "Platelets have fallen; thrombocytopenia work-up sent."),
-        {"Platelet Count": -3.3},
+        code="2875",
+        name="Thrombocytopenia",
+        share=0.13,
+        phrases=("Thrombocytopenia, heparin held.", "Platelets have fallen; thrombocytopenia work-up sent."),
+        labs={"Platelet Count": -3.3},
     ),
     Illness(
-        "51881",
-        "Acute respiratory failure",
-        0.14,
-        ("Acute hypoxemic respiratory failure.", "Worsening respiratory failure overnight."),
-        {"pO2": -3.5},
+        code="51881",
+        name="Acute respiratory failure",
+        share=0.14,
+        phrases=("Acute hypoxemic respiratory failure.", "Worsening respiratory failure overnight."),
+        labs={"pO2": -3.5},
         procedure=("9604", "Intubation", "Endotracheal tube inserted without complication."),
         made_likelier_by="496",
     ),
     Illness(
-        "41071",
-        "Subendocardial infarction",
-        0.11,
-        ("Ruled in for a non-ST-elevation myocardial infarction.", "Subendocardial infarction, cardiology following."),
-        {"Troponin T": 6},
+        code="41071",
+        name="Subendocardial infarction",
+        share=0.11,
+        phrases=(
+            "Ruled in for a non-ST-elevation myocardial infarction.",
+            "Subendocardial infarction, cardiology following.",
+        ),
+        labs={"Troponin T": 6},
         procedure=("8856", "Coronary arteriography", "Taken for coronary angiography."),
         made_likelier_by="25000",
     ),
     Illness(
-        "5990",
-        "Urinary tract infection",
-        0.15,
-        ("Urine culture grew E. coli; urinary tract infection.", "Treating a urinary tract infection."),
-        {"White Blood Cells": 1},
+        code="5990",
+        name="Urinary tract infection",
+        share=0.15,
+        phrases=("Urine culture grew E. coli; urinary tract infection.", "Treating a urinary tract infection."),
+        labs={"White Blood Cells": 1},
     ),
 )
 
+# Filler for notes: presenting complaints, routine observations and plans.
 COMPLAINTS = (
     "weakness",
     "a fall at home",
@@ -171,13 +185,15 @@ COMPLAINTS = (
     "fatigue",
 )
 ROUTINE = (
-    *("Slept well overnight.", "Alert and oriented, follows commands.", "Abdomen soft and non-tender."),
-    *(
-        "Tolerating a regular diet.",
-        "Family visited and were updated.",
-        "Walked in the hall with physical therapy.",
-    ),
-    *("Pain is controlled.", "Skin intact, turned every two hours.", "No acute events since the last note."),
+    "Slept well overnight.",
+    "Alert and oriented, follows commands.",
+    "Abdomen soft and non-tender.",
+    "Tolerating a regular diet.",
+    "Family visited and were updated.",
+    "Walked in the hall with physical therapy.",
+    "Pain is controlled.",
+    "Skin intact, turned every two hours.",
+    "No acute events since the last note.",
 )
 PLANS = (
     "Continue current care.",
