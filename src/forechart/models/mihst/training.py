@@ -4,6 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from forechart.errors import TrainingError
 from forechart.features.sequences import Sequence
@@ -47,7 +48,12 @@ class Trainer:
         precision = "no"
         if torch.cuda.is_available():
             precision = "bf16" if torch.cuda.is_bf16_supported() else "fp16"
-        self.accelerator = Accelerator(mixed_precision=precision, cpu=not torch.cuda.is_available())
+        self.accelerator = Accelerator(
+            mixed_precision=precision,
+            cpu=not torch.cuda.is_available(),
+            # A batch with no events or no notes leaves that encoder unused.
+            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        )
         self.learner = learner.to(self.accelerator.device)
         self.updates_an_epoch = math.ceil(len(train.sequences) / settings.stays_per_update)
 
@@ -63,9 +69,9 @@ class Trainer:
             three_phase=three_phase,
             cycle_momentum=three_phase,
         )
-        self.optimizer = self.accelerator.prepare(optimizer)
         self.averaged = copy.deepcopy(self.learner) if settings.average_weights else self.learner
-        for parameter in self.learner.parameters():  # every process sums the same gradients, used or not
+        self.model, self.optimizer = self.accelerator.prepare(self.learner, optimizer)
+        for parameter in self.learner.parameters():  # AdamW steps every parameter, used or not
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
         self.best_weights = _snapshot(self.learner)
         self.progress = Progress()
@@ -103,22 +109,26 @@ class Trainer:
             yield order[update * size : (update + 1) * size]
 
     def _update(self, numbers: NDArray[np.int64], epoch: int) -> None:
-        sequences = [self._drawn(number, epoch) for number in self._own_share(numbers)]
+        local_numbers = self._own_share(numbers)
+        # DDP averages gradients, and we want their sum. It also waits for a backward pass from every
+        # process, so one with no stay in this update runs one with a weight of zero.
+        is_idle = len(local_numbers) == 0
+        gradient_scale = 0 if is_idle else self.accelerator.num_processes
+        sequences = [self._drawn(number, epoch) for number in (numbers[:1] if is_idle else local_numbers)]
         usual_weight = self.train.weights.sum() / len(self.train.sequences) * len(numbers)
         # Seeding every update is what lets a resumed run repeat the one that was killed.
         random = np.random.default_rng([self.seed, self.progress.updates, self.accelerator.process_index])
         torch.manual_seed(int(random.integers(2**62)))
         self.learner.train()
         total = 0.0
-        for group, logits in self._passes(self.learner, sequences):
-            loss = weighted_temporal_loss(logits, *self.train.targets(group, logits.device)) / usual_weight
-            self.accelerator.backward(loss)
-            total += loss.item()
+        groups = self._groups(sequences)
+        for group in groups:
+            with nullcontext() if group is groups[-1] else self.accelerator.no_sync(self.model):
+                logits = self._forward(self.model, group)
+                loss = weighted_temporal_loss(logits, *self.train.targets(group, logits.device)) / usual_weight
+                self.accelerator.backward(loss * gradient_scale)
+            total += 0 if is_idle else loss.item()
         self.progress.epoch_loss += self._summed(total)[0] / self.updates_an_epoch
-        if self.accelerator.num_processes > 1:
-            for parameter in self.learner.parameters():
-                if parameter.grad is not None:
-                    parameter.grad.copy_(self.accelerator.reduce(parameter.grad, "sum"))
         if self.settings.schedule == "cosine":
             self.accelerator.clip_grad_norm_(self.learner.parameters(), 1.0)
         self.optimizer.step()
@@ -147,13 +157,16 @@ class Trainer:
         totals: list[float] = self.accelerator.reduce(own, "sum").tolist()
         return totals
 
-    def _passes(self, learner: Learner, sequences: list[Sequence]) -> Iterator[tuple[list[Sequence], Tensor]]:
-        chunks = max(1, TOKENS_PER_PASS // learner.encoder.chunk_tokens) if learner.encoder else None
-        for group in by_size(sequences, _POSITIONS_PER_PASS, chunks):
-            batch = collate(group, learner.network.shape.max_chunks, self.accelerator.device, torch.float32)
-            with self.accelerator.autocast():
-                logits = learner(batch)
-            yield group, logits.float()
+    def _groups(self, sequences: list[Sequence]) -> list[list[Sequence]]:
+        encoder = self.learner.encoder
+        chunks = max(1, TOKENS_PER_PASS // encoder.chunk_tokens) if encoder else None
+        return list(by_size(sequences, _POSITIONS_PER_PASS, chunks))
+
+    def _forward(self, model: nn.Module, group: list[Sequence]) -> Tensor:
+        batch = collate(group, self.learner.network.shape.max_chunks, self.accelerator.device, torch.float32)
+        with self.accelerator.autocast():
+            logits: Tensor = model(batch)
+        return logits.float()
 
     def _close_epoch(self, epoch: int) -> bool:
         """Score the tuning split, and keep the weights if they are the best. False if training has diverged."""
@@ -182,7 +195,8 @@ class Trainer:
         numbers = self._own_share(np.arange(len(tuning.sequences)))
         for first in range(0, len(numbers), 128):
             sequences = [tuning.sequences[number] for number in numbers[first : first + 128]]
-            for group, logits in self._passes(self.averaged, sequences):
+            for group in self._groups(sequences):
+                logits = self._forward(self.averaged, group)
                 outcomes, weights = tuning.targets(group, logits.device)
                 loss += weighted_temporal_loss(logits, outcomes, weights).item()
                 last = torch.from_numpy(is_last[np.concatenate([sequence.rows for sequence in group])])
