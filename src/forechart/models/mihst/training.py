@@ -1,6 +1,5 @@
 """The training loop: schedule, accumulation, early stopping, and checkpoints that resume exactly."""
 
-import copy
 import math
 import time
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from forechart.errors import TrainingError
 from forechart.features.sequences import Sequence
@@ -69,7 +69,8 @@ class Trainer:
             three_phase=three_phase,
             cycle_momentum=three_phase,
         )
-        self.averaged = copy.deepcopy(self.learner) if settings.average_weights else self.learner
+        self.ema = _ema_of(self.learner, self.updates_an_epoch) if settings.average_weights else None
+        self.averaged: nn.Module = self.ema.module if self.ema else self.learner
         self.model, self.optimizer = self.accelerator.prepare(self.learner, optimizer)
         for parameter in self.learner.parameters():  # AdamW steps every parameter, used or not
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
@@ -135,12 +136,8 @@ class Trainer:
         self.optimizer.zero_grad(set_to_none=False)
         self.schedule.step()
         self.progress.updates += 1
-        if self.averaged is not self.learner:
-            # A moving average over about two epochs, or over the last third of a younger run.
-            share = max(1 / (2 * self.updates_an_epoch), 3 / (self.progress.updates + 2))
-            with torch.no_grad():
-                for average, current in zip(self.averaged.parameters(), self.learner.parameters(), strict=True):
-                    average.lerp_(current, share)
+        if self.ema:
+            self.ema.update_parameters(self.learner)
 
     def _drawn(self, number: int, epoch: int) -> Sequence:
         random = np.random.default_rng([self.seed, epoch, number])
@@ -237,7 +234,19 @@ class Trainer:
             for name, part in self._stateful().items():
                 part.load_state_dict(state[name])
             self.best_weights, self.progress = state["best"], Progress(**state["progress"])
+            if self.ema:
+                self.ema.n_averaged.fill_(self.progress.updates)
 
 
-def _snapshot(learner: Learner) -> dict[str, Tensor]:
+def _ema_of(learner: Learner, updates_per_epoch: int) -> AveragedModel:
+    """Return a moving average over about two epochs, or over the last third of a younger run."""
+
+    def update(averages: Any, weights: Any, averaged_so_far: Tensor | int) -> None:
+        decay = 1 - max(1 / (2 * updates_per_epoch), 3 / (int(averaged_so_far) + 3))
+        get_ema_multi_avg_fn(decay)(averages, weights, averaged_so_far)
+
+    return AveragedModel(learner, multi_avg_fn=update)
+
+
+def _snapshot(learner: nn.Module) -> dict[str, Tensor]:
     return {name: weights.detach().cpu().clone() for name, weights in learner.state_dict().items()}
