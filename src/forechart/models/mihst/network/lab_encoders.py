@@ -1,4 +1,4 @@
-"""Step 1 for events: one vector for a signal and its value."""
+"""Step 1 of MIHST for events: encoders that turn a signal and its value into one vector."""
 
 from typing import Self
 
@@ -7,57 +7,68 @@ from torch import Tensor, nn
 
 from forechart.features.bins import MAGNITUDE_BINS
 
+_INITIAL_OFFSET = 2.0  # of a signal's channels, which keeps them positive for all but extreme values
+
 
 def ramps(position: Tensor, count: int) -> Tensor:
-    """Features that rise from 0 to 1 in turn. A linear map of them is a piecewise linear curve."""
+    """Expand each number into `count` features, of which the k-th rises from 0 to 1 between k and k + 1.
+
+    A linear map of these features is a piecewise linear curve.
+    """
     return (position[:, None] - torch.arange(count, device=position.device)).clamp(0, 1)
 
 
 class CurveEncoder(nn.Module):
-    """Each signal has its own vector, and its own path along which the value moves it.
+    """Encodes a value as a point on a piecewise linear curve, with a separate learned curve per signal.
 
     Shared magnitude tokens learn slowly without pretraining, as "high" means something else in each lab.
     """
 
-    PIECES = 4
+    SEGMENTS = 4  # each is one unit of the normalised value long, and together they are centred on 0
 
     def __init__(self, signals: int, width: int) -> None:
         super().__init__()
         self.width = width
-        # In each half of the width, a signal starts on two channels of its own, one rising with its value
-        # and one falling. Max pooling then loses nothing. Where channels run out, rarer signals share them.
-        points, own, half = torch.zeros(signals, 2 + self.PIECES, width), torch.arange(signals), max(1, width // 2)
-        for start in (0, width - half):
-            for place, direction in enumerate((1.0, -1.0)):
-                channel = start + (2 * own + place) % half
-                points[own, 0, channel], points[own, 1, channel] = 2.0, direction
+        # Per signal: an offset, a slope, and the extra slope within each segment.
+        points = torch.zeros(signals, 2 + self.SEGMENTS, width)
+        # In each half of the width, a signal starts with two channels to itself, one rising with its value
+        # and one falling. Max pooling then loses nothing. Where channels run out, rarer signals reuse them.
+        signal, half_width = torch.arange(signals), max(1, width // 2)
+        for half_start in (0, width - half_width):
+            for index_in_pair, slope in enumerate((1.0, -1.0)):
+                channel = half_start + (2 * signal + index_in_pair) % half_width
+                points[signal, 0, channel] = _INITIAL_OFFSET
+                points[signal, 1, channel] = slope
         self.points = nn.Parameter(points)
 
     def forward(self, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
-        bends = ramps(values + self.PIECES / 2, self.PIECES) - 0.5
-        weights = torch.cat([torch.ones_like(values)[:, None], values[:, None], bends], dim=1)
-        rows = signals[:, None] * weights.shape[1] + torch.arange(weights.shape[1], device=signals.device)
-        return nn.functional.embedding_bag(rows, self.points.flatten(0, 1), per_sample_weights=weights, mode="sum")
+        """Return vectors with shape [results, width]. `bins` is not used."""
+        segments = ramps(values + self.SEGMENTS / 2, self.SEGMENTS) - 0.5
+        basis = torch.cat([torch.ones_like(values)[:, None], values[:, None], segments], dim=1)  # [results, terms]
+        terms = basis.shape[1]
+        rows = signals[:, None] * terms + torch.arange(terms, device=signals.device)  # [results, terms]
+        # This is `basis @ points[signals]` for each result, without a copy of the points per result.
+        return nn.functional.embedding_bag(rows, self.points.flatten(0, 1), per_sample_weights=basis, mode="sum")
 
 
 class TpBertaEncoder(nn.Module):
     """TP-BERTa's feature encoder (equation 1): CLS attends to itself, the name tokens and a magnitude token.
 
     Only the magnitude token differs between two results of a lab, and scaling it by the value commutes
-    with the projections. So names and bins are projected once each, rather than once an event.
+    with the projections. So names and bins are projected once each, rather than once per event.
     """
 
     names: Tensor
 
     def __init__(self, names: Tensor, words: int, width: int, heads: int) -> None:
-        """`names` has a row a signal: CLS, then its tokens' rows in `words`, padded with -1."""
+        """Create the layers. `names` has one row of word indices per signal: CLS, then its name, padded with -1."""
         super().__init__()
         self.width, self.heads = width, heads
         self.register_buffer("names", names)
         self.words = nn.Embedding(words, width)
         self.magnitudes = nn.Embedding(MAGNITUDE_BINS, width)
         self.positions = nn.Embedding(names.shape[1], width)
-        self.types = nn.Embedding(2, width)
+        self.types = nn.Embedding(2, width)  # 0 for CLS and name tokens, 1 for the magnitude token
         self.norm = nn.LayerNorm(width, eps=1e-5)
         self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
 
@@ -65,7 +76,7 @@ class TpBertaEncoder(nn.Module):
     def from_published(
         cls, saved: dict[str, Tensor], names: Tensor, words: list[int], first_bin: int, heads: int
     ) -> Self:
-        """From the checkpoint's tensors, of whose words only those in use are kept."""
+        """Build the encoder from the published checkpoint's tensors, keeping only the token ids in `words`."""
         word, position, token_type = (
             saved[f"tpberta.embeddings.{name}_embeddings.weight"] for name in ("word", "position", "token_type")
         )
@@ -85,27 +96,53 @@ class TpBertaEncoder(nn.Module):
         return encoder
 
     def forward(self, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
-        def by_head(vectors: Tensor) -> Tensor:
-            return torch.unflatten(vectors, -1, (self.heads, -1))
+        """Return vectors with shape [results, width]. A bin of -1 marks a result with no value."""
+        distinct_signals, signal_index = signals.unique(return_inverse=True)
+        query = self._cls_query()
+        name_logsumexp, name_output = self._attend_to_names(query, distinct_signals)
+        magnitude_scores, magnitude_values = self._magnitude_terms(query, values, bins)
 
-        present, signal_of = signals.unique(return_inverse=True)
-        names = self.names[present]
-        words = self.words(names.clamp(min=0)) + self.types.weight[0]  # signals, tokens, width
-        placed = self.norm(words + self.positions.weight)
-        cls = self.words(self.names[0, 0]) + self.types.weight[0] + self.positions.weight[0]
-        query = by_head(self.query(self.norm(cls))) * (self.width // self.heads) ** -0.5  # heads, part
-
-        name_scores = (by_head(self.key(placed)) * query).sum(-1).masked_fill(names[..., None] < 0, -torch.inf)
-        name_mass = name_scores.logsumexp(1)  # signals, heads
-        name_mean = (name_scores.softmax(1)[..., None] * by_head(self.value(self.norm(words)))).sum(1)
-
-        used, bin_of = bins.clamp(min=0).unique(return_inverse=True)
-        magnitudes = self.magnitudes(used) + self.types.weight[1]
-        bin_scores = (by_head(self.norm(magnitudes + self.positions.weight[0]) @ self.key.weight.T) * query).sum(-1)
-        bin_values = self.norm(magnitudes) @ self.value.weight.T
-        scores = values[:, None] * bin_scores[bin_of] + (by_head(self.key.bias) * query).sum(-1)  # events, heads
-        share = (scores - name_mass[signal_of]).sigmoid() * (bins >= 0)[:, None]  # no value, no magnitude token
-        own = by_head(values[:, None] * bin_values[bin_of] + self.value.bias)
-        mixed = name_mean[signal_of] + share[..., None] * (own - name_mean[signal_of])
-        encoded: Tensor = self.output(mixed.flatten(1))
+        # A softmax over the name's tokens and one more token gives that token this weight.
+        magnitude_weight = (magnitude_scores - name_logsumexp[signal_index]).sigmoid()  # [results, heads]
+        magnitude_weight = magnitude_weight * (bins >= 0)[:, None]  # no value, no magnitude token
+        name_output = name_output[signal_index]  # [results, heads, head width]
+        attended = name_output + magnitude_weight[..., None] * (magnitude_values - name_output)
+        encoded: Tensor = self.output(attended.flatten(1))
         return encoded
+
+    def _cls_query(self) -> Tensor:
+        """Return CLS's scaled query with shape [heads, head width]. It is the same for every signal."""
+        cls = self.words(self.names[0, 0]) + self.types.weight[0] + self.positions.weight[0]
+        query: Tensor = self._split_heads(self.query(self.norm(cls))) * (self.width // self.heads) ** -0.5
+        return query
+
+    def _attend_to_names(self, query: Tensor, signals: Tensor) -> tuple[Tensor, Tensor]:
+        """Attend to CLS and the name tokens of each signal, leaving out the magnitude token.
+
+        Return the scores' log-sum-exp with shape [signals, heads], and the attention's output with shape
+        [signals, heads, head width]. Keys have position embeddings, and values do not.
+        """
+        names = self.names[signals]  # [signals, tokens]
+        embedded = self.words(names.clamp(min=0)) + self.types.weight[0]  # [signals, tokens, width]
+        keys = self._split_heads(self.key(self.norm(embedded + self.positions.weight)))
+        values = self._split_heads(self.value(self.norm(embedded)))  # [signals, tokens, heads, head width]
+        scores = (keys * query).sum(-1).masked_fill(names[..., None] < 0, -torch.inf)  # [signals, tokens, heads]
+        return scores.logsumexp(1), (scores.softmax(1)[..., None] * values).sum(1)
+
+    def _magnitude_terms(self, query: Tensor, values: Tensor, bins: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the attention score and attention value of each result's magnitude token.
+
+        Their shapes are [results, heads] and [results, heads, head width]. The lab value scales the
+        projected token, but not the projection's bias.
+        """
+        distinct_bins, bin_index = bins.clamp(min=0).unique(return_inverse=True)
+        embedded = self.magnitudes(distinct_bins) + self.types.weight[1]  # [bins, width]
+        bin_keys = self._split_heads(self.norm(embedded + self.positions.weight[0]) @ self.key.weight.T)
+        bin_scores = (bin_keys * query).sum(-1)  # [bins, heads]
+        bin_values = self.norm(embedded) @ self.value.weight.T  # [bins, width]
+        bias_score = (self._split_heads(self.key.bias) * query).sum(-1)  # [heads]
+        scores = values[:, None] * bin_scores[bin_index] + bias_score
+        return scores, self._split_heads(values[:, None] * bin_values[bin_index] + self.value.bias)
+
+    def _split_heads(self, vectors: Tensor) -> Tensor:
+        return torch.unflatten(vectors, -1, (self.heads, -1))

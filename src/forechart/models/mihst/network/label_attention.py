@@ -1,83 +1,100 @@
-"""Step 5: masked label-wise attention at every position at once, as a running softmax.
+"""Step 5 of MIHST: masked label-wise attention at every position at once, as a running softmax.
 
 The label queries do not depend on time and the readout is linear. So each position gives one score and
-one value a label and head, and the logit after any prefix is the softmax-weighted mean of its values.
+one value per label and head, and the logit after any prefix is the softmax-weighted mean of its values.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-_HEADROOM = 30.0  # exp(30) and its square are far inside float32
-_CELLS_AT_ONCE = 2**23
+_MAX_EXPONENT = 30.0  # exp(30) and its square are far inside float32's range
+_CELLS_AT_ONCE = 2**23  # stays x labels x heads x positions; beyond this, labels are processed in blocks
+_INITIAL_STD = 0.1
 
 
 def running_softmax(scores: Tensor, values: Tensor) -> Tensor:
-    """The softmax-weighted mean of the values up to each place of the last dimension.
+    """Return the softmax-weighted mean of the values over every prefix of the last dimension.
 
-    Scores are taken relative to a level that follows their running maximum in steps. The maximum of the
-    whole stay would let a later event round away the earlier ones.
+    For stability, scores are shifted by a level that follows their running maximum in steps. Shifting by
+    the maximum of the whole stay, as usual, would let a later event round away the earlier ones.
     """
-    rise = scores - scores[..., :1].detach()
-    if not bool((rise >= _HEADROOM).any()):
-        weights = rise.exp()
+    shifted = scores - scores[..., :1].detach()
+    if not bool((shifted >= _MAX_EXPONENT).any()):  # the usual case, in which one level serves every prefix
+        weights = shifted.exp()
         return (weights * values).cumsum(-1) / weights.cumsum(-1)
-    levels = (rise.detach().nan_to_num(0, 0, 0).cummax(-1).values / _HEADROOM).floor()
+
+    running_max = shifted.detach().nan_to_num(0, 0, 0).cummax(-1).values
+    levels = (running_max / _MAX_EXPONENT).floor()
     means = torch.zeros_like(values)
     for level in levels.unique():
-        weights = (rise - level * _HEADROOM).clamp(max=_HEADROOM).exp()
-        total = weights.cumsum(-1).clamp(min=0.5)  # at least 1 wherever this level is used
+        weights = (shifted - level * _MAX_EXPONENT).clamp(max=_MAX_EXPONENT).exp()
+        # The total is at least 1 wherever this level is used. The clamp avoids dividing by zero elsewhere.
+        total = weights.cumsum(-1).clamp(min=0.5)
         means = torch.where(levels == level, (weights * values).cumsum(-1) / total, means)
     return means
 
 
 class LabelAttention(nn.Module):
+    """Multi-head attention with one learned query and one linear readout per label."""
+
     def __init__(self, labels: int, width: int, heads: int, bias: bool) -> None:
         super().__init__()
         self.heads = heads
-        self.queries = nn.Parameter(torch.randn(labels, width) * 0.1)
-        self.readout = nn.Parameter(torch.randn(labels, width) * 0.1)
+        self.queries = nn.Parameter(torch.randn(labels, width) * _INITIAL_STD)
+        self.readout = nn.Parameter(torch.randn(labels, width) * _INITIAL_STD)
         self.bias = nn.Parameter(torch.zeros(labels), requires_grad=bias)
-        self.recency = nn.Parameter(torch.zeros(labels, heads))
-        self.attention = nn.MultiheadAttention(width, heads, batch_first=True)  # holds the projections
+        self.recency = nn.Parameter(torch.zeros(labels, heads))  # how much each head prefers later positions
+        self.attention = nn.MultiheadAttention(width, heads, batch_first=True)  # only holds the projections
 
     def directions(self, labels: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
-        """What to multiply H by for scores and for values, by label and head; and each label's constant."""
-        to_query, to_key, to_value = self.attention.in_proj_weight.chunk(3)
+        """Fold the attention's projections into vectors that give scores and values by a dot product.
+
+        Return the score and value vectors, stacked with shape [2, labels, heads, width], and the constant
+        term of each label's logit.
+        """
+        query_weight, key_weight, value_weight = self.attention.in_proj_weight.chunk(3)
         query_bias, _, value_bias = self.attention.in_proj_bias.chunk(3)  # a key bias moves all scores alike
         output = self.attention.out_proj
 
-        def folded(per_label: Tensor, projection: Tensor) -> Tensor:
-            by_head = per_label.unflatten(1, (self.heads, -1)), projection.unflatten(0, (self.heads, -1))
-            return torch.einsum("lhp,hpd->lhd", *by_head)
+        def fold(per_label: Tensor, projection: Tensor) -> Tensor:
+            per_label = per_label.unflatten(1, (self.heads, -1))  # [labels, heads, head width]
+            projection = projection.unflatten(0, (self.heads, -1))  # [heads, head width, width]
+            return torch.einsum("lhp,hpd->lhd", per_label, projection)
 
-        queries = (self.queries[labels] @ to_query.T + query_bias) * self.attention.head_dim**-0.5
-        readout = self.readout[labels] @ output.weight
+        queries = (self.queries[labels] @ query_weight.T + query_bias) * self.attention.head_dim**-0.5
+        readout = self.readout[labels] @ output.weight  # [labels, width]
         constant = readout @ value_bias + self.readout[labels] @ output.bias + self.bias[labels]
-        return torch.stack([folded(queries, to_key), folded(readout, to_value)]), constant
+        return torch.stack([fold(queries, key_weight), fold(readout, value_weight)]), constant
 
     def terms(
         self, hidden: Tensor, clock: Tensor, labels: slice | Tensor = slice(None)
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Scores and values by stay, label, head and position; and each label's constant.
+        """Return scores and values with shape [stays, labels, heads, positions], and each label's constant.
 
-        `clock` rises with each position's time, so a head can prefer the recent. It is 0 in the paper.
+        `hidden` has shape [stays, positions, width]. `clock` has shape [stays, positions] and rises with
+        time, so that a head can prefer recent positions. It is 0 in the paper.
         """
         directions, constant = self.directions(labels)
-        both = (directions.flatten(0, 2) @ hidden.transpose(1, 2)).unflatten(1, directions.shape[:3])
-        return both[:, 0] + self.recency[labels, :, None] * clock[:, None, None], both[:, 1], constant
+        products = directions.flatten(0, 2) @ hidden.transpose(1, 2)
+        products = products.unflatten(1, directions.shape[:3])  # [stays, 2, labels, heads, positions]
+        scores = products[:, 0] + self.recency[labels, :, None] * clock[:, None, None]
+        return scores, products[:, 1], constant
 
     def forward(self, hidden: Tensor, clock: Tensor, stays: Tensor, positions: Tensor) -> Tensor:
-        """Logits by moment and label, for moments that each see one stay up to one position."""
+        """Return logits with shape [moments, labels]. Moment `i` sees `stays[i]` up to `positions[i]`."""
 
         def logits(hidden: Tensor, labels: slice) -> Tensor:
             scores, values, constant = self.terms(hidden, clock, labels)
-            return running_softmax(scores, values)[stays, :, :, positions].sum(-1) + constant
+            per_head = running_softmax(scores, values)[stays, :, :, positions]  # [moments, labels, heads]
+            return per_head.sum(-1) + constant
 
-        at_once = max(1, _CELLS_AT_ONCE // (hidden.shape[0] * hidden.shape[1] * self.heads))
+        cells_per_label = hidden.shape[0] * hidden.shape[1] * self.heads
+        block_size = max(1, _CELLS_AT_ONCE // cells_per_label)
         with torch.autocast(hidden.device.type, enabled=False):  # half precision cannot hold a long running sum
             hidden = hidden.to(self.queries.dtype)
-            if at_once >= len(self.queries):
+            if block_size >= len(self.queries):
                 return logits(hidden, slice(None))
-            blocks = [slice(first, first + at_once) for first in range(0, len(self.queries), at_once)]
+            # With gradient checkpointing, only one block's activations are in memory at a time.
+            blocks = [slice(first, first + block_size) for first in range(0, len(self.queries), block_size)]
             return torch.cat([checkpoint(logits, hidden, block, use_reentrant=False) for block in blocks], dim=1)

@@ -12,20 +12,22 @@ from forechart.models.mihst.network.label_attention import LabelAttention
 from forechart.models.mihst.network.transformer import CausalLayer
 
 _TIME_RAMPS = 36  # half-octaves of hours: from before admission to 20 years after
-_POSITIONS_AT_ONCE = 8192
+_POSITIONS_AT_ONCE = 8192  # through the transformer; beyond this, windows are processed in groups
 
 
 @dataclass(frozen=True)
 class NetworkConfig:
+    """The network's sizes and options. A saved model stores these fields by name."""
+
     labels: int
     note_types: int
-    text_width: int
-    max_chunks: int
+    text_width: int  # of a chunk's vector
+    max_chunks: int  # per window
     width: int
     layers: int
-    heads: int
-    label_heads: int
-    feed_forward: int
+    heads: int  # of the transformer
+    label_heads: int  # of the label attention
+    feed_forward: int  # the width of the transformer's feed-forward block
     pre_norm: bool
     dropout: float
     time_embedding: bool
@@ -33,31 +35,38 @@ class NetworkConfig:
 
     @property
     def has_a_head_a_pair(self) -> bool:
-        """Whether each label head can be given one signal's pair of channels."""
+        """Whether each label head is two channels wide, so that it can be given one signal's pair of channels."""
         return 2 * self.label_heads == self.width and self.label_heads % 2 == 0
 
 
 class Batch(NamedTuple):
-    """Several stays. Their positions are numbered end to end, each stay's in time order."""
+    """The network's input for several stays.
 
-    signals: Tensor  # distinct results
-    values: Tensor
-    bins: Tensor
-    event_result: Tensor  # events: which result, and at which position
-    event_position: Tensor
-    chunks: Tensor  # chunks by text width
-    chunk_position: Tensor
-    chunk_type: Tensor
-    chunk_order: Tensor  # within its window
-    hours: Tensor  # positions
-    windows: Tensor  # positions by window, padded on the right
-    window_slot: Tensor  # each position's place in the flattened windows
-    stays: Tensor  # positions by stay, padded on the right
-    moment_stay: Tensor
-    moment_position: Tensor  # the last that the moment sees, within its stay
+    A position is one step of a stay's sequence: the events at one time, or one chunk of a note. Positions
+    are numbered end to end across the stays, each stay's in time order. A result is a distinct pair of a
+    signal and a value.
+    """
+
+    signals: Tensor  # [results]
+    values: Tensor  # [results]
+    bins: Tensor  # [results]
+    event_result: Tensor  # [events] the index of each event's result
+    event_position: Tensor  # [events]
+    chunks: Tensor  # [chunks, text width]
+    chunk_position: Tensor  # [chunks]
+    chunk_type: Tensor  # [chunks] the note type
+    chunk_order: Tensor  # [chunks] the chunk's index within its window
+    hours: Tensor  # [positions]
+    windows: Tensor  # [windows, longest window] each window's positions, padded on the right
+    window_slot: Tensor  # [positions] each position's index in the flattened `windows`
+    stays: Tensor  # [stays, longest stay] each stay's positions, padded on the right
+    moment_stay: Tensor  # [moments]
+    moment_position: Tensor  # [moments] the last position that the moment sees, counted within its stay
 
 
 class Network(nn.Module):
+    """MIHST: embeds events and note chunks, applies a causal transformer, then attends once per label."""
+
     text_mean: Tensor
     text_scale: Tensor
 
@@ -86,57 +95,85 @@ class Network(nn.Module):
         self.label_attention = LabelAttention(shape.labels, width, shape.label_heads, shape.label_bias)
 
     def forward(self, batch: Batch) -> Tensor:
-        """Logits by moment and label."""
+        """Return logits with shape [moments, labels]."""
         logits: Tensor = self.label_attention(
             self.contextualise(batch), self.clock(batch), batch.moment_stay, batch.moment_position
         )
         return logits
 
     def clock(self, batch: Batch) -> Tensor:
+        """Return log(1 + hours) with shape [stays, positions], or zeros if the time embedding is off."""
         return batch.hours[batch.stays].clamp(min=0).log1p() * self.shape.time_embedding
 
     def contextualise(self, batch: Batch) -> Tensor:
-        """H, by stay and position. Each window passes through the causal transformer alone."""
+        """Return the hidden states, the paper's H, with shape [stays, positions, width].
+
+        Each window passes through the causal transformer separately.
+        """
         embedded = self.embed(batch)
 
         def transform(embedded: Tensor, windows: Tensor) -> Tensor:
-            transformed: Tensor = self.layers(nn.functional.embedding(windows, embedded))
+            gathered = nn.functional.embedding(windows, embedded)  # [windows, positions, width]
+            transformed: Tensor = self.layers(gathered)
             return transformed
 
-        groups = batch.windows.split(max(1, _POSITIONS_AT_ONCE // batch.windows.shape[1]))
+        windows_per_group = max(1, _POSITIONS_AT_ONCE // batch.windows.shape[1])
+        groups = batch.windows.split(windows_per_group)
         if len(groups) == 1:
             hidden = transform(embedded, batch.windows)
-        else:
+        else:  # with gradient checkpointing, only one group's activations are in memory at a time
             hidden = torch.cat([checkpoint(transform, embedded, group, use_reentrant=False) for group in groups])
-        return nn.functional.embedding(batch.window_slot[batch.stays], hidden.flatten(0, 1))
+        slots = batch.window_slot[batch.stays]  # [stays, positions]
+        return nn.functional.embedding(slots, hidden.flatten(0, 1))
 
     def embed(self, batch: Batch) -> Tensor:
-        """E: steps 1 to 3, merged in time order."""
-        merged = self.empty_state.new_zeros(len(batch.hours), self.shape.width)
-        if len(batch.signals):
-            mapped = self.modality_mapper(self.lab_encoder(batch.signals, batch.values, batch.bins))
-            merged = max_pool(mapped.to(merged.dtype), batch.event_result, batch.event_position, len(merged))
-        chunks = self.text_mapper(self.dropout((batch.chunks - self.text_mean) / self.text_scale))
-        chunks = chunks + nn.functional.embedding(batch.chunk_type, self.note_types)
-        chunks = chunks + nn.functional.embedding(batch.chunk_order, self.chunk_orders)
-        merged = merged.index_add(0, batch.chunk_position, chunks.to(merged.dtype))
-        merged = merged.index_add(0, batch.stays[:, 0], self.empty_state.expand(len(batch.stays), -1))
+        """Return the merged embeddings of steps 1 to 3, the paper's E, with shape [positions, width]."""
+        merged = self._embed_events(batch)
+        merged = merged.index_add(0, batch.chunk_position, self._embed_chunks(batch).to(merged.dtype))
+        first_positions = batch.stays[:, 0]
+        merged = merged.index_add(0, first_positions, self.empty_state.expand(len(batch.stays), -1))
         if self.shape.time_embedding:
-            since_admission = 2 * (1 + batch.hours.clamp(min=0)).log2() + (batch.hours >= 0)
-            merged = merged + ramps(since_admission, _TIME_RAMPS) @ self.times
+            merged = merged + self._embed_times(batch.hours)
         return merged
+
+    def _embed_events(self, batch: Batch) -> Tensor:
+        """Encode the events and max-pool those at each position, to shape [positions, width]."""
+        positions = len(batch.hours)
+        if not len(batch.signals):
+            return self.empty_state.new_zeros(positions, self.shape.width)
+        results = self.modality_mapper(self.lab_encoder(batch.signals, batch.values, batch.bins))  # [results, width]
+        return max_pool(results.to(self.empty_state.dtype), batch.event_result, batch.event_position, positions)
+
+    def _embed_chunks(self, batch: Batch) -> Tensor:
+        """Map the chunks' vectors to shape [chunks, width], and add embeddings of their note type and order."""
+        standardised = (batch.chunks - self.text_mean) / self.text_scale
+        chunks: Tensor = self.text_mapper(self.dropout(standardised))
+        chunks = chunks + nn.functional.embedding(batch.chunk_type, self.note_types)
+        return chunks + nn.functional.embedding(batch.chunk_order, self.chunk_orders)
+
+    def _embed_times(self, hours: Tensor) -> Tensor:
+        """Embed the time since admission as a piecewise linear curve in log time, to shape [positions, width]."""
+        half_octaves = 2 * (1 + hours.clamp(min=0)).log2()
+        is_admitted = hours >= 0  # the first ramp separates what came before admission
+        return ramps(half_octaves + is_admitted, _TIME_RAMPS) @ self.times
 
 
 def max_pool(results: Tensor, event_result: Tensor, event_position: Tensor, positions: int) -> Tensor:
-    """Equation 2, for events ordered by position. A position with no event gives zeros."""
+    """Max-pool the vectors of the events at each position (equation 2), to shape [positions, width].
+
+    Events must be ordered by position. A position with no event gets zeros.
+    """
     offsets = torch.searchsorted(event_position, torch.arange(positions, device=results.device))
     return nn.functional.embedding_bag(event_result, results, offsets, mode="max")
 
 
 def weighted_temporal_loss(logits: Tensor, outcomes: Tensor, weights: Tensor) -> Tensor:
-    """The sum over moments of their cutoff's weight times the mean cross-entropy of their known labels."""
+    """Sum each moment's mean cross-entropy over its known labels, weighted by the moment's cutoff.
+
+    `logits` and `outcomes` have shape [moments, labels], and an outcome of -1 is unknown.
+    """
     known = outcomes >= 0
-    losses = nn.functional.binary_cross_entropy_with_logits(
-        logits, outcomes.clamp(min=0).to(logits.dtype), reduction="none"
-    )
-    return (weights * (losses * known).sum(1) / known.sum(1).clamp(min=1)).sum()
+    targets = outcomes.clamp(min=0).to(logits.dtype)
+    losses = nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    loss_sums, known_counts = (losses * known).sum(1), known.sum(1).clamp(min=1)  # [moments]
+    return (weights * loss_sums / known_counts).sum()

@@ -1,16 +1,19 @@
-"""Step 4: the causal transformer."""
+"""Step 4 of MIHST: the causal transformer."""
 
 import torch
 from torch import Tensor, nn
 
 
 class CausalLayer(nn.Module):
-    """Padding needs no mask: it lies on the right, where no real position looks."""
+    """One transformer layer with causal self-attention, either pre-norm or post-norm.
+
+    Padding needs no mask: it lies on the right, where no real position looks.
+    """
 
     def __init__(self, width: int, heads: int, feed_forward: int, dropout: float, pre_norm: bool) -> None:
         super().__init__()
         self.heads, self.pre_norm = heads, pre_norm
-        self.projections = nn.Linear(width, 3 * width)
+        self.projections = nn.Linear(width, 3 * width)  # queries, keys and values
         self.output = nn.Linear(width, width)
         self.expand = nn.Linear(width, feed_forward)
         self.contract = nn.Linear(feed_forward, width)
@@ -24,28 +27,38 @@ class CausalLayer(nn.Module):
             for parameter in (*self.output.parameters(), *self.contract.parameters()):
                 nn.init.zeros_(parameter)
 
-    def forward(self, hidden: Tensor, memory: list[Tensor] | None = None) -> Tensor:  # windows, positions, width
-        """`memory` holds the keys and values of the window's earlier positions, and takes in those of these."""
+    def forward(self, hidden: Tensor, kv_cache: list[Tensor] | None = None) -> Tensor:
+        """Transform hidden states with shape [windows, positions, width].
+
+        `kv_cache` is empty, or holds the keys and the values of the window's earlier positions. It is
+        extended in place with those of the new positions.
+        """
         if self.pre_norm:
-            hidden = hidden + self._attend(self.attention_norm(hidden), memory)
+            hidden = hidden + self._attend(self.attention_norm(hidden), kv_cache)
             return hidden + self._feed_forward(self.feed_forward_norm(hidden))
-        hidden = self.attention_norm(hidden + self._attend(hidden, memory))
+        hidden = self.attention_norm(hidden + self._attend(hidden, kv_cache))
         normalised: Tensor = self.feed_forward_norm(hidden + self._feed_forward(hidden))
         return normalised
 
-    def _attend(self, hidden: Tensor, memory: list[Tensor] | None) -> Tensor:
-        query, key, value = self.projections(hidden).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+    def _attend(self, hidden: Tensor, kv_cache: list[Tensor] | None) -> Tensor:
+        """Apply causal multi-head self-attention, over any cached positions as well as the new ones."""
+        projected = self.projections(hidden).unflatten(-1, (3, self.heads, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4)  # each [windows, heads, positions, head width]
         mask = None
-        if memory:
-            key, value = torch.cat([memory[0], key], dim=2), torch.cat([memory[1], value], dim=2)
-            mask = query.new_ones(query.shape[2], key.shape[2], dtype=torch.bool).tril(memory[0].shape[2])
-        if memory is not None:
-            memory[:] = key, value
-        dropped = self.inner_dropout.p if self.training else 0.0
-        mixed = nn.functional.scaled_dot_product_attention(query, key, value, mask, dropped, is_causal=mask is None)
-        attended: Tensor = self.dropout(self.output(mixed.transpose(1, 2).flatten(2)))
+        if kv_cache:
+            cached_key, cached_value = kv_cache
+            key, value = torch.cat([cached_key, key], dim=2), torch.cat([cached_value, value], dim=2)
+            # [new positions, all positions]: each new one sees the whole cache, and the new ones up to itself.
+            mask = query.new_ones(query.shape[2], key.shape[2], dtype=torch.bool).tril(cached_key.shape[2])
+        if kv_cache is not None:
+            kv_cache[:] = key, value
+        dropout = self.inner_dropout.p if self.training else 0.0
+        per_head = nn.functional.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=mask is None)
+        merged = per_head.transpose(1, 2).flatten(2)  # [windows, positions, width]
+        attended: Tensor = self.dropout(self.output(merged))
         return attended
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
-        changed: Tensor = self.dropout(self.contract(self.inner_dropout(self.expand(hidden).relu())))
-        return changed
+        expanded = self.inner_dropout(self.expand(hidden).relu())
+        contracted: Tensor = self.dropout(self.contract(expanded))
+        return contracted
