@@ -1,4 +1,4 @@
-"""Putting sequences into batches, and cutting each into the windows of the Extended Context Algorithm."""
+"""Grouping sequences into batches, and cutting each into the windows of the Extended Context Algorithm."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,28 +10,35 @@ from numpy.typing import NDArray
 from forechart.features.sequences import Integers, Sequence
 from forechart.models.mihst.network.mihst import Batch
 
-WINDOW_POSITIONS = 1024  # labs alone never fill a window with chunks, and attention is quadratic
-_MOST_PADDING = 256  # positions; beyond this, another pass costs less
+# The longest window. Attention is quadratic, and a stay with only labs never reaches the limit on chunks.
+WINDOW_POSITIONS = 1024
+_MAX_PADDING = 256  # positions per batch; beyond this, another forward pass costs less
 
 
 def window_starts(positions: int, chunk_position: Integers, max_chunks: int) -> list[int]:
-    """A window stays open until one chunk too many arrives, so every event falls in exactly one."""
+    """Return the first position of each attention window of one sequence.
+
+    A window stays open until one chunk too many arrives, so every event falls in exactly one window.
+    """
     starts = [0]
     while True:
-        one_too_many = np.searchsorted(chunk_position, starts[-1]) + max_chunks
-        full_at = chunk_position[one_too_many] if one_too_many < len(chunk_position) else positions
-        if (following := min(int(full_at), starts[-1] + WINDOW_POSITIONS)) >= positions:
+        first_excess_chunk = np.searchsorted(chunk_position, starts[-1]) + max_chunks
+        next_start = starts[-1] + WINDOW_POSITIONS
+        if first_excess_chunk < len(chunk_position):
+            next_start = min(next_start, int(chunk_position[first_excess_chunk]))
+        if next_start >= positions:
             return starts
-        starts.append(following)
+        starts.append(next_start)
 
 
 def by_size(sequences: Iterable[Sequence], positions: int, chunks: int | None = None) -> Iterator[list[Sequence]]:
-    """Groups of like length, within a budget of padded positions and of chunks."""
+    """Yield groups of sequences of similar length, each within a budget of padded positions and of chunks.
+
+    A sequence that exceeds a budget by itself forms a group of one.
+    """
     group: list[Sequence] = []
     for sequence in sorted(sequences, key=lambda sequence: len(sequence.hours)):
-        too_many = chunks is not None and sum(len(other.chunks) for other in (*group, sequence)) > chunks
-        padding = sum(len(sequence.hours) - len(other.hours) for other in group)
-        if group and (too_many or padding > _MOST_PADDING or (len(group) + 1) * len(sequence.hours) > positions):
+        if group and not _fits([*group, sequence], positions, chunks):
             yield group
             group = []
         group.append(sequence)
@@ -39,56 +46,74 @@ def by_size(sequences: Iterable[Sequence], positions: int, chunks: int | None = 
         yield group
 
 
-def _padded(starts: Integers, lengths: Integers) -> Integers:
-    rows: Integers = starts[:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-    return rows
+def _fits(group: list[Sequence], max_positions: int, max_chunks: int | None) -> bool:
+    """Return whether a group, whose last sequence is its longest, is small enough for one batch."""
+    if max_chunks is not None and sum(len(sequence.chunks) for sequence in group) > max_chunks:
+        return False
+    padded_positions = len(group) * len(group[-1].hours)
+    padding = padded_positions - sum(len(sequence.hours) for sequence in group)
+    return padded_positions <= max_positions and padding <= _MAX_PADDING
 
 
 def collate(sequences: list[Sequence], max_chunks: int, device: torch.device, dtype: torch.dtype) -> Batch:
-    def joined(name: str, shifts: Integers | None = None) -> NDArray[Any]:
-        parts = [getattr(sequence, name) for sequence in sequences]
-        return np.concatenate(
-            parts if shifts is None else [part + shift for part, shift in zip(parts, shifts, strict=True)]
-        )
+    """Join sequences into one `Batch`, in which their positions are numbered end to end."""
+    stay_lengths = np.array([len(sequence.hours) for sequence in sequences])
+    stay_starts = np.cumsum(stay_lengths) - stay_lengths
+    total_positions = stay_lengths.sum()
 
-    lengths = np.array([len(sequence.hours) for sequence in sequences])
-    firsts = np.cumsum(lengths) - lengths
-    starts = np.concatenate(
-        [
-            np.add(window_starts(len(s.hours), s.chunk_position, max_chunks), at)
-            for s, at in zip(sequences, firsts, strict=True)
-        ]
-    )
-    window_lengths = np.diff(starts, append=lengths.sum())
-    window_of = np.repeat(np.arange(len(starts)), window_lengths)
-    chunk_position = joined("chunk_position", firsts)
+    def concatenate(field: str) -> NDArray[Any]:
+        return np.concatenate([getattr(sequence, field) for sequence in sequences])
 
-    # Labs repeat, so each distinct result is encoded once.
-    signals, values = joined("signals"), joined("values")
-    _, distinct, result_of = np.unique(
-        signals.astype(np.int64) << 32 | values.view(np.uint32), return_index=True, return_inverse=True
-    )
+    def to_batch_positions(per_stay: list[Any]) -> Integers:
+        return np.concatenate([np.add(local, start) for local, start in zip(per_stay, stay_starts, strict=True)])
+
+    starts = to_batch_positions([window_starts(len(s.hours), s.chunk_position, max_chunks) for s in sequences])
+    window_lengths = np.diff(starts, append=total_positions)
+    window_of_position = np.repeat(np.arange(len(starts)), window_lengths)
+    offset_in_window = np.arange(total_positions) - starts[window_of_position]
+
+    chunk_position = to_batch_positions([sequence.chunk_position for sequence in sequences])
+    first_chunk_of_window = np.searchsorted(chunk_position, starts)
+    chunk_order = np.arange(len(chunk_position)) - first_chunk_of_window[window_of_position[chunk_position]]
+
+    signals, values = concatenate("signals"), concatenate("values")
+    distinct, event_result = _distinct_results(signals, values)
     arrays = {
         "signals": signals[distinct],
         "values": values[distinct],
-        "bins": joined("bins")[distinct],
-        "event_result": result_of,
-        "event_position": joined("event_position", firsts),
-        "chunks": joined("chunks"),
+        "bins": concatenate("bins")[distinct],
+        "event_result": event_result,
+        "event_position": to_batch_positions([sequence.event_position for sequence in sequences]),
+        "chunks": concatenate("chunks"),
         "chunk_position": chunk_position,
-        "chunk_type": joined("chunk_type"),
-        "chunk_order": np.arange(len(chunk_position))
-        - np.searchsorted(chunk_position, starts)[window_of[chunk_position]],
-        "hours": joined("hours"),
-        "windows": _padded(starts, window_lengths),
-        "window_slot": window_of * window_lengths.max() + np.arange(lengths.sum()) - starts[window_of],
-        "stays": _padded(firsts, lengths),
+        "chunk_type": concatenate("chunk_type"),
+        "chunk_order": chunk_order,
+        "hours": concatenate("hours"),
+        "windows": _padded_ranges(starts, window_lengths),
+        "window_slot": window_of_position * window_lengths.max() + offset_in_window,
+        "stays": _padded_ranges(stay_starts, stay_lengths),
         "moment_stay": np.repeat(np.arange(len(sequences)), [len(sequence.rows) for sequence in sequences]),
-        "moment_position": joined("moment_position"),
+        "moment_position": concatenate("moment_position"),
     }
-    return Batch(
-        **{
-            name: torch.from_numpy(array).to(device, dtype if array.dtype.kind == "f" else torch.int64)
-            for name, array in arrays.items()
-        }
-    )
+    return Batch(**{name: _to_tensor(array, device, dtype) for name, array in arrays.items()})
+
+
+def _distinct_results(signals: Integers, values: NDArray[np.float32]) -> tuple[Integers, Integers]:
+    """Return the first event with each distinct (signal, value) pair, and the pair's index for every event.
+
+    Lab results repeat, so the network encodes each pair only once.
+    """
+    keys = (signals.astype(np.int64) << 32) | values.view(np.uint32)  # both halves of the pair in one integer
+    _, first_event, pair_of_event = np.unique(keys, return_index=True, return_inverse=True)
+    return first_event, pair_of_event
+
+
+def _padded_ranges(starts: Integers, lengths: Integers) -> Integers:
+    """Return one row of consecutive positions per range, padded on the right by repeating its last position."""
+    offsets = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+    rows: Integers = starts[:, None] + offsets
+    return rows
+
+
+def _to_tensor(array: NDArray[Any], device: torch.device, float_dtype: torch.dtype) -> torch.Tensor:
+    return torch.from_numpy(array).to(device, float_dtype if array.dtype.kind == "f" else torch.int64)

@@ -1,4 +1,4 @@
-"""Setting up TP-BERTa's lab encoder: from its published checkpoint, or from scratch."""
+"""Building TP-BERTa's lab encoder, from its published checkpoint or from scratch."""
 
 import pickle
 import re
@@ -13,53 +13,60 @@ from forechart.errors import StudyError
 from forechart.models.mihst.network.lab_encoders import TpBertaEncoder
 from forechart.storage import read_json
 
-NAME_TOKENS = 5
+NAME_TOKENS = 5  # a signal's name is cut to this many tokens
 _WEIGHT_FILES = ("pytorch_models/best/pytorch_model.bin", "pytorch_model.bin", "model.safetensors")
-
-
-def _name_table(names: list[list[int]], cls: int) -> tuple[torch.Tensor, list[int]]:
-    """Each name as rows of a table that holds only the words in use; and those words."""
-    words = [cls, *sorted({token for name in names for token in name[:NAME_TOKENS]} - {cls})]
-    row_of = {word: row for row, word in enumerate(words)}
-    table = torch.full((max(1, len(names)), 1 + NAME_TOKENS), -1)
-    table[:, 0] = 0
-    for number, name in enumerate(names):
-        rows = [row_of[token] for token in name[:NAME_TOKENS]]
-        table[number, 1 : 1 + len(rows)] = torch.tensor(rows, dtype=torch.long)
-    return table, words
+_LOADING_ERRORS = (OSError, LookupError, ValueError, RuntimeError, EOFError, pickle.UnpicklingError, SafetensorError)
 
 
 def from_scratch(names: list[str], width: int, heads: int) -> TpBertaEncoder:
-    numbers: dict[str, int] = {}
-    tokens = [
-        [numbers.setdefault(word, len(numbers) + 1) for word in re.findall(r"\w+", name.lower())] for name in names
-    ]
-    table, words = _name_table(tokens, cls=0)
-    return TpBertaEncoder(table, len(words), width, heads)
+    """Build a randomly initialised encoder whose vocabulary is the words of the signals' names."""
+    token_ids: dict[str, int] = {}  # from 1, as 0 is CLS
+    tokenized_names = []
+    for name in names:
+        words = re.findall(r"\w+", name.lower())
+        tokenized_names.append([token_ids.setdefault(word, len(token_ids) + 1) for word in words])
+    table, vocabulary = _name_table(tokenized_names, cls_token=0)
+    return TpBertaEncoder(table, len(vocabulary), width, heads)
 
 
 def from_checkpoint(folder: Path, names: list[str]) -> TpBertaEncoder:
+    """Load the pretrained encoder from an unpacked TP-BERTa checkpoint, for the signals with these names."""
     try:
-        path = next(path for name in _WEIGHT_FILES if (path := folder / name).is_file())
-        saved = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        weights = _load_weights(folder)
         tokenizer = transformers.RobertaTokenizer.from_pretrained(folder)
         heads = read_json(folder / "config.json")["num_attention_heads"]
-        tokens = [tokenizer(name, add_special_tokens=False)["input_ids"] for name in names]
-        table, words = _name_table(tokens, tokenizer.cls_token_id)
-        encoder = TpBertaEncoder.from_published(saved, table, words, tokenizer.mask_token_id + 1, heads)
-    except (
-        StopIteration,
-        OSError,
-        LookupError,
-        ValueError,
-        RuntimeError,
-        EOFError,
-        pickle.UnpicklingError,
-        SafetensorError,
-    ) as error:
-        lacking = f" (it lacks {error})" if isinstance(error, KeyError) else ""
+        tokenized_names = [tokenizer(name, add_special_tokens=False)["input_ids"] for name in names]
+        table, vocabulary = _name_table(tokenized_names, tokenizer.cls_token_id)
+        first_bin_token = tokenizer.mask_token_id + 1  # the magnitude tokens follow RoBERTa's vocabulary
+        return TpBertaEncoder.from_published(weights, table, vocabulary, first_bin_token, heads)
+    except _LOADING_ERRORS as error:
+        detail = f" (it lacks {error})" if isinstance(error, KeyError) else ""
         raise StudyError(
-            f"{folder} is not a TP-BERTa checkpoint{lacking}.",
+            f"{folder} is not a TP-BERTa checkpoint{detail}.",
             f"Give the unpacked folder, with config.json, the tokenizer's files and {_WEIGHT_FILES[0]}.",
         ) from None
-    return encoder
+
+
+def _load_weights(folder: Path) -> dict[str, torch.Tensor]:
+    """Read the first weight file that the folder has, without running any pickled code."""
+    for name in _WEIGHT_FILES:
+        path = folder / name
+        if path.is_file():
+            return load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+    raise FileNotFoundError(folder / _WEIGHT_FILES[0])
+
+
+def _name_table(tokenized_names: list[list[int]], cls_token: int) -> tuple[torch.Tensor, list[int]]:
+    """Return the names as indices into a vocabulary of only the tokens in use, and that vocabulary.
+
+    The table has one row per name: CLS, then the name's tokens, padded with -1.
+    """
+    used_tokens = {token for name in tokenized_names for token in name[:NAME_TOKENS]}
+    vocabulary = [cls_token, *sorted(used_tokens - {cls_token})]
+    index_of = {token: index for index, token in enumerate(vocabulary)}
+    table = torch.full((max(1, len(tokenized_names)), 1 + NAME_TOKENS), -1)
+    table[:, 0] = index_of[cls_token]
+    for row, name in enumerate(tokenized_names):
+        indices = [index_of[token] for token in name[:NAME_TOKENS]]
+        table[row, 1 : 1 + len(indices)] = torch.tensor(indices, dtype=torch.long)
+    return table, vocabulary

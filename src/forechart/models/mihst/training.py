@@ -1,4 +1,4 @@
-"""The training loop: schedule, accumulation, early stopping, and checkpoints that resume exactly."""
+"""MIHST's training loop: gradient accumulation, EMA, early stopping, and checkpoints that resume exactly."""
 
 import math
 import time
@@ -14,124 +14,113 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from forechart.errors import TrainingError
 from forechart.features.sequences import Sequence
 from forechart.models.mihst.batching import by_size, collate
 from forechart.models.mihst.examples import Examples
-from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner, parameter_groups
+from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner
 from forechart.models.mihst.network.mihst import weighted_temporal_loss
+from forechart.models.mihst.optimization import make_ema, make_optimizer, make_schedule
 from forechart.progress import step
 from forechart.storage import replacing
 from forechart.study.models import MihstSettings
 
 _POSITIONS_PER_PASS = 4096
+_TUNING_SEQUENCES_IN_MEMORY = 128
+_WINDOWS_PER_STAY_IF_FROZEN = 4  # a frozen text encoder holds no activations, so more chunks fit in memory
+_MAX_GRADIENT_NORM = 1.0
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 
 
 @dataclass
 class Progress:
+    """How far training has come. A checkpoint stores these fields by name."""
+
     updates: int = 0
-    epoch_loss: float = 0.0
-    best: float = -math.inf
-    best_epoch: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    epoch_loss: float = 0.0  # of the current epoch, so far
+    best: float = -math.inf  # the highest early-stopping score
+    best_epoch: int = 0  # counted from 1
+    history: list[dict[str, Any]] = field(default_factory=list)  # one row per finished epoch
 
 
 class Trainer:
+    """Trains a `Learner`, in one process or data-parallel under `accelerate launch`.
+
+    An update is one optimizer step on `stays_per_update` stays. Its gradient is accumulated over
+    micro-batches that fit in memory.
+    """
+
     def __init__(
         self, learner: Learner, settings: MihstSettings, train: Examples, tuning: Examples, seed: int, work: Path
     ) -> None:
         self.settings, self.train, self.tuning, self.seed = settings, train, tuning, seed
         self.checkpoint = work / "checkpoint.pt"
-        precision = "no"
-        if torch.cuda.is_available():
-            precision = "bf16" if torch.cuda.is_bf16_supported() else "fp16"
-        self.accelerator = Accelerator(
-            mixed_precision=precision,
-            cpu=not torch.cuda.is_available(),
-            # A batch with no events or no notes leaves that encoder unused.
-            kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
-        )
+        self.accelerator = _make_accelerator()
         self.learner = learner.to(self.accelerator.device)
-        self.updates_an_epoch = math.ceil(len(train.sequences) / settings.stays_per_update)
+        self.updates_per_epoch = math.ceil(len(train.sequences) / settings.stays_per_update)
 
-        optimizer = torch.optim.AdamW(
-            parameter_groups(learner, settings), weight_decay=settings.weight_decay, fused=True
-        )
-        three_phase = settings.schedule == "three_phase"
-        self.schedule = torch.optim.lr_scheduler.OneCycleLR(
-            optimizer,
-            [group["lr"] for group in optimizer.param_groups],
-            total_steps=max(20, settings.epochs * self.updates_an_epoch),
-            pct_start=0.3 if three_phase else 0.1,
-            three_phase=three_phase,
-            cycle_momentum=three_phase,
-        )
-        self.ema = _ema_of(self.learner, self.updates_an_epoch) if settings.average_weights else None
-        self.averaged: nn.Module = self.ema.module if self.ema else self.learner
-        self.model, self.optimizer = self.accelerator.prepare(self.learner, optimizer)
-        for parameter in self.learner.parameters():  # AdamW steps every parameter, used or not
+        optimizer = make_optimizer(learner, settings)
+        self.schedule = make_schedule(optimizer, settings, self.updates_per_epoch)
+        # The EMA copies the learner, so it is made before `prepare` patches the learner for mixed precision.
+        self.ema = make_ema(self.learner, self.updates_per_epoch) if settings.average_weights else None
+        self.evaluated_model: nn.Module = self.ema.module if self.ema else self.learner
+        self.prepared_model, self.optimizer = self.accelerator.prepare(self.learner, optimizer)
+        # AdamW skips a parameter with no gradient. With zeros, every parameter steps in every update.
+        for parameter in self.learner.parameters():
             parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
-        self.best_weights = _snapshot(self.learner)
+        self.best_weights = _copy_weights(self.learner)
         self.progress = Progress()
 
     def run(self) -> tuple[pl.DataFrame, list[str]]:
-        """Leave the best weights in the learner. Returns a row an epoch, and any warning."""
-        self._resume()
-        progress, warnings = self.progress, []
-        with step("Training MIHST", self.settings.epochs * self.updates_an_epoch) as advance:
-            advance(progress.updates)
-            while (epoch := len(progress.history)) < min(
-                self.settings.epochs, progress.best_epoch + self.settings.patience
-            ):
+        """Train, and leave the best weights in the learner. Return one row per epoch, and any warnings."""
+        self._load_checkpoint()
+        warnings = []
+        with step("Training MIHST", self.settings.epochs * self.updates_per_epoch) as advance:
+            advance(self.progress.updates)
+            while not self._should_stop():
+                epoch = len(self.progress.history)
                 saved_at = time.monotonic()
-                for numbers in self._remaining_updates(epoch):
-                    self._update(numbers, epoch)
+                for stays in self._remaining_updates(epoch):
+                    self._update(stays, epoch)
                     advance(1)
                     if time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
-                        self._save()
+                        self._save_checkpoint()
                         saved_at = time.monotonic()
-                    if not math.isfinite(progress.epoch_loss):
+                    if not math.isfinite(self.progress.epoch_loss):
                         break
                 if not self._close_epoch(epoch):
-                    warnings.append(self._diverged(epoch))
+                    warnings.append(self._divergence_warning(epoch))
                     break
-                self._save()
+                self._save_checkpoint()
         self.learner.load_state_dict(self.best_weights)
-        history = pl.DataFrame(progress.history, infer_schema_length=None)
-        return history.with_columns(kept=pl.col("epoch") == progress.best_epoch), warnings
+        history = pl.DataFrame(self.progress.history, infer_schema_length=None)
+        return history.with_columns(kept=pl.col("epoch") == self.progress.best_epoch), warnings
+
+    def _should_stop(self) -> bool:
+        """Return whether all epochs are done, or the early-stopping patience has run out."""
+        epochs_done = len(self.progress.history)
+        return epochs_done >= self.settings.epochs or epochs_done - self.progress.best_epoch >= self.settings.patience
 
     def _remaining_updates(self, epoch: int) -> Iterator[NDArray[np.int64]]:
+        """Yield the indices of the stays in each update of this epoch that is not yet done."""
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.train.sequences))
         size = self.settings.stays_per_update
-        for update in range(self.progress.updates - epoch * self.updates_an_epoch, self.updates_an_epoch):
+        updates_done = self.progress.updates - epoch * self.updates_per_epoch
+        for update in range(updates_done, self.updates_per_epoch):
             yield order[update * size : (update + 1) * size]
 
-    def _update(self, numbers: NDArray[np.int64], epoch: int) -> None:
-        local_numbers = self._own_share(numbers)
-        # DDP averages gradients, and we want their sum. It also waits for a backward pass from every
-        # process, so one with no stay in this update runs one with a weight of zero.
-        is_idle = len(local_numbers) == 0
-        gradient_scale = 0 if is_idle else self.accelerator.num_processes
-        sequences = [self._drawn(number, epoch) for number in (numbers[:1] if is_idle else local_numbers)]
-        usual_weight = self.train.weights.sum() / len(self.train.sequences) * len(numbers)
+    def _update(self, stays: NDArray[np.int64], epoch: int) -> None:
+        """Take one optimizer step on these stays."""
         # Seeding every update is what lets a resumed run repeat the one that was killed.
         random = np.random.default_rng([self.seed, self.progress.updates, self.accelerator.process_index])
         torch.manual_seed(int(random.integers(2**62)))
-        self.learner.train()
-        total = 0.0
-        groups = self._groups(sequences)
-        for group in groups:
-            with nullcontext() if group is groups[-1] else self.accelerator.no_sync(self.model):
-                logits = self._forward(self.model, group)
-                loss = weighted_temporal_loss(logits, *self.train.targets(group, logits.device)) / usual_weight
-                self.accelerator.backward(loss * gradient_scale)
-            total += 0 if is_idle else loss.item()
-        self.progress.epoch_loss += self._summed(total)[0] / self.updates_an_epoch
+        self.prepared_model.train()
+        (loss,) = self._sum_over_processes(self._accumulate_gradients(stays, epoch))
+        self.progress.epoch_loss += loss / self.updates_per_epoch
+
         if self.settings.schedule == "cosine":
-            self.accelerator.clip_grad_norm_(self.learner.parameters(), 1.0)
+            self.accelerator.clip_grad_norm_(self.learner.parameters(), _MAX_GRADIENT_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=False)
         self.schedule.step()
@@ -139,71 +128,111 @@ class Trainer:
         if self.ema:
             self.ema.update_parameters(self.learner)
 
-    def _drawn(self, number: int, epoch: int) -> Sequence:
-        random = np.random.default_rng([self.seed, epoch, number])
-        # A frozen encoder holds no activations, so its stays can keep several windows of chunks.
-        chunks = self.learner.network.shape.max_chunks * (1 if self.learner.encoder else 4)
-        return self.train.draw(number, random, chunks, self.settings)
+    def _accumulate_gradients(self, stays: NDArray[np.int64], epoch: int) -> float:
+        """Leave the gradient of all these stays in the learner, and return this process's part of their loss."""
+        local_stays = self._for_this_process(stays)
+        gradient_scale = self.accelerator.num_processes  # DDP averages over processes, and the loss is a sum
+        is_idle = len(local_stays) == 0
+        if is_idle:  # DDP waits for a backward pass from every process, so run one that adds nothing
+            local_stays, gradient_scale = stays[:1], 0
 
-    def _own_share(self, numbers: NDArray[np.int64]) -> NDArray[np.int64]:
-        return numbers[self.accelerator.process_index :: self.accelerator.num_processes]
+        expected_weight = self.train.weights.sum() / len(self.train.sequences) * len(stays)
+        micro_batches = self._micro_batches([self._draw(stay, epoch) for stay in local_stays])
+        total_loss = 0.0
+        for sequences in micro_batches:
+            # Processes can have different numbers of micro-batches, and synchronise only on their last.
+            is_last = sequences is micro_batches[-1]
+            with nullcontext() if is_last else self.accelerator.no_sync(self.prepared_model):
+                logits = self._forward(self.prepared_model, sequences)
+                outcomes, weights = self.train.targets(sequences, logits.device)
+                loss = weighted_temporal_loss(logits, outcomes, weights) / expected_weight
+                self.accelerator.backward(loss * gradient_scale)
+            total_loss += loss.item()
+        return 0.0 if is_idle else total_loss
 
-    def _summed(self, *values: float) -> list[float]:
-        """Over all processes."""
-        own = torch.tensor(values, dtype=torch.float64, device=self.accelerator.device)
-        totals: list[float] = self.accelerator.reduce(own, "sum").tolist()
+    def _draw(self, stay: int, epoch: int) -> Sequence:
+        """Return this epoch's random subsample of a training stay, which is the same in any process."""
+        random = np.random.default_rng([self.seed, epoch, stay])
+        windows = 1 if self.learner.encoder else _WINDOWS_PER_STAY_IF_FROZEN
+        return self.train.draw(stay, random, windows * self.learner.network.shape.max_chunks, self.settings)
+
+    def _for_this_process(self, stays: NDArray[np.int64]) -> NDArray[np.int64]:
+        return stays[self.accelerator.process_index :: self.accelerator.num_processes]
+
+    def _sum_over_processes(self, *values: float) -> list[float]:
+        local = torch.tensor(values, dtype=torch.float64, device=self.accelerator.device)
+        totals: list[float] = self.accelerator.reduce(local, "sum").tolist()
         return totals
 
-    def _groups(self, sequences: list[Sequence]) -> list[list[Sequence]]:
+    def _micro_batches(self, sequences: list[Sequence]) -> list[list[Sequence]]:
+        """Split sequences into groups that each fit in one forward pass."""
         encoder = self.learner.encoder
-        chunks = max(1, TOKENS_PER_PASS // encoder.chunk_tokens) if encoder else None
-        return list(by_size(sequences, _POSITIONS_PER_PASS, chunks))
+        max_chunks = max(1, TOKENS_PER_PASS // encoder.chunk_tokens) if encoder else None
+        return list(by_size(sequences, _POSITIONS_PER_PASS, max_chunks))
 
-    def _forward(self, model: nn.Module, group: list[Sequence]) -> Tensor:
-        batch = collate(group, self.learner.network.shape.max_chunks, self.accelerator.device, torch.float32)
+    def _forward(self, model: nn.Module, sequences: list[Sequence]) -> Tensor:
+        """Return the float32 logits of one micro-batch, with shape [moments, labels]."""
+        batch = collate(sequences, self.learner.network.shape.max_chunks, self.accelerator.device, torch.float32)
         with self.accelerator.autocast():
             logits: Tensor = model(batch)
         return logits.float()
 
     def _close_epoch(self, epoch: int) -> bool:
-        """Score the tuning split, and keep the weights if they are the best. False if training has diverged."""
+        """Score the tuning split, and keep the weights if they are the best. Return False if training diverged."""
         progress = self.progress
-        loss, f1 = self._tuning_scores() if len(self.tuning.sequences) else (None, None)
+        loss, f1 = self._evaluate() if len(self.tuning.sequences) else (None, None)
         if not math.isfinite(progress.epoch_loss + (loss or 0)):
             return False
         progress.history.append(
             {"epoch": epoch + 1, "train_loss": progress.epoch_loss, "tuning_loss": loss, "tuning_f1": f1}
         )
-        merit = epoch if loss is None or f1 is None else -loss if self.settings.stop_on == "loss" else f1
-        # Until the first code is found F1 is zero, and says nothing about which epoch is better.
-        if merit > progress.best or merit == progress.best == 0:
-            progress.best, progress.best_epoch = merit, epoch + 1
-            self.best_weights = _snapshot(self.averaged)
+        score = self._early_stopping_score(epoch, loss, f1)
+        # F1 is zero until the first true positive, and until then says nothing about which epoch is better.
+        if score > progress.best or score == progress.best == 0:
+            progress.best, progress.best_epoch = score, epoch + 1
+            self.best_weights = _copy_weights(self.evaluated_model)
         progress.epoch_loss = 0.0
         return True
 
-    @torch.no_grad()
-    def _tuning_scores(self) -> tuple[float, float]:
-        """The weighted temporal loss, and micro-F1 at the last cutoff."""
-        self.averaged.eval()
-        tuning = self.tuning
-        is_last = (tuning.cohort.moments["cutoff"] == tuning.cohort.cutoffs[-1]).to_numpy()
-        loss = hits = flagged_or_true = 0.0
-        numbers = self._own_share(np.arange(len(tuning.sequences)))
-        for first in range(0, len(numbers), 128):
-            sequences = [tuning.sequences[number] for number in numbers[first : first + 128]]
-            for group in self._groups(sequences):
-                logits = self._forward(self.averaged, group)
-                outcomes, weights = tuning.targets(group, logits.device)
-                loss += weighted_temporal_loss(logits, outcomes, weights).item()
-                last = torch.from_numpy(is_last[np.concatenate([sequence.rows for sequence in group])])
-                flagged, true = ((logits >= 0) & (outcomes >= 0)).cpu()[last], (outcomes == 1).cpu()[last]
-                hits += int((flagged & true).sum())
-                flagged_or_true += int(flagged.sum() + true.sum())
-        loss, hits, flagged_or_true = self._summed(loss, hits, flagged_or_true)
-        return loss / max(float(tuning.weights.sum()), 1e-9), 2 * hits / max(flagged_or_true, 1)
+    def _early_stopping_score(self, epoch: int, loss: float | None, f1: float | None) -> float:
+        """Return the score by which epochs are compared. Higher is better."""
+        if loss is None or f1 is None:  # with no tuning split, the latest epoch wins
+            return epoch
+        if self.settings.stop_on == "loss":
+            return -loss
+        return f1
 
-    def _diverged(self, epoch: int) -> str:
+    @torch.no_grad()
+    def _evaluate(self) -> tuple[float, float]:
+        """Return the tuning split's weighted temporal loss, and its micro-F1 at the last cutoff."""
+        self.evaluated_model.eval()
+        tuning = self.tuning
+        is_last_cutoff = (tuning.cohort.moments["cutoff"] == tuning.cohort.cutoffs[-1]).to_numpy()
+        loss = true_positives = errors = 0.0
+        for sequences in self._tuning_micro_batches():
+            logits = self._forward(self.evaluated_model, sequences)
+            outcomes, weights = tuning.targets(sequences, logits.device)
+            loss += weighted_temporal_loss(logits, outcomes, weights).item()
+
+            rows = np.concatenate([sequence.rows for sequence in sequences])
+            at_last_cutoff = torch.from_numpy(is_last_cutoff[rows])
+            predicted = ((logits >= 0) & (outcomes >= 0)).cpu()[at_last_cutoff]  # unknown outcomes do not count
+            actual = (outcomes == 1).cpu()[at_last_cutoff]
+            true_positives += int((predicted & actual).sum())
+            errors += int((predicted != actual).sum())  # false positives and false negatives
+        loss, true_positives, errors = self._sum_over_processes(loss, true_positives, errors)
+        mean_loss = loss / max(float(tuning.weights.sum()), 1e-9)
+        return mean_loss, 2 * true_positives / max(2 * true_positives + errors, 1)
+
+    def _tuning_micro_batches(self) -> Iterator[list[Sequence]]:
+        """Yield this process's part of the tuning split, reading a few sequences from disk at a time."""
+        stays = self._for_this_process(np.arange(len(self.tuning.sequences)))
+        for first in range(0, len(stays), _TUNING_SEQUENCES_IN_MEMORY):
+            block = stays[first : first + _TUNING_SEQUENCES_IN_MEMORY]
+            yield from self._micro_batches([self.tuning.sequences[stay] for stay in block])
+
+    def _divergence_warning(self, epoch: int) -> str:
+        """Return the warning for a loss that is not finite, or raise if no earlier epoch can be kept."""
         problem = f"MIHST's loss stopped being a number in epoch {epoch + 1}."
         if not self.progress.history:
             raise TrainingError(problem, "Lower learning_rate.")
@@ -212,41 +241,47 @@ class Trainer:
             "Lower learning_rate."
         )
 
-    def _stateful(self) -> dict[str, Any]:
+    def _checkpointed_parts(self) -> dict[str, Any]:
+        """Return the objects whose `state_dict` a checkpoint holds, by their keys in it."""
         parts = {
             "learner": self.learner,
-            "averaged": self.averaged,
+            "averaged": self.evaluated_model,
             "optimizer": self.optimizer,
             "schedule": self.schedule,
         }
-        return parts | ({"scaler": self.accelerator.scaler} if self.accelerator.scaler else {})
+        if self.accelerator.scaler:
+            parts["scaler"] = self.accelerator.scaler
+        return parts
 
-    def _save(self) -> None:
+    def _save_checkpoint(self) -> None:
+        """Write the checkpoint atomically, from the main process only."""
         if not self.accelerator.is_main_process:
             return
-        state = {name: part.state_dict() for name, part in self._stateful().items()}
+        state = {name: part.state_dict() for name, part in self._checkpointed_parts().items()}
         with replacing(self.checkpoint) as draft, draft.open("wb") as file:
             torch.save({**state, "best": self.best_weights, "progress": asdict(self.progress)}, file)
 
-    def _resume(self) -> None:
-        if self.checkpoint.exists():
-            state = torch.load(self.checkpoint, "cpu", weights_only=True)
-            for name, part in self._stateful().items():
-                part.load_state_dict(state[name])
-            self.best_weights, self.progress = state["best"], Progress(**state["progress"])
-            if self.ema:
-                self.ema.n_averaged.fill_(self.progress.updates)
+    def _load_checkpoint(self) -> None:
+        """Resume from the checkpoint, if there is one."""
+        if not self.checkpoint.exists():
+            return
+        state = torch.load(self.checkpoint, "cpu", weights_only=True)
+        for name, part in self._checkpointed_parts().items():
+            part.load_state_dict(state[name])
+        self.best_weights, self.progress = state["best"], Progress(**state["progress"])
+        if self.ema:
+            self.ema.n_averaged.fill_(self.progress.updates)
 
 
-def _ema_of(learner: Learner, updates_per_epoch: int) -> AveragedModel:
-    """Return a moving average over about two epochs, or over the last third of a younger run."""
+def _make_accelerator() -> Accelerator:
+    """Set up mixed precision on a GPU, or float32 on a CPU."""
+    precision = "no"
+    if torch.cuda.is_available():
+        precision = "bf16" if torch.cuda.is_bf16_supported() else "fp16"
+    # A micro-batch with no events, or with no notes, leaves that encoder's parameters unused.
+    ddp_options = DistributedDataParallelKwargs(find_unused_parameters=True)
+    return Accelerator(mixed_precision=precision, cpu=not torch.cuda.is_available(), kwargs_handlers=[ddp_options])
 
-    def update(averages: Any, weights: Any, averaged_so_far: Tensor | int) -> None:
-        decay = 1 - max(1 / (2 * updates_per_epoch), 3 / (int(averaged_so_far) + 3))
-        get_ema_multi_avg_fn(decay)(averages, weights, averaged_so_far)
 
-    return AveragedModel(learner, multi_avg_fn=update)
-
-
-def _snapshot(learner: nn.Module) -> dict[str, Tensor]:
-    return {name: weights.detach().cpu().clone() for name, weights in learner.state_dict().items()}
+def _copy_weights(model: nn.Module) -> dict[str, Tensor]:
+    return {name: weights.detach().cpu().clone() for name, weights in model.state_dict().items()}

@@ -1,0 +1,78 @@
+"""The optimizer, learning rates, schedule and weight averaging with which MIHST is trained."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.optim import AdamW, Optimizer
+from torch.optim.lr_scheduler import OneCycleLR
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from forechart.models.mihst.learner import Learner
+from forechart.study.models import MihstSettings
+
+_TEXT_ENCODER_LR = 5e-5
+_VECTOR_LR = 2e-3
+_MATRIX_LR_TIMES_WIDTH = 0.06
+_MATRIX_LR_TIMES_WIDTH_IF_ADDITIVE = 0.02  # for a network that can start as an additive model of its signals
+_VECTOR_PARAMETERS = ("points", "queries", "readout", "recency", "label_attention.bias")  # per label or per signal
+
+_MIN_SCHEDULE_STEPS = 20
+_WARMUP_FRACTION = {"cosine": 0.1, "three_phase": 0.3}
+
+_EMA_EPOCHS = 2
+_EMA_PARTS_OF_YOUNG_RUN = 3
+
+
+def make_optimizer(learner: Learner, settings: MihstSettings) -> AdamW:
+    """Create AdamW, with a learning rate for each kind of parameter."""
+    return AdamW(_parameter_groups(learner, settings), weight_decay=settings.weight_decay, fused=True)
+
+
+def _parameter_groups(learner: Learner, settings: MihstSettings) -> list[dict[str, Any]]:
+    """Group the trainable parameters by learning rate.
+
+    By default the vectors that belong to one label or one signal learn fast, and the shared matrices slowly.
+    """
+    vectors, matrices = [], []
+    for name, parameter in learner.network.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if name.endswith(_VECTOR_PARAMETERS):
+            vectors.append(parameter)
+        else:
+            matrices.append(parameter)
+
+    shape = learner.network.shape
+    lr_times_width = _MATRIX_LR_TIMES_WIDTH_IF_ADDITIVE if shape.has_a_head_a_pair else _MATRIX_LR_TIMES_WIDTH
+    groups = [
+        {"params": vectors, "lr": settings.learning_rate or _VECTOR_LR},
+        {"params": matrices, "lr": settings.learning_rate or lr_times_width / shape.width},
+    ]
+    if learner.text_network:
+        text_lr = min(settings.learning_rate or _TEXT_ENCODER_LR, _TEXT_ENCODER_LR)
+        groups.append({"params": list(learner.text_network.parameters()), "lr": text_lr})
+    return groups
+
+
+def make_schedule(optimizer: Optimizer, settings: MihstSettings, updates_per_epoch: int) -> OneCycleLR:
+    """Create a one-cycle schedule that peaks at each parameter group's learning rate."""
+    three_phase = settings.schedule == "three_phase"
+    return OneCycleLR(
+        optimizer,
+        [group["lr"] for group in optimizer.param_groups],
+        total_steps=max(_MIN_SCHEDULE_STEPS, settings.epochs * updates_per_epoch),
+        pct_start=_WARMUP_FRACTION[settings.schedule],
+        three_phase=three_phase,
+        cycle_momentum=three_phase,
+    )
+
+
+def make_ema(learner: Learner, updates_per_epoch: int) -> AveragedModel:
+    """Create an EMA of the weights that spans about two epochs, or the last third of a run that is still young."""
+
+    def update(averages: Any, weights: Any, updates_averaged: Tensor | int) -> None:
+        young_span = 1 + int(updates_averaged) / _EMA_PARTS_OF_YOUNG_RUN
+        span = min(young_span, _EMA_EPOCHS * updates_per_epoch)  # in updates
+        get_ema_multi_avg_fn(decay=1 - 1 / span)(averages, weights, updates_averaged)
+
+    return AveragedModel(learner, multi_avg_fn=update)
