@@ -1,4 +1,4 @@
-"""Cutting a note into chunks that an encoder can take. No token is lost, and none is repeated."""
+"""Splitting a note into chunks that fit a text encoder. No token is lost, and none is repeated."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -8,26 +8,29 @@ from typing import Any
 # Short chunks are meant to hold one statement, so they end with a sentence where they can.
 _SENTENCE_CHUNKS_BELOW = 256
 _SENTENCE_END = re.compile(r"[.!?;](?=\s)|\n\s*\n")
+_MIN_FILL = 0.25  # a chunk ends with a sentence only if it is then more than this full
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """A run of a note's tokens, and the characters of the note that it covers."""
+
     tokens: tuple[int, ...]  # with the encoder's special tokens
-    start: int  # characters of the note
+    start: int
     stop: int
 
 
 class Chunker:
+    """Splits notes into chunks of at most `chunk_tokens` tokens, special tokens included."""
+
     def __init__(self, tokenizer: Any, chunk_tokens: int) -> None:
         self._tokenizer = tokenizer
-        bare = tokenizer("a", add_special_tokens=False)["input_ids"]
-        framed = tokenizer("a")["input_ids"]
-        at = framed.index(bare[0])
-        self._opening, self._closing = framed[:at], framed[at + len(bare) :]
-        self._room = chunk_tokens - len(self._opening) - len(self._closing)
-        self._by_sentence = chunk_tokens < _SENTENCE_CHUNKS_BELOW
+        self._prefix, self._suffix = _special_tokens(tokenizer)
+        self._capacity = chunk_tokens - len(self._prefix) - len(self._suffix)  # in tokens of text
+        self._ends_with_sentences = chunk_tokens < _SENTENCE_CHUNKS_BELOW
 
     def __call__(self, texts: list[str]) -> list[list[Chunk]]:
+        """Return the chunks of each text, in order."""
         if not texts:
             return []
         encoded = self._tokenizer(
@@ -39,20 +42,36 @@ class Chunker:
             truncation=False,
             verbose=False,
         )
-        return [self._cut(*note) for note in zip(texts, encoded["input_ids"], encoded["offset_mapping"], strict=True)]
+        return [self._split(*note) for note in zip(texts, encoded["input_ids"], encoded["offset_mapping"], strict=True)]
 
-    def _cut(self, text: str, tokens: list[int], offsets: list[tuple[int, int]]) -> list[Chunk]:
-        breaks = []
-        if self._by_sentence and len(tokens) > self._room:
-            starts = [start for start, _ in offsets]
-            breaks = [bisect_left(starts, end.end()) for end in _SENTENCE_END.finditer(text)]
+    def _split(self, text: str, tokens: list[int], offsets: list[tuple[int, int]]) -> list[Chunk]:
+        """Split one tokenized note. `offsets` holds each token's start and stop in the text."""
+        sentence_stops = []
+        if self._ends_with_sentences and len(tokens) > self._capacity:
+            token_starts = [start for start, _ in offsets]
+            sentence_stops = [bisect_left(token_starts, match.end()) for match in _SENTENCE_END.finditer(text)]
         chunks, first = [], 0
         while first < len(tokens):
-            stop = min(first + self._room, len(tokens))
-            last_break = bisect_right(breaks, stop) - 1
-            if stop < len(tokens) and last_break >= 0 and breaks[last_break] > first + self._room // 4:
-                stop = breaks[last_break]
-            framed = (*self._opening, *tokens[first:stop], *self._closing)
-            chunks.append(Chunk(framed, offsets[first][0], offsets[stop - 1][1]))
+            stop = self._chunk_stop(first, len(tokens), sentence_stops)
+            chunk_tokens = (*self._prefix, *tokens[first:stop], *self._suffix)
+            chunks.append(Chunk(chunk_tokens, offsets[first][0], offsets[stop - 1][1]))
             first = stop
         return chunks
+
+    def _chunk_stop(self, first: int, note_length: int, sentence_stops: list[int]) -> int:
+        """Return where the chunk that starts at token `first` stops: after a sentence if it can, or when full."""
+        full_at = first + self._capacity
+        if full_at >= note_length:
+            return note_length
+        last_sentence = bisect_right(sentence_stops, full_at) - 1
+        if last_sentence >= 0 and sentence_stops[last_sentence] - first > _MIN_FILL * self._capacity:
+            return sentence_stops[last_sentence]
+        return full_at
+
+
+def _special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """Return the tokens that a tokenizer puts before and after a text, by encoding one with and without them."""
+    plain = tokenizer("a", add_special_tokens=False)["input_ids"]
+    with_special = tokenizer("a")["input_ids"]
+    start = with_special.index(plain[0])
+    return with_special[:start], with_special[start + len(plain) :]

@@ -1,4 +1,4 @@
-"""A Hugging Face encoder or decoder, turning chunks into vectors."""
+"""Turning chunks of notes into vectors with a Hugging Face encoder or decoder."""
 
 import hashlib
 import math
@@ -20,13 +20,17 @@ from forechart.notes.chunking import Chunker
 from forechart.notes.config import EncoderConfig
 from forechart.notes.quantised import ARCHITECTURES, QuantisedEncoder
 
-SHORT_CHUNK_TOKENS = 24
-_LONGEST_CHUNK = 4096
+SHORT_CHUNK_TOKENS = 24  # the default length of a chunk
+_MAX_CHUNK_TOKENS = 4096
 _CPU_BATCH_TOKENS = 512
 _GPU_BATCH_TOKENS = 16_384
-_MOST_INT8_PARAMETERS = 400_000_000  # an ONNX file holds 2 GB
-_MOST_INT8_ERROR = 0.2  # of the differences between sentences
-_PROBES = (
+_PADDED_LENGTHS_PER_DOUBLING = 8
+_MIN_PADDING_STEP = 4
+_FINGERPRINT_SAMPLES_PER_TENSOR = 4096
+_MAX_REASON_CHARACTERS = 200
+_MAX_INT8_PARAMETERS = 400_000_000  # an ONNX file holds 2 GB
+_MAX_INT8_ERROR = 0.2  # as a fraction of the differences between the probe sentences' vectors
+_PROBE_SENTENCES = (
     "Creatinine rose overnight, and fluids were started.",
     "No acute fracture or dislocation is seen.",
     "She reports poor sleep and low mood for several weeks.",
@@ -36,38 +40,49 @@ _PROBES = (
 )
 
 
-def _load(config: EncoderConfig) -> tuple[Any, Any]:
+def _load_pretrained(config: EncoderConfig) -> tuple[Any, Any]:
+    """Load a tokenizer and its network, and refuse a download that is incomplete."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     options: dict[str, Any] = {"revision": config.revision, "trust_remote_code": False}
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(config.source, **options)
-        network, loading = transformers.AutoModel.from_pretrained(
+        network, loading_info = transformers.AutoModel.from_pretrained(
             config.source, dtype=torch.float32, output_loading_info=True, **options
         )
     except Exception as error:  # the hub, the tokenizers and each weight format have their own errors
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        lines = str(error).strip().splitlines()
+        reason = lines[0] if lines else type(error).__name__
         raise StudyError(
-            f"The encoder '{config.source}' cannot be loaded: {reason}",
+            f"The encoder '{config.source}' cannot be loaded: {reason[:_MAX_REASON_CHARACTERS]}",
             "Check its name. With no network, download it elsewhere and give its folder.",
         ) from None
-    missing = [key for key in loading["missing_keys"] if "pooler" not in key]
-    if missing or len(tokenizer) <= len(tokenizer.all_special_ids):
+    lacks_weights = any("pooler" not in key for key in loading_info["missing_keys"])  # the pooler is not used
+    lacks_vocabulary = len(tokenizer) <= len(tokenizer.all_special_ids)
+    if lacks_weights or lacks_vocabulary:
         raise StudyError(
-            f"The encoder '{config.source}' lacks {'some of its weights' if missing else 'its tokenizer'}.",
+            f"The encoder '{config.source}' lacks {'some of its weights' if lacks_weights else 'its tokenizer'}.",
             "Download all of its files again.",
         )
     return tokenizer, network.get_encoder() if network.config.is_encoder_decoder else network
 
 
+def _context_length(tokenizer: Any, network: Any) -> int:
+    """Return the most tokens that one chunk can have with this network."""
+    positions = getattr(network.config, "max_position_embeddings", _MAX_CHUNK_TOKENS)
+    embeddings = getattr(network, "embeddings", None)
+    if getattr(embeddings, "padding_idx", None) is not None:
+        positions -= 2  # RoBERTa and Longformer spend two positions on padding
+    return int(min(positions, tokenizer.model_max_length, _MAX_CHUNK_TOKENS))
+
+
 class TextEncoder:
+    """A tokenizer and a pretrained network, which split notes into chunks and give one vector per chunk."""
+
     def __init__(self, tokenizer: Any, network: Any, config: EncoderConfig) -> None:
         self.tokenizer, self.network = tokenizer, network
         self.width: int = network.config.hidden_size
-        # RoBERTa and Longformer spend two positions on padding.
-        positions = getattr(network.config, "max_position_embeddings", _LONGEST_CHUNK)
-        reserved = 2 if getattr(getattr(network, "embeddings", None), "padding_idx", None) is not None else 0
-        self.context: int = min(positions - reserved, tokenizer.model_max_length, _LONGEST_CHUNK)
+        self.context = _context_length(tokenizer, network)
         self.chunk_tokens = config.chunk_tokens or min(SHORT_CHUNK_TOKENS, self.context)
         if self.chunk_tokens > self.context:
             raise StudyError(
@@ -78,7 +93,11 @@ class TextEncoder:
 
     @classmethod
     def load(cls, config: EncoderConfig) -> Self:
-        tokenizer, network = _load(config)
+        """Load the encoder that a config names, and fill in the settings that the config leaves open.
+
+        If the config has a fingerprint, the weights must match it.
+        """
+        tokenizer, network = _load_pretrained(config)
         if not Path(config.source).is_dir():  # the hub's cache names each snapshot after its commit
             cached = cached_file(config.source, "config.json", revision=config.revision, local_files_only=True)
             config = config.model_copy(update={"revision": Path(str(cached)).parent.name})
@@ -91,36 +110,42 @@ class TextEncoder:
         if config.precision == "int8" and network.config.model_type not in ARCHITECTURES:
             raise StudyError(f"The encoder '{config.source}' cannot run in int8.", "Remove `precision`.")
         if config.precision is None:
-            encoder.config = encoder.config.model_copy(
-                update={"precision": "int8" if encoder._suits_int8() else "float32"}
-            )
+            precision = "int8" if encoder._can_use_int8() else "float32"
+            encoder.config = encoder.config.model_copy(update={"precision": precision})
         return encoder
 
     @cached_property
     def _quantised(self) -> QuantisedEncoder:
         return QuantisedEncoder(self.network, str(self.config.weights))
 
-    def _suits_int8(self) -> bool:
-        """On a CPU, if it changes the vectors of a few sentences little. Some encoders' outliers do not survive it."""
-        too_large = self.network.num_parameters() > _MOST_INT8_PARAMETERS
+    def _can_use_int8(self) -> bool:
+        """Return whether the network is on a CPU, and int8 barely changes the vectors of a few probe sentences.
+
+        Some encoders have outliers that do not survive quantisation.
+        """
+        too_large = self.network.num_parameters() > _MAX_INT8_PARAMETERS
         if self.network.device.type != "cpu" or self.network.config.model_type not in ARCHITECTURES or too_large:
             return False
-        probes = [chunks[0].tokens for chunks in self.chunk(list(_PROBES))]
+        probes = [chunks[0].tokens for chunks in self.chunk(list(_PROBE_SENTENCES))]
         with torch.inference_mode():
             exact = torch.cat([self.pool(torch.tensor([probe])) for probe in probes]).numpy()
         error = np.array(self._quantised.encode(probes, self.config.pooling)) - exact
-        return bool(np.linalg.norm(error) < _MOST_INT8_ERROR * np.linalg.norm(exact - exact.mean(0)))
+        return bool(np.linalg.norm(error) < _MAX_INT8_ERROR * np.linalg.norm(exact - exact.mean(0)))
 
     def changed(self, **config: Any) -> Self:
-        """The same network under another config, with its weights fingerprinted afresh."""
+        """Return an encoder with the same network and these changes to its config, fingerprinted afresh."""
         return type(self)(self.tokenizer, self.network, self.config.model_copy(update=config))
 
     def save(self, folder: Path) -> None:
+        """Write the network and the tokenizer in Hugging Face's format."""
         self.network.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
 
     def pool(self, tokens: Tensor) -> Tensor:
-        """Vectors, with gradients, for chunks that are padded on the right with -1."""
+        """Run the network and pool its hidden states to shape [chunks, width], keeping gradients.
+
+        `tokens` has shape [chunks, tokens], and is padded on the right with -1.
+        """
         mask = tokens >= 0
         inputs = {
             "input_ids": tokens.where(mask, self.tokenizer.pad_token_id or 0),
@@ -129,7 +154,7 @@ class TextEncoder:
         if self.network.config.model_type == "longformer":
             inputs["global_attention_mask"] = torch.zeros_like(tokens)
             inputs["global_attention_mask"][:, 0] = 1
-        hidden: Tensor = self.network(**inputs).last_hidden_state.float()  # chunks, tokens, width
+        hidden: Tensor = self.network(**inputs).last_hidden_state.float()  # [chunks, tokens, width]
         lengths = mask.sum(1)
         if self.config.pooling == "first":
             return hidden[:, 0]
@@ -138,46 +163,53 @@ class TextEncoder:
         return (hidden * mask[..., None]).sum(1) / lengths[:, None]
 
     def encode(self, chunks: Sequence[tuple[int, ...]]) -> NDArray[np.float16]:
-        """Vectors that are the same to the last bit in any company.
+        """Return one vector per chunk, the same to the last bit whichever other chunks are encoded with it.
 
-        Matrix products round differently for different shapes. So a chunk's own length decides the
+        Matrix products round differently for different shapes. So a chunk's length alone decides the
         shape of its batch, and a batch that is not full is filled up.
         """
         if self.config.precision == "int8":
             return np.array(self._quantised.encode(chunks, self.config.pooling), np.float16).reshape(-1, self.width)
-        by_shape: dict[tuple[int, bool], list[int]] = defaultdict(list)
-        for number, chunk in enumerate(chunks):
+        indices_by_shape: dict[tuple[int, bool], list[int]] = defaultdict(list)
+        for index, chunk in enumerate(chunks):
             length = self._padded_length(len(chunk))
-            # A batch with no padding at all takes another attention kernel, so such chunks go apart.
-            by_shape[length, length == len(chunk)].append(number)
-        device = self.network.device
-        batch_tokens = _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
+            # A batch with no padding at all takes another attention kernel, so such chunks are batched apart.
+            is_unpadded = length == len(chunk)
+            indices_by_shape[length, is_unpadded].append(index)
+
+        batch_tokens = _CPU_BATCH_TOKENS if self.network.device.type == "cpu" else _GPU_BATCH_TOKENS
         vectors = np.empty((len(chunks), self.width), np.float16)
         self.network.eval()
-        for (length, _), numbers in by_shape.items():
-            rows = max(1, batch_tokens // length)
-            for first in range(0, len(numbers), rows):
-                batch = numbers[first : first + rows]
-                tokens = np.full((rows, length), -1)
-                for row, number in enumerate(batch):
-                    tokens[row, : len(chunks[number])] = chunks[number]
-                tokens[len(batch) :] = tokens[0]
-                with (
-                    torch.inference_mode(),
-                    torch.autocast(device.type, torch.bfloat16, self.config.precision == "bfloat16"),
-                ):
-                    vectors[batch] = self.pool(torch.from_numpy(tokens).to(device))[: len(batch)].cpu().numpy()
+        for (length, _), indices in indices_by_shape.items():
+            batch_size = max(1, batch_tokens // length)
+            for first in range(0, len(indices), batch_size):
+                batch = indices[first : first + batch_size]
+                vectors[batch] = self._encode_batch([chunks[index] for index in batch], batch_size, length)
         return vectors
 
+    def _encode_batch(self, chunks: list[tuple[int, ...]], batch_size: int, length: int) -> NDArray[np.float32]:
+        """Encode chunks in a batch of exactly this shape, whose spare rows repeat the first chunk."""
+        tokens = np.full((batch_size, length), -1)
+        for row, chunk in enumerate(chunks):
+            tokens[row, : len(chunk)] = chunk
+        tokens[len(chunks) :] = tokens[0]
+        device = self.network.device
+        with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, self.config.precision == "bfloat16"):
+            return self.pool(torch.from_numpy(tokens).to(device))[: len(chunks)].cpu().numpy()
+
     def _padded_length(self, tokens: int) -> int:
-        step = max(4, 2 ** int(math.log2(tokens)) // 8)
+        """Round a chunk's length up to one of a few lengths, so that similar chunks can be batched together."""
+        power_of_two = 2 ** int(math.log2(tokens))
+        step: int = max(_MIN_PADDING_STEP, power_of_two // _PADDED_LENGTHS_PER_DOUBLING)
         return min(math.ceil(tokens / step) * step, self.chunk_tokens)
 
     def _fingerprint(self) -> str:
+        """Hash the vocabulary and an evenly spaced sample of each weight tensor."""
         digest = hashlib.sha256()
         for name, weights in sorted(self.network.state_dict().items()):
             if "pooler" not in name:  # unused, and random where a checkpoint has none
                 flat = weights.detach().flatten()
-                digest.update(flat[:: max(1, len(flat) // 4096)].float().cpu().numpy().tobytes())
+                stride = max(1, len(flat) // _FINGERPRINT_SAMPLES_PER_TENSOR)
+                digest.update(flat[::stride].float().cpu().numpy().tobytes())
         digest.update(repr(sorted(self.tokenizer.get_vocab().items())).encode())
         return digest.hexdigest()
