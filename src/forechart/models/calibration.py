@@ -1,4 +1,7 @@
-"""From scores to probabilities, and the threshold at which a moment is flagged. Neither sees held-out data."""
+"""Calibrating scores into probabilities, and choosing the threshold at which a moment is flagged.
+
+Neither step sees held-out data.
+"""
 
 from typing import Self
 
@@ -11,92 +14,131 @@ from forechart.study.tasks import Evaluation
 
 MIN_SUBJECTS = 25  # with each outcome; below this, calibration and threshold tuning are skipped
 _SCORES_PER_BIN = 25
-_MOST_BINS = 400
+_MAX_BINS = 400
+_PSEUDOCOUNT = 0.5
+_KNOT_MARGIN = 1e-9  # keeps the inner knots apart from those at 0 and 1
 
 Floats = NDArray[np.floating]
 
 
 def rescaled(probabilities: Floats, odds_factor: float) -> Floats:
+    """Return the probabilities whose odds are `odds_factor` times as high."""
     return probabilities * odds_factor / (probabilities * odds_factor + 1 - probabilities)
 
 
 class Calibration(BaseModel, frozen=True):
-    knots: list[float] = []
-    levels: list[float] = []
+    """A piecewise linear map from scores to probabilities, and a decision threshold."""
+
+    knots: list[float] = []  # scores; with none, the map is the identity
+    levels: list[float] = []  # the probability at each knot
     prevalence: float | None = None
-    odds_factor: float = 1.0
+    odds_factor: float = 1.0  # corrects the outcome rate of the data to `prevalence`
     threshold: float | None = None  # a moment is flagged when its probability is at least this
-    rule: str = ""
-    skipped: str | None = None
+    rule: str = ""  # how the threshold was chosen, in words
+    skipped: str | None = None  # why no curve and no threshold were fitted
 
     def __call__(self, scores: Floats) -> Floats:
-        return rescaled(
-            np.interp(scores, self.knots, self.levels) if self.knots else scores.astype(np.float64),
-            self.odds_factor,
-        )
+        """Return the calibrated probabilities of these scores."""
+        probabilities = np.interp(scores, self.knots, self.levels) if self.knots else scores.astype(np.float64)
+        return rescaled(probabilities, self.odds_factor)
 
     @classmethod
     def fit(
         cls, scores: Floats, outcomes: NDArray[np.int8], subjects: NDArray[np.integer], settings: Evaluation
     ) -> Self:
-        """`scores` and `outcomes` are by moment and label. Labels share one curve and one threshold."""
-        several = scores.shape[1] > 1
-        fewest = min(len(np.unique(subjects[(outcomes == outcome).any(1)])) for outcome in (0, 1))
-        scores, positive = scores[outcomes >= 0], outcomes[outcomes >= 0] == 1
+        """Fit one curve and one threshold for all labels.
+
+        `scores` and `outcomes` have shape [moments, labels], and an outcome of -1 is unknown.
+        """
+        is_multilabel = scores.shape[1] > 1
+        minority_subjects = min(len(np.unique(subjects[(outcomes == outcome).any(1)])) for outcome in (0, 1))
+        known = outcomes >= 0
+        scores, positive = scores[known], outcomes[known] == 1
+
         odds_factor = 1.0
-        if settings.prevalence and not several and fewest:
-            odds_factor = settings.prevalence / (1 - settings.prevalence) * (~positive).sum() / positive.sum()
-        if fewest < MIN_SUBJECTS:
+        if settings.prevalence and not is_multilabel and minority_subjects:
+            target_odds = settings.prevalence / (1 - settings.prevalence)
+            odds_factor = target_odds * (~positive).sum() / positive.sum()
+        if minority_subjects < MIN_SUBJECTS:
             reason = f"fewer than {MIN_SUBJECTS} subjects with each outcome were available to fit them"
             return cls(prevalence=settings.prevalence, odds_factor=odds_factor, skipped=reason)
-        knots, levels = _isotonic(scores, positive)
+
+        knots, levels = _fit_isotonic(scores, positive)
         curve = cls(knots=knots, levels=levels, prevalence=settings.prevalence, odds_factor=odds_factor)
-        threshold, rule = _threshold(curve(scores), positive, settings, several)
+        threshold, rule = _choose_threshold(curve(scores), positive, settings, is_multilabel)
         return curve.model_copy(update={"threshold": threshold, "rule": rule})
 
 
-def _isotonic(scores: Floats, positive: NDArray[np.bool_]) -> tuple[list[float], list[float]]:
-    """Isotonic regression, joined through the centres of its steps, so that it keeps the order of scores."""
-    bins = int(np.clip(len(scores) // _SCORES_PER_BIN, 1, _MOST_BINS))
-    # Half of the edges follow the positives, which may all lie in the top percent of scores.
-    edges = [np.quantile(scores, np.linspace(0, 1, bins + 1)[1:-1])]
-    edges.append(
-        np.quantile(scores[positive], np.linspace(0, 1, min(bins, positive.sum() // _SCORES_PER_BIN) + 1)[1:-1])
-    )
-    _, of_bin = np.unique(np.searchsorted(np.unique(np.concatenate(edges)), scores, "right"), return_inverse=True)
-    counts, hits, totals = (np.bincount(of_bin, weights) for weights in (None, positive, scores))
-    steps = isotonic_regression(hits / counts, weights=counts).blocks[:-1]
-    counts, hits, totals = (np.add.reduceat(values, steps) for values in (counts, hits, totals))
-    levels = hits / counts
-    # No count of subjects shows that an outcome is impossible or certain.
+def _fit_isotonic(scores: Floats, positive: NDArray[np.bool_]) -> tuple[list[float], list[float]]:
+    """Fit centred isotonic regression to binned scores, and return its knots and levels.
+
+    The curve joins the centres of the isotonic steps. Unlike the steps, it keeps the order of the scores.
+    """
+    bin_of_score = _assign_bins(scores, positive)
+    counts, positives, score_sums = (np.bincount(bin_of_score, weights) for weights in (None, positive, scores))
+    step_starts = isotonic_regression(positives / counts, weights=counts).blocks[:-1]
+    counts, positives, score_sums = (np.add.reduceat(sums, step_starts) for sums in (counts, positives, score_sums))
+
+    levels = positives / counts
+    # No count of subjects shows that an outcome is impossible or certain. So the outer levels are kept half
+    # an outcome away from 0 and 1, but are moved no further than halfway to their neighbours.
     if len(levels) > 1:
-        levels[0] = max(levels[0], min(0.5 / counts[0], levels[1] / 2))
-        levels[-1] = min(levels[-1], max(1 - 0.5 / counts[-1], (1 + levels[-2]) / 2))
-    knots = (totals / counts).clip(1e-9, 1 - 1e-9)
+        floor = min(_PSEUDOCOUNT / counts[0], levels[1] / 2)
+        levels[0] = max(levels[0], floor)
+        ceiling = max(1 - _PSEUDOCOUNT / counts[-1], (1 + levels[-2]) / 2)
+        levels[-1] = min(levels[-1], ceiling)
+    knots = (score_sums / counts).clip(_KNOT_MARGIN, 1 - _KNOT_MARGIN)
     return [0.0, *knots.tolist(), 1.0], [0.0, *levels.tolist(), float(1 + levels[-1]) / 2]
 
 
-def _threshold(
-    probabilities: Floats, positive: NDArray[np.bool_], settings: Evaluation, several: bool
+def _assign_bins(scores: Floats, positive: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Return the index of each score's quantile bin. No bin is empty.
+
+    A second set of edges follows the positives, which may all lie in the top percent of scores.
+    """
+    bins = int(np.clip(len(scores) // _SCORES_PER_BIN, 1, _MAX_BINS))
+    positive_bins = min(bins, int(positive.sum()) // _SCORES_PER_BIN)
+    edges = np.union1d(_quantile_edges(scores, bins), _quantile_edges(scores[positive], positive_bins))
+    _, bin_of_score = np.unique(np.searchsorted(edges, scores, "right"), return_inverse=True)
+    return bin_of_score
+
+
+def _quantile_edges(scores: Floats, bins: int) -> Floats:
+    """Return the inner edges of bins that hold equal numbers of scores."""
+    return np.quantile(scores, np.linspace(0, 1, bins + 1)[1:-1])
+
+
+def _choose_threshold(
+    probabilities: Floats, positive: NDArray[np.bool_], settings: Evaluation, is_multilabel: bool
 ) -> tuple[float, str]:
+    """Return the threshold that the settings ask for, and a description of the rule that chose it."""
+    # Each distinct probability is a candidate, from the highest down. Tied moments are flagged together.
     order = np.argsort(-probabilities, kind="stable")
-    ends = np.flatnonzero(np.diff(probabilities[order], append=-1))  # tied scores are flagged together
-    cuts, hits = probabilities[order][ends], np.cumsum(positive[order])[ends]
-    sensitivity, false_alarms = hits / positive.sum(), (ends + 1 - hits) / (~positive).sum()
-    if several:
-        best, rule = np.argmax(hits / (ends + 1 + positive.sum())), "the highest micro-F1"
+    last_of_tie = np.flatnonzero(np.diff(probabilities[order], append=-1))
+    candidates = probabilities[order][last_of_tie]
+    flagged = last_of_tie + 1
+    true_positives = np.cumsum(positive[order])[last_of_tie]
+    false_positives = flagged - true_positives
+    sensitivity = true_positives / positive.sum()
+    false_positive_rate = false_positives / (~positive).sum()
+
+    if is_multilabel:
+        best = np.argmax(2 * true_positives / (flagged + positive.sum()))
+        rule = "the highest micro-F1"
     elif settings.sensitivity:
-        best, rule = (
-            np.argmax(sensitivity >= settings.sensitivity),
-            f"a sensitivity of {settings.sensitivity:.0%}",
-        )
+        best = np.argmax(sensitivity >= settings.sensitivity)  # the first candidate that reaches it
+        rule = f"a sensitivity of {settings.sensitivity:.0%}"
     elif settings.alerts_per_1000:
         prevalence = settings.prevalence or positive.mean()
-        alerts = 1000 * (prevalence * sensitivity + (1 - prevalence) * false_alarms)
-        best = np.searchsorted(alerts, settings.alerts_per_1000, "right") - 1
+        alerts_per_1000 = 1000 * (prevalence * sensitivity + (1 - prevalence) * false_positive_rate)
+        best = np.searchsorted(alerts_per_1000, settings.alerts_per_1000, "right") - 1  # -1 if none is within it
         rule = f"at most {settings.alerts_per_1000:g} alerts per 1,000 moments"
     else:
-        best, rule = np.argmin(np.abs(sensitivity - (1 - false_alarms))), "equal sensitivity and specificity"
-    # Halfway to the next score, so that rounding cannot move a moment across.
-    padded = np.concatenate([[1.0], cuts, [0.0]])
-    return float(padded[best + 1] + padded[best + 2]) / 2, rule
+        specificity = 1 - false_positive_rate
+        best = np.argmin(np.abs(sensitivity - specificity))
+        rule = "equal sensitivity and specificity"
+
+    # Go halfway to the next lower probability, so that rounding cannot move a moment across the threshold.
+    padded = np.concatenate([[1.0], candidates, [0.0]])
+    lowest_flagged, highest_unflagged = padded[best + 1], padded[best + 2]
+    return float(lowest_flagged + highest_unflagged) / 2, rule
