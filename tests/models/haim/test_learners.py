@@ -63,3 +63,19 @@ def test_grids():
     assert len(candidates(HaimSettings(family="haim", search="haim"), 1)) == 24
     with pytest.raises(StudyError, match="Did you mean 'max_depth'"):
         candidates(HaimSettings(family="haim", search={"depth": [3]}), 1)
+
+
+def test_cross_validated_early_stopping_boosts_longer_on_signal_than_on_noise():
+    settings = HaimSettings(family="haim", search={"max_depth": 2}, folds=3)
+    part, outcomes = labelled(0)
+    no_tuning = part.take(np.arange(0)), outcomes[:0]
+
+    def rounds_and_out_of_fold_auroc(outcomes):
+        result = fit_label(settings, candidates(settings, 1), (part, outcomes), no_tuning, seed=0)
+        rows, scores = result.out_of_fold
+        return result.learned.booster.num_boosted_rounds(), roc_auc_score(outcomes[rows], scores)
+
+    signal_rounds, signal_auroc = rounds_and_out_of_fold_auroc(outcomes)
+    noise_rounds, noise_auroc = rounds_and_out_of_fold_auroc(np.random.default_rng(0).permutation(outcomes))
+    assert noise_rounds < 40 < signal_rounds < 1000
+    assert noise_auroc < 0.6 and signal_auroc > 0.9

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from forechart.cluster import current_client
@@ -37,6 +37,7 @@ MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which
 _ROUNDS_WITHOUT_EARLY_STOPPING = 100
 _MOST_ROUNDS = 2000
 _PATIENCE = 40
+_MIN_LOSS_IMPROVEMENT = 1e-5
 _CELLS_WORTH_SPREADING = 20_000_000
 
 
@@ -168,20 +169,19 @@ def _search(
 ) -> tuple[list[dict[str, Any]], NDArray[np.float32], Settings]:
     part, outcomes = sample
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
-    pairs = []
-    for inner, outer in folds:
-        fitted_on = part.take(inner)
-        pairs.append(((fitted_on, outcomes[inner]), (part.take(outer, reference=fitted_on), outcomes[outer])))
+    stops_early = settings.learner == "xgboost" and "n_estimators" not in grid[0]
+    # Built once, so that all candidates use the same bins. `xgboost.cv` makes its own.
+    training_folds = [] if stops_early else [(part.take(inner), outcomes[inner]) for inner, _ in folds]
     results = []
     with step("Searching settings", len(grid)) as advance:
         for candidate in grid:
-            if settings.learner == "xgboost" and "n_estimators" not in candidate:
-                candidate, learned = _boost_together(candidate, pairs, seed)
+            if stops_early:
+                candidate, learned = _boost_with_cv(candidate, sample, folds, seed)
             else:
-                learned = [_fit(settings.learner, candidate, inner, None, seed) for inner, _ in pairs]
+                learned = [_fit(settings.learner, candidate, fold, None, seed) for fold in training_folds]
             scores = np.empty(len(outcomes), np.float32)
-            for (_, outer), one, (_, (held, _)) in zip(folds, learned, pairs, strict=True):
-                scores[outer] = one.predict(held.matrix)
+            for (_, outer), one in zip(folds, learned, strict=True):
+                scores[outer] = one.predict(part.matrix[outer])
             # By fold, as the folds' base rates differ in just the way that would count against a pooled figure.
             aurocs = [roc_auc_score(outcomes[outer], scores[outer]) for _, outer in folds if np.ptp(outcomes[outer])]
             results.append((float(np.mean(aurocs)), scores, candidate))
@@ -204,32 +204,32 @@ def _parameters(learner: str, chosen: Settings, train: Labelled, seed: int) -> d
     return tree_parameters(learner, chosen, part.matrix.shape[1], float(rate), seed)
 
 
-def _boost_together(
-    candidate: Settings, pairs: list[tuple[Labelled, Labelled]], seed: int
+class _KeepFoldBoosters(xgboost.callback.TrainingCallback):
+    """Keeps the booster of each fold, which `xgboost.cv` would discard."""
+
+    boosters: list[xgboost.Booster]
+
+    def after_training(self, model: Any) -> Any:
+        self.boosters = [fold.bst for fold in model.cvfolds]
+        return model
+
+
+def _boost_with_cv(
+    candidate: Settings, sample: Labelled, folds: list[tuple[NDArray[np.intp], NDArray[np.intp]]], seed: int
 ) -> tuple[Settings, list[Learned]]:
-    """Boost on all folds in step, until their joint loss stops falling. No fold picks its own stop."""
-    sets = [(inner[0].labelled(inner[1]), outer[0].labelled(outer[1])) for inner, outer in pairs]
-    boosters = [
-        xgboost.Booster(_parameters("xgboost", candidate, inner, seed), list(both))
-        for (inner, _), both in zip(pairs, sets, strict=True)
-    ]
-    outcomes = np.concatenate([outer[1] for _, outer in pairs])
-    weights = np.concatenate([outer[0].weights for _, outer in pairs])
-    best, rounds, stride = np.inf, 0, 10
-    for done in range(stride, _MOST_ROUNDS + 1, stride):
-        for booster, (inner, _) in zip(boosters, sets, strict=True):
-            for iteration in range(done - stride, done):
-                booster.update(inner, iteration)
-        loss = log_loss(
-            outcomes,
-            np.concatenate([b.predict(outer) for b, (_, outer) in zip(boosters, sets, strict=True)]),
-            sample_weight=weights,
-        )
-        if loss < best - 1e-5:
-            best, rounds = loss, done
-        elif done - rounds >= _PATIENCE:
-            break
-    return {**candidate, "n_estimators": rounds}, [Trees(booster[:rounds]) for booster in boosters]
+    """Boost on all folds in step, until their mean loss stops falling. No fold picks its own stop."""
+    part, outcomes = sample
+    kept = _KeepFoldBoosters()
+    xgboost.cv(
+        _parameters("xgboost", candidate, sample, seed),
+        xgboost.DMatrix(part.matrix, outcomes, weight=part.weights),
+        _MOST_ROUNDS,
+        folds=folds,
+        callbacks=[xgboost.callback.EarlyStopping(rounds=_PATIENCE, min_delta=_MIN_LOSS_IMPROVEMENT), kept],
+        as_pandas=False,
+    )
+    rounds = kept.boosters[0].best_iteration + 1
+    return {**candidate, "n_estimators": rounds}, [Trees(booster[:rounds]) for booster in kept.boosters]
 
 
 def _rows_of(labelled: Labelled) -> Rows:
