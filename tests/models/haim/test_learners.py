@@ -29,9 +29,9 @@ def test_each_learner_learns_is_stored_and_explains_its_logit(learner, tmp_path)
     assert roc_auc_score(outcomes, scores) > 0.9
     assert sum(trial["chosen"] for trial in result.trials) == 1
     inside = (scores > 0.01) & (scores < 0.99)
-    shares = loaded.contributions(unseen.matrix)
-    np.testing.assert_allclose(shares.sum(1)[inside], logit(scores[inside]), atol=1e-3)
-    assert np.abs(shares[:, :-1]).mean(0).argmax() == 0
+    attributions = loaded.contributions(unseen.matrix)
+    np.testing.assert_allclose(attributions.sum(1)[inside], logit(scores[inside]), atol=1e-3)
+    assert np.abs(attributions[:, :-1]).mean(0).argmax() == 0
 
 
 def test_the_search_is_not_fooled_by_recognising_subjects():
@@ -41,8 +41,8 @@ def test_the_search_is_not_fooled_by_recognising_subjects():
         random.normal(size=(150, 6)).astype(np.float32)[groups],
         (random.random(150) < 0.4).astype(np.int8)[groups],
     )
-    for inner, outer in grouped_folds(outcomes, groups, 5, 0):
-        assert not set(groups[inner]) & set(groups[outer])
+    for training, validation in grouped_folds(outcomes, groups, 5, 0):
+        assert not set(groups[training]) & set(groups[validation])
     settings = HaimSettings(family="haim", search={"max_depth": 8, "n_estimators": 40, "min_child_weight": 0})
     part = Part(matrix, groups, np.ones(len(groups)))
     result = fit_label(
@@ -52,11 +52,11 @@ def test_the_search_is_not_fooled_by_recognising_subjects():
     assert result.trials[0]["auroc"] < 0.65
 
 
-def test_thinning_keeps_rare_positives_and_the_outcome_rate():
+def test_subsampling_keeps_rare_positives_and_the_outcome_rate():
     positive = np.arange(10_000) % 100 == 0
-    rows, stand_for = thin(positive, 1000, seed=0)
+    rows, sampling_weights = thin(positive, 1000, seed=0)
     assert (len(rows), positive[rows].sum()) == (1000, 100)
-    assert np.average(positive[rows], weights=stand_for) == pytest.approx(0.01)
+    assert np.average(positive[rows], weights=sampling_weights) == pytest.approx(0.01)
 
 
 def test_grids():

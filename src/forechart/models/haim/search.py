@@ -1,4 +1,7 @@
-"""Fitting one label: a grid search over folds that keep subjects and matched sets whole, then a last fit."""
+"""Fitting one label: a cross-validated grid search, then a final fit on all training moments.
+
+Folds keep each subject and each matched set whole.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -15,51 +18,60 @@ from forechart.cluster import current_client
 from forechart.errors import StudyError
 from forechart.features.tabular import Matrix
 from forechart.models.haim.distributed import Rows, boost_on_cluster
-from forechart.models.haim.learners import BINS, Learned, Linear, Outcomes, Settings, Trees, tree_parameters
+from forechart.models.haim.grids import DEFAULT_GRIDS, HAIM_GRID, check_grid
+from forechart.models.haim.learners import (
+    BINS,
+    Learned,
+    Linear,
+    Outcomes,
+    Settings,
+    Trees,
+    early_stopping_rounds,
+    tree_parameters,
+)
 from forechart.progress import step
 from forechart.study.models import HaimSettings
-from forechart.study.section import suggestion
 
-_GRIDS: dict[str, dict[str, tuple[float, ...]]] = {
-    "xgboost": {"max_depth": (2, 5)},
-    "forest": {"max_depth": (6, 12)},
-    "tree": {"max_depth": (3, 5, 8)},
-    "logistic": {"C": (0.001, 0.01, 0.1)},
-    "haim": {"max_depth": (5, 6, 7, 8), "n_estimators": (200, 300), "learning_rate": (0.3, 0.1, 0.05)},
-}
-_XGBOOST_DEFAULTS = {"subsample": (1.0,), "colsample_bytree": (1.0,), "reg_lambda": (1.0,)}
-_TREE_SETTINGS = {
-    **dict.fromkeys(["max_depth", "n_estimators"], (1, 100_000)),
-    **dict.fromkeys(["learning_rate", "subsample", "colsample_bytree", "colsample_bynode"], (1e-6, 1)),
-    **dict.fromkeys(["min_child_weight", "reg_lambda", "reg_alpha", "gamma"], (0, 1e9)),
-}
 MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which a comparison is noise
+_MAX_POSITIVE_FRACTION = 0.25  # of a subsample, unless positives are more common than that
+_EVEN_WEIGHT_TOLERANCE = 0.05  # weights count as even if their range is under this fraction of the largest
+_CELLS_WORTH_SPREADING = 20_000_000  # a smaller feature matrix is not sent to a cluster
+
 _ROUNDS_WITHOUT_EARLY_STOPPING = 100
-_MOST_ROUNDS = 2000
-_PATIENCE = 40
-_MIN_LOSS_IMPROVEMENT = 1e-5
-_CELLS_WORTH_SPREADING = 20_000_000
+_MAX_ROUNDS = 2000
+_CV_PATIENCE = 40  # in rounds
+_CV_MIN_IMPROVEMENT = 1e-5  # in log loss
+
+_LEARNING_RATE_WITHOUT_SEARCH = 0.1
+_FINAL_LEARNING_RATE = 0.025
+_ROUNDS_FACTOR_FOR_FINAL_RATE = 2  # the final learning rate is half that of the search
+_ROUNDS_FACTOR_FOR_ALL_FOLDS = 1.15  # the final fit has more moments than a training fold
+
+Fold = tuple[NDArray[np.intp], NDArray[np.intp]]  # training rows and validation rows
 
 
 @dataclass
 class Part:
-    """Features, with each moment's group and weight. One set of bins serves every label.
+    """The feature matrix of one split, with each moment's group and sample weight.
 
     Weights add up to the number of stays or subjects, so a setting means the same however often each is scored.
     """
 
     matrix: Matrix
-    groups: NDArray[np.integer]
+    groups: NDArray[np.integer]  # the subject or matched set
     weights: NDArray[np.float64]
-    reference: "Part | None" = None
+    reference: "Part | None" = None  # the training part, whose bin edges this one uses
 
     @cached_property
     def _binned(self) -> xgboost.QuantileDMatrix:
-        return xgboost.QuantileDMatrix(
-            self.matrix, max_bin=BINS, ref=self.reference._binned if self.reference else None
-        )
+        reference = self.reference._binned if self.reference else None
+        return xgboost.QuantileDMatrix(self.matrix, max_bin=BINS, ref=reference)
 
     def labelled(self, outcomes: Outcomes) -> xgboost.QuantileDMatrix:
+        """Return the binned matrix with these outcomes as its labels, and a weight of 0 where they are unknown.
+
+        Features are binned once for all labels, so each call relabels the same object.
+        """
         self._binned.set_info(label=outcomes.clip(0), weight=(outcomes >= 0) * self.weights)
         return self._binned
 
@@ -69,9 +81,11 @@ class Part:
         stand_for: NDArray[np.float64] | float = 1,
         reference: "Part | None" = None,
     ) -> "Part":
+        """Return these rows, with their weights multiplied by the number of rows that each stands for."""
         return Part(self.matrix[rows], self.groups[rows], self.weights[rows] * stand_for, reference)
 
     def has_enough_per_class(self, outcomes: Outcomes, fewest: int = MIN_GROUPS_PER_CLASS) -> bool:
+        """Return whether the positives and the negatives each come from at least `fewest` groups."""
         return all(len(np.unique(self.groups[outcomes == outcome])) >= fewest for outcome in (0, 1))
 
 
@@ -79,129 +93,158 @@ Labelled = tuple[Part, Outcomes]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LabelFit:
+    """One label's fitted model, and the record of the search that chose its settings."""
+
     learned: Learned
-    trials: list[dict[str, Any]]
-    out_of_fold: tuple[NDArray[np.integer], NDArray[np.float32]] | None = (
-        None  # rows and their scores, if the rows are an even sample
-    )
+    trials: list[dict[str, Any]]  # one row per candidate
+    # Training rows and their out-of-fold scores, if the search ran on an evenly weighted sample.
+    out_of_fold: tuple[NDArray[np.integer], NDArray[np.float32]] | None = None
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """The cross-validated result of one candidate."""
+
+    settings: Settings
+    auroc: float
+    out_of_fold_scores: NDArray[np.float32]
+
+    def row(self, is_chosen: bool) -> dict[str, Any]:
+        description = ", ".join(f"{name} = {value:g}" for name, value in self.settings.items())
+        return {"settings": description, "auroc": self.auroc, "chosen": is_chosen}
 
 
 def candidates(settings: HaimSettings, labels: int) -> list[Settings]:
-    """With several labels the default is no search, which would multiply the cost by the folds and the grid."""
-    grid = settings.search
-    if grid == "none" or (grid == "default" and labels > 1):
+    """Return every combination of hyperparameters to try, or an empty list for no search.
+
+    With several labels the default is no search, which would multiply the cost by the folds and the grid.
+    """
+    if isinstance(settings.search, dict):
+        grid = settings.search
+    elif settings.search == "haim":
+        if settings.learner != "xgboost":
+            raise StudyError('search = "haim" is a grid for XGBoost.', "Remove it, or the learner.")
+        grid = HAIM_GRID
+    elif settings.search == "none" or labels > 1:
         return []
-    if grid == "haim" and settings.learner != "xgboost":
-        raise StudyError('search = "haim" is a grid for XGBoost.', "Remove it, or the learner.")
-    if isinstance(grid, str):
-        grid = _GRIDS[settings.learner] if grid == "default" else _GRIDS["haim"] | _XGBOOST_DEFAULTS
-    allowed = {"C": (1e-9, 1e9)} if settings.learner == "logistic" else _TREE_SETTINGS
-    for name, values in grid.items():
-        if name not in allowed:
-            raise StudyError(f"search: '{name}' is no setting of {settings.learner}.", suggestion(name, [*allowed]))
-        low, high = allowed[name]
-        if not values or not all(low <= value <= high and (low != 1 or value == int(value)) for value in values):
-            raise StudyError(f"search: {name} needs {'whole ' * (low == 1)}values from {low:g} to {high:g}.")
+    else:
+        grid = DEFAULT_GRIDS[settings.learner]
+    check_grid(grid, settings.learner)
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def grouped_folds(
-    outcomes: Outcomes, groups: NDArray[np.integer], folds: int, seed: int
-) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+def grouped_folds(outcomes: Outcomes, groups: NDArray[np.integer], folds: int, seed: int) -> list[Fold]:
+    """Split rows into stratified folds that keep each group whole."""
     return list(StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(groups, outcomes, groups))
 
 
 def thin(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """At most so many rows, and how many each stands for. Rare positives are kept, up to a quarter of the rows."""
+    """Subsample to at most `most` rows, and return them with their inverse-probability weights.
+
+    Rare positives are all kept, up to a quarter of the rows.
+    """
     if len(positive) <= most:
         return np.arange(len(positive)), np.ones(len(positive))
+    positive_rows, negative_rows = np.flatnonzero(positive), np.flatnonzero(~positive)
+    room_for_positives = max(int(most * _MAX_POSITIVE_FRACTION), round(most * positive.mean()))
+    kept_positives = min(len(positive_rows), room_for_positives)
+    kept_negatives = most - kept_positives
+
     random = np.random.default_rng(seed)
-    positives = min(int(positive.sum()), max(most // 4, round(most * positive.mean())))
-    drawn = [
-        random.permutation(np.flatnonzero(own))[:count]
-        for own, count in ((positive, positives), (~positive, most - positives))
-    ]
+    drawn = [random.permutation(positive_rows)[:kept_positives], random.permutation(negative_rows)[:kept_negatives]]
     rows = np.sort(np.concatenate(drawn))
-    return rows, np.where(
-        positive[rows], positive.sum() / max(1, positives), (~positive).sum() / max(1, most - positives)
-    )
+    positive_weight = len(positive_rows) / max(1, kept_positives)
+    negative_weight = len(negative_rows) / max(1, kept_negatives)
+    return rows, np.where(positive[rows], positive_weight, negative_weight)
 
 
-def fit_label(settings: HaimSettings, grid: list[Settings], train: Labelled, tuning: Labelled, seed: int) -> Outcome:
+def fit_label(settings: HaimSettings, grid: list[Settings], train: Labelled, tuning: Labelled, seed: int) -> LabelFit:
+    """Choose the best candidate of the grid on a subsample, then fit it on all training moments."""
     part, outcomes = train
     known = np.flatnonzero(outcomes >= 0)
-    if len(np.unique(outcomes[known])) < 2 or not part.matrix.shape[1]:
-        rate = (np.sum(outcomes == 1) + 0.5) / (len(known) + 1)
-        return Outcome(Linear.constant(part.matrix.shape[1], float(rate)), [])
-    early_stopping_set = tuning if tuning[0].has_enough_per_class(tuning[1]) else None
-    drawn, stand_for = thin(outcomes[known] == 1, settings.search_moments, seed)
-    rows = known[drawn]
-    sample = part.take(rows, stand_for) if grid else part
-    if not grid or not sample.has_enough_per_class(outcomes[rows], max(MIN_GROUPS_PER_CLASS, 2 * settings.folds)):
-        chosen = (
-            grid[0]
-            if len(grid) == 1
-            else {}
-            if grid
-            else {"learning_rate": 0.1}
-            if settings.learner == "xgboost"
-            else {}
-        )
-        return Outcome(_fit(settings.learner, chosen, train, early_stopping_set, seed), [])
+    columns = part.matrix.shape[1]
+    if len(np.unique(outcomes[known])) < 2 or not columns:  # nothing can be learned but the outcome rate
+        return LabelFit(Linear.constant(columns, _smoothed_rate(np.sum(outcomes == 1), len(known))), [])
 
-    trials, scores, chosen = _search(settings, grid, (sample, outcomes[rows]), seed)
+    tuning_part, tuning_outcomes = tuning
+    early_stopping_set = tuning if tuning_part.has_enough_per_class(tuning_outcomes) else None
+    drawn, sampling_weights = thin(outcomes[known] == 1, settings.search_moments, seed)
+    rows = known[drawn]
+    sample = part.take(rows, sampling_weights) if grid else part
+    if not grid or not sample.has_enough_per_class(outcomes[rows], max(MIN_GROUPS_PER_CLASS, 2 * settings.folds)):
+        chosen = _settings_without_search(settings.learner, grid)
+        return LabelFit(_fit(settings.learner, chosen, train, early_stopping_set, seed), [])
+
+    trials = _search(settings, grid, (sample, outcomes[rows]), seed)
+    best = max(trials, key=lambda trial: trial.auroc)
+    chosen = best.settings
     if settings.search == "default" and settings.learner == "xgboost":
-        # Smaller steps do a little better, and are affordable once. A fit on more moments than the
-        # search saw needs its own number of rounds.
-        chosen = {**chosen, "learning_rate": 0.025, "n_estimators": round(chosen["n_estimators"] * 2 * 1.15)}
+        chosen = _with_final_learning_rate(chosen)
+        # A fit on many more moments than the search saw finds its number of rounds by early stopping.
         if len(rows) < len(known) / 2 and early_stopping_set:
             del chosen["n_estimators"]
-    return Outcome(
+    is_evenly_weighted = np.ptp(sample.weights) < _EVEN_WEIGHT_TOLERANCE * sample.weights.max()
+    return LabelFit(
         _fit(settings.learner, chosen, train, early_stopping_set, seed),
-        trials,
-        (rows, scores) if np.ptp(sample.weights) < 0.05 * sample.weights.max() else None,
+        [trial.row(is_chosen=trial is best) for trial in trials],
+        (rows, best.out_of_fold_scores) if is_evenly_weighted else None,
     )
 
 
-def _search(
-    settings: HaimSettings, grid: list[Settings], sample: Labelled, seed: int
-) -> tuple[list[dict[str, Any]], NDArray[np.float32], Settings]:
+def _smoothed_rate(positives: float, total: float) -> float:
+    """Return the outcome rate with half an outcome added to each class, so that it is never 0 or 1."""
+    return float((positives + 0.5) / (total + 1))
+
+
+def _settings_without_search(learner: str, grid: list[Settings]) -> Settings:
+    """Return the settings for a label that has no grid, or too few subjects to compare candidates."""
+    if len(grid) == 1:
+        return grid[0]
+    if not grid and learner == "xgboost":
+        return {"learning_rate": _LEARNING_RATE_WITHOUT_SEARCH}
+    return {}
+
+
+def _with_final_learning_rate(chosen: Settings) -> Settings:
+    """Lower the learning rate and add rounds to match. Smaller steps do a little better, and are affordable once."""
+    rounds = chosen["n_estimators"] * _ROUNDS_FACTOR_FOR_FINAL_RATE * _ROUNDS_FACTOR_FOR_ALL_FOLDS
+    return {**chosen, "learning_rate": _FINAL_LEARNING_RATE, "n_estimators": round(rounds)}
+
+
+def _search(settings: HaimSettings, grid: list[Settings], sample: Labelled, seed: int) -> list[_Trial]:
+    """Cross-validate every candidate on the same folds."""
     part, outcomes = sample
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
     stops_early = settings.learner == "xgboost" and "n_estimators" not in grid[0]
-    # Built once, so that all candidates use the same bins. `xgboost.cv` makes its own.
-    training_folds = [] if stops_early else [(part.take(inner), outcomes[inner]) for inner, _ in folds]
-    results = []
+    # Built once, so that they are binned once for all candidates. `xgboost.cv` builds its folds itself.
+    training_folds = [] if stops_early else [(part.take(rows), outcomes[rows]) for rows, _ in folds]
+    trials = []
     with step("Searching settings", len(grid)) as advance:
         for candidate in grid:
             if stops_early:
-                candidate, learned = _boost_with_cv(candidate, sample, folds, seed)
+                rounds, models = _boost_with_cv(candidate, sample, folds, seed)
+                candidate = {**candidate, "n_estimators": rounds}
             else:
-                learned = [_fit(settings.learner, candidate, fold, None, seed) for fold in training_folds]
-            scores = np.empty(len(outcomes), np.float32)
-            for (_, outer), one in zip(folds, learned, strict=True):
-                scores[outer] = one.predict(part.matrix[outer])
-            # By fold, as the folds' base rates differ in just the way that would count against a pooled figure.
-            aurocs = [roc_auc_score(outcomes[outer], scores[outer]) for _, outer in folds if np.ptp(outcomes[outer])]
-            results.append((float(np.mean(aurocs)), scores, candidate))
+                models = [_fit(settings.learner, candidate, fold, None, seed) for fold in training_folds]
+            trials.append(_score_out_of_fold(candidate, models, sample, folds))
             advance(1)
-    _, scores, chosen = max(results, key=lambda result: result[0])
-    trials = [
-        {
-            "settings": ", ".join(f"{k} = {v:g}" for k, v in tried.items()),
-            "auroc": auroc,
-            "chosen": tried is chosen,
-        }
-        for auroc, _, tried in results
-    ]
-    return trials, scores, chosen
+    return trials
 
 
-def _parameters(learner: str, chosen: Settings, train: Labelled, seed: int) -> dict[str, Any]:
-    part, outcomes = train
-    rate = (part.weights @ (outcomes == 1) + 0.5) / (part.weights @ (outcomes >= 0) + 1)
-    return tree_parameters(learner, chosen, part.matrix.shape[1], float(rate), seed)
+def _score_out_of_fold(candidate: Settings, models: list[Learned], sample: Labelled, folds: list[Fold]) -> _Trial:
+    """Score each fold's validation rows with that fold's model, and average the AUROC over the folds.
+
+    The folds' base rates differ in just the way that would count against an AUROC of the pooled scores.
+    """
+    part, outcomes = sample
+    scores = np.empty(len(outcomes), np.float32)
+    aurocs = []
+    for model, (_, rows) in zip(models, folds, strict=True):
+        scores[rows] = model.predict(part.matrix[rows])
+        if len(np.unique(outcomes[rows])) > 1:
+            aurocs.append(roc_auc_score(outcomes[rows], scores[rows]))
+    return _Trial(candidate, float(np.mean(aurocs)), scores)
 
 
 class _KeepFoldBoosters(xgboost.callback.TrainingCallback):
@@ -214,54 +257,73 @@ class _KeepFoldBoosters(xgboost.callback.TrainingCallback):
         return model
 
 
-def _boost_with_cv(
-    candidate: Settings, sample: Labelled, folds: list[tuple[NDArray[np.intp], NDArray[np.intp]]], seed: int
-) -> tuple[Settings, list[Learned]]:
-    """Boost on all folds in step, until their mean loss stops falling. No fold picks its own stop."""
+def _boost_with_cv(candidate: Settings, sample: Labelled, folds: list[Fold], seed: int) -> tuple[int, list[Learned]]:
+    """Boost on all folds until their mean validation loss stops falling. Return the rounds and each fold's model.
+
+    The folds stop together, so that none is scored on rows that alone chose its number of rounds.
+    """
     part, outcomes = sample
     kept = _KeepFoldBoosters()
     xgboost.cv(
-        _parameters("xgboost", candidate, sample, seed),
+        _xgboost_parameters("xgboost", candidate, sample, seed),
         xgboost.DMatrix(part.matrix, outcomes, weight=part.weights),
-        _MOST_ROUNDS,
+        _MAX_ROUNDS,
         folds=folds,
-        callbacks=[xgboost.callback.EarlyStopping(rounds=_PATIENCE, min_delta=_MIN_LOSS_IMPROVEMENT), kept],
+        callbacks=[xgboost.callback.EarlyStopping(rounds=_CV_PATIENCE, min_delta=_CV_MIN_IMPROVEMENT), kept],
         as_pandas=False,
     )
     rounds = kept.boosters[0].best_iteration + 1
-    return {**candidate, "n_estimators": rounds}, [Trees(booster[:rounds]) for booster in kept.boosters]
-
-
-def _rows_of(labelled: Labelled) -> Rows:
-    part, outcomes = labelled
-    return part.matrix, outcomes.clip(0), (outcomes >= 0) * part.weights
+    return rounds, [Trees(booster[:rounds]) for booster in kept.boosters]
 
 
 def _fit(learner: str, chosen: Settings, train: Labelled, early_stopping_set: Labelled | None, seed: int) -> Learned:
+    """Fit one model. Boosting stops early only if the settings leave the number of rounds open."""
     part, outcomes = train
     if learner == "logistic":
-        known = slice(None) if (outcomes >= 0).all() else outcomes >= 0
+        known = slice(None) if (outcomes >= 0).all() else outcomes >= 0  # a slice does not copy the matrix
         return Linear.fit(part.matrix[known], outcomes[known], chosen, part.weights[known])
-    parameters = _parameters(learner, chosen, train, seed)
-    rounds = parameters.pop("n_estimators", None)
-    if current_client() and part.matrix.size >= _CELLS_WORTH_SPREADING:
-        booster = boost_on_cluster(
-            parameters,
-            rounds or (_MOST_ROUNDS if early_stopping_set else _ROUNDS_WITHOUT_EARLY_STOPPING),
-            _rows_of(train),
-            None if rounds or not early_stopping_set else _rows_of(early_stopping_set),
-        )
-    elif rounds or early_stopping_set is None:
-        booster = xgboost.train(parameters, part.labelled(outcomes), rounds or _ROUNDS_WITHOUT_EARLY_STOPPING)
+
+    parameters = _xgboost_parameters(learner, chosen, train, seed)
+    if "n_estimators" in parameters:
+        rounds, early_stopping_set = parameters.pop("n_estimators"), None
     else:
-        booster = xgboost.train(
-            parameters,
-            part.labelled(outcomes),
-            _MOST_ROUNDS,
-            evals=[(early_stopping_set[0].labelled(early_stopping_set[1]), "tuning")],
-            early_stopping_rounds=round(2 / parameters["learning_rate"]),
-            verbose_eval=False,
-        )
-        booster = booster[: booster.best_iteration + 1]
-    booster.set_attr(averages_outcomes=None if learner == "xgboost" else "yes")
+        rounds = _MAX_ROUNDS if early_stopping_set else _ROUNDS_WITHOUT_EARLY_STOPPING
+    if current_client() and part.matrix.size >= _CELLS_WORTH_SPREADING:
+        early_stopping_rows = _as_arrays(early_stopping_set) if early_stopping_set else None
+        booster = boost_on_cluster(parameters, rounds, _as_arrays(train), early_stopping_rows)
+    else:
+        booster = _boost_locally(parameters, rounds, train, early_stopping_set)
+    booster.set_attr(averages_outcomes=None if learner == "xgboost" else "yes")  # read by `Trees.contributions`
     return Trees(booster)
+
+
+def _boost_locally(
+    parameters: dict[str, Any], rounds: int, train: Labelled, early_stopping_set: Labelled | None
+) -> xgboost.Booster:
+    """Boost in this process. With early stopping, keep only the trees up to the best round."""
+    part, outcomes = train
+    if early_stopping_set is None:
+        return xgboost.train(parameters, part.labelled(outcomes), rounds)
+    tuning_part, tuning_outcomes = early_stopping_set
+    booster = xgboost.train(
+        parameters,
+        part.labelled(outcomes),
+        rounds,
+        evals=[(tuning_part.labelled(tuning_outcomes), "tuning")],
+        early_stopping_rounds=early_stopping_rounds(parameters),
+        verbose_eval=False,
+    )
+    return booster[: booster.best_iteration + 1]
+
+
+def _xgboost_parameters(learner: str, chosen: Settings, train: Labelled, seed: int) -> dict[str, Any]:
+    """Return XGBoost's parameters for a model that starts from the weighted outcome rate."""
+    part, outcomes = train
+    rate = _smoothed_rate(float(part.weights @ (outcomes == 1)), float(part.weights @ (outcomes >= 0)))
+    return tree_parameters(learner, chosen, part.matrix.shape[1], rate, seed)
+
+
+def _as_arrays(labelled: Labelled) -> Rows:
+    """Return features, outcomes and weights, with a weight of 0 where the outcome is unknown."""
+    part, outcomes = labelled
+    return part.matrix, outcomes.clip(0), (outcomes >= 0) * part.weights
