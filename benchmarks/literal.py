@@ -15,7 +15,7 @@ EncodeLabs = Callable[[Tensor, Tensor, Tensor], Tensor]  # signals, values, bins
 
 
 def label_attention(module: LabelAttention, hidden: Tensor, positions: list[int]) -> Tensor:
-    """Step 5: one masked multi-head attention a time point."""
+    """Step 5: one masked multi-head attention per time point."""
     logits = []
     for last in positions:
         later = (torch.arange(len(hidden)) > last)[None]
@@ -101,8 +101,8 @@ def stay_logits(network: Network, stay: Sequence, encode_labs: EncodeLabs) -> Te
             vector = vector + network.note_types[stay.chunk_type[number]] + network.chunk_orders[chunks_in_window]
             chunks_in_window += 1
         else:
-            own = mapped[torch.tensor(stay.event_position == position)]
-            vector = own.max(0).values if len(own) else torch.zeros_like(network.empty_state)
+            events = mapped[torch.tensor(stay.event_position == position)]
+            vector = events.max(0).values if len(events) else torch.zeros_like(network.empty_state)
         windows[-1].append(vector + network.empty_state if position == 0 else vector)
     hidden = []
     for window in map(torch.stack, windows):
