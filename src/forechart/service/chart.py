@@ -90,7 +90,8 @@ class ChartRequest:
             for issue in _objects(entry.content.get("issue"))
         ]
         if any(
-            issue.get("severity") in ("error", "fatal") or issue.get("code") in _INCOMPLETE_ISSUE_CODES for issue in issues
+            issue.get("severity") in ("error", "fatal") or issue.get("code") in _INCOMPLETE_ISSUE_CODES
+            for issue in issues
         ):
             raise incomplete(f"the server left some {key} out")
         matches = {str(entry.content.get("id", at)) for at, entry in enumerate(found) if entry.type == _SEARCHED[key]}
