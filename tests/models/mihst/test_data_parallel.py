@@ -17,12 +17,21 @@ from support import small_mihst
 from toy_ehr import free_port
 
 MODELS = {
-    # An odd number of stays, which the processes split into different numbers of micro-batches.
+    # The first process has four micro-batches per update, and the second has three.
     "uneven": {"stays_per_update": 7},
     "checkpointed": {"stays_per_update": 7, "gradient_checkpointing": True},
     # The second process never has a stay.
     "idle": {"stays_per_update": 1},
 }
+# The command line, with each stay in a separate micro-batch.
+SCRIPT = """
+import runpy
+from forechart.models.mihst import training
+
+assert training._POSITIONS_PER_PASS > 1
+training._POSITIONS_PER_PASS = 1
+runpy.run_module("forechart", run_name="__main__")
+"""
 
 
 def without_dropout(encoder, folder):
@@ -34,10 +43,12 @@ def without_dropout(encoder, folder):
 
 
 def run_in_two_processes(study, out):
+    script = study.with_name("small_micro_batches.py")
+    script.write_text(SCRIPT)
     launch = ["accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={free_port()}"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
-        [sys.executable, "-m", *launch, "-m", "forechart", "run", study, "--out", out],
+        [sys.executable, "-m", *launch, script, "run", study, "--out", out],
         env=os.environ | loopback,
         capture_output=True,
         text=True,
@@ -65,6 +76,6 @@ def runs(encoder, tmp_path_factory):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_fine_tuning_in_two_processes_matches_one(runs, model):
-    one, two = (run.predictions.filter(model=model).drop("probability", "flagged", strict=False) for run in runs)
+    one, two = (run.predictions.filter(model=model) for run in runs)
     assert one.height
     assert_frame_equal(two, one, abs_tol=1e-4)
