@@ -16,7 +16,7 @@ import literal
 from forechart.features.sequences import Sequencer
 from forechart.features.signals import collect_signal_stats, numbered
 from forechart.features.vocabulary import Vocabulary
-from forechart.models.mihst.batching import by_size, collate
+from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.lab_selection import PAPER_LABS, named_labs
 from forechart.models.mihst.network.lab_encoders import TpBertaEncoder
 from forechart.models.mihst.network.label_attention import LabelAttention
@@ -201,7 +201,7 @@ def training_step() -> None:
         return total
 
     def batched():
-        for group in by_size(sequences, 4096):
+        for group in group_by_length(sequences, 4096):
             logits = network(collate(group, 16, torch.device("cpu"), torch.float32))
             yield weighted_temporal_loss(logits, outcomes.repeat(len(group), 1), weights.repeat(len(group)))
 

@@ -146,6 +146,6 @@ def bootstrap() -> None:
         return np.array(areas).T
 
     baseline, expected = timed(loop, 1)
-    ours, found = timed(lambda: Resamples(1200, 1000, 0).areas(subjects, scores, outcomes))
+    ours, found = timed(lambda: Resamples(1200, 1000, 0).auroc_and_auprc(subjects, scores, outcomes))
     np.testing.assert_allclose(found, expected)
     compare("1,000 patient resamples against a scikit-learn loop", baseline, ours, "20")

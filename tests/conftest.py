@@ -23,6 +23,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="module")
+def without_figures():
+    """Drawing takes most of a small run's time."""
+    with pytest.MonkeyPatch.context() as patch:
+        for sections in ("one_label_sections", "several_label_sections"):
+            patch.setattr(f"forechart.report.page.{sections}", lambda *_: [])
+        yield
+
+
 @pytest.fixture(scope="session")
 def open_data():
     if "FORECHART_DATA" not in os.environ:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from forechart.models.calibration import Calibration, rescaled
+from forechart.models.calibration import Calibration, rescale_odds
 from forechart.study.tasks import Evaluation
 
 RANDOM = np.random.default_rng(0)
@@ -34,7 +34,7 @@ def test_threshold_rules():
 
 
 def test_prevalence_rescales_the_odds():
-    assert rescaled(np.array(0.5), 0.02 / 0.98 * 6) == pytest.approx(0.11, abs=0.005)
+    assert rescale_odds(np.array(0.5), 0.02 / 0.98 * 6) == pytest.approx(0.11, abs=0.005)
     assert fitted(prevalence=0.02).odds_factor == pytest.approx(0.02 / 0.98 * (1 / OUTCOMES.mean() - 1))
 
 

@@ -22,7 +22,7 @@ def any_encoder(request, tmp_path_factory):
 
 @pytest.mark.parametrize("pooling", ["mean", "first", "last"])
 def test_vectors_equal_those_of_each_chunk_alone(any_encoder, pooling):
-    encoder = any_encoder.changed(pooling=pooling)
+    encoder = any_encoder.with_config(pooling=pooling)
     chunks = [chunk.tokens for chunks in encoder.chunk(NOTES[:9]) for chunk in chunks]
     for tokens, vector in zip(chunks, encoder.encode(chunks), strict=True):
         inputs = {"input_ids": torch.tensor([tokens])}
@@ -35,7 +35,7 @@ def test_vectors_equal_those_of_each_chunk_alone(any_encoder, pooling):
 
 
 def test_a_note_longer_than_the_context_is_chunked_and_never_cut(any_encoder):
-    encoder, text = any_encoder.changed(chunk_tokens=any_encoder.context), " ".join(SENTENCES * 6)
+    encoder, text = any_encoder.with_config(chunk_tokens=any_encoder.context_length), " ".join(SENTENCES * 6)
     (chunks,) = encoder.chunk([text])
     special = {0, 2}
     assert [t for chunk in chunks for t in chunk.tokens if t not in special] == encoder.tokenizer(
@@ -44,7 +44,7 @@ def test_a_note_longer_than_the_context_is_chunked_and_never_cut(any_encoder):
     assert len(chunks) > 1
     assert np.isfinite(NoteVectors(encoder)([text])[0].vectors).all()
     with pytest.raises(StudyError, match="at most"):
-        encoder.changed(chunk_tokens=encoder.context + 1)
+        encoder.with_config(chunk_tokens=encoder.context_length + 1)
 
 
 def test_a_real_encoders_vectors_are_the_same_to_the_bit_in_any_batch():
@@ -62,7 +62,7 @@ def test_the_cache_is_by_content_and_recipe_and_outlives_its_process(encoder, tm
     again = NoteVectors(loaded, tmp_path)(NOTES[::-1])
     assert all(np.array_equal(a.vectors, b.vectors) for a, b in zip(first, again[::-1], strict=True))
     with pytest.raises(pytest.fail.Exception):
-        NoteVectors(loaded.changed(pooling="first"), tmp_path)(NOTES)
+        NoteVectors(loaded.with_config(pooling="first"), tmp_path)(NOTES)
 
 
 def test_other_weights_under_the_same_name_are_refused(encoder):

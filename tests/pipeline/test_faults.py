@@ -35,9 +35,7 @@ def study(tmp_path):
     return tmp_path / "study.toml"
 
 
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch):
-    monkeypatch.setattr("forechart.report.page.one_label_sections", lambda *_: [])
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 
 class Killed(BaseException):

@@ -48,12 +48,12 @@ def test_a_run_on_a_cluster_equals_a_local_one(cluster, screening_study, screeni
 def test_xgboost_trains_through_dask(cluster, monkeypatch):
     matrix = np.random.default_rng(0).integers(20, size=(600, 3)).astype(np.float32)
     train = (
-        search.Part(matrix, np.arange(600), np.ones(600)),
+        search.FeatureSet(matrix, np.arange(600), np.ones(600)),
         (matrix[:, 0] + matrix[:, 1] > 22).astype(np.int8),
     )
     settings = {"n_estimators": 20, "subsample": 1, "colsample_bytree": 1}
     local = search._fit("xgboost", settings, train, None, 0)
-    monkeypatch.setattr(search, "_CELLS_WORTH_SPREADING", 0)
+    monkeypatch.setattr(search, "_MIN_CELLS_FOR_CLUSTER", 0)
     monkeypatch.setattr(search.xgboost, "train", lambda *_: pytest.fail("trained here"))
     with on_cluster(cluster.scheduler_address):
         spread = search._fit("xgboost", settings, train, None, 0)

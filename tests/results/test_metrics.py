@@ -18,7 +18,7 @@ def test_each_resample_equals_scikit_learn_on_the_repeated_subjects(drawn):
     subjects, scores, outcomes = map(np.array, zip(*drawn, strict=True))
     resamples = Resamples(8, 4, seed=0)
     (aurocs, auprcs), medians = (
-        resamples.areas(subjects, scores, outcomes),
+        resamples.auroc_and_auprc(subjects, scores, outcomes),
         resamples.median(subjects, scores),
     )
     for draw, weights in enumerate(resamples.weights.T):

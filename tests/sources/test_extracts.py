@@ -5,6 +5,7 @@ import pytest
 
 import forechart
 from forechart.features.signals import SIGNAL
+from forechart.timeline.codebook import Codebook
 from support import INSTANT, command, known_at, read, write_files
 
 OWN_NAMES = {
@@ -84,4 +85,5 @@ def test_another_services_discharge_note_is_not_the_summary(tmp_path):
 def test_one_subjects_own_words_do_not_name_a_code(tmp_path):
     rows = [f"{n},2020-01-01,x,Fracture" for n in range(3)] + ["9,2020-01-01,x,A name", "9,2020-01-01,y,A name"]
     write_files(tmp_path, events="\n".join(["subject_id,time,code,description", *rows]))
-    assert read(tmp_path).descriptions() == {"x": "Fracture"}
+    timeline = read(tmp_path)
+    assert Codebook.fit(timeline, timeline.subjects["subject_id"]).descriptions == {"x": "Fracture"}

@@ -40,7 +40,7 @@ def lines_where(lines, column):
     ],
 )
 def test_a_disclosure_counts_unless_it_is_part_of_a_harmless_phrase(text, expected):
-    assert pl.select(notes.names_a_disclosure(pl.lit(text, pl.String), RULES)).item() is expected
+    assert pl.select(notes.mentions_disclosure(pl.lit(text, pl.String), RULES)).item() is expected
 
 
 def test_no_patterns_match_nothing():
@@ -195,12 +195,18 @@ def test_where_a_sentence_ends(paragraph, expected):
     ],
 )
 def test_a_disclosure_takes_its_answers_and_its_list_with_it(texts, note_numbers, kept):
-    rows = pl.DataFrame({"text": texts, "note": note_numbers, "rule": None})
+    rows = pl.DataFrame({"text": texts, "note": note_numbers, "rule": None, "in_list_item": False})
     assert notes._apply_disclosure_rule(rows, RULES).filter(pl.col("rule").is_null())["text"].to_list() == kept
 
 
+@pytest.mark.parametrize("items", ["1. Seen alone\n2. Shelter list given", "- Seen alone. Tearful.\n- Leaflet given"])
+def test_every_sentence_of_a_list_goes_with_its_heading(items):
+    redacted = notes.redact(notes_of(f"Wrist pain.\nAbuse screen:\n{items}\n\nIce applied."), RULES)
+    assert redacted["text_value"].item() == "Wrist pain. Ice applied."
+
+
 def test_a_disclosure_keeps_an_earlier_rule():
-    rows = pl.DataFrame({"text": "Abuse.", "note": 0, "rule": "reason for the exam"})
+    rows = pl.DataFrame({"text": "Abuse.", "note": 0, "rule": "reason for the exam", "in_list_item": False})
     assert notes._apply_disclosure_rule(rows, RULES)["rule"].item() == "reason for the exam"
 
 

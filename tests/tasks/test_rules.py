@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from forechart import StudyError
-from forechart.codes.systems import spell_codes
+from forechart.codes.systems import normalise_codes
 from forechart.reading import Conventions
 from forechart.tasks.redaction.condition import load_condition
 from forechart.tasks.screening.rules import ScreeningRules
@@ -24,7 +24,7 @@ def prepared(*events, rules=RULES, subjects=()):
 
 
 def diagnoses(system, written):
-    return [diagnosis(code, 1) for code in spell_codes(pl.Series(written.split()), system)]
+    return [diagnosis(code, 1) for code in normalise_codes(pl.Series(written.split()), system)]
 
 
 def test_no_give_away_code_survives():
@@ -61,7 +61,7 @@ def test_icd9_is_mapped_and_counted():
     events = diagnoses("ICD9CM", "401.9 250.11 920 707.25 E849.0 E960.1 V62.89")
     codes = set(prepared(*events)["code"])
     assert {"ICD10CM/I10", "ICD10CM/S00.93XA", "GROUP/Head or face injury", "GROUP/Diabetes"} <= codes
-    counts = dict(RULES.account(timeline_of(events), pl.Series(["p"])).select("rule", "count").iter_rows())
+    counts = dict(RULES.count_changes(timeline_of(events), pl.Series(["p"])).select("rule", "count").iter_rows())
     assert counts["give-away code removed before mapping"] == 1
     assert sum(count for rule, count in counts.items() if rule.startswith("ICD-9 to")) == 6
 
@@ -180,7 +180,7 @@ def test_an_undated_zip_code_is_used_only_on_request(tmp_path):
 def test_a_faulty_condition_file(tmp_path, text, message):
     (tmp_path / "own.toml").write_text(f'name = "own"\n{text}')
     with pytest.raises(StudyError, match=message):
-        load_condition(ScreeningSettings(kind="screening", condition=str(tmp_path / "own.toml")))
+        load_condition(str(tmp_path / "own.toml"))
 
 
 @pytest.mark.parametrize("note_type", ["SW Note", "LCSW_progress", "Case Management", "Social-Work note"])

@@ -4,6 +4,7 @@ import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
 
+from forechart.timeline.codebook import Codebook
 from support import INSTANT, diagnosis, event, hour, known_at, moments_at, note, stay, timeline_of
 
 
@@ -101,6 +102,7 @@ def test_only_a_fact_that_is_never_timed_is_static():
         note("x", None),
     ]
     timeline = timeline_of([*events, event("weight", None, 70, stay="a")])
+    timeline = Codebook.fit(timeline, pl.Series(["p"])).drop_undated(timeline)
     assert seen(timeline, moments_at(0)) == [["blood group"]]
     assert timeline.ledger.tables["events"].dropped == {"no time": 4}
 

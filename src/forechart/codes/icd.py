@@ -6,7 +6,7 @@ from importlib.resources import files
 
 import polars as pl
 
-from forechart.codes.systems import spell_codes, system_of, value_of
+from forechart.codes.systems import normalise_codes, system_of, value_of
 
 _DESCRIPTION_FILES = {
     "ICD9CM": "ICD_9_CM_v32_master_descriptions/CMS32_DESC_LONG_DX.txt",
@@ -29,7 +29,7 @@ def icd_descriptions() -> pl.DataFrame:
     for system, name in _DESCRIPTION_FILES.items():
         lines = pl.Series(_read_data_file(name).decode("latin-1").splitlines())
         table = lines.str.extract_groups(_CODE_AND_DESCRIPTION).struct.unnest().drop_nulls()
-        tables.append(table.with_columns(code=spell_codes(table["code"], system)))
+        tables.append(table.with_columns(code=normalise_codes(table["code"], system)))
     return pl.concat(tables)
 
 
@@ -42,7 +42,7 @@ def describe(codes: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
     return descriptions
 
 
-def describe_roughly(codes: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
+def describe_with_fallback(codes: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
     """Look up descriptions as `describe` does, with a fallback for an ICD code that has since been subdivided.
 
     Such a code takes the description of its least specific child.
@@ -74,7 +74,7 @@ def are_icd_values(values: pl.Series) -> pl.Series:
 
 
 @cache
-def gem() -> pl.DataFrame:
+def icd9_to_icd10() -> pl.DataFrame:
     """Return the General Equivalence Mapping: each ICD-9-CM `code`, its ICD-10-CM `targets` and its `mapping` type.
 
     A combination gives one target from each choice list of its first scenario. Among alternatives the
@@ -82,7 +82,9 @@ def gem() -> pl.DataFrame:
     """
     rows = pl.read_csv(_read_data_file(_GEM_FILE), schema_overrides={"icd9cm": pl.String, "icd10cm": pl.String})
     rows = rows.filter(pl.col("no_map") == 0)
-    rows = rows.with_columns(code=spell_codes(rows["icd9cm"], "ICD9CM"), target=spell_codes(rows["icd10cm"], "ICD10CM"))
+    rows = rows.with_columns(
+        code=normalise_codes(rows["icd9cm"], "ICD9CM"), target=normalise_codes(rows["icd10cm"], "ICD10CM")
+    )
     rows = rows.with_columns(choices=pl.len().over("code"))
     first_scenario = rows.filter(pl.col("scenario") == pl.col("scenario").min().over("code"))
 

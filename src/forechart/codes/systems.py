@@ -55,7 +55,9 @@ def kind_of(code: pl.Expr) -> pl.Expr:
     return pl.when(code.str.contains(_RADIOLOGY_CODE)).then(pl.lit("imaging")).otherwise(kind)
 
 
-def spell_codes(values: pl.Series, systems: pl.Series | str | None, kinds: pl.Series | str | None = None) -> pl.Series:
+def normalise_codes(
+    values: pl.Series, systems: pl.Series | str | None, kinds: pl.Series | str | None = None
+) -> pl.Series:
     """Normalise each value to SYSTEM/value.
 
     A value may begin with its system, as in "ICD10CM:I10". One that has no system at all stays as it is.

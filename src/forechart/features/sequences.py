@@ -61,7 +61,7 @@ class Sequence:
             moment_position=renumbered[self.moment_position],
         )
 
-    def thinned(self, random: np.random.Generator, max_chunks: int, event_dropout: float, kept: Integers) -> Self:
+    def subsample(self, random: np.random.Generator, max_chunks: int, event_dropout: float, kept: Integers) -> Self:
         """Return a uniform sample of the events, and of the chunks as in the Extended Context Algorithm.
 
         Events of the signals `kept` are never dropped.

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from forechart.codes.icd import describe_roughly
+from forechart.codes.icd import describe_with_fallback
 from forechart.study.models import ModelSettings
 from forechart.timeline import Charts, Timeline
 from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS
@@ -110,7 +110,7 @@ def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Ex
     )
     # What only one or two subjects have cannot be learnt, and its name could point to them.
     common = found.filter(pl.col("subjects") >= MIN_SUBJECTS)
-    names = describe_roughly(common["code"], timeline.descriptions())
+    names = describe_with_fallback(common["code"], timeline.descriptions())
     values = sample[0].sort("numeric_value").partition_by("signal", as_dict=True)
     return SignalStats(
         signals=[_signal(row, names) for row in common.iter_rows(named=True)],

@@ -101,7 +101,7 @@ class TabularFeatures:
         saved = _SavedFeatures.model_validate_json((folder / _SETTINGS_FILE).read_bytes())
         notes = None
         if saved.encoder:
-            vectors = NoteVectors.load(saved.encoder.moved_to(encoder), cache)
+            vectors = NoteVectors.load(saved.encoder.with_source(encoder), cache)
             pca = load_file(folder / _PROJECTION_FILE)
             notes = PooledNotes(saved.note_types, pca["projection"], pca["centre"], saved.history.lookback, vectors)
         return cls(saved.history, saved.clocks, notes)
@@ -201,6 +201,6 @@ def note_dimensions(settings: TabularSettings, moments: int, labels: int, whole_
 def _note_vectors(settings: TabularSettings, cache: Path | None) -> NoteVectors:
     """Load the encoder. One with a long context was chosen for that, so by default it gets all of it."""
     vectors = NoteVectors.for_settings(settings, cache)
-    if settings.chunk_tokens is None and vectors.encoder.context > _ORDINARY_CONTEXT:
-        return NoteVectors(vectors.encoder.changed(chunk_tokens=vectors.encoder.context), cache)
+    if settings.chunk_tokens is None and vectors.encoder.context_length > _ORDINARY_CONTEXT:
+        return NoteVectors(vectors.encoder.with_config(chunk_tokens=vectors.encoder.context_length), cache)
     return vectors

@@ -21,7 +21,7 @@ _KNOT_MARGIN = 1e-9  # keeps the inner knots apart from those at 0 and 1
 Floats = NDArray[np.floating]
 
 
-def rescaled(probabilities: Floats, odds_factor: float) -> Floats:
+def rescale_odds(probabilities: Floats, odds_factor: float) -> Floats:
     """Return the probabilities whose odds are `odds_factor` times as high."""
     return probabilities * odds_factor / (probabilities * odds_factor + 1 - probabilities)
 
@@ -40,7 +40,7 @@ class Calibration(BaseModel, frozen=True):
     def __call__(self, scores: Floats) -> Floats:
         """Return the calibrated probabilities of these scores."""
         probabilities = np.interp(scores, self.knots, self.levels) if self.knots else scores.astype(np.float64)
-        return rescaled(probabilities, self.odds_factor)
+        return rescale_odds(probabilities, self.odds_factor)
 
     @classmethod
     def fit(

@@ -18,6 +18,6 @@ class EncoderConfig(BaseModel, frozen=True):
     pooling: Literal["mean", "first", "last"] = "mean"
     precision: Literal["float32", "bfloat16", "int8"] | None = None  # if None, it is chosen when the encoder loads
 
-    def moved_to(self, source: str | None) -> Self:
+    def with_source(self, source: str | None) -> Self:
         """Return a config that loads the same weights from another source, or this config if `source` is None."""
         return self.model_copy(update={"source": source, "revision": None}) if source else self

@@ -82,11 +82,11 @@ class TextEncoder:
     def __init__(self, tokenizer: Any, network: Any, config: EncoderConfig) -> None:
         self.tokenizer, self.network = tokenizer, network
         self.width: int = network.config.hidden_size
-        self.context = _context_length(tokenizer, network)
-        self.chunk_tokens = config.chunk_tokens or min(SHORT_CHUNK_TOKENS, self.context)
-        if self.chunk_tokens > self.context:
+        self.context_length = _context_length(tokenizer, network)
+        self.chunk_tokens = config.chunk_tokens or min(SHORT_CHUNK_TOKENS, self.context_length)
+        if self.chunk_tokens > self.context_length:
             raise StudyError(
-                f"The encoder '{config.source}' takes at most {self.context} tokens.", "Lower chunk_tokens."
+                f"The encoder '{config.source}' takes at most {self.context_length} tokens.", "Lower chunk_tokens."
             )
         self.chunk = Chunker(tokenizer, self.chunk_tokens)
         self.config = config.model_copy(update={"weights": self._fingerprint(), "chunk_tokens": self.chunk_tokens})
@@ -132,7 +132,7 @@ class TextEncoder:
         error = np.array(self._quantised.encode(probes, self.config.pooling)) - exact
         return bool(np.linalg.norm(error) < _MAX_INT8_ERROR * np.linalg.norm(exact - exact.mean(0)))
 
-    def changed(self, **config: Any) -> Self:
+    def with_config(self, **config: Any) -> Self:
         """Return an encoder with the same network and these changes to its config, fingerprinted afresh."""
         return type(self)(self.tokenizer, self.network, self.config.model_copy(update=config))
 

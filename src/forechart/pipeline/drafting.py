@@ -28,7 +28,7 @@ def draft_study(folder: Path, out: Path, template_name: str | None) -> str:
         f'format = "{found.format}"',
         f"path = {_toml(path.as_posix())}",
         '# timezone = "America/New_York"  # needed where times carry UTC offsets, as they do in FHIR',
-        *(f"# Not read, as it was not recognised: {_toml(name)}" for name in found.unplaced),
+        *(f"# Not read, as it was not recognised: {_toml(name)}" for name in found.unrecognised),
     ]
     for section, mapping in found.mappings:
         lines += [f"\n[[data.{section}]]", *(f"{key} = {_toml(value)}" for key, value in mapping.items())]

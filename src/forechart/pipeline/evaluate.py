@@ -98,7 +98,7 @@ def _typed(rows: Rows, subgroups: Sequence[str]) -> pl.DataFrame:
             "stay_id": rows.ids("stay_id"),
             "score": score,
             "probability": numbers("probability").fill_null(score),
-            "outcome": rows.answers("outcome"),
+            "outcome": rows.booleans("outcome"),
             **{name: rows.times(name).earliest for name in ("prediction_time", "onset_time")},
             **{name: rows.codes(name).fill_null(default) for name, default in _NAMED.items()},
             **{name: rows.text(name) for name in subgroups},

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from forechart.codes.icd import describe_roughly
+from forechart.codes.icd import describe_with_fallback
 from forechart.codes.systems import undotted, value_of
 from forechart.errors import InputError
 from forechart.features.signals import readable
@@ -158,7 +158,7 @@ def _named_events(prepared: Timeline, subjects: pl.Series, moments: pl.DataFrame
     is_known = pl.col("known_at") <= moments["prediction_time"].max()
     events = prepared.select(pl.col("time").is_not_null(), is_known, subjects=subjects)
     own_wordings = dict(events.select("code", "description").drop_nulls().iter_rows())
-    descriptions = describe_roughly(events["code"].unique(), own_wordings | prepared.descriptions())
+    descriptions = describe_with_fallback(events["code"].unique(), own_wordings | prepared.descriptions())
     return events.with_columns(
         name=pl.Series([readable(code, descriptions) for code in events["code"]], dtype=pl.String)
     )

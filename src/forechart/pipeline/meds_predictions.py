@@ -27,7 +27,7 @@ def as_meds_predictions(
         else []
     )
     outcomes = (
-        {"boolean_value": pl.concat([rows.answers("boolean_value") for rows in batches])}
+        {"boolean_value": pl.concat([rows.booleans("boolean_value") for rows in batches])}
         if batches and batches[0].has("boolean_value")
         else {}
     )

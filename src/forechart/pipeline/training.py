@@ -156,7 +156,7 @@ def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> Model
     unseen = load_file(artifacts / _SCORES_FILE)
     scores = unseen["scores"]
     calibration = Calibration.fit(scores, unseen["outcomes"], unseen["subjects"], settings)
-    if len(np.unique(scores)) == 1:
+    if calibration.knots and np.ptp(scores) == 0:
         calibration = Calibration(
             prevalence=calibration.prevalence,
             odds_factor=calibration.odds_factor,

@@ -86,7 +86,7 @@ class Rows:
     def numbers(self, name: str) -> pl.Series:
         return read_numbers(self.column(name), self.conventions)
 
-    def answers(self, name: str) -> pl.Series:
+    def booleans(self, name: str) -> pl.Series:
         """Read a column of true-or-false cells as booleans."""
         return read_booleans(self.column(name))
 

@@ -83,7 +83,7 @@ class Resamples:
         upper_middle = (2 * cumulative_weight > total_weight).argmax(0)
         return np.where(total_weight > 0, (sorted_values[lower_middle] + sorted_values[upper_middle]) / 2, np.nan)
 
-    def areas(self, subjects: Integers, scores: Floats, positive: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    def auroc_and_auprc(self, subjects: Integers, scores: Floats, positive: NDArray[np.bool_]) -> tuple[Floats, Floats]:
         """Compute the AUROC and the average precision."""
         order = np.argsort(-scores)
         concordant_pairs, precision_sums, positives, negatives = _sweep_thresholds(

@@ -27,7 +27,7 @@ def curves(scored: Scored, prevalence: float | None, *, decisions: bool) -> pl.D
     """
     if len(scored.score) > _MAX_ROWS:
         scored = scored.where(np.random.default_rng(0).choice(len(scored.score), _MAX_ROWS, replace=False))
-    if scored.lacks_a_class:
+    if scored.missing_class_reason:
         return pl.DataFrame()
     weights = scored.row_weights(prevalence)
     # With many labels nearly all scores are low, and bins of equal size would hide the upper range.
@@ -101,7 +101,7 @@ def threshold_table(scored: Scored, chosen: float | None, prevalence: float | No
 
     Only the chosen one was fixed beforehand.
     """
-    if scored.lacks_a_class:
+    if scored.missing_class_reason:
         return pl.DataFrame()
     weights = scored.row_weights(prevalence)
     thresholds = set(np.quantile(scored.probability, 1 - np.array(_FLAGGED_FRACTIONS), method="higher").tolist())

@@ -14,9 +14,9 @@ _MEAN_SCORE_DECIMALS = 12  # so that rounding error cannot break a tie between e
 
 def ranking_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
     """Compute the AUROC and AUPRC over all moments."""
-    if reason := scored.lacks_a_class:
+    if reason := scored.missing_class_reason:
         return dict.fromkeys(["auroc", "auprc"], Undefined(reason))
-    auroc, auprc = resamples.areas(scored.subject, scored.score, scored.positive)
+    auroc, auprc = resamples.auroc_and_auprc(scored.subject, scored.score, scored.positive)
     return {"auroc": auroc, "auprc": auprc}
 
 
@@ -32,7 +32,7 @@ def subject_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]
     if ever_positive.all() or not ever_positive.any():
         return {"auroc_by_patient": Undefined("all subjects have the same outcome")}
     mean_scores = (np.bincount(subject_index, scored.score) / moment_counts).round(_MEAN_SCORE_DECIMALS)
-    auroc, _ = resamples.areas(subjects, mean_scores, ever_positive)
+    auroc, _ = resamples.auroc_and_auprc(subjects, mean_scores, ever_positive)
     return {"auroc_by_patient": auroc}
 
 

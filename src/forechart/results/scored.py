@@ -38,7 +38,7 @@ class Scored:
         return type(self)(*(getattr(self, field.name)[keep] for field in fields(self)))
 
     @property
-    def lacks_a_class(self) -> str | None:
+    def missing_class_reason(self) -> str | None:
         """The reason that the outcomes cannot be ranked, or None if both classes are present."""
         if not self.positive.any():
             return "no positive outcome"
@@ -48,7 +48,7 @@ class Scored:
 
     def row_weights(self, prevalence: float | None) -> Floats:
         """Return row weights under which the outcome has the given prevalence, or ones if none is given."""
-        if prevalence is None or self.lacks_a_class:
+        if prevalence is None or self.missing_class_reason:
             return np.ones(len(self.score))
         observed = float(self.positive.mean())
         weights: Floats = np.where(self.positive, prevalence / observed, (1 - prevalence) / (1 - observed))

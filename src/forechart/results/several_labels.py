@@ -23,9 +23,9 @@ class _F1(NamedTuple):
 
 def micro_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
     """Compute the AUROC with all labels pooled."""
-    if reason := scored.lacks_a_class:
+    if reason := scored.missing_class_reason:
         return {"micro_auroc": Undefined(reason)}
-    auroc, _ = resamples.areas(scored.subject, scored.score, scored.positive)
+    auroc, _ = resamples.auroc_and_auprc(scored.subject, scored.score, scored.positive)
     return {"micro_auroc": auroc}
 
 
@@ -79,8 +79,8 @@ def _auroc_per_label(scored: Scored, resamples: Resamples, label_count: int) -> 
     for label in range(label_count):
         rows = scored.where(order[starts[label] : starts[label + 1]])
         positive_subjects[label] = len(np.unique(rows.subject[rows.positive]))
-        if not rows.lacks_a_class:
-            aurocs[label], _ = resamples.areas(rows.subject, rows.score, rows.positive)
+        if not rows.missing_class_reason:
+            aurocs[label], _ = resamples.auroc_and_auprc(rows.subject, rows.score, rows.positive)
     return aurocs, positive_subjects
 
 

@@ -96,7 +96,7 @@ class Draft:
     format: str
     mappings: list[tuple[str, _FileMapping]] = field(default_factory=list)  # each with its section under [data]
     others: dict[str, _FileMapping] = field(default_factory=dict)  # the files of labels, cases and the split
-    unplaced: list[str] = field(default_factory=list)  # the names of files that were not recognised
+    unrecognised: list[str] = field(default_factory=list)  # the names of files that were not recognised
 
 
 def draft(folder: Path) -> Draft:
@@ -229,7 +229,7 @@ def _add_file(study: Draft, path: Path) -> None:
     file = _GuessedFile(path, header, columns)
 
     if "subject_id" not in columns:
-        study.unplaced.append(path.name)
+        study.unrecognised.append(path.name)
     elif "prediction_time" in columns:
         study.others.setdefault("labels", file.mapping("subject_id", "stay_id"))
     elif "split" in columns:
@@ -247,7 +247,7 @@ def _add_file(study: Draft, path: Path) -> None:
     elif "time" in columns and file.unclaimed_columns():
         study.mappings.append(("events", file.wide_events_mapping()))
     else:
-        study.unplaced.append(path.name)
+        study.unrecognised.append(path.name)
 
 
 def _with_time_column(columns: dict[str, str]) -> dict[str, str]:

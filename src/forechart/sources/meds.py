@@ -4,7 +4,7 @@ import re
 
 import polars as pl
 
-from forechart.codes.systems import kind_of, spell_codes
+from forechart.codes.systems import kind_of, normalise_codes
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows
 from forechart.sources.context import Files, SourceContext
@@ -131,7 +131,7 @@ def _normalise_codes(codes: pl.Series) -> pl.Series:
     kinds = codes.str.extract(_BILLING_PREFIX).str.to_lowercase()
     icd_versions = codes.str.extract(_ICD_PREFIX, 2)
     values = codes.str.replace(_ICD_PREFIX, "").str.replace(_OTHER_SYSTEM_PREFIX, "$2")
-    return spell_codes(values, icd_versions, kinds)
+    return normalise_codes(values, icd_versions, kinds)
 
 
 def _normalise_events(events: pl.DataFrame, data: Data) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from forechart.codes.systems import spell_codes
+from forechart.codes.systems import normalise_codes
 from forechart.errors import InputError, StudyError
 from forechart.reading import Rows, find_table
 from forechart.sources.context import SourceContext
@@ -105,7 +105,7 @@ def read_billing(context: SourceContext, table: str, kind: str, code_column: str
     if has_version:
         required.append("icd_version")
     for rows in context.rows(table, required):
-        codes = spell_codes(rows.codes(code_column), rows.text("icd_version") if has_version else "ICD9", kind)
+        codes = normalise_codes(rows.codes(code_column), rows.text("icd_version") if has_version else "ICD9", kind)
         context.writer.add_events(rows.table, id_columns(rows, stay_column).with_columns(kind=pl.lit(kind), code=codes))
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from forechart.codes.icd import icd_descriptions
-from forechart.codes.systems import spell_codes
+from forechart.codes.systems import normalise_codes
 from forechart.reading import ColumnSpec, Rows
 from forechart.sources.context import SourceContext
 
@@ -58,8 +58,8 @@ class Concepts:
             icd_codes = _icd_codes(source_values, kind, times)
         else:
             icd_codes = source_values.clear(len(source_values))
-        source_codes = spell_codes(source["value"], source["vocabulary"], kind)
-        standard_codes = spell_codes(standard["value"], standard["vocabulary"], kind)
+        source_codes = normalise_codes(source["value"], source["vocabulary"], kind)
+        standard_codes = normalise_codes(standard["value"], standard["vocabulary"], kind)
         code = pl.coalesce(
             pl.when(source["vocabulary"].is_in(_BILLING_VOCABULARIES)).then(source_codes),
             pl.when(source_values.str.contains(r"[A-Za-z.]")).then(icd_codes),  # digits alone may be a local id
@@ -92,8 +92,8 @@ def _codes_by_shape(source_values: pl.Series, prefix: str) -> list[pl.Expr]:
 def _icd_codes(source_values: pl.Series, kind: str, times: pl.Series) -> pl.Series:
     """Read source values as ICD codes, or as null. For one that is valid in both versions, its date decides."""
     valid_codes = icd_descriptions()["code"].implode()
-    as_icd9 = spell_codes(source_values, "ICD9", kind)
-    as_icd10 = spell_codes(source_values, "ICD10", kind)
+    as_icd9 = normalise_codes(source_values, "ICD9", kind)
+    as_icd10 = normalise_codes(source_values, "ICD10", kind)
     is_valid_icd9 = as_icd9.is_in(valid_codes)
     # The bundled ICD-10 table is one year's, and lacks retired and later codes.
     is_icd10 = as_icd10.is_in(valid_codes) | (~is_valid_icd9 & as_icd10.str.contains(_DOTTED_ICD10CM_SHAPE))

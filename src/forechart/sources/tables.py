@@ -7,7 +7,7 @@ from typing import TypeVar, get_args
 import polars as pl
 
 from forechart.codes.icd import are_icd_values
-from forechart.codes.systems import kind_of, spell_codes
+from forechart.codes.systems import kind_of, normalise_codes
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.tables import unused_columns
@@ -223,7 +223,7 @@ def _wide_events(rows: Rows, common_columns: pl.DataFrame, value_columns: Sequen
     rows.account.count_dropped("no value", int((is_empty_row & subjects.is_not_null()).sum()))
     rows.account.count_dropped("no subject", subjects.null_count())
     events = pl.concat([part.filter(_has_value()) for part in per_column]).drop_nulls("subject_id")
-    return events.with_columns(code=spell_codes(events["code"], events["system"], events["kind"]))
+    return events.with_columns(code=normalise_codes(events["code"], events["system"], events["kind"]))
 
 
 def _long_events(rows: Rows, common_columns: pl.DataFrame) -> pl.DataFrame:
@@ -232,7 +232,7 @@ def _long_events(rows: Rows, common_columns: pl.DataFrame) -> pl.DataFrame:
     events = common_columns.with_columns(
         code=rows.codes("code"), **result_columns(rows.numbers("numeric_value"), result_texts)
     )
-    codes = spell_codes(events["code"], events["system"], events["kind"])
+    codes = normalise_codes(events["code"], events["system"], events["kind"])
     _refuse_icd_without_system(rows, events, codes)
     return events.with_columns(code=codes, description=rows.text("description"))
 

@@ -108,12 +108,12 @@ def _read(task: LabelsSettings, timeline: Timeline, conventions: Conventions) ->
     parts = []
     for path in task.label_files():
         for rows in read_rows(path, wanted, conventions, "labels"):
-            rows = rows.drop(rows.answers("boolean_value").is_null(), "no outcome")
+            rows = rows.drop(rows.booleans("boolean_value").is_null(), "no outcome")
             label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit(DEFAULT_LABEL)
             parts.append(
                 moment_columns(rows, timeline.stays).with_columns(
                     label=label,
-                    outcome=rows.answers("boolean_value"),
+                    outcome=rows.booleans("boolean_value"),
                     onset_time=rows.times("onset_time").earliest,
                 )
             )

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 from scipy import sparse
 
 from forechart.codes.benchmark import CODE_LISTS
-from forechart.codes.systems import ICD_SYSTEMS, spell_codes, system_of
+from forechart.codes.systems import ICD_SYSTEMS, normalise_codes, system_of
 from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.study.data import StayType
@@ -202,7 +202,7 @@ def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
 
 def _version(task: StayCodesSettings, training_stays: pl.DataFrame) -> int:
     listed = CODE_LISTS[task.codes] if isinstance(task.codes, str) else task.codes or ()
-    named = spell_codes(pl.Series(listed, dtype=pl.String), None).str.extract(r"^ICD(9|10)").drop_nulls()
+    named = normalise_codes(pl.Series(listed, dtype=pl.String), None).str.extract(r"^ICD(9|10)").drop_nulls()
     versions = {*map(int, named), *([task.icd_version] if task.icd_version else [])}
     if len(versions) > 1:
         raise StudyError("task.codes and icd_version mix ICD-9 with ICD-10.", "Use one version.")
@@ -228,8 +228,8 @@ def _labels(task: StayCodesSettings, version: int, training_codes: pl.DataFrame)
         return counts["code"].head(task.top_codes).to_list()
     listed = pl.Series(task.codes, dtype=pl.String).str.strip_chars()
     seen = training_codes["code"].unique().implode()
-    as_written = spell_codes(listed, f"ICD{version}")
-    as_procedure = spell_codes(listed, f"ICD{version}", "procedure")
+    as_written = normalise_codes(listed, f"ICD{version}")
+    as_procedure = normalise_codes(listed, f"ICD{version}", "procedure")
     either = ~listed.str.contains(r"\.") & (as_written != as_procedure) & as_procedure.is_in(seen)
     if (clashes := listed.filter(either & as_written.is_in(seen))).len():
         raise StudyError(

@@ -4,8 +4,8 @@ from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from forechart import StudyError
-from forechart.models.haim.learners import load_learned
-from forechart.models.haim.search import Part, candidates, fit_label, grouped_folds, thin
+from forechart.models.haim.learners import load_label_model
+from forechart.models.haim.search import FeatureSet, candidates, fit_label, grouped_folds, subsample
 from forechart.models.haim.settings import HaimSettings
 
 
@@ -14,7 +14,7 @@ def labelled(seed, rows=500):
     matrix = random.normal(size=(rows, 4)).astype(np.float32)
     outcomes = (matrix[:, 0] + 0.3 * random.normal(size=rows) > 0.5).astype(np.int8)
     matrix[random.random(matrix.shape) < 0.05] = np.nan
-    return Part(matrix, np.arange(rows), np.ones(rows)), outcomes
+    return FeatureSet(matrix, np.arange(rows), np.ones(rows)), outcomes
 
 
 @pytest.mark.parametrize("learner", ["xgboost", "logistic", "tree", "forest"])
@@ -22,10 +22,10 @@ def test_each_learner_learns_is_stored_and_explains_its_logit(learner, tmp_path)
     settings = HaimSettings(family="haim", learner=learner, folds=2)
     train, (unseen, outcomes) = labelled(0), labelled(1)
     result = fit_label(settings, candidates(settings, 1), train, (train[0].take(np.arange(0)), train[1][:0]), seed=0)
-    result.learned.save(tmp_path / "0")
-    loaded = load_learned(tmp_path / "0")
+    result.model.save(tmp_path / "0")
+    loaded = load_label_model(tmp_path / "0")
     scores = loaded.predict(unseen.matrix)
-    np.testing.assert_array_equal(scores, result.learned.predict(unseen.matrix))
+    np.testing.assert_array_equal(scores, result.model.predict(unseen.matrix))
     assert roc_auc_score(outcomes, scores) > 0.9
     assert sum(trial["chosen"] for trial in result.trials) == 1
     inside = (scores > 0.01) & (scores < 0.99)
@@ -44,17 +44,17 @@ def test_the_search_is_not_fooled_by_recognising_subjects():
     for training, validation in grouped_folds(outcomes, groups, 5, 0):
         assert not set(groups[training]) & set(groups[validation])
     settings = HaimSettings(family="haim", search={"max_depth": 8, "n_estimators": 40, "min_child_weight": 0})
-    part = Part(matrix, groups, np.ones(len(groups)))
+    part = FeatureSet(matrix, groups, np.ones(len(groups)))
     result = fit_label(
         settings, candidates(settings, 1), (part, outcomes), (part.take(np.arange(0)), outcomes[:0]), seed=0
     )
-    assert roc_auc_score(outcomes, result.learned.predict(matrix)) > 0.95
+    assert roc_auc_score(outcomes, result.model.predict(matrix)) > 0.95
     assert result.trials[0]["auroc"] < 0.65
 
 
 def test_subsampling_keeps_rare_positives_and_the_outcome_rate():
     positive = np.arange(10_000) % 100 == 0
-    rows, sampling_weights = thin(positive, 1000, seed=0)
+    rows, sampling_weights = subsample(positive, 1000, seed=0)
     assert (len(rows), positive[rows].sum()) == (1000, 100)
     assert np.average(positive[rows], weights=sampling_weights) == pytest.approx(0.01)
 
@@ -73,7 +73,7 @@ def test_cross_validated_early_stopping_boosts_longer_on_signal_than_on_noise():
     def rounds_and_out_of_fold_auroc(outcomes):
         result = fit_label(settings, candidates(settings, 1), (part, outcomes), no_tuning, seed=0)
         rows, scores = result.out_of_fold
-        return result.learned.booster.num_boosted_rounds(), roc_auc_score(outcomes[rows], scores)
+        return result.model.booster.num_boosted_rounds(), roc_auc_score(outcomes[rows], scores)
 
     signal_rounds, signal_auroc = rounds_and_out_of_fold_auroc(outcomes)
     noise_rounds, noise_auroc = rounds_and_out_of_fold_auroc(np.random.default_rng(0).permutation(outcomes))

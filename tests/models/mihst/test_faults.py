@@ -125,7 +125,7 @@ def test_training_samples_chunks_in_order_and_keeps_every_lab(model):
     sequence = sequence_of(
         model, [note("Stable.", at) for at in range(1, 41)] + [creatinine(at + 0.5) for at in range(40)], 99
     )
-    thinned = sequence.thinned(np.random.default_rng(0), max_chunks=16, event_dropout=0)
+    thinned = sequence.subsample(np.random.default_rng(0), max_chunks=16, event_dropout=0, kept=[])
     assert (len(thinned.chunks), len(thinned.signals)) == (16, len(sequence.signals))
     assert (np.diff(thinned.hours) >= 0).all()
     assert thinned.moment_position.tolist() == [len(thinned.hours) - 1]

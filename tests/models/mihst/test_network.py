@@ -51,8 +51,8 @@ def test_a_batch_gives_the_loss_and_gradients_of_each_stay_alone(
     forecast_run, hospital, pre_norm, in_pieces, monkeypatch
 ):
     if in_pieces:
-        monkeypatch.setattr(mihst, "_POSITIONS_AT_ONCE", 20)
-        monkeypatch.setattr(label_attention, "_CELLS_AT_ONCE", 20)
+        monkeypatch.setattr(mihst, "_POSITIONS_PER_GROUP", 20)
+        monkeypatch.setattr(label_attention, "_CELLS_PER_BLOCK", 20)
     estimator, timeline = forecast_run.model("mihst").estimator, read(hospital, "mimic3")
     (charts,) = timeline.charts(cutoff_moments(timeline.stays.head(4).with_columns(clock="start"), ["1h", "2d", "end"]))
     stays = list(estimator.sequences(charts))

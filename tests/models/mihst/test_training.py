@@ -57,14 +57,14 @@ def test_killed_training_resumes_to_the_same_weights(prepared, encoder, tmp_path
 
 
 def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(prepared, encoder, tmp_path, monkeypatch):
-    close = training.Trainer._close_epoch
+    close = training.Trainer._end_epoch
 
     def poisoning(self, epoch):
         closed = close(self, epoch)
         self.learner.network.empty_state.data.fill_(torch.nan)
         return closed
 
-    monkeypatch.setattr(training.Trainer, "_close_epoch", poisoning)
+    monkeypatch.setattr(training.Trainer, "_end_epoch", poisoning)
     estimator, result = fitted(prepared, tmp_path / "late", encoder, inputs=["events"], epochs=4)
     assert "stopped being a number in epoch 2" in result.warnings[0]
     assert all(weights.isfinite().all() for weights in estimator.network.parameters())
@@ -93,11 +93,10 @@ def test_lab_selection_widens_its_search_only_for_hard_labels():
 
 
 def test_events_add_to_notes(forecast_run):
-    early = dict(
-        forecast_run.metrics.filter(split="held_out", cutoff="2d", subgroup="all", metric="micro_auroc")
-        .select("model", "value")
-        .iter_rows()
-    )
+    at = forecast_run.predictions.filter(split="held_out").partition_by("cutoff", as_dict=True)
+    still_open = at["2d",].join(at["before_summary",], on=["stay_id", "prediction_time"], how="anti")
+    metrics = forechart.evaluate(still_open, resamples=0)
+    early = dict(metrics.filter(metric="micro_auroc").select("model", "value").iter_rows())
     assert early["mihst"] > max(early["notes_only"], early["label_frequency"]) + 0.03
 
 

@@ -8,14 +8,14 @@ from scipy.stats import rankdata
 from forechart.features.pooled_notes import Notes
 from forechart.features.tabular import Matrix, TabularFeatures
 from forechart.models.estimator import EVIDENCE
-from forechart.models.haim.learners import Learned
+from forechart.models.haim.learners import LabelModel
 from forechart.timeline import Charts
 
 TOP_FEATURES = 20
 _PASSAGE_CHARACTERS = 240
 
 
-def summaries(features: TabularFeatures, learned: Learned, matrix: Matrix) -> dict[str, pl.DataFrame]:
+def summaries(features: TabularFeatures, learned: LabelModel, matrix: Matrix) -> dict[str, pl.DataFrame]:
     shares = learned.contributions(matrix)[:, :-1]
     sizes = np.abs(shares).mean(0)
     top = [column for column in np.argsort(-sizes, kind="stable")[:TOP_FEATURES] if sizes[column] > 0]
@@ -55,7 +55,7 @@ def _ranks(values: NDArray[np.float32]) -> NDArray[np.float64]:
     return ranks / max(1.0, float(np.nanmax(ranks, initial=0)))
 
 
-def evidence(features: TabularFeatures, learned: dict[int, Learned], charts: Charts) -> pl.DataFrame:
+def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: Charts) -> pl.DataFrame:
     """A row for each signal, with its statistics summed, and for each note."""
     columns = features.columns
     by_source: dict[tuple[str, str], list[int]] = {}

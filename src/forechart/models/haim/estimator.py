@@ -12,7 +12,7 @@ from forechart.features.tabular import Matrix, TabularFeatures
 from forechart.models.estimator import FitResult, Scores, TrainingData
 from forechart.models.haim.attributions import evidence
 from forechart.models.haim.fit import fit_learners
-from forechart.models.haim.learners import Learned, load_learned
+from forechart.models.haim.learners import LabelModel, load_label_model
 from forechart.models.haim.search import candidates
 from forechart.models.haim.settings import HaimSettings
 from forechart.models.tabular import TabularEstimator
@@ -33,7 +33,7 @@ class HaimEstimator(TabularEstimator):
     )
 
     settings: HaimSettings
-    learners: list[Learned]  # by label, once it is trained or loaded
+    learners: list[LabelModel]  # by label, once it is trained or loaded
 
     def __init__(self, settings: HaimSettings | None = None) -> None:
         self.settings = settings or HaimSettings(family="haim")
@@ -63,7 +63,7 @@ class HaimEstimator(TabularEstimator):
         loaded = cls()
         loaded.tabular = TabularFeatures.load(folder, encoder, cache)
         labels = sum(file.stem.isdigit() for file in (folder / "learners").iterdir())
-        loaded.learners = [load_learned(folder / "learners" / str(label)) for label in range(labels)]
+        loaded.learners = [load_label_model(folder / "learners" / str(label)) for label in range(labels)]
         return loaded
 
     def _predict_matrix(self, matrix: Matrix) -> Scores:

@@ -6,9 +6,9 @@ import polars as pl
 from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import FitResult, TrainingData, TrainingTables
 from forechart.models.haim.attributions import summaries
-from forechart.models.haim.learners import Learned
+from forechart.models.haim.learners import LabelModel
 from forechart.models.haim.note_audit import telling_note_types
-from forechart.models.haim.search import Part, candidates, fit_label, thin
+from forechart.models.haim.search import FeatureSet, candidates, fit_label, subsample
 from forechart.models.haim.settings import HaimSettings
 from forechart.progress import step
 from forechart.timeline import Cohort
@@ -19,7 +19,7 @@ _EXPLAINED_MOMENTS = 1000
 
 def fit_learners(
     settings: HaimSettings, data: TrainingData, features: TabularFeatures
-) -> tuple[list[Learned], FitResult]:
+) -> tuple[list[LabelModel], FitResult]:
     """Fit a learner for each label. With one label, also summarise its SHAP values and audit its notes."""
     train, train_part = _sample(settings, data, data.train, features, None)
     tuning, tuning_part = _sample(settings, data, data.tuning, features, train_part)
@@ -30,7 +30,7 @@ def fit_learners(
             labelled = (train_part, train.outcome(label)), (tuning_part, tuning.outcome(label))
             fits.append(fit_label(settings, grid, *labelled, data.seed))
             advance(1)
-    learners = [fit.learned for fit in fits]
+    learners = [fit.model for fit in fits]
     trials = pl.DataFrame(
         [{"label": label, **trial} for label, fit in zip(train.labels, fits, strict=True) for trial in fit.trials]
     )
@@ -50,16 +50,16 @@ def fit_learners(
 
 
 def _sample(
-    settings: HaimSettings, data: TrainingData, cohort: Cohort, features: TabularFeatures, train: Part | None
-) -> tuple[Cohort, Part]:
+    settings: HaimSettings, data: TrainingData, cohort: Cohort, features: TabularFeatures, train: FeatureSet | None
+) -> tuple[Cohort, FeatureSet]:
     """Subsample the cohort to `max_moments` and build its feature matrix. A tuning sample takes the bins of `train`."""
     max_moments = features.max_moments(settings, cohort)
     if train:
         max_moments = int(max_moments * _TUNING_SAMPLE_FRACTION)
     has_a_positive = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
-    rows, sampling_weights = thin(has_a_positive, max_moments, data.seed)
+    rows, sampling_weights = subsample(has_a_positive, max_moments, data.seed)
     sample = cohort.take(rows)
     with step("Computing features"):
         matrix = features.matrix(data.timeline, sample.moments)
     weights = sampling_weights * cohort.count_stays() / max(1, cohort.moments.height)
-    return sample, Part(matrix, sample.moments["group"].rank("dense").to_numpy(), weights, train)
+    return sample, FeatureSet(matrix, sample.moments["group"].rank("dense").to_numpy(), weights, train)

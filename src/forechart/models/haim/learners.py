@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from forechart.features.tabular import Matrix
 
-Settings = dict[str, float]  # hyperparameters
+Hyperparameters = dict[str, float]  # hyperparameters
 Outcomes = NDArray[np.int8]  # 1, 0, or -1 for unknown
 
 BINS = 64  # per feature, in XGBoost's histograms
@@ -78,7 +78,9 @@ class Linear:
     weights: NDArray[np.float64]  # coefficients, with the intercept last
 
     @classmethod
-    def fit(cls, matrix: Matrix, outcomes: Outcomes, settings: Settings, row_weights: NDArray[np.float64]) -> Self:
+    def fit(
+        cls, matrix: Matrix, outcomes: Outcomes, settings: Hyperparameters, row_weights: NDArray[np.float64]
+    ) -> Self:
         """Fit with an L2 penalty, whose inverse strength is the setting `C`."""
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # columns with no value
             means = np.nan_to_num(np.nanmean(matrix, 0, dtype=np.float64))
@@ -119,17 +121,17 @@ def _standardise(matrix: Matrix, means: NDArray[np.float64], stds: NDArray[np.fl
     return clipped
 
 
-Learned = Trees | Linear
+LabelModel = Trees | Linear
 
 
-def load_learned(stem: Path) -> Learned:
+def load_label_model(stem: Path) -> LabelModel:
     """Load the model that was saved at this path, which is given without its suffix."""
     if stem.with_suffix(".ubj").exists():
         return Trees(xgboost.Booster(model_file=bytearray(stem.with_suffix(".ubj").read_bytes())))
     return Linear(**load_file(stem.with_suffix(".safetensors")))
 
 
-def tree_parameters(learner: str, settings: Settings, columns: int, rate: float, seed: int) -> dict[str, Any]:
+def tree_parameters(learner: str, settings: Hyperparameters, columns: int, rate: float, seed: int) -> dict[str, Any]:
     """Return XGBoost's parameters for a learner: our defaults, overridden by `settings`.
 
     `rate` is the outcome rate from which the model starts. If the number of rounds is fixed, the result

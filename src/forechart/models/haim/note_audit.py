@@ -5,14 +5,14 @@ from sklearn.metrics import roc_auc_score
 
 from forechart.features.tabular import TabularFeatures
 from forechart.models.haim.learners import Linear, Outcomes
-from forechart.models.haim.search import Part, grouped_folds
+from forechart.models.haim.search import FeatureSet, grouped_folds
 
 _DECISIVE_AUROC = 0.95
 _MAX_MOMENTS = 5000
 _MIN_GROUPS_PER_CLASS = 20
 
 
-def telling_note_types(features: TabularFeatures, part: Part, outcomes: Outcomes, seed: int) -> list[str]:
+def telling_note_types(features: TabularFeatures, part: FeatureSet, outcomes: Outcomes, seed: int) -> list[str]:
     """Warnings for note types whose wording alone separates the classes, in subjects that it was not fitted on."""
     warnings = []
     for name in features.notes.names if features.notes else ():
@@ -20,7 +20,7 @@ def telling_note_types(features: TabularFeatures, part: Part, outcomes: Outcomes
         rows = np.flatnonzero(~np.isnan(part.matrix[:, columns[0]]) & (outcomes >= 0))
         rows = np.random.default_rng(seed).permutation(rows)[:_MAX_MOMENTS]
         sample, own = (
-            Part(part.matrix[np.ix_(rows, columns)], part.groups[rows], np.ones(len(rows))),
+            FeatureSet(part.matrix[np.ix_(rows, columns)], part.groups[rows], np.ones(len(rows))),
             outcomes[rows],
         )
         if sample.has_enough_per_class(own, _MIN_GROUPS_PER_CLASS):

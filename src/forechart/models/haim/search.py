@@ -21,10 +21,10 @@ from forechart.models.haim.distributed import Rows, boost_on_cluster
 from forechart.models.haim.grids import DEFAULT_GRIDS, HAIM_GRID, check_grid
 from forechart.models.haim.learners import (
     BINS,
-    Learned,
+    Hyperparameters,
+    LabelModel,
     Linear,
     Outcomes,
-    Settings,
     Trees,
     early_stopping_rounds,
     tree_parameters,
@@ -35,7 +35,7 @@ from forechart.progress import step
 MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which a comparison is noise
 _MAX_POSITIVE_FRACTION = 0.25  # of a subsample, unless positives are more common than that
 _EVEN_WEIGHT_TOLERANCE = 0.05  # weights count as even if their range is under this fraction of the largest
-_CELLS_WORTH_SPREADING = 20_000_000  # a smaller feature matrix is not sent to a cluster
+_MIN_CELLS_FOR_CLUSTER = 20_000_000  # a smaller feature matrix is not sent to a cluster
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 100
 _MAX_ROUNDS = 2000
@@ -51,7 +51,7 @@ Fold = tuple[NDArray[np.intp], NDArray[np.intp]]  # training rows and validation
 
 
 @dataclass
-class Part:
+class FeatureSet:
     """The feature matrix of one split, with each moment's group and sample weight.
 
     Weights add up to the number of stays or subjects, so a setting means the same however often each is scored.
@@ -60,14 +60,14 @@ class Part:
     matrix: Matrix
     groups: NDArray[np.integer]  # the subject or matched set
     weights: NDArray[np.float64]
-    reference: "Part | None" = None  # the training part, whose bin edges this one uses
+    reference: "FeatureSet | None" = None  # the training part, whose bin edges this one uses
 
     @cached_property
     def _binned(self) -> xgboost.QuantileDMatrix:
         reference = self.reference._binned if self.reference else None
         return xgboost.QuantileDMatrix(self.matrix, max_bin=BINS, ref=reference)
 
-    def labelled(self, outcomes: Outcomes) -> xgboost.QuantileDMatrix:
+    def to_dmatrix(self, outcomes: Outcomes) -> xgboost.QuantileDMatrix:
         """Return the binned matrix with these outcomes as its labels, and a weight of 0 where they are unknown.
 
         Features are binned once for all labels, so each call relabels the same object.
@@ -78,25 +78,24 @@ class Part:
     def take(
         self,
         rows: NDArray[np.integer],
-        stand_for: NDArray[np.float64] | float = 1,
-        reference: "Part | None" = None,
-    ) -> "Part":
+        sampling_weights: NDArray[np.float64] | float = 1,
+    ) -> "FeatureSet":
         """Return these rows, with their weights multiplied by the number of rows that each stands for."""
-        return Part(self.matrix[rows], self.groups[rows], self.weights[rows] * stand_for, reference)
+        return FeatureSet(self.matrix[rows], self.groups[rows], self.weights[rows] * sampling_weights)
 
     def has_enough_per_class(self, outcomes: Outcomes, fewest: int = MIN_GROUPS_PER_CLASS) -> bool:
         """Return whether the positives and the negatives each come from at least `fewest` groups."""
         return all(len(np.unique(self.groups[outcomes == outcome])) >= fewest for outcome in (0, 1))
 
 
-Labelled = tuple[Part, Outcomes]
+Labelled = tuple[FeatureSet, Outcomes]
 
 
 @dataclass(frozen=True)
 class LabelFit:
     """One label's fitted model, and the record of the search that chose its settings."""
 
-    learned: Learned
+    model: LabelModel
     trials: list[dict[str, Any]]  # one row per candidate
     # Training rows and their out-of-fold scores, if the search ran on an evenly weighted sample.
     out_of_fold: tuple[NDArray[np.integer], NDArray[np.float32]] | None = None
@@ -106,7 +105,7 @@ class LabelFit:
 class _Trial:
     """The cross-validated result of one candidate."""
 
-    settings: Settings
+    settings: Hyperparameters
     auroc: float
     out_of_fold_scores: NDArray[np.float32]
 
@@ -115,7 +114,7 @@ class _Trial:
         return {"settings": description, "auroc": self.auroc, "chosen": is_chosen}
 
 
-def candidates(settings: HaimSettings, labels: int) -> list[Settings]:
+def candidates(settings: HaimSettings, labels: int) -> list[Hyperparameters]:
     """Return every combination of hyperparameters to try, or an empty list for no search.
 
     With several labels the default is no search, which would multiply the cost by the folds and the grid.
@@ -139,7 +138,7 @@ def grouped_folds(outcomes: Outcomes, groups: NDArray[np.integer], folds: int, s
     return list(StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(groups, outcomes, groups))
 
 
-def thin(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+def subsample(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Subsample to at most `most` rows, and return them with their inverse-probability weights.
 
     Rare positives are all kept, up to a quarter of the rows.
@@ -159,7 +158,9 @@ def thin(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArray[np.
     return rows, np.where(positive[rows], positive_weight, negative_weight)
 
 
-def fit_label(settings: HaimSettings, grid: list[Settings], train: Labelled, tuning: Labelled, seed: int) -> LabelFit:
+def fit_label(
+    settings: HaimSettings, grid: list[Hyperparameters], train: Labelled, tuning: Labelled, seed: int
+) -> LabelFit:
     """Choose the best candidate of the grid on a subsample, then fit it on all training moments."""
     part, outcomes = train
     known = np.flatnonzero(outcomes >= 0)
@@ -169,7 +170,7 @@ def fit_label(settings: HaimSettings, grid: list[Settings], train: Labelled, tun
 
     tuning_part, tuning_outcomes = tuning
     early_stopping_set = tuning if tuning_part.has_enough_per_class(tuning_outcomes) else None
-    drawn, sampling_weights = thin(outcomes[known] == 1, settings.search_moments, seed)
+    drawn, sampling_weights = subsample(outcomes[known] == 1, settings.search_moments, seed)
     rows = known[drawn]
     sample = part.take(rows, sampling_weights) if grid else part
     if not grid or not sample.has_enough_per_class(outcomes[rows], max(MIN_GROUPS_PER_CLASS, 2 * settings.folds)):
@@ -197,7 +198,7 @@ def _smoothed_rate(positives: float, total: float) -> float:
     return float((positives + 0.5) / (total + 1))
 
 
-def _settings_without_search(learner: str, grid: list[Settings]) -> Settings:
+def _settings_without_search(learner: str, grid: list[Hyperparameters]) -> Hyperparameters:
     """Return the settings for a label that has no grid, or too few subjects to compare candidates."""
     if len(grid) == 1:
         return grid[0]
@@ -206,13 +207,13 @@ def _settings_without_search(learner: str, grid: list[Settings]) -> Settings:
     return {}
 
 
-def _with_final_learning_rate(chosen: Settings) -> Settings:
+def _with_final_learning_rate(chosen: Hyperparameters) -> Hyperparameters:
     """Lower the learning rate and add rounds to match. Smaller steps do a little better, and are affordable once."""
     rounds = chosen["n_estimators"] * _ROUNDS_FACTOR_FOR_FINAL_RATE * _ROUNDS_FACTOR_FOR_ALL_FOLDS
     return {**chosen, "learning_rate": _FINAL_LEARNING_RATE, "n_estimators": round(rounds)}
 
 
-def _search(settings: HaimSettings, grid: list[Settings], sample: Labelled, seed: int) -> list[_Trial]:
+def _search(settings: HaimSettings, grid: list[Hyperparameters], sample: Labelled, seed: int) -> list[_Trial]:
     """Cross-validate every candidate on the same folds."""
     part, outcomes = sample
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
@@ -232,7 +233,9 @@ def _search(settings: HaimSettings, grid: list[Settings], sample: Labelled, seed
     return trials
 
 
-def _score_out_of_fold(candidate: Settings, models: list[Learned], sample: Labelled, folds: list[Fold]) -> _Trial:
+def _score_out_of_fold(
+    candidate: Hyperparameters, models: list[LabelModel], sample: Labelled, folds: list[Fold]
+) -> _Trial:
     """Score each fold's validation rows with that fold's model, and average the AUROC over the folds.
 
     The folds' base rates differ in just the way that would count against an AUROC of the pooled scores.
@@ -257,13 +260,16 @@ class _KeepFoldBoosters(xgboost.callback.TrainingCallback):
         return model
 
 
-def _boost_with_cv(candidate: Settings, sample: Labelled, folds: list[Fold], seed: int) -> tuple[int, list[Learned]]:
+def _boost_with_cv(
+    candidate: Hyperparameters, sample: Labelled, folds: list[Fold], seed: int
+) -> tuple[int, list[LabelModel]]:
     """Boost on all folds until their mean validation loss stops falling. Return the rounds and each fold's model.
 
     The folds stop together, so that none is scored on rows that alone chose its number of rounds.
     """
     part, outcomes = sample
     kept = _KeepFoldBoosters()
+    callers_random_state = np.random.get_state()  # `xgboost.cv` reseeds NumPy's global generator
     xgboost.cv(
         _xgboost_parameters("xgboost", candidate, sample, seed),
         xgboost.DMatrix(part.matrix, outcomes, weight=part.weights),
@@ -272,11 +278,14 @@ def _boost_with_cv(candidate: Settings, sample: Labelled, folds: list[Fold], see
         callbacks=[xgboost.callback.EarlyStopping(rounds=_CV_PATIENCE, min_delta=_CV_MIN_IMPROVEMENT), kept],
         as_pandas=False,
     )
+    np.random.set_state(callers_random_state)
     rounds = kept.boosters[0].best_iteration + 1
     return rounds, [Trees(booster[:rounds]) for booster in kept.boosters]
 
 
-def _fit(learner: str, chosen: Settings, train: Labelled, early_stopping_set: Labelled | None, seed: int) -> Learned:
+def _fit(
+    learner: str, chosen: Hyperparameters, train: Labelled, early_stopping_set: Labelled | None, seed: int
+) -> LabelModel:
     """Fit one model. Boosting stops early only if the settings leave the number of rounds open."""
     part, outcomes = train
     if learner == "logistic":
@@ -288,7 +297,7 @@ def _fit(learner: str, chosen: Settings, train: Labelled, early_stopping_set: La
         rounds, early_stopping_set = parameters.pop("n_estimators"), None
     else:
         rounds = _MAX_ROUNDS if early_stopping_set else _ROUNDS_WITHOUT_EARLY_STOPPING
-    if current_client() and part.matrix.size >= _CELLS_WORTH_SPREADING:
+    if current_client() and part.matrix.size >= _MIN_CELLS_FOR_CLUSTER:
         early_stopping_rows = _as_arrays(early_stopping_set) if early_stopping_set else None
         booster = boost_on_cluster(parameters, rounds, _as_arrays(train), early_stopping_rows)
     else:
@@ -303,20 +312,20 @@ def _boost_locally(
     """Boost in this process. With early stopping, keep only the trees up to the best round."""
     part, outcomes = train
     if early_stopping_set is None:
-        return xgboost.train(parameters, part.labelled(outcomes), rounds)
+        return xgboost.train(parameters, part.to_dmatrix(outcomes), rounds)
     tuning_part, tuning_outcomes = early_stopping_set
     booster = xgboost.train(
         parameters,
-        part.labelled(outcomes),
+        part.to_dmatrix(outcomes),
         rounds,
-        evals=[(tuning_part.labelled(tuning_outcomes), "tuning")],
+        evals=[(tuning_part.to_dmatrix(tuning_outcomes), "tuning")],
         early_stopping_rounds=early_stopping_rounds(parameters),
         verbose_eval=False,
     )
     return booster[: booster.best_iteration + 1]
 
 
-def _xgboost_parameters(learner: str, chosen: Settings, train: Labelled, seed: int) -> dict[str, Any]:
+def _xgboost_parameters(learner: str, chosen: Hyperparameters, train: Labelled, seed: int) -> dict[str, Any]:
     """Return XGBoost's parameters for a model that starts from the weighted outcome rate."""
     part, outcomes = train
     rate = _smoothed_rate(float(part.weights @ (outcomes == 1)), float(part.weights @ (outcomes >= 0)))

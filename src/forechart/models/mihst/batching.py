@@ -31,7 +31,9 @@ def window_starts(positions: int, chunk_position: Integers, max_chunks: int) -> 
         starts.append(next_start)
 
 
-def by_size(sequences: Iterable[Sequence], positions: int, chunks: int | None = None) -> Iterator[list[Sequence]]:
+def group_by_length(
+    sequences: Iterable[Sequence], positions: int, chunks: int | None = None
+) -> Iterator[list[Sequence]]:
     """Yield groups of sequences of similar length, each within a budget of padded positions and of chunks.
 
     A sequence that exceeds a budget by itself forms a group of one.

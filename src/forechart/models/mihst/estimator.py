@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 from forechart.features.sequences import Sequence
 from forechart.features.signals import Signal
 from forechart.models.estimator import EVIDENCE, FitResult, Scores, TrainingData
-from forechart.models.mihst.batching import by_size, collate
+from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.config import MihstConfig, frozen_sequencer
 from forechart.models.mihst.evidence import position_evidence
 from forechart.models.mihst.fit import check_settings, train_network
@@ -49,8 +49,8 @@ class MihstEstimator:
         if encoder and config.fine_tuned:
             # From now on it is a frozen encoder like any other, which a cluster's workers can load.
             encoder.save(data.work / "encoder")
-            encoder = encoder.changed(source=str(data.work / "encoder"), revision=None)
-            config = config.model_copy(update={"encoder": encoder.config.moved_to("encoder")})
+            encoder = encoder.with_config(source=str(data.work / "encoder"), revision=None)
+            config = config.model_copy(update={"encoder": encoder.config.with_source("encoder")})
         self._use(config, network, NoteVectors(encoder, data.cache) if encoder else None)
         return result
 
@@ -82,7 +82,7 @@ class MihstEstimator:
         """Return the mean of the transformer's outputs over the positions that each moment sees."""
 
         def mean_so_far(batch: Batch) -> torch.Tensor:
-            totals = self.network.contextualise(batch).cumsum(1)  # stays, positions, width
+            totals = self.network.hidden_states(batch).cumsum(1)  # stays, positions, width
             return totals[batch.moment_stay, batch.moment_position] / (batch.moment_position[:, None] + 1)
 
         return self._by_moment(charts, mean_so_far)
@@ -93,7 +93,7 @@ class MihstEstimator:
         sequences = self.sequences(replace(charts, moments=charts.moments.with_columns(row=places)))
         rows, outputs = [], []
         while some := list(itertools.islice(sequences, _SEQUENCES_AT_ONCE)):
-            for group in by_size(some, _POSITIONS_PER_PASS):
+            for group in group_by_length(some, _POSITIONS_PER_PASS):
                 rows += [sequence.rows for sequence in group]
                 outputs.append(forward(self.batch(group)).float().cpu().numpy())
         return np.concatenate(outputs)[np.argsort(np.concatenate(rows))]
@@ -105,8 +105,10 @@ class MihstEstimator:
         parts = [pl.DataFrame(schema=EVIDENCE)]
         for sequence in self.sequences(charts):
             batch = self.batch([sequence])
-            hidden, clock = self.network.contextualise(batch), self.network.clock(batch)
-            scores, values, constant = self.network.label_attention.terms(hidden, clock, torch.tensor(labels))
+            hidden, clock = self.network.hidden_states(batch), self.network.log_hours(batch)
+            scores, values, constant = self.network.label_attention.scores_and_values(
+                hidden, clock, torch.tensor(labels)
+            )
             described = position_evidence(sequence, charts.events, self.config.vocabulary, self.vectors)
             for row, last in zip(sequence.rows, sequence.moment_position, strict=True):
                 weights = scores[0, ..., : last + 1].softmax(-1)
@@ -145,7 +147,7 @@ class MihstEstimator:
         network.load_state_dict(weights)
         vectors = None
         if config.encoder:
-            located = config.encoder.moved_to(str(folder / "encoder") if config.fine_tuned else encoder)
+            located = config.encoder.with_source(str(folder / "encoder") if config.fine_tuned else encoder)
             vectors = NoteVectors.load(located, cache)
         loaded = cls()
         loaded._use(config, network, vectors)

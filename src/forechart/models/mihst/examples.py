@@ -48,7 +48,7 @@ class Examples:
 
     def draw(self, number: int, random: np.random.Generator, max_chunks: int, settings: MihstSettings) -> Sequence:
         """Return one training sequence, with a random sample of its chunks and events."""
-        return self.sequences[number].thinned(random, max_chunks, settings.event_dropout, self.never_dropped)
+        return self.sequences[number].subsample(random, max_chunks, settings.event_dropout, self.never_dropped)
 
     def targets(self, group: list[Sequence], device: torch.device) -> tuple[Tensor, Tensor]:
         rows = np.concatenate([sequence.rows for sequence in group])

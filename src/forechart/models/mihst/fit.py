@@ -129,7 +129,9 @@ def _text_encoder(settings: MihstSettings, fine_tune: bool) -> TextEncoder:
     encoder = TextEncoder.load(encoder_config(settings).model_copy(update={"precision": "float32"}))
     if settings.gradient_checkpointing:
         encoder.network.activation_checkpointing_enable({"use_reentrant": False})
-    return encoder.changed(chunk_tokens=settings.chunk_tokens or min(_FINE_TUNED_CHUNK_TOKENS, encoder.context))
+    return encoder.with_config(
+        chunk_tokens=settings.chunk_tokens or min(_FINE_TUNED_CHUNK_TOKENS, encoder.context_length)
+    )
 
 
 def _shape(settings: MihstSettings, labels: int, vocabulary: Vocabulary, encoder: TextEncoder | None) -> NetworkConfig:

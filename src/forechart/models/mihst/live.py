@@ -23,7 +23,7 @@ class StayState:
         """`chart` has one moment, which names the stay."""
         self._network, self._sequencer, self._collate = network, sequencer, collate
         self._stay_start = chart.moments["stay_start"].item()
-        self._directions, self._constant = self._network.label_attention.directions()
+        self._directions, self._constant = self._network.label_attention.folded_projections()
         self._peak = torch.full_like(self._network.label_attention.recency, -torch.inf)
         self._mass, self._total = torch.zeros_like(self._peak), torch.zeros_like(self._peak)
         self._open_window()
@@ -54,7 +54,7 @@ class StayState:
 
         batch = self._collate([sequence])
         batch = batch._replace(chunk_order=torch.tensor(orders, dtype=torch.long, device=batch.hours.device))
-        embedded, clock = self._network.embed(batch), self._network.clock(batch)[0]
+        embedded, clock = self._network.embed(batch), self._network.log_hours(batch)[0]
         for number, (start, stop) in enumerate(zip([first, *starts], [*starts, len(embedded)], strict=True)):
             if number:
                 self._open_window()

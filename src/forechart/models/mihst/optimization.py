@@ -43,7 +43,9 @@ def _parameter_groups(learner: Learner, settings: MihstSettings) -> list[dict[st
             matrices.append(parameter)
 
     shape = learner.network.shape
-    lr_times_width = _MATRIX_LR_TIMES_WIDTH_IF_ADDITIVE if shape.has_a_head_a_pair else _MATRIX_LR_TIMES_WIDTH
+    lr_times_width = (
+        _MATRIX_LR_TIMES_WIDTH_IF_ADDITIVE if shape.has_one_head_per_channel_pair else _MATRIX_LR_TIMES_WIDTH
+    )
     groups = [
         {"params": vectors, "lr": settings.learning_rate or _VECTOR_LR},
         {"params": matrices, "lr": settings.learning_rate or lr_times_width / shape.width},

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from forechart.errors import TrainingError
 from forechart.features.sequences import Sequence
-from forechart.models.mihst.batching import by_size, collate
+from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.examples import Examples
 from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner
 from forechart.models.mihst.network.mihst import weighted_temporal_loss
@@ -89,7 +89,7 @@ class Trainer:
                         saved_at = time.monotonic()
                     if not math.isfinite(self.progress.epoch_loss):
                         break
-                if not self._close_epoch(epoch):
+                if not self._end_epoch(epoch):
                     warnings.append(self._divergence_warning(epoch))
                     break
                 self._save_checkpoint()
@@ -168,7 +168,7 @@ class Trainer:
         """Split sequences into groups that each fit in one forward pass."""
         encoder = self.learner.encoder
         max_chunks = max(1, TOKENS_PER_PASS // encoder.chunk_tokens) if encoder else None
-        return list(by_size(sequences, _POSITIONS_PER_PASS, max_chunks))
+        return list(group_by_length(sequences, _POSITIONS_PER_PASS, max_chunks))
 
     def _forward(self, model: nn.Module, sequences: list[Sequence]) -> Tensor:
         """Return the float32 logits of one micro-batch, with shape [moments, labels]."""
@@ -177,7 +177,7 @@ class Trainer:
             logits: Tensor = model(batch)
         return logits.float()
 
-    def _close_epoch(self, epoch: int) -> bool:
+    def _end_epoch(self, epoch: int) -> bool:
         """Score the tuning split, and keep the weights if they are the best. Return False if training diverged."""
         progress = self.progress
         loss, f1 = self._evaluate() if len(self.tuning.sequences) else (None, None)

@@ -40,9 +40,9 @@ def warm_start(
     attention.queries.normal_(std=_QUERY_SPREAD)
     attention.readout.normal_(std=0.01)
     if isinstance(network.lab_encoder, CurveEncoder):
-        gain = 1 if shape.has_a_head_a_pair else _EVENT_GAIN
+        gain = 1 if shape.has_one_head_per_channel_pair else _EVENT_GAIN
         network.modality_mapper.load_state_dict({"0.weight": gain * identity, "0.bias": torch.zeros(shape.width)})
-        if shape.has_a_head_a_pair:
+        if shape.has_one_head_per_channel_pair:
             _give_each_signal_two_heads(network)
     if encoder:
         _standardise_text(network, sequences, encoder)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from forechart.codes.systems import kind_of, spell_codes
+from forechart.codes.systems import kind_of, normalise_codes
 from forechart.reading.column import Column
 from forechart.reading.numbers import MAX_MAGNITUDE
 from forechart.reading.times import Times, read_times
@@ -118,7 +118,7 @@ class BatchWriter:
     def _with_codes_and_results(self, events: pl.DataFrame) -> pl.DataFrame:
         """Give each event its normalised code, and read text such as "<0.5" as a number unless it is a note."""
         is_note, text = pl.col("kind") == "note", pl.col("text_value")
-        codes = spell_codes(events["value"], events["system"], events["kind"])
+        codes = normalise_codes(events["value"], events["system"], events["kind"])
         text_as_number = pl.when(~is_note).then(text.str.strip_chars("<>= ").cast(pl.Float64, strict=False))
         number = pl.coalesce("numeric_value", text_as_number)
         return events.with_columns(

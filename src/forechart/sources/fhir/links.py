@@ -68,7 +68,7 @@ class Links:
             elif isinstance(resource, Encounter):
                 self._index_encounter(resource_id(entry, resource), resource)
             elif isinstance(resource, DocumentReference | DiagnosticReport):
-                with suppress(ValueError, LookupError):  # the second pass reports text that cannot be decoded
+                with suppress(ValueError, LookupError, AssertionError):  # the second pass reports undecodable text
                     digest = _digest(note_text(resource))
                     notes.append((resource.subject, encounter_of(resource), digest, _note_copy(resource)))
 

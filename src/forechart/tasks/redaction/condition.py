@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import polars as pl
 from pydantic import AfterValidator
 
-from forechart.codes.systems import ICD_SYSTEMS, STANDARD_SYSTEMS, spell_codes, system_of, undotted
+from forechart.codes.systems import ICD_SYSTEMS, STANDARD_SYSTEMS, normalise_codes, system_of, undotted
 from forechart.errors import StudyError
 from forechart.study.section import Section, read_toml, validated
 
@@ -30,7 +30,7 @@ def _checked_icd(patterns: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _checked_codes(given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-    systems = spell_codes(pl.Series(["0"] * len(given), dtype=pl.String), pl.Series([*given], dtype=pl.String))
+    systems = normalise_codes(pl.Series(["0"] * len(given), dtype=pl.String), pl.Series([*given], dtype=pl.String))
     codes: dict[str, tuple[str, ...]] = {}
     for system, patterns in zip(systems.str.strip_suffix("/0"), given.values(), strict=True):
         codes[system] = codes.get(system, ()) + (_checked_icd(patterns) if system in ICD_SYSTEMS else patterns)

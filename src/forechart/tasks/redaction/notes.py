@@ -94,7 +94,7 @@ def sentences(notes: pl.DataFrame, rules: NoteRules) -> pl.DataFrame:
     return _apply_disclosure_rule(_split_into_sentences(paragraphs), rules)
 
 
-def names_a_disclosure(text: pl.Expr, rules: NoteRules) -> pl.Expr:
+def mentions_disclosure(text: pl.Expr, rules: NoteRules) -> pl.Expr:
     """Check whether text matches a disclosure pattern, once its harmless phrases are masked."""
     normalised = text.str.replace_all(r"[\s_]+", " ").str.replace_all("\u2019", "'")
     masked = normalised.str.replace_all(any_of(rules.harmless), "(harmless)")
@@ -112,7 +112,7 @@ def _split_into_lines(notes: pl.DataFrame, rules: NoteRules) -> pl.DataFrame:
     note_type = pl.col("code")
     return notes.select(
         note=pl.int_range(pl.len()),
-        is_left_out_type=_type_contains_any(note_type, rules.leave_out) | names_a_disclosure(note_type, rules),
+        is_left_out_type=_type_contains_any(note_type, rules.leave_out) | mentions_disclosure(note_type, rules),
         is_report_type=_type_contains_any(note_type, rules.reports),
         line=_put_headers_on_new_lines(pl.col("text_value"), rules).str.split("\n"),
     ).explode("line")
@@ -254,7 +254,9 @@ def _split_into_sentences(paragraphs: pl.DataFrame) -> pl.DataFrame:
     text = text.str.replace_all(_ABBREVIATION, "${1}" + _PROTECTED_DOT + " ")
     text = text.str.replace_all(_SENTENCE_END, "${1}" + _SENTENCE_BREAK)
     text = text.str.replace_all(_PROTECTED_DOT, ".")
-    rows = paragraphs.select("note", "rule", text=text.str.split(_SENTENCE_BREAK)).explode("text")
+    rows = paragraphs.select(
+        "note", "rule", in_list_item=pl.col("paragraph").str.contains(_LIST_ITEM), text=text.str.split(_SENTENCE_BREAK)
+    ).explode("text")
     return rows.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
 
 
@@ -264,14 +266,14 @@ def _apply_disclosure_rule(sentence_rows: pl.DataFrame, rules: NoteRules) -> pl.
     A screen's answer is removed with its question, and a list with its heading.
     """
     text, names_disclosure = pl.col("text"), pl.col("named")
-    sentence_rows = sentence_rows.with_columns(named=names_a_disclosure(text, rules))
+    sentence_rows = sentence_rows.with_columns(named=mentions_disclosure(text, rules))
 
     # A bare answer takes the verdict of the last sentence that was not one.
     is_bare_answer = text.str.contains(_BARE_ANSWER)
     answers_disclosure = _carry_forward(pl.when(~is_bare_answer).then(names_disclosure))
 
-    # A list item takes the verdict of the last sentence that was not one, if that ends with a colon.
-    is_list_item = text.str.contains(_LIST_ITEM)
+    # Every sentence of a list item takes the verdict of the last sentence before the list, if that ends with a colon.
+    is_list_item = pl.col("in_list_item") | text.str.contains(_LIST_ITEM)
     is_disclosure_heading = names_disclosure & text.str.ends_with(":")
     is_under_disclosure_heading = _carry_forward(pl.when(~is_list_item).then(is_disclosure_heading))
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel
 
-from forechart.codes.icd import gem
+from forechart.codes.icd import icd9_to_icd10
 from forechart.errors import InputError
 from forechart.tasks.redaction.condition import Condition, load_condition
-from forechart.tasks.redaction.notes import names_a_disclosure, redact, sentences
+from forechart.tasks.redaction.notes import mentions_disclosure, redact, sentences
 from forechart.timeline import Timeline
 from forechart.timeline.records import Transform
 from forechart.timeline.schema import IS_NOTE
@@ -31,7 +31,7 @@ class Redaction(BaseModel, frozen=True):
     @staticmethod
     def of_condition(name: str) -> "Redaction":
         condition = load_condition(name)
-        pairs = gem().explode("targets").select(icd9="code", code="targets")
+        pairs = icd9_to_icd10().explode("targets").select(icd9="code", code="targets")
         hidden = pairs.filter(condition.is_hidden_code())["icd9"].unique().sort()
         return Redaction(condition=condition, equivalent_codes=hidden.to_list())
 
@@ -87,7 +87,7 @@ class Redaction(BaseModel, frozen=True):
         key = ["code", "description"]
         hidden = self._give_aways(events.select(key).unique(), descriptions)
         kept = events.join(hidden, on=key, how="anti", nulls_equal=True)
-        return kept.filter(~names_a_disclosure(pl.col("text_value"), self.condition.notes))
+        return kept.filter(~mentions_disclosure(pl.col("text_value"), self.condition.notes))
 
     def _give_aways(self, wordings: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.DataFrame:
         """Return the pairs of code and row description that give the condition away."""
@@ -95,7 +95,7 @@ class Redaction(BaseModel, frozen=True):
         present = {name: descriptions[name] for name in wordings["code"] if name in descriptions}
 
         def is_disclosure(description: pl.Expr) -> pl.Expr:
-            return names_a_disclosure(code + " " + description.fill_null(""), self.condition.notes)
+            return mentions_disclosure(code + " " + description.fill_null(""), self.condition.notes)
 
         is_listed = self.condition.is_hidden_code() | code.is_in(self.equivalent_codes)
         is_worded = is_disclosure(pl.col("description")) | is_disclosure(code.replace(present))

@@ -5,7 +5,7 @@ from typing import Self
 
 import polars as pl
 
-from forechart.codes.icd import gem
+from forechart.codes.icd import icd9_to_icd10
 from forechart.reading import Conventions
 from forechart.tasks.redaction.condition import matches
 from forechart.tasks.redaction.rules import Redaction, RuleCounts
@@ -30,7 +30,7 @@ class ScreeningRules(Redaction, frozen=True):
         holiday_calendar(settings.holidays, [])  # refuses an unknown place before any work is done
         return cls(
             condition=settings.load_condition(),
-            icd10_of=dict(gem().select("code", "targets").iter_rows()),
+            icd10_of=dict(icd9_to_icd10().select("code", "targets").iter_rows()),
             holidays=settings.holidays,
             areas={name: read_area(name, table, conventions) for name, table in settings.areas.items()},
             use_undated_zip=settings.use_undated_zip,
@@ -64,7 +64,7 @@ class ScreeningRules(Redaction, frozen=True):
         counts = RuleCounts()
         counts["give-away code removed before mapping", "events"] = events.height - kept.height
         counts["give-away code removed after mapping", "events"] = mapped.height - kept_after_mapping.height
-        mappings = kept.filter(_IS_ICD9).join(gem(), on="code", how="left")["mapping"]
+        mappings = kept.filter(_IS_ICD9).join(icd9_to_icd10(), on="code", how="left")["mapping"]
         for mapping, rows in mappings.fill_null("no map, kept as ICD-9").value_counts().iter_rows():
             counts[f"ICD-9 to ICD-10: {mapping}", "events"] = rows
         return counts

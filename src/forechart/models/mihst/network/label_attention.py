@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 _MAX_EXPONENT = 30.0  # exp(30) and its square are far inside float32's range
-_CELLS_AT_ONCE = 2**23  # stays x labels x heads x positions; beyond this, labels are processed in blocks
+_CELLS_PER_BLOCK = 2**23  # stays x labels x heads x positions; beyond this, labels are processed in blocks
 _INITIAL_STD = 0.1
 
 
@@ -47,7 +47,7 @@ class LabelAttention(nn.Module):
         self.recency = nn.Parameter(torch.zeros(labels, heads))  # how much each head prefers later positions
         self.attention = nn.MultiheadAttention(width, heads, batch_first=True)  # only holds the projections
 
-    def directions(self, labels: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
+    def folded_projections(self, labels: slice | Tensor = slice(None)) -> tuple[Tensor, Tensor]:
         """Fold the attention's projections into vectors that give scores and values by a dot product.
 
         Return the score and value vectors, stacked with shape [2, labels, heads, width], and the constant
@@ -67,7 +67,7 @@ class LabelAttention(nn.Module):
         constant = readout @ value_bias + self.readout[labels] @ output.bias + self.bias[labels]
         return torch.stack([fold(queries, key_weight), fold(readout, value_weight)]), constant
 
-    def terms(
+    def scores_and_values(
         self, hidden: Tensor, clock: Tensor, labels: slice | Tensor = slice(None)
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Return scores and values with shape [stays, labels, heads, positions], and each label's constant.
@@ -75,7 +75,7 @@ class LabelAttention(nn.Module):
         `hidden` has shape [stays, positions, width]. `clock` has shape [stays, positions] and rises with
         time, so that a head can prefer recent positions. It is 0 in the paper.
         """
-        directions, constant = self.directions(labels)
+        directions, constant = self.folded_projections(labels)
         products = directions.flatten(0, 2) @ hidden.transpose(1, 2)
         products = products.unflatten(1, directions.shape[:3])  # [stays, 2, labels, heads, positions]
         scores = products[:, 0] + self.recency[labels, :, None] * clock[:, None, None]
@@ -85,12 +85,12 @@ class LabelAttention(nn.Module):
         """Return logits with shape [moments, labels]. Moment `i` sees `stays[i]` up to `positions[i]`."""
 
         def logits(hidden: Tensor, labels: slice) -> Tensor:
-            scores, values, constant = self.terms(hidden, clock, labels)
+            scores, values, constant = self.scores_and_values(hidden, clock, labels)
             per_head = running_softmax(scores, values)[stays, :, :, positions]  # [moments, labels, heads]
             return per_head.sum(-1) + constant
 
         cells_per_label = hidden.shape[0] * hidden.shape[1] * self.heads
-        block_size = max(1, _CELLS_AT_ONCE // cells_per_label)
+        block_size = max(1, _CELLS_PER_BLOCK // cells_per_label)
         with torch.autocast(hidden.device.type, enabled=False):  # half precision cannot hold a long running sum
             hidden = hidden.to(self.queries.dtype)
             if block_size >= len(self.queries):

@@ -12,7 +12,7 @@ from forechart.models.mihst.network.label_attention import LabelAttention
 from forechart.models.mihst.network.transformer import CausalLayer
 
 _TIME_RAMPS = 36  # half-octaves of hours: from before admission to 20 years after
-_POSITIONS_AT_ONCE = 8192  # through the transformer; beyond this, windows are processed in groups
+_POSITIONS_PER_GROUP = 8192  # through the transformer; beyond this, windows are processed in groups
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class NetworkConfig:
     label_bias: bool
 
     @property
-    def has_a_head_a_pair(self) -> bool:
+    def has_one_head_per_channel_pair(self) -> bool:
         """Whether each label head is two channels wide, so that it can be given one signal's pair of channels."""
         return 2 * self.label_heads == self.width and self.label_heads % 2 == 0
 
@@ -97,15 +97,15 @@ class Network(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """Return logits with shape [moments, labels]."""
         logits: Tensor = self.label_attention(
-            self.contextualise(batch), self.clock(batch), batch.moment_stay, batch.moment_position
+            self.hidden_states(batch), self.log_hours(batch), batch.moment_stay, batch.moment_position
         )
         return logits
 
-    def clock(self, batch: Batch) -> Tensor:
+    def log_hours(self, batch: Batch) -> Tensor:
         """Return log(1 + hours) with shape [stays, positions], or zeros if the time embedding is off."""
         return batch.hours[batch.stays].clamp(min=0).log1p() * self.shape.time_embedding
 
-    def contextualise(self, batch: Batch) -> Tensor:
+    def hidden_states(self, batch: Batch) -> Tensor:
         """Return the hidden states, the paper's H, with shape [stays, positions, width].
 
         Each window passes through the causal transformer separately.
@@ -117,7 +117,7 @@ class Network(nn.Module):
             transformed: Tensor = self.layers(gathered)
             return transformed
 
-        windows_per_group = max(1, _POSITIONS_AT_ONCE // batch.windows.shape[1])
+        windows_per_group = max(1, _POSITIONS_PER_GROUP // batch.windows.shape[1])
         groups = batch.windows.split(windows_per_group)
         if len(groups) == 1:
             hidden = transform(embedded, batch.windows)
