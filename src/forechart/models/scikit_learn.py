@@ -100,7 +100,9 @@ class SklearnEstimator(TabularEstimator):
         classifier.set_params(**dict.fromkeys(unseeded, seed))
         if not _takes_missing_values(classifier):
             classifier = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), classifier)
-        return classifier.fit(matrix[is_known].astype(np.float64), outcomes[is_known])
+        rows = matrix[is_known].astype(np.float64)
+        rows[:, np.isnan(rows).all(0)] = 0  # some classifiers take missing values, but not a whole column of them
+        return classifier.fit(rows, outcomes[is_known])
 
     def _predict_matrix(self, matrix: Matrix) -> Scores:
         # In double precision, a score does not depend on how many moments are scored with it.

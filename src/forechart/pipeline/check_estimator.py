@@ -62,7 +62,8 @@ def check_estimator(estimator: Any, study: StudyLike | None = None) -> None:
         prepared = prepare_study(own_study.with_frames_saved(folder.inputs), folder)
         require_trainable(prepared.cohort)
         trained = copy.deepcopy(untrained)
-        trained.fit(training_data(prepared, own_study.seed, private_folder(folder.work / "training"), folder.cache))
+        work = private_folder(folder.work / "training")
+        trained.fit(training_data(prepared, trained, own_study.seed, work, folder.cache))
         _check_trained(trained, prepared, scratch)
 
 

@@ -19,6 +19,7 @@ from forechart.models.estimator import (
     Estimator,
     FitResult,
     HasVocabulary,
+    ScoresIncrementally,
     TrainingData,
     TrainingTables,
     TrainsInParallel,
@@ -63,11 +64,16 @@ def check_jobs(jobs: Iterable[TrainingJob], cohort: Cohort) -> None:
             estimator.check(cohort)
 
 
-def training_data(prepared: PreparedStudy, seed: int, work: Path, cache: Path | None = None) -> TrainingData:
+def training_data(
+    prepared: PreparedStudy, estimator: Estimator, seed: int, work: Path, cache: Path | None = None
+) -> TrainingData:
     """Return what an estimator may learn from: the training and tuning subjects, and nobody else."""
     train, tuning = prepared.cohort.split("train"), prepared.cohort.split("tuning")
     timeline = prepared.prepared.only(pl.concat([train.subjects["subject_id"], tuning.subjects["subject_id"]]))
-    train_in_use, tuning_in_use = (prepared.task.training_moments(part, timeline, seed) for part in (train, tuning))
+    at_events = isinstance(estimator, ScoresIncrementally)
+    train_in_use, tuning_in_use = (
+        prepared.task.training_moments(part, timeline, seed, at_events=at_events) for part in (train, tuning)
+    )
     return TrainingData(timeline, train_in_use, tuning_in_use, train, tuning, seed, work, cache)
 
 
@@ -105,8 +111,8 @@ def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder
     # A checkpoint is found again only by the very settings and inputs that made it.
     checkpoints = private_folder(folder.work / "training" / job.name)
     folder.remove(*(stale for stale in checkpoints.iterdir() if stale.name != job.key))
-    data = training_data(prepared, job.seed, private_folder(checkpoints / job.key), folder.cache)
     estimator, artifacts = job.create(), folder.training / job.name
+    data = training_data(prepared, estimator, job.seed, private_folder(checkpoints / job.key), folder.cache)
     with folder.doing(f"train {job.name}", job.key):
         if job.family != CUSTOM_FAMILY and isinstance(estimator, TrainsInParallel):
             call_assistants(estimator, data)

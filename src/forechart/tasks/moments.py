@@ -111,6 +111,24 @@ def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.S
     return pl.concat(parts).sort("subject_id", "prediction_time", "stay_id")
 
 
+def at_next_event(moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+    """Move each moment on to when the subject's next event became known. Drop those that no event follows."""
+    parts = [moments.clear()]
+    moments = moments.sort("prediction_time")
+    for events in timeline.events(_TIMED, subjects=moments["subject_id"].unique()):
+        times = events.select("subject_id", next_event="known_at")
+        moved = moments.join_asof(
+            times,
+            left_on="prediction_time",
+            right_on="next_event",
+            by="subject_id",
+            strategy="forward",
+            check_sortedness=False,
+        )
+        parts.append(moved.drop_nulls("next_event").with_columns(prediction_time="next_event").drop("next_event"))
+    return pl.concat(parts)
+
+
 def latest_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
     """Return each subject's last moment: in the last of their `stays`, or at any time."""
     if stays is not None:

@@ -20,7 +20,7 @@ from forechart.study.section import OneOrMore, duration
 from forechart.study.tasks import RedactableSettings
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow
-from forechart.tasks.moments import BEFORE_SUMMARY, cutoff_moments
+from forechart.tasks.moments import BEFORE_SUMMARY, at_next_event, cutoff_moments
 from forechart.tasks.splits import assign_splits
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
@@ -29,7 +29,7 @@ from forechart.timeline.schema import MOMENTS, STAY_KEY, TIME
 
 NAMED_CUTOFFS = ("before_summary", "end")
 # Training draws one moment between each two of these hours after admission, for as long as the stay is open.
-_OPEN_STAY_HOURS = (0, 2, 8, 24, 3 * 24, 9 * 24, 27 * 24, 81 * 24, 243 * 24)
+_OPEN_STAY_HOURS = (0, 0, 2, 8, 24, 3 * 24, 9 * 24, 27 * 24, 81 * 24, 243 * 24)
 _COURSE_CUTOFFS = ("3h", "12h", "1d", "2d", "3d", "5d", "8d", "13d")
 _MAX_COURSE_PREDICTIONS = 2_000_000  # per cutoff
 _VERSION = pl.when(pl.col("code").str.starts_with("ICD9")).then(9).otherwise(10)
@@ -89,7 +89,7 @@ class StayCodesTask(Task, frozen=True):
     def trained_on(self, train: Cohort, timeline: Timeline) -> Self:
         return super().trained_on(train, timeline).model_copy(update={"hours_in_stay": None})  # any hour will do
 
-    def training_moments(self, cohort: Cohort, timeline: Timeline, seed: int) -> Cohort:
+    def training_moments(self, cohort: Cohort, timeline: Timeline, seed: int, *, at_events: bool) -> Cohort:
         """Return random moments of each open stay, with those cutoffs that could have been chosen at the time.
 
         A cutoff that was brought forward to just before discharge is left out. Only hindsight can pick that moment,
@@ -98,7 +98,7 @@ class StayCodesTask(Task, frozen=True):
         moments = _with_stays(cohort, timeline)
         is_foreseeable = (pl.col("cutoff") == "end") | (pl.col("prediction_time") < BEFORE_SUMMARY)
         at_cutoffs = moments.filter(is_foreseeable)
-        while_open = _open_stay_moments(moments.filter(cutoff=cohort.cutoffs[0]), seed)
+        while_open = _open_stay_moments(moments.filter(cutoff=cohort.cutoffs[0]), timeline, seed, at_events)
         chosen = pl.concat([at_cutoffs, while_open]).sort("subject_id", "start", "stay_id", "prediction_time", "cutoff")
         cutoffs = (OPEN_STAY, *(cutoff for cutoff in cohort.cutoffs if cutoff in at_cutoffs["cutoff"]))
         return _with_moments(cohort, chosen, cutoffs)
@@ -137,18 +137,27 @@ def _with_moments(cohort: Cohort, moments: pl.DataFrame, cutoffs: tuple[str, ...
     return replace(cohort, moments=moments.select(cohort.moments.columns), outcomes=outcomes, cutoffs=cutoffs)
 
 
-def _open_stay_moments(stays: pl.DataFrame, seed: int) -> pl.DataFrame:
+def _open_stay_moments(stays: pl.DataFrame, timeline: Timeline, seed: int, at_events: bool) -> pl.DataFrame:
     """Draw moments at which the stays were still open.
 
     The times are drawn without a look at the stay's length, so that a moment's being drawn says nothing of its future.
+    Half of them, or all with `at_events`, then move on to the next event, since that is when most scores are asked for.
     """
     random = np.random.default_rng(seed)
-    drawn = []
+    draws = []
     for earliest, latest in itertools.pairwise(_OPEN_STAY_HOURS):
         hours = pl.Series(random.uniform(earliest, latest, stays.height))
-        time = (pl.col("start") + pl.lit(timedelta(hours=1)) * hours).cast(TIME)
-        drawn.append(stays.with_columns(prediction_time=time, cutoff=pl.lit(OPEN_STAY)))
-    return pl.concat(drawn).filter(pl.col("prediction_time").is_between("start_known_at", "end", closed="left"))
+        draws.append(
+            stays.with_columns(
+                prediction_time=(pl.col("start") + pl.lit(timedelta(hours=1)) * hours).cast(TIME),
+                waits=pl.Series(random.random(stays.height) < (1 if at_events else 0.5)),
+            )
+        )
+    drawn = pl.concat(draws).filter(pl.col("prediction_time") < pl.col("end"))
+    moments = pl.concat([drawn.filter(~pl.col("waits")), at_next_event(drawn.filter("waits"), timeline)])
+    is_open = pl.col("prediction_time").is_between("start_known_at", "end", closed="left")
+    distinct = moments.filter(is_open).unique(["origin", "prediction_time"])
+    return distinct.with_columns(cutoff=pl.lit(OPEN_STAY)).drop("waits")
 
 
 def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:

@@ -71,8 +71,11 @@ class Task(BaseModel, ABC, frozen=True):
         """Return the timeline as models may read it. New shards go in `folder`, or else in memory."""
         return self.rules.apply(timeline, folder, subjects) if self.rules else timeline
 
-    def training_moments(self, cohort: Cohort, timeline: Timeline, seed: int) -> Cohort:
-        """Return moments of the cohort's subjects to train and calibrate on, like those that are met in use."""
+    def training_moments(self, cohort: Cohort, timeline: Timeline, seed: int, *, at_events: bool) -> Cohort:
+        """Return moments of the cohort's subjects to train and calibrate on, like those that are met in use.
+
+        `at_events` is for a model whose score changes only when an event arrives, and not as time passes.
+        """
         return cohort
 
     def course_moments(self, cohort: Cohort, timeline: Timeline, seed: int) -> Cohort | None:

@@ -27,7 +27,7 @@ def prepared(forecast_study, tmp_path_factory):
 def fitted(prepared, work, encoder, **settings):
     work.mkdir(exist_ok=True)
     estimator = MihstEstimator(MihstSettings(**small_mihst(encoder, **settings)))
-    return estimator, estimator.fit(training_data(prepared, 0, work))
+    return estimator, estimator.fit(training_data(prepared, estimator, 0, work))
 
 
 class Killed(Exception):

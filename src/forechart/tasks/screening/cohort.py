@@ -103,7 +103,7 @@ class _Sampler:
     def add(self, name: str, source: CaseSource, enrolled: pl.DataFrame | None) -> None:
         case_flow, control_flow = Flow(name, "cases"), Flow(name, "controls")
         cases, candidates = self._cases(source, enrolled, case_flow), self._candidates(source, control_flow)
-        context = self.context if name == DEVELOPMENT else replace(self.context_length, single_split=name)
+        context = self.context if name == DEVELOPMENT else replace(self.context, single_split=name)
         # Each in the same shares, and before any matching.
         cases, candidates = (
             assign_splits(cases, context, case_flow),
