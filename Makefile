@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo service-demo test lint bench accuracy
+.PHONY: demo service-demo test quick lint bench accuracy
 
 demo: $(INSTALLED)
 	$(BIN)/forechart demo $(DEMO)
@@ -12,6 +12,9 @@ service-demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+quick: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m quick
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -22,6 +22,17 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_QUICK_FOLDERS = {"reading", "results", "sources", "tasks", "timeline"}
+_SLOW_FIXTURES = {"forecast_run", "screening_run", "open_data"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Beside the tests that are marked, those of the lower layers are quick, unless they need a whole run."""
+    for item in items:
+        if item.path.parent.name in _QUICK_FOLDERS and not _SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.quick)
+
 
 @pytest.fixture(scope="module")
 def without_figures():

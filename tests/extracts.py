@@ -45,7 +45,7 @@ class Extract:
         """Write the files, and return the study's [data]."""
         folder.mkdir(parents=True)
         globals()[f"_write_{data_format}"](self, folder)
-        return {"format": data_format, "path": folder}
+        return {"format": data_format, "path": folder} | ({"timezone": "UTC"} if data_format == "fhir" else {})
 
 
 def patient(subject, is_ill, seed):

@@ -1,5 +1,7 @@
 """The tutorials run, and the references name every key, command and option."""
 
+import importlib
+import pkgutil
 import re
 import runpy
 import shlex
@@ -11,26 +13,30 @@ import typer.main
 from pydantic import BaseModel
 
 import forechart
+from forechart import registry
 from forechart.cli.commands import app
 from forechart.pipeline.templates import template
 from forechart.service.config import Config
 from forechart.study.section import validated
-from support import REPOSITORY, command
+from support import REPOSITORY, command, hour, write_files
 
 DOCS = REPOSITORY / "docs"
 PAGES = [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md")]
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["forecast", "screening", "python"])
+@pytest.mark.parametrize("name", ["forecast", "screening", "python", "own-model"])
 def test_a_tutorial(name, request, tmp_path, monkeypatch):
     if name == "forecast":
         (tmp_path / "data").symlink_to(request.getfixturevalue("open_data"))
     monkeypatch.chdir(tmp_path)
-    variables = {}
+    monkeypatch.syspath_prepend(tmp_path)
+    variables = {"__name__": "tutorial"}
     for file, language, text in BLOCK.findall((DOCS / "tutorials" / f"{name}.md").read_text()):
         if file:
+            assert len(text.splitlines()) < 60
             (tmp_path / file).write_text(text)
+            importlib.invalidate_caches()
         elif language == "python":
             exec(text, variables)
         elif language == "toml":
@@ -43,6 +49,30 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
                     code, printed = command(*arguments)
                     assert code == 0, printed
     assert list(tmp_path.glob("runs/*/report.html"))
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_a_model_a_task_and_a_source_each_cost_a_module_and_a_line(tmp_path, monkeypatch):
+    page = (DOCS / "architecture.md").read_text()
+    for file, _, text in BLOCK.findall(page):
+        (tmp_path / file).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    for table, name, target in re.findall(r'Its line in `(\w+)` is `"(\w+)": "forechart\.\w+\.(.*?)"`', page):
+        monkeypatch.setitem(getattr(registry, table), name, target)
+    beds, readings = ["patient,visit,arrived,left"], ["patient,taken,filed,sign,value"]
+    for patient in range(80):
+        is_long = patient % 2
+        beds.append(f"{patient},v{patient},{hour(1)},{hour(300 if is_long else 60)}")
+        readings += [f"{patient},{hour(at)},{hour(at + 1)},pulse,80" for at in range(2, 20, 2 if is_long else 6)]
+    data = write_files(tmp_path / "data", beds="\n".join(beds), readings="\n".join(readings))
+    study = {
+        "data": {"format": "bedside", "path": data},
+        "task": {"kind": "long_stay", "days": 5, "redact": "ipv"},
+        "models": {"count": {"family": "event_count"}},
+    }
+    run = forechart.run(study, tmp_path / "run")
+    assert run.metrics.filter(model="count", split="held_out", metric="auroc")["value"].item() == 1
+    assert forechart.predict(run.model("count"), data).height == 80
 
 
 def keys_of(annotation):
@@ -60,6 +90,9 @@ def keys_of(annotation):
 )
 def test_every_key_is_documented_and_every_documented_key_exists(settings, pages):
     text, keys = "".join((DOCS / page).read_text() for page in pages), set(keys_of(settings))
+    if settings is forechart.Study:
+        sections = map(pkgutil.resolve_name, [*registry.TASKS.values(), *registry.FAMILIES.values()])
+        keys.update(*map(keys_of, sections))
     assert {key for key in keys if not re.search(rf"`{key}`|\b{key} = ", text)} == set()
     tables = re.findall(r"^\| Key \|.*?\n\n", text + "\n", re.DOTALL | re.MULTILINE)
     listed = {
@@ -82,6 +115,10 @@ def test_the_command_reference_has_exactly_the_commands_and_their_options():
         name: {option for own in one.params for option in own.opts if option.startswith("--")}
         for name, one in commands.items()
     }
+
+
+def test_the_python_reference_has_every_public_name():
+    text = (DOCS / "python.md").read_text()
     assert [name for name in forechart.__all__ if not re.search(rf"`{name}\b", text)] == []
 
 

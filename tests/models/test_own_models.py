@@ -165,7 +165,7 @@ def run(tmp_path_factory, without_figures):
         "piped": make_pipeline(FunctionTransformer(clipped), LogisticRegression()),
     }
     haim = {"haim": {"family": "haim", "inputs": ["events"], "search": "none", "windows": ["6h"]}}
-    study = ward_study(650) | {"models": haim, "evaluation": {"resamples": 10}}
+    study = ward_study(400) | {"split": {"tuning": 0.35}, "models": haim, "evaluation": {"resamples": 10}}
     return forechart.run(study, tmp_path_factory.mktemp("own"), models=models)
 
 

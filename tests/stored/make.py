@@ -7,6 +7,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 
+from sklearn.ensemble import RandomForestClassifier
+
 import forechart
 from forechart.models.card import FORMAT
 from forechart.synthetic.community import simulate_community
@@ -24,6 +26,7 @@ with tempfile.TemporaryDirectory(prefix="forechart-") as scratch:
     simulate_community(folder / "screening/data", patients=500, seed=0)
     mihst = small_mihst(**notes, inputs=["events", "notes", "demographics"], width=16, max_chunks=4)
     haim = {"family": "haim", **notes, "note_dimensions": 2, "search": {"n_estimators": 8}, "windows": ["1y"]}
+    forest = forechart.SklearnEstimator(RandomForestClassifier(3, max_depth=3), inputs=["events"], windows=[])
     studies = {
         "forecast": (
             "mimic3",
@@ -38,6 +41,6 @@ with tempfile.TemporaryDirectory(prefix="forechart-") as scratch:
     }
     for name, (data_format, task, models) in studies.items():
         data = {"format": data_format, "path": folder / name / "data", "synthetic": True}
-        forechart.run({"data": data, "task": task, "models": models}, folder / name / "run")
+        forechart.run({"data": data, "task": task, "models": models}, folder / name / "run", models={"forest": forest})
         shutil.rmtree(folder / name / "run/work")
     shutil.make_archive(str(archive), "xztar", folder, owner="root", group="root")

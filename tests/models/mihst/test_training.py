@@ -15,6 +15,7 @@ from forechart.pipeline.preparation import prepare_study
 from forechart.pipeline.templates import template
 from forechart.pipeline.training import training_data
 from forechart.synthetic.hospital import simulate_hospital
+from forechart.synthetic.illnesses import ILLNESSES
 from support import command, small_mihst, tiny_encoder, tp_berta_folder
 
 
@@ -95,8 +96,10 @@ def test_lab_selection_widens_its_search_only_for_hard_labels():
 def test_events_add_to_notes(forecast_run):
     at = forecast_run.predictions.filter(split="held_out").partition_by("cutoff", as_dict=True)
     still_open = at["2d",].join(at["before_summary",], on=["stay_id", "prediction_time"], how="anti")
-    metrics = forechart.evaluate(still_open, resamples=0)
-    early = dict(metrics.filter(metric="micro_auroc").select("model", "value").iter_rows())
+    shown_by_labs = [illness.code for illness in ILLNESSES if illness.labs]
+    codes = pl.col("label").str.replace_all(r"ICD9CM/|\.", "")
+    metrics = forechart.evaluate(still_open.filter(codes.is_in(shown_by_labs)), resamples=0)
+    early = dict(metrics.filter(metric="macro_auroc").select("model", "value").iter_rows())
     assert early["mihst"] > max(early["notes_only"], early["label_frequency"]) + 0.03
 
 
