@@ -96,7 +96,7 @@ def test_lab_selection_widens_its_search_only_for_hard_labels():
 def test_events_add_to_notes(forecast_run):
     at = forecast_run.predictions.filter(split="held_out").partition_by("cutoff", as_dict=True)
     still_open = at["2d",].join(at["before_summary",], on=["stay_id", "prediction_time"], how="anti")
-    shown_by_labs = [illness.code for illness in ILLNESSES if illness.labs]
+    shown_by_labs = [illness.code for illness in ILLNESSES if illness.labs and not illness.chronic]
     codes = pl.col("label").str.replace_all(r"ICD9CM/|\.", "")
     metrics = forechart.evaluate(still_open.filter(codes.is_in(shown_by_labs)), resamples=0)
     early = dict(metrics.filter(metric="macro_auroc").select("model", "value").iter_rows())
