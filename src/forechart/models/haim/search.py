@@ -4,14 +4,14 @@ Folds keep each subject and each matched set whole.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from forechart.cluster import current_client
@@ -39,6 +39,7 @@ _MIN_CELLS_FOR_CLUSTER = 20_000_000  # a smaller feature matrix is not sent to a
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 100
 _MAX_ROUNDS = 2000
+_ROUNDS_PER_CHECK = 10
 _CV_PATIENCE = 40  # in rounds
 _CV_MIN_IMPROVEMENT = 1e-5  # in log loss
 
@@ -218,19 +219,26 @@ def _search(settings: HaimSettings, grid: list[Hyperparameters], sample: Labelle
     part, outcomes = sample
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
     stops_early = settings.learner == "xgboost" and "n_estimators" not in grid[0]
-    # Built once, so that they are binned once for all candidates. `xgboost.cv` builds its folds itself.
-    training_folds = [] if stops_early else [(part.take(rows), outcomes[rows]) for rows, _ in folds]
+    fold_sets = [_split(sample, fold) for fold in folds]  # built once, so that they are binned once for all candidates
     trials = []
     with step("Searching settings", len(grid)) as advance:
         for candidate in grid:
             if stops_early:
-                rounds, models = _boost_with_cv(candidate, sample, folds, seed)
+                rounds, models = _boost_folds_together(candidate, fold_sets, seed)
                 candidate = {**candidate, "n_estimators": rounds}
             else:
-                models = [_fit(settings.learner, candidate, fold, None, seed) for fold in training_folds]
+                models = [_fit(settings.learner, candidate, train, None, seed) for train, _ in fold_sets]
             trials.append(_score_out_of_fold(candidate, models, sample, folds))
             advance(1)
     return trials
+
+
+def _split(sample: Labelled, fold: Fold) -> tuple[Labelled, Labelled]:
+    """Return a fold's training set, and its validation set, which takes the training set's bins."""
+    (part, outcomes), (train_rows, validation_rows) = sample, fold
+    train = part.take(train_rows)
+    validation = replace(part.take(validation_rows), reference=train)
+    return (train, outcomes[train_rows]), (validation, outcomes[validation_rows])
 
 
 def _score_out_of_fold(
@@ -250,37 +258,34 @@ def _score_out_of_fold(
     return _Trial(candidate, float(np.mean(aurocs)), scores)
 
 
-class _KeepFoldBoosters(xgboost.callback.TrainingCallback):
-    """Keeps the booster of each fold, which `xgboost.cv` would discard."""
-
-    boosters: list[xgboost.Booster]
-
-    def after_training(self, model: Any) -> Any:
-        self.boosters = [fold.bst for fold in model.cvfolds]
-        return model
-
-
-def _boost_with_cv(
-    candidate: Hyperparameters, sample: Labelled, folds: list[Fold], seed: int
+def _boost_folds_together(
+    candidate: Hyperparameters, folds: list[tuple[Labelled, Labelled]], seed: int
 ) -> tuple[int, list[LabelModel]]:
-    """Boost on all folds until their mean validation loss stops falling. Return the rounds and each fold's model.
+    """Boost on all folds until their joint validation loss stops falling. Return the rounds and each fold's model.
 
-    The folds stop together, so that none is scored on rows that alone chose its number of rounds.
+    The folds stop together, so that none is scored on rows that alone chose its number of rounds. `xgboost.cv` does
+    this job too, but it cannot take binned matrices, and on dense features it took 1.7 times the memory.
     """
-    part, outcomes = sample
-    kept = _KeepFoldBoosters()
-    callers_random_state = np.random.get_state()  # `xgboost.cv` reseeds NumPy's global generator
-    xgboost.cv(
-        _xgboost_parameters("xgboost", candidate, sample, seed),
-        xgboost.DMatrix(part.matrix, outcomes, weight=part.weights),
-        _MAX_ROUNDS,
-        folds=folds,
-        callbacks=[xgboost.callback.EarlyStopping(rounds=_CV_PATIENCE, min_delta=_CV_MIN_IMPROVEMENT), kept],
-        as_pandas=False,
-    )
-    np.random.set_state(callers_random_state)
-    rounds = kept.boosters[0].best_iteration + 1
-    return rounds, [Trees(booster[:rounds]) for booster in kept.boosters]
+    matrices = [[part.to_dmatrix(outcomes) for part, outcomes in fold] for fold in folds]
+    boosters = [
+        xgboost.Booster(_xgboost_parameters("xgboost", candidate, train, seed), both)
+        for (train, _), both in zip(folds, matrices, strict=True)
+    ]
+    outcomes = np.concatenate([outcomes for _, (_, outcomes) in folds])
+    weights = np.concatenate([validation.weights for _, (validation, _) in folds])
+    best_loss, best_rounds = np.inf, 0
+    for rounds in range(_ROUNDS_PER_CHECK, _MAX_ROUNDS + 1, _ROUNDS_PER_CHECK):
+        scores = []
+        for booster, (train, validation) in zip(boosters, matrices, strict=True):
+            for iteration in range(rounds - _ROUNDS_PER_CHECK, rounds):
+                booster.update(train, iteration)
+            scores.append(booster.predict(validation))
+        loss = log_loss(outcomes, np.concatenate(scores), sample_weight=weights)
+        if loss < best_loss - _CV_MIN_IMPROVEMENT:
+            best_loss, best_rounds = loss, rounds
+        elif rounds - best_rounds >= _CV_PATIENCE:
+            break
+    return best_rounds, [Trees(booster[:best_rounds]) for booster in boosters]
 
 
 def _fit(
