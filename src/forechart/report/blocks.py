@@ -1,10 +1,13 @@
-"""The pieces that a report is laid out from."""
+"""The tables, figures and paragraphs that a report is laid out from, and the formatting of their numbers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import polars as pl
+
+MINUS_SIGN = "\u2212"
+_MIN_TO_DROP_DECIMALS = 20  # for days and alert rates
 
 METRIC_NAMES = {
     "auroc": "AUROC",
@@ -38,19 +41,23 @@ METRIC_NAMES = {
 
 @dataclass(frozen=True)
 class Table:
+    """A table of formatted cells, which is shown on the page and also written as CSV."""
+
     name: str  # of its CSV file
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    reading: str = ""
-    groups: Sequence[tuple[str, int]] = ()  # a row of spanning headers
-    text_columns: int = 1
-    folded: bool = False
+    caption: str = ""
+    column_groups: Sequence[tuple[str, int]] = ()  # a row above the header: each name, and the columns it spans
+    text_columns: int = 1  # how many leading columns hold text and not numbers
+    folded: bool = False  # collapsed until the reader opens it
     kind: str = "table"
 
 
 @dataclass(frozen=True)
 class Panel:
+    """One plot, with the numbers that it shows."""
+
     name: str  # of its SVG file, and of the CSV file of its numbers
     title: str
     svg: str
@@ -59,51 +66,73 @@ class Panel:
 
 @dataclass(frozen=True)
 class Figure:
+    """Panels that have one title and caption."""
+
     title: str
     panels: Sequence[Panel]
-    reading: str
+    caption: str
     wide: bool = False
     kind: str = "figure"
 
 
 @dataclass(frozen=True)
-class Note:
+class Paragraph:
+    """A piece of text, which may have a title and a bulleted list."""
+
     text: str
     title: str = ""
     items: Sequence[str] = ()
-    kind: str = "note"
+    kind: str = "paragraph"
 
 
-Block = Table | Figure | Note
+Block = Table | Figure | Paragraph
 
 
 @dataclass(frozen=True)
 class Section:
+    """A headed part of the page, which the navigation links to by its anchor."""
+
     anchor: str
     title: str
     blocks: Sequence[Block] = field(default_factory=list)
 
 
 def metric_name(metric: str) -> str:
+    """Return the name by which readers know a metric."""
     return METRIC_NAMES.get(metric, metric.replace("_", " ").capitalize())
 
 
-def number(value: float | None, digits: int = 3, sign: str = "") -> str:
-    return "" if value is None else f"{round(value, digits) + 0.0:{sign},.{digits}f}".replace("-", "\u2212")
+def format_number(value: float | None, decimals: int = 3, sign: str = "") -> str:
+    """Format a number with thousands separators and a true minus sign. With `sign="+"`, a plus sign is shown too."""
+    if value is None:
+        return ""
+    rounded = round(value, decimals) + 0.0  # adding zero turns -0.0 into 0.0
+    return f"{rounded:{sign},.{decimals}f}".replace("-", MINUS_SIGN)
 
 
 def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
-    """A metric's row as "value (low to high)", or the reason that it is missing."""
+    """Format a metric's row as "value (low to high)", or give the reason that it is missing."""
     if row is None:
         return ""
     if row["value"] is None:
         return f"missing: {row.get('reason') or 'not defined'}"
-    digits = (
-        3 if not row["metric"].endswith("days") and "1000" not in row["metric"] else 0 if abs(row["value"]) >= 20 else 2
-    )
-    shown = number(row["value"], digits, sign)
-    return shown if row["low"] is None else f"{shown} ({number(row['low'], digits)} to {number(row['high'], digits)})"
+    decimals = _decimals(row["metric"], row["value"])
+    value = format_number(row["value"], decimals, sign)
+    if row["low"] is None:
+        return value
+    return f"{value} ({format_number(row['low'], decimals)} to {format_number(row['high'], decimals)})"
 
 
-def figure_or_reason(title: str, panels: Sequence[Panel], reading: str, reason: str, *, wide: bool = False) -> Block:
-    return Figure(title, panels, reading, wide) if panels else Note(f"This figure cannot be drawn: {reason}.", title)
+def _decimals(metric: str, value: float) -> int:
+    """Return how many decimals to show: three, or fewer for days and for rates per 1,000."""
+    is_days_or_rate = metric.endswith("days") or "1000" in metric
+    if not is_days_or_rate:
+        return 3
+    return 0 if abs(value) >= _MIN_TO_DROP_DECIMALS else 2
+
+
+def figure_or_reason(title: str, panels: Sequence[Panel], caption: str, reason: str, *, wide: bool = False) -> Block:
+    """Return a figure of the panels or, if there are none, a paragraph that gives the reason."""
+    if not panels:
+        return Paragraph(f"This figure cannot be drawn: {reason}.", title)
+    return Figure(title, panels, caption, wide)

@@ -1,29 +1,55 @@
-"""A model card along the headings of TRIPOD+AI, and what is needed to repeat the run."""
+"""Build a model card along the headings of TRIPOD+AI, with what is needed to repeat the run."""
 
-from forechart.report.blocks import Note, Section, Table, number
-from forechart.results.findings import SYNTHETIC, Findings
+from forechart.report.blocks import Paragraph, Section, Table, format_number
+from forechart.results.findings import SYNTHETIC, Findings, ModelFacts
 
-AUTHORS = "For the authors to supply: "
+_FOR_AUTHORS = "For the authors to supply: "
+_SENSITIVE_USE = (
+    "A prompt for a private, supportive conversation. It is no diagnosis, "
+    "and must not reach the patient's record, portal or bill. "
+)
 
 
-def model_card(findings: Findings) -> Section:
-    study, trained = findings.study, findings.trained
-    calibration = [
-        f"{model.name}: "
-        + (
-            f"not calibrated, as {model.calibration_skipped}"
-            if model.calibration_skipped
-            else f"isotonic calibration; flagged from {number(model.threshold)}, for {model.threshold_rule}"
-        )
-        for model in trained
+def model_card_section(findings: Findings) -> Section:
+    """Build the TRIPOD+AI checklist, followed by the run's versions, seeds and input fingerprints."""
+    rows = [
+        [heading, from_run.strip(), _FOR_AUTHORS + still_needed if still_needed else ""]
+        for heading, (from_run, still_needed) in _tripod_items(findings).items()
     ]
-    use = (
-        "A prompt for a private, supportive conversation. It is no diagnosis, "
-        "and must not reach the patient's record, portal or bill. "
-        if findings.task.is_sensitive
-        else ""
-    )
-    items = {
+    header = ["Item", "From this run", "Still needed"]
+    checklist = Table("model_card", "Along the headings of TRIPOD+AI", header, rows, text_columns=3)
+    provenance = [_provenance_table(name, entries) for name, entries in findings.provenance.items()]
+    pointer = Paragraph("The manifest in the run folder has these in full, with the time that each step took.")
+    return Section("card", "Model card", [checklist, *provenance, pointer])
+
+
+def _provenance_table(name: str, entries: dict[str, str]) -> Table:
+    header = ["Name", "SHA-256" if name == "inputs" else "Value"]
+    return Table(name, name.capitalize(), header, list(entries.items()), text_columns=2, folded=True)
+
+
+def _describe_output(model: ModelFacts) -> str:
+    """Say how a model is calibrated, and from what probability it flags."""
+    if model.calibration_skipped:
+        return f"{model.name}: not calibrated, as {model.calibration_skipped}"
+    threshold = format_number(model.threshold)
+    return f"{model.name}: isotonic calibration; flagged from {threshold}, for {model.threshold_rule}"
+
+
+def _tripod_items(findings: Findings) -> dict[str, tuple[str, str]]:
+    """Return, for each heading, what the run can say and what the authors must still supply."""
+    study, trained = findings.study, findings.trained
+    predictors = "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained)
+    methods = "; ".join(f"{model.name}: {model.method}" for model in trained)
+    outputs = "; ".join(_describe_output(model) for model in trained)
+    intended_use = _SENSITIVE_USE if findings.task.is_sensitive else ""
+    if findings.task.controls_per_case:
+        sample_size = "All eligible subjects were used, with matched controls."
+        class_imbalance = f"{findings.task.controls_per_case} controls were sought for each case."
+    else:
+        sample_size = "All eligible subjects were used."
+        class_imbalance = "Outcome rates are the data's own. Where moments were thinned, weights restore them."
+    return {
         "Objectives": (
             findings.task.question,
             "the clinical context, the intended users and known inequalities.",
@@ -41,36 +67,24 @@ def model_card(findings: Findings) -> Section:
             "",
         ),
         "Outcome": (findings.task.outcome, "how the outcome was assessed, and whether blind to the predictors."),
-        "Predictors": (
-            "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained) + ".",
-            "",
-        ),
-        "Sample size": (
-            "All eligible subjects were used"
-            + (", with matched controls." if findings.task.controls_per_case else "."),
-            "why that is enough.",
-        ),
+        "Predictors": (f"{predictors}.", ""),
+        "Sample size": (sample_size, "why that is enough."),
         "Missing data": (
             "A missing result stays missing: networks skip it, trees branch on it, "
             "and a model that can do neither takes the training mean.",
             "",
         ),
         "Analytical methods": (
-            "; ".join(f"{model.name}: {model.method}" for model in trained)
-            + f". Splits are by subject. Intervals come from {study.evaluation.resamples:,} resamples of subjects.",
+            f"{methods}. Splits are by subject. "
+            f"Intervals come from {study.evaluation.resamples:,} resamples of subjects.",
             "",
         ),
-        "Class imbalance": (
-            f"{findings.task.controls_per_case} controls were sought for each case."
-            if findings.task.controls_per_case
-            else "Outcome rates are the data's own. Where moments were thinned, weights restore them.",
-            "",
-        ),
+        "Class imbalance": (class_imbalance, ""),
         "Fairness": (
             "Performance is given by age, sex, race and ethnicity, where these are recorded.",
             "which gaps matter, and what was done about them.",
         ),
-        "Model output": ("; ".join(calibration) + ".", ""),
+        "Model output": (f"{outputs}.", ""),
         "Training and evaluation": (
             "Held-out subjects and validation cohorts took no part in fitting, tuning, "
             "calibration or the choice of threshold.",
@@ -83,36 +97,7 @@ def model_card(findings: Findings) -> Section:
         ),
         "Patient and public involvement": ("", "who was involved, and how."),
         "Limitations and use": (
-            f"{use}This evaluation is retrospective, and no regulatory status is claimed.",
+            f"{intended_use}This evaluation is retrospective, and no regulatory status is claimed.",
             "interpretation, and how the model would enter care.",
         ),
     }
-    rows = [
-        [item, filled.strip(), AUTHORS + open_point if open_point else ""]
-        for item, (filled, open_point) in items.items()
-    ]
-    return Section(
-        "card",
-        "Model card",
-        [
-            Table(
-                "model_card",
-                "Along the headings of TRIPOD+AI",
-                ["Item", "From this run", "Still needed"],
-                rows,
-                text_columns=3,
-            ),
-            *(
-                Table(
-                    name,
-                    name.capitalize(),
-                    ["Name", "SHA-256" if name == "inputs" else "Value"],
-                    [[*pair] for pair in entries.items()],
-                    text_columns=2,
-                    folded=True,
-                )
-                for name, entries in findings.provenance.items()
-            ),
-            Note("The manifest in the run folder has these in full, with the time that each step took."),
-        ],
-    )

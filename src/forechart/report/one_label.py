@@ -1,66 +1,78 @@
-"""Results for tasks with one outcome."""
+"""Build the results sections for a task with one label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+from typing import Any
 
 import polars as pl
 
-from forechart.report.attributions import attributions
+from forechart.report.attributions import attribution_blocks
 from forechart.report.blocks import (
+    MINUS_SIGN,
     Block,
-    Note,
+    Paragraph,
     Section,
     Table,
     figure_or_reason,
+    format_number,
     metric_name,
-    number,
     with_interval,
 )
-from forechart.report.drawing import Drawing
-from forechart.report.shared import curve_panels, subgroups, training
-from forechart.report.summary import overall
+from forechart.report.common_sections import (
+    curve_panels,
+    cutoff_suffix,
+    overall_metrics,
+    subgroup_blocks,
+    training_section,
+)
+from forechart.report.drawing import Plotter
 from forechart.results.findings import Findings, split_name
 from forechart.results.suppression import Suppression
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import first_row, where
 
-_ONE_OUTCOME = "the split does not have both outcomes"
-_LEAD_METRICS = (
-    *("found_before_onset", "random_found_before_onset", "found_at_first_moment", "missed_before_onset"),
-    *(
-        "controls_ever_flagged",
-        "random_controls_ever_flagged",
-        "mean_lead_days",
-        "random_mean_lead_days",
-        "median_lead_days",
+_MISSING_CLASS_REASON = "the split does not have both outcomes"
+_LEAD_TIME_METRICS = (
+    "found_before_onset",
+    "random_found_before_onset",
+    "found_at_first_moment",
+    "missed_before_onset",
+    "controls_ever_flagged",
+    "random_controls_ever_flagged",
+    "mean_lead_days",
+    "random_mean_lead_days",
+    "median_lead_days",
+)
+_FRACTIONS_OF_SUBJECTS = ("found_before_onset", "found_at_first_moment", "missed_before_onset", "controls_ever_flagged")
+_SAFE_WITH_FEW_CASES = ("auroc", "auprc", "auroc_by_patient", "brier", "calibration_error", "observed_over_expected")
+_TITLE_AND_CAPTION_BY_CURVE = {
+    "roc": (
+        "ROC curves",
+        "A curve nearer the top left finds more cases for the same share of false alarms; the diagonal is chance.",
     ),
-)
-_SHARES_OF_SUBJECTS = ("found_before_onset", "found_at_first_moment", "missed_before_onset", "controls_ever_flagged")
-_SAFE_WITH_FEW = (
-    "auroc",
-    "auprc",
-    "auroc_by_patient",
-    "brier",
-    "calibration_error",
-    "observed_over_expected",
-)
+    "precision_recall": (
+        "Precision and recall",
+        "A higher curve means that more of the flagged moments are true, at the cohort's own rate of the outcome.",
+    ),
+}
+_MIN_NET_BENEFIT_SCALE = 1e-3  # keeps the y axis from collapsing where nothing has any net benefit
 
 
-def one_label_sections(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
+def one_label_sections(findings: Findings, suppression: Suppression, plotter: Plotter) -> list[Section]:
+    """Build the sections on discrimination, thresholds, lead time, attribution and training, less any empty one."""
+    results = [*_discrimination(findings, suppression, plotter), *subgroup_blocks(findings, suppression, plotter)]
     sections = [
-        Section(
-            "results",
-            "Results",
-            [*_discrimination(findings, suppression, drawing), *subgroups(findings, suppression, drawing)],
-        ),
-        Section("decisions", "Probabilities and thresholds", [*_decisions(findings, suppression, drawing)]),
-        Section("lead", "Lead time", [*_lead_time(findings, suppression, drawing)]),
-        Section("features", "What the models rely on", [*attributions(findings, suppression, drawing)]),
-        *training(findings, suppression, drawing),
+        Section("results", "Results", results),
+        Section("decisions", "Probabilities and thresholds", [*_decisions(findings, suppression, plotter)]),
+        Section("lead", "Lead time", [*_lead_time(findings, suppression, plotter)]),
+        Section("features", "What the models rely on", [*attribution_blocks(findings, suppression, plotter)]),
+        training_section(findings, suppression, plotter),
     ]
     return [section for section in sections if section.blocks]
 
 
-def probability_caveat(findings: Findings) -> str:
+def _probability_caveat(findings: Findings) -> str:
+    """Return a sentence on the prevalence that probabilities refer to, or nothing if no sampling has changed it."""
     if prevalence := findings.study.evaluation.prevalence:
         return (
             f"Probabilities are rescaled to a prevalence of {prevalence:.1%}, "
@@ -74,236 +86,214 @@ def probability_caveat(findings: Findings) -> str:
     return ""
 
 
-def _has_few(findings: Findings, suppression: Suppression, split: str | None) -> bool:
-    """With few cases, a share such as 2/3 gives their counts away."""
+def _has_few_cases(findings: Findings, suppression: Suppression, split: str | None) -> bool:
+    """Return whether the split's count of cases is suppressed. A fraction such as 2/3 would then give it away."""
     sizes = first_row(where(findings.data.sizes, split=split))
     return sizes is not None and suppression.is_small(sizes["positive_subjects"])
 
 
-def _metric_table(
-    findings: Findings, suppression: Suppression, split: str, cutoff: str, metrics: list[str], models: list[str]
+def _metric_rows(
+    findings: Findings, suppression: Suppression, split: str, cutoff: str, metrics: Sequence[str], models: list[str]
 ) -> list[list[str]]:
-    rows = overall(findings, split=split, cutoff=cutoff)
-
-    cases = where(findings.results.lead_times, split=split, cutoff=cutoff, model=models[0]).height
-
-    def cell(model: str, metric: str) -> str:
-        row = first_row(rows.filter(model=model, metric=metric))
-        if row is None or row["value"] is None:
-            return "no threshold" if row and row["reason"].startswith("no threshold") else with_interval(row)
-        if metric not in _SAFE_WITH_FEW and _has_few(findings, suppression, split):
-            return "withheld"
-        if metric in _SHARES_OF_SUBJECTS:  # beside the number of subjects, a share is a count
-            whole = row["subjects"] - row["positive_subjects"] if metric.startswith("controls") else cases
-            part = round(row["value"] * whole)
-            if suppression.is_small(part) or suppression.is_small(whole - part):
-                return f"{suppression.part(part, whole)} of {suppression.count(whole)}"
-        return with_interval(row)
-
-    return [
-        [metric_name(metric), *(cell(model, metric) for model in models)]
-        for metric in metrics
-        if metric in rows["metric"]
-    ]
+    """Return one row for each of the metrics that was computed, with one cell per model."""
+    estimates = overall_metrics(findings, split=split, cutoff=cutoff)
+    has_few_cases = _has_few_cases(findings, suppression, split)
+    lead_time_cases = where(findings.results.lead_times, split=split, cutoff=cutoff, model=models[0]).height
+    rows = []
+    for metric in metrics:
+        if metric not in estimates["metric"]:
+            continue
+        row = [metric_name(metric)]
+        for model in models:
+            estimate = first_row(estimates.filter(model=model, metric=metric))
+            row.append(_metric_cell(estimate, suppression, has_few_cases, lead_time_cases))
+        rows.append(row)
+    return rows
 
 
-def _discrimination(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    splits = findings.test_splits
-    rows = [
-        [
-            split + ("" if cutoff == "all" else f", {cutoff}"),
-            *(
-                with_interval(first_row(overall(findings, split=split, cutoff=cutoff, model=model, metric="auroc")))
-                for model in findings.shown
-            ),
-        ]
-        for split in splits
-        for cutoff in findings.cutoffs
-    ]
-    yield Table(
-        "auroc",
-        "AUROC in each cohort",
-        ["Cohort", *findings.shown],
-        rows,
-        "Over all moments, with the 95% interval from resampling patients.",
-    )
-    for curve, title, reading in (
-        (
-            "roc",
-            "ROC curves",
-            "A curve nearer the top left finds more cases for the same share of false alarms; the diagonal is chance.",
-        ),
-        (
-            "precision_recall",
-            "Precision and recall",
-            "A higher curve means that more of the flagged moments are true, at the cohort's own rate of the outcome.",
-        ),
-    ):
-        panels = [
-            panel
-            for split in splits
-            for panel in curve_panels(findings, drawing, curve, split_name(split).capitalize(), split)
-        ]
-        yield figure_or_reason(title, panels, reading, _ONE_OUTCOME)
-    metrics = [
-        metric
-        for metric in findings.results.metrics["metric"].unique(maintain_order=True)
-        if metric not in _LEAD_METRICS
-    ]
-    for place, (split, cutoff) in enumerate((split, cutoff) for split in splits for cutoff in findings.cutoffs):
-        title = f"All metrics: {split_name(split)}" + ("" if cutoff == "all" else f", {cutoff}")
-        reading = f"Thresholds were fixed before this cohort was scored. {probability_caveat(findings)}"
-        table = _metric_table(findings, suppression, split, cutoff, metrics, findings.shown)
+def _metric_cell(
+    estimate: dict[str, Any] | None, suppression: Suppression, has_few_cases: bool, lead_time_cases: int
+) -> str:
+    """Format an estimate with its interval, unless a small count could be worked out from it."""
+    if estimate is None:
+        return ""
+    if estimate["value"] is None:
+        return "no threshold" if estimate["reason"].startswith("no threshold") else with_interval(estimate)
+    metric = estimate["metric"]
+    if has_few_cases and metric not in _SAFE_WITH_FEW_CASES:
+        return "withheld"
+    if metric in _FRACTIONS_OF_SUBJECTS:
+        # The number of subjects is shown too, so a fraction of them amounts to a count.
+        controls = estimate["subjects"] - estimate["positive_subjects"]
+        total = controls if metric.startswith("controls") else lead_time_cases
+        count = round(estimate["value"] * total)
+        if suppression.is_small(count) or suppression.is_small(total - count):
+            return f"{suppression.part(count, total)} of {suppression.count(total)}"
+    return with_interval(estimate)
+
+
+def _discrimination(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+    """Yield the AUROCs, the ROC and precision-recall curves, all other metrics, and differences between models."""
+    yield _auroc_table(findings)
+    for curve, (title, caption) in _TITLE_AND_CAPTION_BY_CURVE.items():
+        panels = []
+        for split in findings.test_splits:
+            panels += curve_panels(findings, plotter, curve, split_name(split).capitalize(), split)
+        yield figure_or_reason(title, panels, caption, _MISSING_CLASS_REASON)
+    yield from _all_metrics_tables(findings, suppression)
+    yield from _differences_table(findings)
+
+
+def _auroc_table(findings: Findings) -> Table:
+    """Tabulate each model's AUROC in each test split and cutoff."""
+    rows = []
+    for split, cutoff in product(findings.test_splits, findings.cutoffs):
+        aurocs = overall_metrics(findings, split=split, cutoff=cutoff, metric="auroc")
+        cells = [with_interval(first_row(where(aurocs, model=model))) for model in findings.shown]
+        rows.append([split + cutoff_suffix(cutoff), *cells])
+    caption = "Over all moments, with the 95% interval from resampling patients."
+    return Table("auroc", "AUROC in each cohort", ["Cohort", *findings.shown], rows, caption)
+
+
+def _all_metrics_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+    """Yield one table per test split and cutoff, with every metric except those of lead time."""
+    computed = findings.results.metrics["metric"].unique(maintain_order=True)
+    metrics = [metric for metric in computed if metric not in _LEAD_TIME_METRICS]
+    for index, (split, cutoff) in enumerate(product(findings.test_splits, findings.cutoffs)):
         yield Table(
-            f"metrics_{split}_{place + 1}",
-            title,
+            f"metrics_{split}_{index + 1}",
+            f"All metrics: {split_name(split)}{cutoff_suffix(cutoff)}",
             ["Metric", *findings.shown],
-            table,
-            reading,
-            folded=place > 0,
+            _metric_rows(findings, suppression, split, cutoff, metrics, findings.shown),
+            f"Thresholds were fixed before this cohort was scored. {_probability_caveat(findings)}",
+            folded=index > 0,
         )
 
-    order = findings.shown
-    pairs = [
-        (later, earlier)
-        for at, earlier in enumerate(m.name for m in findings.trained)
-        for later in order[at + 1 : len(findings.trained)]
-    ]
-    pairs += [(model.name, findings.baseline) for model in findings.trained if findings.baseline]
-    if pairs and findings.results.differences.height:
-        rows = [
-            [
-                f"{model} \u2212 {other}",
-                *(
-                    with_interval(
-                        first_row(
-                            where(
-                                findings.results.differences,
-                                model=model,
-                                minus=other,
-                                split=split,
-                                cutoff=findings.cutoffs[0],
-                                metric="auroc",
-                            )
-                        ),
-                        "+",
-                    )
-                    for split in splits
-                ),
-            ]
-            for model, other in pairs
-        ]
-        reading = (
-            "Both models are scored on the same resamples. An interval that holds zero does not show a difference."
-        )
-        yield Table("differences", "Paired differences in AUROC", ["Models", *splits], rows, reading)
+
+def _compared_pairs(findings: Findings) -> list[tuple[str, str]]:
+    """Pair each trained model with every one before it, and then with the baseline."""
+    trained = [model.name for model in findings.trained]
+    pairs = [(later, earlier) for earlier, later in combinations(trained, 2)]
+    if findings.baseline:
+        pairs += [(model, findings.baseline) for model in trained]
+    return pairs
 
 
-def _decisions(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    here = {"split": findings.main_split, "cutoff": findings.cutoffs[0]}
-    if caveat := probability_caveat(findings):
-        yield Note(caveat)
-    if _has_few(findings, suppression, findings.main_split):
-        yield Note(
+def _differences_table(findings: Findings) -> Iterator[Table]:
+    """Yield the table of paired differences in AUROC at the first cutoff, if there are models to compare."""
+    pairs = _compared_pairs(findings)
+    if not pairs or findings.results.differences.is_empty():
+        return
+    splits = findings.test_splits
+    differences = where(findings.results.differences, cutoff=findings.cutoffs[0], metric="auroc")
+    rows = []
+    for model, other in pairs:
+        estimates = [first_row(where(differences, model=model, minus=other, split=split)) for split in splits]
+        rows.append([f"{model} {MINUS_SIGN} {other}", *(with_interval(estimate, "+") for estimate in estimates)])
+    caption = "Both models are scored on the same resamples. An interval that holds zero does not show a difference."
+    yield Table("differences", "Paired differences in AUROC", ["Models", *splits], rows, caption)
+
+
+def _decisions(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+    """Yield calibration, thresholds and decision curves for the main split, unless it has few cases."""
+    if caveat := _probability_caveat(findings):
+        yield Paragraph(caveat)
+    if _has_few_cases(findings, suppression, findings.main_split):
+        yield Paragraph(
             "Calibration, thresholds and decision curves are not shown: "
             f"at most {suppression.limit} subjects have the outcome."
         )
         return
-    panels = curve_panels(findings, drawing, "calibration_before", "Before: raw scores") + curve_panels(
-        findings, drawing, "calibration_after", "After: probabilities"
-    )
-    yield figure_or_reason(
-        "Calibration",
-        panels,
-        "Points on the diagonal mean that of the moments given 30%, 30% have the outcome.",
-        "there are too few moments with each outcome",
-    )
-    for place, model in enumerate(findings.trained):
-        if (table := where(findings.results.thresholds, model=model.name, **here)).height:
-            rows = [
-                [
-                    number(row["threshold"]) + (" (chosen)" if row["chosen"] else ""),
-                    *(number(row[name]) for name in ("sensitivity", "specificity", "ppv")),
-                    number(row["alerts_per_1000"], 0),
-                ]
-                for row in table.iter_rows(named=True)
+    panels = curve_panels(findings, plotter, "calibration_before", "Before: raw scores")
+    panels += curve_panels(findings, plotter, "calibration_after", "After: probabilities")
+    caption = "Points on the diagonal mean that of the moments given 30%, 30% have the outcome."
+    yield figure_or_reason("Calibration", panels, caption, "there are too few moments with each outcome")
+    yield from _threshold_tables(findings)
+    yield _decision_curve_figure(findings, plotter)
+
+
+def _threshold_tables(findings: Findings) -> Iterator[Table]:
+    """Yield each trained model's table of operating points in the main split."""
+    header = [
+        "Probability at least",
+        "Sensitivity",
+        "Specificity",
+        "Positive predictive value",
+        "Alerts per 1,000 moments",
+    ]
+    thresholds = where(findings.results.thresholds, split=findings.main_split, cutoff=findings.cutoffs[0])
+    for index, model in enumerate(findings.trained):
+        rows = [
+            [
+                format_number(point["threshold"]) + (" (chosen)" if point["chosen"] else ""),
+                *(format_number(point[metric]) for metric in ("sensitivity", "specificity", "ppv")),
+                format_number(point["alerts_per_1000"], 0),
             ]
-            chosen = (
-                f"The threshold was chosen beforehand, for {model.threshold_rule}"
-                if model.threshold_rule
-                else "No threshold was chosen"
-            )
-            header = [
-                "Probability at least",
-                "Sensitivity",
-                "Specificity",
-                "Positive predictive value",
-                "Alerts per 1,000 moments",
-            ]
-            yield Table(
-                f"thresholds_{model.name}",
-                f"Thresholds: {model.name}",
-                header,
-                rows,
-                f"{chosen}; the other rows show the trade-off in the {split_name(findings.main_split)}.",
-                folded=place > 0,
-            )
-    points, everyone = (
-        where(findings.results.curves, curve="decision", **here),
-        where(findings.results.curves, curve="decision_flag_all", model=findings.shown[0], **here),
-    )
+            for point in where(thresholds, model=model.name).iter_rows(named=True)
+        ]
+        if not rows:
+            continue
+        if model.threshold_rule:
+            choice = f"The threshold was chosen beforehand, for {model.threshold_rule}"
+        else:
+            choice = "No threshold was chosen"
+        caption = f"{choice}; the other rows show the trade-off in the {split_name(findings.main_split)}."
+        yield Table(f"thresholds_{model.name}", f"Thresholds: {model.name}", header, rows, caption, folded=index > 0)
+
+
+def _decision_curve_figure(findings: Findings, plotter: Plotter) -> Block:
+    """Draw each model's net benefit in the main split, beside that of flagging everyone."""
+    curves = where(findings.results.curves, split=findings.main_split, cutoff=findings.cutoffs[0])
+    points = where(curves, curve="decision")
+    flag_everyone = where(curves, curve="decision_flag_all", model=findings.shown[0])
     panels = []
     if points.height:
-        top = max(points["y"].to_numpy().max(), everyone["y"].to_numpy().max(), 1e-3)
-        points = points.filter(pl.col("model") != FREQUENCY_BASELINE)
-        names = ("Probability at which one would act", "Net benefit (true alerts per moment)")
-        panels = drawing.lines(
+        max_benefit = max(points["y"].to_numpy().max(), flag_everyone["y"].to_numpy().max(), _MIN_NET_BENEFIT_SCALE)
+        panels = plotter.lines(
             "decision",
             split_name(findings.main_split).capitalize(),
-            points,
-            names,
-            limits=(-0.2 * top, 1.1 * top),
-            guide=everyone,
+            points.filter(pl.col("model") != FREQUENCY_BASELINE),
+            ("Probability at which one would act", "Net benefit (true alerts per moment)"),
+            y_limits=(-0.2 * max_benefit, 1.1 * max_benefit),
+            flag_everyone=flag_everyone,
         )
-    yield figure_or_reason(
-        "Decision curves",
-        panels,
-        "A model is worth using where its line is above both zero (flag no one) and the dotted line (flag everyone).",
-        _ONE_OUTCOME,
+    caption = (
+        "A model is worth using where its line is above both zero (flag no one) and the dotted line (flag everyone)."
     )
+    return figure_or_reason("Decision curves", panels, caption, _MISSING_CLASS_REASON)
 
 
-def _lead_time(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    cutoff = findings.cutoffs[0]
-    if not overall(findings, metric="found_before_onset").height:
+def _lead_time(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+    """Yield one table of lead-time metrics per test split, and a figure of the cases, if lead times were computed."""
+    if overall_metrics(findings, metric="found_before_onset").is_empty():
         return
     models = [name for name in findings.shown if name != FREQUENCY_BASELINE]
-    for place, split in enumerate(findings.test_splits):
-        rows = _metric_table(findings, suppression, split, cutoff, list(_LEAD_METRICS), models)
-        reading = (
-            "Given enough visits a coin flags nearly everyone, "
-            "so read each figure beside the random flag's and the controls'."
-        )
-        yield Table(
-            f"lead_time_{split}",
-            f"Lead time: {split_name(split)}",
-            ["Metric", *models],
-            rows,
-            reading,
-            folded=place > 0,
-        )
+    caption = (
+        "Given enough visits a coin flags nearly everyone, "
+        "so read each figure beside the random flag's and the controls'."
+    )
+    for index, split in enumerate(findings.test_splits):
+        rows = _metric_rows(findings, suppression, split, findings.cutoffs[0], _LEAD_TIME_METRICS, models)
+        title = f"Lead time: {split_name(split)}"
+        yield Table(f"lead_time_{split}", title, ["Metric", *models], rows, caption, folded=index > 0)
+    yield _lead_time_figure(findings, suppression, plotter)
+
+
+def _lead_time_figure(findings: Findings, suppression: Suppression, plotter: Plotter) -> Block:
+    """Draw each case's lead time. Marks can be counted, so a small number of cases, or of missed ones, is left out."""
+    lead_times = where(findings.results.lead_times, split=findings.main_split, cutoff=findings.cutoffs[0])
     panels = []
     for model in findings.trained:
-        cases = where(findings.results.lead_times, model=model.name, split=findings.main_split, cutoff=cutoff)
-        if cases.height > suppression.limit:
-            few_missed = suppression.is_small(cases["lead_days"].null_count())
-            panels += drawing.leads(f"lead_{model.name}", model.name, cases.drop_nulls() if few_missed else cases)
-    yield figure_or_reason(
-        "Lead against the longest possible lead",
-        panels,
-        (
-            "Each mark is a case; one on the diagonal was flagged at the first moment on record, "
-            "and a few missed cases are not drawn."
-        ),
-        f"it needs a threshold and more than {suppression.limit} cases",
+        cases = where(lead_times, model=model.name)
+        if cases.height <= suppression.limit:
+            continue
+        missed_cases = cases["lead_days"].null_count()
+        if suppression.is_small(missed_cases):
+            cases = cases.drop_nulls()
+        panels += plotter.lead_times(f"lead_{model.name}", model.name, cases)
+    caption = (
+        "Each mark is a case; one on the diagonal was flagged at the first moment on record, "
+        "and a few missed cases are not drawn."
     )
+    reason = f"it needs a threshold and more than {suppression.limit} cases"
+    return figure_or_reason("Lead against the longest possible lead", panels, caption, reason)

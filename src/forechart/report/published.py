@@ -1,7 +1,10 @@
 """The figures that the MIHST paper reports on MIMIC-III. They are shown only beside that benchmark."""
 
+from itertools import product
+
 TABLE_1_CUTOFFS = ("end", "13d", "5d", "2d")
-# Micro-F1, micro-AUC and precision at 5 at each of those cutoffs, in percent.
+TABLE_1_METRICS = ("micro_f1", "micro_auroc", "precision_at_5")
+# Those three metrics at each of those cutoffs, in percent.
 TABLE_1 = {
     "TrLDC": "70.1 93.7 65.9",
     "PMB-H": "67.2 91.5 63.0 30.7 68.0 30.2 31.3 68.4 31.0 31.7 68.7 31.5",
@@ -20,3 +23,13 @@ TABLE_2 = {
     "First": "48.0 51.0 52.1 52.2 61.1",
     "None": "47.8 52.2 54.7 55.0 69.5",
 }
+
+
+def table_1_figures(model: str) -> dict[tuple[str, str], str]:
+    """Return a model's figures by cutoff and metric. Some models have them for the first cutoff only."""
+    return dict(zip(product(TABLE_1_CUTOFFS, TABLE_1_METRICS), TABLE_1[model].split(), strict=False))
+
+
+def table_2_figures(model: str) -> dict[str, str]:
+    """Return a model's micro-F1 by cutoff."""
+    return dict(zip(TABLE_2_CUTOFFS, TABLE_2[model].split(), strict=True))

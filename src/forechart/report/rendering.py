@@ -1,4 +1,4 @@
-"""Filling in the HTML templates. Whatever is passed in is escaped, so users' text stays text."""
+"""Fill in the HTML templates. Whatever is passed in is escaped, so users' text stays text."""
 
 import base64
 import re
@@ -10,12 +10,18 @@ from markupsafe import Markup
 
 from forechart.results.findings import SYNTHETIC
 
+_VALUE_WITH_INTERVAL = re.compile(r"(\S+) \((\S+ to \S+)\)")  # such as "0.81 (0.78 to 0.84)"
+_STARTS_WITH_WORD = re.compile(r"[a-z]")  # such as "withheld"
+_INEXACT_COUNT_PREFIXES = ("about", "all but")
+
 
 def asset(name: str) -> str:
+    """Read a style sheet or script from the folder of templates."""
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
 def render(template: str, **context: Any) -> str:
+    """Render a template with the given variables, the common style sheet and the notice for synthetic data."""
     environment = Environment(
         loader=PackageLoader("forechart.report"),
         autoescape=True,
@@ -24,18 +30,17 @@ def render(template: str, **context: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    environment.filters["figure_cell"] = _figure_cell
+    environment.filters["number_cell"] = _number_cell
     return environment.get_template(template).render(
         style=Markup(asset("style.css")), synthetic_notice=SYNTHETIC, **context
     )
 
 
-def _figure_cell(cell: str) -> Markup:
-    """An interval goes under its value, in smaller type."""
-    if found := re.fullmatch(r"(\S+) \((\S+ to \S+)\)", cell):
-        return Markup("{} <small>{}</small>").format(*found.groups())
-    return Markup(
-        '<span class="absent">{}</span>'
-        if re.match(r"[a-z]", cell) and not cell.startswith(("about", "all but"))
-        else "{}"
-    ).format(cell)
+def _number_cell(cell: str) -> Markup:
+    """Mark up a cell of a numeric column. An interval goes under its value, and a missing value's reason is muted."""
+    if match := _VALUE_WITH_INTERVAL.fullmatch(cell):
+        value, interval = match.groups()
+        return Markup("{} <small>{}</small>").format(value, interval)
+    if _STARTS_WITH_WORD.match(cell) and not cell.startswith(_INEXACT_COUNT_PREFIXES):
+        return Markup('<span class="absent">{}</span>').format(cell)
+    return Markup.escape(cell)

@@ -1,6 +1,8 @@
-"""Results for tasks with several labels."""
+"""Build the results sections for a task with several labels."""
 
 from collections.abc import Iterator
+from itertools import product
+from typing import Any
 
 import polars as pl
 
@@ -8,268 +10,256 @@ from forechart.report import published
 from forechart.report.blocks import (
     Block,
     Figure,
-    Note,
+    Paragraph,
     Section,
     Table,
     figure_or_reason,
+    format_number,
     metric_name,
-    number,
     with_interval,
 )
-from forechart.report.drawing import Drawing
-from forechart.report.shared import curve_panels, subgroups, training
-from forechart.report.summary import overall
+from forechart.report.common_sections import (
+    curve_panels,
+    cutoff_suffix,
+    overall_metrics,
+    subgroup_blocks,
+    training_section,
+)
+from forechart.report.drawing import Plotter
 from forechart.results.findings import Findings, split_name
 from forechart.results.suppression import Suppression
 from forechart.typed_tables import first_row, where
 
-_TABLE_1 = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}
+_TABLE_1_HEADINGS = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}  # by metric
+_CUTOFF_NAMES = {"end": "Last day", "before_summary": "Before summary", "all": "All moments"}
+_MISSING_CLASS_REASON = "no label has both outcomes"
+_MAX_UNFOLDED_LABELS = 60
+_HOURS_PER_DAY = 24
 
 
-def several_label_sections(findings: Findings, suppression: Suppression, drawing: Drawing) -> list[Section]:
-    first = findings.cutoffs[0]
-    at = f"{split_name(findings.main_split)}" + ("" if first == "all" else f", {first}")
-    panels = curve_panels(findings, drawing, "roc", "ROC") + curve_panels(
-        findings, drawing, "precision_recall", "Precision and recall"
-    )
-    calibration = curve_panels(findings, drawing, "calibration_before", "Raw scores") + curve_panels(
-        findings, drawing, "calibration_after", "Calibrated probabilities"
-    )
+def several_label_sections(findings: Findings, suppression: Suppression, plotter: Plotter) -> list[Section]:
+    """Build the section of results, and the one on training unless it is empty."""
     results = [
         *_paper_tables(findings),
-        *_over_time(findings, suppression, drawing),
-        *_with_intervals(findings),
-        figure_or_reason(
-            f"Ranking of all moment and label pairs ({at})",
-            panels,
-            "A curve nearer the top ranks true labels above false ones more often.",
-            "no label has both outcomes",
-        ),
-        figure_or_reason(
-            f"Calibration ({at})",
-            calibration,
-            "Points on the diagonal mean that a label given 30% turns out true 30% of the time.",
-            "there are too few predictions",
-        ),
-        *_modalities(findings, drawing),
-        _by_code(findings, suppression),
-        *subgroups(findings, suppression, drawing),
+        *_course_figure(findings, plotter),
+        *_ended_stays_table(findings, suppression),
+        *_interval_tables(findings),
+        *_curve_figures(findings, plotter),
+        *_modality_figure(findings, plotter),
+        _label_table(findings, suppression),
+        *subgroup_blocks(findings, suppression, plotter),
     ]
-    return [Section("results", "Results", results), *training(findings, suppression, drawing)]
+    sections = [Section("results", "Results", results), training_section(findings, suppression, plotter)]
+    return [section for section in sections if section.blocks]
 
 
 def _cutoff_name(cutoff: str) -> str:
-    names = {"end": "Last day", "before_summary": "Before summary", "all": "All moments"}
-    return names.get(cutoff, f"0\u2013{cutoff[:-1]} days" if cutoff[:-1].isdigit() and cutoff.endswith("d") else cutoff)
+    """Return a cutoff's heading, such as "Last day" for `end`, or a range of days for `2d`."""
+    if cutoff.endswith("d") and cutoff[:-1].isdigit():
+        return f"0\u2013{cutoff[:-1]} days"
+    return _CUTOFF_NAMES.get(cutoff, cutoff)
 
 
-def _percent(findings: Findings, section: str, **equal: str | None) -> str:
-    """The mean over seeds, with its standard deviation where there are several."""
-    names = [model.name for model in findings.models if model.section == section]
-    values = overall(findings, **equal).filter(pl.col("model").is_in(names))["value"].drop_nulls().to_numpy() * 100
-    if not len(values):
+def _percent_over_seeds(findings: Findings, section: str, split: str | None, cutoff: str, metric: str) -> str:
+    """Format a metric's mean over a model's seeds in percent, with its standard deviation if there are several."""
+    repeats = [model.name for model in findings.models if model.section == section]
+    estimates = overall_metrics(findings, split=split, cutoff=cutoff, metric=metric)
+    percentages = estimates.filter(pl.col("model").is_in(repeats))["value"].drop_nulls().to_numpy() * 100
+    if len(percentages) == 0:
         return "missing"
-    return number(values.mean(), 1) + (f" ±{values.std(ddof=1):.1f}" if len(values) > 1 else "")
+    mean = format_number(percentages.mean(), 1)
+    if len(percentages) == 1:
+        return mean
+    return f"{mean} ±{percentages.std(ddof=1):.1f}"
 
 
-def _paper_tables(findings: Findings) -> Iterator[Block]:
+def _paper_tables(findings: Findings) -> Iterator[Table]:
+    """Yield tables laid out like the MIHST paper's Tables 1 and 2."""
+    footnotes = ""
+    if len(findings.shown) < len(findings.models):
+        footnotes += " Where a model has several seeds, their mean ± standard deviation."
+    if findings.is_paper_benchmark:
+        footnotes += " Rows or columns marked published are the MIHST paper's, and were not measured here."
+    yield _table_1(findings, footnotes)
+    if overall_metrics(findings, split="tuning").height:
+        yield _table_2(findings, footnotes)
+
+
+def _table_1(findings: Findings, footnotes: str) -> Table:
+    """Tabulate three metrics per cutoff in the main split, with one row per model."""
     cutoffs = [cutoff for cutoff in reversed(findings.cutoffs) if cutoff != "before_summary"] or list(findings.cutoffs)
-    rows = [
-        [
-            section,
-            *(
-                _percent(findings, section, split=findings.main_split, cutoff=c, metric=m)
-                for c in cutoffs
-                for m in _TABLE_1
-            ),
-        ]
-        for section in findings.shown
-    ]
-    seeds = (
-        " Where a model has several seeds, their mean ± standard deviation."
-        if len(findings.shown) < len(findings.models)
-        else ""
+    columns = list(product(cutoffs, _TABLE_1_HEADINGS))
+    rows = []
+    for model in findings.shown:
+        cells = [_percent_over_seeds(findings, model, findings.main_split, *column) for column in columns]
+        rows.append([model, *cells])
+    if findings.is_paper_benchmark:
+        for model in published.TABLE_1:
+            figures = published.table_1_figures(model)
+            rows.append([f"{model} (published)", *(figures.get(column, "") for column in columns)])
+    caption = (
+        "Micro-F1 at a score of 0.5, micro-AUC and precision among the top five labels, in percent; "
+        f"higher is better.{footnotes}"
     )
-    theirs = (
-        " Rows or columns marked published are the MIHST paper's, and were not measured here."
-        if findings.is_paper_benchmark
-        else ""
-    )
-    for name, figures in published.TABLE_1.items() if findings.is_paper_benchmark else ():
-        by_cutoff = {
-            cutoff: figures.split()[3 * at : 3 * at + 3] for at, cutoff in enumerate(published.TABLE_1_CUTOFFS)
-        }
-        rows.append(
-            [
-                f"{name} (published)",
-                *(cell for cutoff in cutoffs for cell in by_cutoff.get(cutoff) or [""] * 3),
-            ]
-        )
-    yield Table(
+    return Table(
         "table_1",
         f"Table 1. Performance in the {split_name(findings.main_split)}",
-        ["Model", *[*_TABLE_1.values()] * len(cutoffs)],
+        ["Model", *(_TABLE_1_HEADINGS[metric] for _, metric in columns)],
         rows,
-        (
-            "Micro-F1 at a score of 0.5, micro-AUC and precision among the top five labels, in percent; "
-            f"higher is better.{seeds}{theirs}"
-        ),
-        groups=[("", 1), *((_cutoff_name(cutoff), 3) for cutoff in cutoffs)],
+        caption,
+        column_groups=[("", 1), *((_cutoff_name(cutoff), len(_TABLE_1_HEADINGS)) for cutoff in cutoffs)],
     )
-    if overall(findings, split="tuning").height:
-        columns = {
-            s: [_percent(findings, s, split="tuning", cutoff=c, metric="micro_f1") for c in findings.cutoffs]
-            for s in findings.shown
-        }
-        for name, figures in published.TABLE_2.items() if findings.is_paper_benchmark else ():
-            known = dict(zip(published.TABLE_2_CUTOFFS, figures.split(), strict=True))
-            columns[f"{name} (published)"] = [known.get(cutoff, "") for cutoff in findings.cutoffs]
-        rows = [
-            [_cutoff_name(cutoff), *(column[at] for column in columns.values())]
-            for at, cutoff in enumerate(findings.cutoffs)
+
+
+def _table_2(findings: Findings, footnotes: str) -> Table:
+    """Tabulate micro-F1 in the tuning split, with one row per cutoff and one column per model."""
+    cutoffs = findings.cutoffs
+    columns = {}
+    for model in findings.shown:
+        columns[model] = [_percent_over_seeds(findings, model, "tuning", cutoff, "micro_f1") for cutoff in cutoffs]
+    if findings.is_paper_benchmark:
+        for model in published.TABLE_2:
+            figures = published.table_2_figures(model)
+            columns[f"{model} (published)"] = [figures.get(cutoff, "") for cutoff in cutoffs]
+    rows = list(zip(map(_cutoff_name, cutoffs), *columns.values(), strict=True))
+    caption = (
+        "For comparing variants, in percent. Training stopped on this split, "
+        f"so its figures run a little high.{footnotes}"
+    )
+    return Table("table_2", "Table 2. Micro-F1 in the tuning split", ["Cutoff", *columns], rows, caption)
+
+
+def _course_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
+    """Yield the figure of the headline metric against days since admission, if the task has one."""
+    if findings.course is None:
+        return
+    panels = plotter.lines(
+        "course",
+        split_name(findings.main_split).capitalize(),
+        findings.course.with_columns(x="days", y="value"),
+        ("Days since admission", metric_name(findings.headline_metric)),
+        markers=True,
+    )
+    caption = (
+        "A rising line means that the forecast improves as the chart fills; "
+        "a stay that has ended is scored just before its summary."
+    )
+    yield figure_or_reason("Performance against time since admission", panels, caption, _MISSING_CLASS_REASON)
+
+
+def _ended_stays_table(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+    """Yield the table of how many stays had already ended at each cutoff, if the task counts them."""
+    rows = [
+        [
+            counts["cutoff"],
+            suppression.count(counts["stays"]),
+            suppression.part(counts["ended"], counts["stays"]),
+            format_number(counts["median_hours"] / _HOURS_PER_DAY, 1),
         ]
-        reading = (
-            "For comparing variants, in percent. Training stopped on this split, "
-            f"so its figures run a little high.{seeds}{theirs}"
-        )
-        yield Table("table_2", "Table 2. Micro-F1 in the tuning split", ["Cutoff", *columns], rows, reading)
+        for counts in where(findings.cohort.cutoffs, split=findings.main_split).iter_rows(named=True)
+    ]
+    if not rows:
+        return
+    header = ["Cutoff", "Stays", "Already ended", "Median days since admission"]
+    caption = (
+        "Every stay is scored at every cutoff. For a stay that has already ended, a forecast comes too late to act on."
+    )
+    yield Table("cutoffs", "Stays already over at each cutoff", header, rows, caption)
 
 
-def _over_time(findings: Findings, suppression: Suppression, drawing: Drawing) -> Iterator[Block]:
-    if findings.course is not None:
-        points = findings.course.with_columns(x="days", y="value")
-        yield figure_or_reason(
-            "Performance against time since admission",
-            drawing.lines(
-                "course",
-                split_name(findings.main_split).capitalize(),
-                points,
-                ("Days since admission", metric_name(findings.headline_metric)),
-                markers=True,
-            ),
-            (
-                "A rising line means that the forecast improves as the chart fills; "
-                "a stay that has ended is scored just before its summary."
-            ),
-            "no label has both outcomes",
-        )
-    if (ended := where(findings.cohort.cutoffs, split=findings.main_split)).height:
-        rows = [
-            [
-                row["cutoff"],
-                suppression.count(row["stays"]),
-                suppression.part(row["ended"], row["stays"]),
-                number(row["median_hours"] / 24, 1),
-            ]
-            for row in ended.iter_rows(named=True)
-        ]
-        reading = (
-            "Every stay is scored at every cutoff. For a stay that has already ended, "
-            "a forecast comes too late to act on."
-        )
-        yield Table(
-            "cutoffs",
-            "Stays already over at each cutoff",
-            ["Cutoff", "Stays", "Already ended", "Median days since admission"],
-            rows,
-            reading,
-        )
+def _interval_tables(findings: Findings) -> Iterator[Table]:
+    """Yield one table per metric, with each model's estimate and interval at each cutoff of the main split."""
+    estimates = overall_metrics(findings, split=findings.main_split)
+    header = ["Model", *findings.cutoffs]
+    caption = "Under each figure is its 95% interval from resampling patients."
+    for index, metric in enumerate(estimates["metric"].unique(maintain_order=True)):
+        rows = []
+        for model in findings.shown:
+            by_cutoff = estimates.filter(model=model, metric=metric)
+            cells = [with_interval(first_row(by_cutoff.filter(cutoff=cutoff))) for cutoff in findings.cutoffs]
+            rows.append([model, *cells])
+        yield Table(metric, f"{metric_name(metric)} by cutoff", header, rows, caption, folded=index > 0)
 
 
-def _with_intervals(findings: Findings) -> Iterator[Block]:
-    main = overall(findings, split=findings.main_split)
-    for place, metric in enumerate(main["metric"].unique(maintain_order=True) if main.height else ()):
-        rows = [
-            [
-                model,
-                *(
-                    with_interval(first_row(main.filter(model=model, cutoff=c, metric=metric)))
-                    for c in findings.cutoffs
-                ),
-            ]
-            for model in findings.shown
-        ]
-        reading = "Under each figure is its 95% interval from resampling patients."
-        yield Table(
-            metric,
-            f"{metric_name(metric)} by cutoff",
-            ["Model", *findings.cutoffs],
-            rows,
-            reading,
-            folded=place > 0,
-        )
+def _curve_figures(findings: Findings, plotter: Plotter) -> Iterator[Block]:
+    """Yield the micro-averaged ROC, precision-recall and calibration curves, for the main split's first cutoff."""
+    scope = split_name(findings.main_split) + cutoff_suffix(findings.cutoffs[0])
+    ranking = curve_panels(findings, plotter, "roc", "ROC")
+    ranking += curve_panels(findings, plotter, "precision_recall", "Precision and recall")
+    caption = "A curve nearer the top ranks true labels above false ones more often."
+    yield figure_or_reason(f"Ranking of all moment and label pairs ({scope})", ranking, caption, _MISSING_CLASS_REASON)
+
+    calibration = curve_panels(findings, plotter, "calibration_before", "Raw scores")
+    calibration += curve_panels(findings, plotter, "calibration_after", "Calibrated probabilities")
+    caption = "Points on the diagonal mean that a label given 30% turns out true 30% of the time."
+    yield figure_or_reason(f"Calibration ({scope})", calibration, caption, "there are too few predictions")
 
 
-def _modalities(findings: Findings, drawing: Drawing) -> Iterator[Block]:
+def _modality_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
+    """Yield the figure of each model's gain over its ablations, which are the same model with fewer inputs."""
+    differences = where(findings.results.differences, split=findings.main_split, metric="micro_auroc")
     panels = []
-    for model in findings.trained:
-        for other in findings.trained:
-            if other.name in model.same_but_for_inputs and set(other.inputs) < set(model.inputs):
-                added = " and ".join(name for name in model.inputs if name not in other.inputs)
-                gains = where(
-                    findings.results.differences,
-                    model=model.name,
-                    minus=other.name,
-                    split=findings.main_split,
-                    metric="micro_auroc",
-                )
-                if gains.height:
-                    title = f"Adding {added} to {other.name}"
-                    panels += drawing.forest(
-                        f"gain_{model.name}_over_{other.name}",
-                        title,
-                        gains.with_columns(row="cutoff"),
-                        "Gain in micro-AUROC",
-                        0,
-                    )
+    for model, other in product(findings.trained, repeat=2):
+        is_ablation = other.name in model.same_but_for_inputs and set(other.inputs) < set(model.inputs)
+        if not is_ablation:
+            continue
+        added_inputs = " and ".join(name for name in model.inputs if name not in other.inputs)
+        panels += plotter.forest(
+            f"gain_{model.name}_over_{other.name}",
+            f"Adding {added_inputs} to {other.name}",
+            where(differences, model=model.name, minus=other.name).with_columns(row="cutoff"),
+            "Gain in micro-AUROC",
+            reference=0,
+        )
+    title = "What each modality adds"
+    caption = "An interval wholly to the right of zero means that the added input helps at that cutoff."
     if panels:
-        yield Figure(
-            "What each modality adds",
-            panels,
-            "An interval wholly to the right of zero means that the added input helps at that cutoff.",
-        )
+        yield Figure(title, panels, caption)
     elif any(len(model.inputs) > 1 for model in findings.trained):
-        yield Note(
-            "This figure cannot be drawn: it needs two models that differ only in their inputs.",
-            "What each modality adds",
-        )
+        yield Paragraph("This figure cannot be drawn: it needs two models that differ only in their inputs.", title)
 
 
-def _by_code(findings: Findings, suppression: Suppression) -> Block:
+def _label_table(findings: Findings, suppression: Suppression) -> Block:
+    """Tabulate the first model's AUROC and F1 per label, at the first and last cutoffs."""
     model = findings.shown[0]
-    table = where(findings.results.labels, model=model, split=findings.main_split)
-    if table.is_empty():
-        return Note("This table cannot be made: there are no predictions to evaluate.", "Results by label")
+    results = where(findings.results.labels, model=model, split=findings.main_split)
+    if results.is_empty():
+        return Paragraph("This table cannot be made: there are no predictions to evaluate.", "Results by label")
     cutoffs = list(dict.fromkeys([findings.cutoffs[0], findings.cutoffs[-1]]))
-    descriptions = findings.descriptions
-    by_cutoff = {(row["label"], row["cutoff"]): row for row in table.iter_rows(named=True)}
-    counts = table.group_by("label").agg(pl.col("positive_subjects").max())
-    # Sorted by the count as shown, or the order would tell suppressed counts apart.
-    counts = counts.sort(
-        pl.col("positive_subjects").clip(lower_bound=suppression.limit), "label", descending=[True, False]
-    )
+    by_label_and_cutoff = {(result["label"], result["cutoff"]): result for result in results.iter_rows(named=True)}
+
+    counts = results.group_by("label").agg(pl.col("positive_subjects").max())
+    # Sort by the count as it is shown, or the order would tell suppressed counts apart.
+    shown_count = pl.col("positive_subjects").clip(lower_bound=suppression.limit)
+    counts = counts.sort(shown_count, "label", descending=[True, False])
+
     rows = []
-    for label, count in counts.iter_rows():
-        cells = []
+    for label, positive_subjects in counts.iter_rows():
+        row = [label, findings.descriptions.get(label, ""), suppression.count(positive_subjects)]
         for cutoff in cutoffs:
-            row = by_cutoff.get((label, cutoff))
-            shown = row and with_interval(
-                {**row, "metric": "auroc", "value": row["auroc"], "reason": "one outcome only"}
-            )
-            cells += (
-                ["withheld", ""] if suppression.is_small(count) else [shown or "", number(row["f1"]) if row else ""]
-            )
-        rows.append([label, descriptions.get(label, ""), suppression.count(count), *cells])
+            if suppression.is_small(positive_subjects):
+                row += ["withheld", ""]
+            else:
+                row += _auroc_and_f1_cells(by_label_and_cutoff.get((label, cutoff)))
+        rows.append(row)
+    caption = (
+        "The commonest labels come first. A rare label has a wide interval, "
+        "so compare intervals and not single figures."
+    )
     return Table(
         "by_label",
         f"Results by label: {model}",
         ["Label", "Description", "Subjects with it", *["AUROC", "F1"] * len(cutoffs)],
         rows,
-        (
-            "The commonest labels come first. A rare label has a wide interval, "
-            "so compare intervals and not single figures."
-        ),
-        groups=[("", 3), *((_cutoff_name(cutoff), 2) for cutoff in cutoffs)],
+        caption,
+        column_groups=[("", 3), *((_cutoff_name(cutoff), 2) for cutoff in cutoffs)],
         text_columns=2,
-        folded=len(rows) > 60,
+        folded=len(rows) > _MAX_UNFOLDED_LABELS,
     )
+
+
+def _auroc_and_f1_cells(result: dict[str, Any] | None) -> list[str]:
+    if result is None:
+        return ["", ""]
+    auroc = {**result, "metric": "auroc", "value": result["auroc"], "reason": "one outcome only"}
+    return [with_interval(auroc), format_number(result["f1"])]

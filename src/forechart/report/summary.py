@@ -1,11 +1,10 @@
-"""How the report opens: the question, the cohort and each model's headline figure."""
+"""Build the report's opening: the question, the cohort and each model's headline figure."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-import polars as pl
-
-from forechart.report.blocks import metric_name, number, with_interval
-from forechart.report.drawing import looks
+from forechart.report.blocks import format_number, metric_name, with_interval
+from forechart.report.figure_style import model_styles
 from forechart.results.findings import Findings, split_name
 from forechart.results.suppression import Suppression
 from forechart.typed_tables import first_row, where
@@ -13,6 +12,8 @@ from forechart.typed_tables import first_row, where
 
 @dataclass(frozen=True)
 class Headline:
+    """One model's headline metric, formatted for its box at the top of the page."""
+
     model: str
     colour: str
     method: str
@@ -23,56 +24,55 @@ class Headline:
 
 @dataclass(frozen=True)
 class Summary:
+    """The text that opens the report."""
+
     title: str
     question: str
     cohort: str
-    measure: str
+    caption: str  # says what the headlines measure
     headlines: list[Headline]
 
 
-def summary(findings: Findings, suppression: Suppression) -> Summary:
-    sizes = findings.data.sizes.select("split", "subjects").iter_rows()
-    cohort = (
-        "Subjects: "
-        + "; ".join(f"{suppression.count(subjects)} in the {split_name(split)}" for split, subjects in sizes)
-        + "."
-    )
-    cutoff, metric = findings.cutoffs[0], findings.headline_metric
-    here = {"split": findings.main_split, "cutoff": cutoff, "metric": metric}
-    headlines, colours = [], looks(findings)
-    for model in findings.models:
-        row = first_row(where(findings.results.metrics, model=model.name, subgroup="all", **here))
-        if model.name not in colours or row is None:
-            continue
-        gain = (
-            None
-            if model.is_baseline
-            else first_row(where(findings.results.differences, model=model.name, minus=findings.baseline, **here))
-        )
-        interval = "no interval" if row["low"] is None else f"{number(row['low'])} to {number(row['high'])}"
-        headlines.append(
-            Headline(
-                model.name,
-                colours[model.name].colour,
-                model.method,
-                number(row["value"]) or "missing",
-                row["reason"] or interval,
-                f"{with_interval(gain, '+')} against {findings.baseline}" if gain else "",
-            )
-        )
-    at = "" if cutoff == "all" else f" at the first cutoff ({cutoff})"
-    measure = (
-        f"{metric_name(metric)} in the {split_name(findings.main_split)}{at}, with its 95% interval. "
-        "0.5 is chance and 1 is perfect."
+def build_summary(findings: Findings, suppression: Suppression) -> Summary:
+    """Summarise the question, the size of each split and the headline metric."""
+    split_sizes = [
+        f"{suppression.count(subjects)} in the {split_name(split)}"
+        for split, subjects in findings.data.sizes.select("split", "subjects").iter_rows()
+    ]
+    cutoff = findings.cutoffs[0]
+    at_cutoff = "" if cutoff == "all" else f" at the first cutoff ({cutoff})"
+    caption = (
+        f"{metric_name(findings.headline_metric)} in the {split_name(findings.main_split)}{at_cutoff}, "
+        "with its 95% interval. 0.5 is chance and 1 is perfect."
     )
     return Summary(
-        findings.study.report.title or findings.task.title,
-        findings.task.question,
-        cohort,
-        measure,
-        headlines,
+        title=findings.study.report.title or findings.task.title,
+        question=findings.task.question,
+        cohort=f"Subjects: {'; '.join(split_sizes)}.",
+        caption=caption,
+        headlines=list(_headlines(findings)),
     )
 
 
-def overall(findings: Findings, **equal: str | None) -> pl.DataFrame:
-    return where(findings.results.metrics, subgroup="all", **equal)
+def _headlines(findings: Findings) -> Iterator[Headline]:
+    """Yield the headline of each model that figures show, with its gain over the baseline."""
+    filters = {"split": findings.main_split, "cutoff": findings.cutoffs[0], "metric": findings.headline_metric}
+    styles = model_styles(findings)
+    for model in findings.models:
+        estimate = first_row(where(findings.results.metrics, model=model.name, subgroup="all", **filters))
+        if model.name not in styles or estimate is None:
+            continue
+        interval = "no interval"
+        if estimate["low"] is not None:
+            interval = f"{format_number(estimate['low'])} to {format_number(estimate['high'])}"
+        gain = None
+        if not model.is_baseline:
+            gain = first_row(where(findings.results.differences, model=model.name, minus=findings.baseline, **filters))
+        yield Headline(
+            model=model.name,
+            colour=styles[model.name].colour,
+            method=model.method,
+            value=format_number(estimate["value"]) or "missing",
+            interval=estimate["reason"] or interval,
+            against_baseline=f"{with_interval(gain, '+')} against {findings.baseline}" if gain else "",
+        )

@@ -1,0 +1,139 @@
+"""Build the parts of a report that every task has: curves, subgroups and training."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number, metric_name
+from forechart.report.drawing import Plotter
+from forechart.results.findings import Findings, split_name
+from forechart.results.suppression import Suppression
+from forechart.typed_tables import where
+
+_AXIS_LABELS = {
+    "roc": ("False-positive rate (1 \u2212 specificity)", "Sensitivity"),
+    "precision_recall": ("Sensitivity (recall)", "Positive predictive value (precision)"),
+    "calibration_before": ("Mean score", "Share with the outcome"),
+    "calibration_after": ("Mean probability", "Share with the outcome"),
+}
+_CHANCE_AUROC = 0.5
+_MAX_UNFOLDED_TRIALS = 12
+
+
+def overall_metrics(findings: Findings, **filters: str | None) -> pl.DataFrame:
+    """Return the metrics over all subjects, and not over a subgroup, whose columns have the given values."""
+    return where(findings.results.metrics, subgroup="all", **filters)
+
+
+def cutoff_suffix(cutoff: str) -> str:
+    """Return the text that follows a split's name in a title. It is empty for a task that has no cutoffs."""
+    return "" if cutoff == "all" else f", {cutoff}"
+
+
+def curve_panels(findings: Findings, plotter: Plotter, curve: str, title: str, split: str | None = None) -> list[Panel]:
+    """Draw one kind of curve for all models at the first cutoff, by default in the main split."""
+    split = split or findings.main_split
+    points = where(findings.results.curves, curve=curve, split=split, cutoff=findings.cutoffs[0])
+    is_calibration = curve.startswith("calibration")
+    return plotter.lines(
+        f"{curve}_{split}",
+        title,
+        points,
+        _AXIS_LABELS[curve],
+        y_limits=None if is_calibration else (0, 1.02),
+        diagonal=curve != "precision_recall",
+        markers=is_calibration,
+    )
+
+
+def subgroup_blocks(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+    """Yield a forest plot of the headline metric in each subgroup that is large enough to show."""
+    metric = findings.headline_metric
+    metrics = where(findings.results.metrics, split=findings.main_split, cutoff=findings.cutoffs[0], metric=metric)
+    if metrics.is_empty() or metrics["subgroup"].n_unique() == 1:
+        return
+    metrics = metrics.filter(pl.col("model").is_in([model.name for model in findings.trained]))
+    metrics = suppression.drop_small_subgroups(metrics, one_label=len(findings.labels) == 1)
+    points = metrics.drop_nulls("value").with_columns(row="subgroup")
+    panels = []
+    if points["row"].n_unique() > 1:
+        title = split_name(findings.main_split).capitalize()
+        panels = plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC, wide=True)
+    caption = (
+        "A group whose interval lies well to the left of the others is served worse; "
+        f"groups with up to {suppression.limit} subjects with either outcome are left out."
+    )
+    reason = f"no subgroup has more than {suppression.limit} subjects with each outcome"
+    yield figure_or_reason("Subgroups", panels, caption, reason, wide=True)
+
+
+def training_section(findings: Findings, suppression: Suppression, plotter: Plotter) -> Section:
+    """Build the section on loss curves, chosen labs and the hyperparameter search. It may have no blocks."""
+    blocks: list[Block] = []
+    if findings.training.epochs.height:
+        blocks.append(_loss_figure(findings, plotter))
+    blocks += _lab_tables(findings, suppression)
+    if findings.training.search.height:
+        blocks.append(_search_table(findings.training.search))
+    return Section("training", "Training", blocks)
+
+
+def _loss_figure(findings: Findings, plotter: Plotter) -> Figure:
+    """Draw the training and tuning loss per epoch."""
+    epochs = findings.training.epochs
+    panels = []
+    for split in ("train", "tuning"):
+        panels += plotter.lines(
+            f"loss_{split}",
+            split_name(split).capitalize(),
+            epochs.with_columns(x="epoch", y=f"{split}_loss"),
+            ("Epoch", "Weighted temporal loss"),
+            markers=True,
+            integer_x=True,
+        )
+    best_epochs = epochs.filter("kept", pl.col("model").is_in(findings.shown)).select("model", "epoch")
+    kept = ", ".join(f"{model} {epoch}" for model, epoch in best_epochs.iter_rows())
+    caption = f"A tuning loss that turns upward shows overfitting, so the best epoch is kept ({kept})."
+    return Figure("Training curves", panels, caption)
+
+
+def _lab_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+    """Yield a table of the labs that each model chose, unless an earlier model has the same table."""
+    header = ["Lab", "Training stays", "Labels it matters to", "Of those, hard labels"]
+    caption = (
+        "Where labs were selected, a lab counts for a label when it is among the largest coefficients of "
+        "that label's regression."
+    )
+    already_listed: list[pl.DataFrame] = []
+    for (model,), model_labs in findings.training.labs.group_by("model", maintain_order=True):
+        labs = model_labs.drop("model")
+        if model not in findings.shown or any(labs.equals(earlier) for earlier in already_listed):
+            continue
+        already_listed.append(labs)
+        rows = [
+            [
+                lab["lab"],
+                suppression.count(lab.get("stays")),
+                format_number(lab.get("codes"), 0),
+                format_number(lab.get("hard_codes"), 0),
+            ]
+            for lab in labs.iter_rows(named=True)
+        ]
+        yield Table(f"labs_{model}", f"Labs chosen: {model}", header, rows, caption)
+
+
+def _search_table(trials: pl.DataFrame) -> Table:
+    """Tabulate the trials of the hyperparameter search."""
+    rows = []
+    for trial in trials.iter_rows(named=True):
+        mark = "chosen" if trial["chosen"] else ""
+        rows.append([trial["model"], trial["label"], trial["settings"], format_number(trial["auroc"]), mark])
+    return Table(
+        "search",
+        "Settings searched",
+        ["Model", "Label", "Settings", "AUROC", ""],
+        rows,
+        "Cross-validation within the training split, with each subject or matched set kept in one fold.",
+        text_columns=3,
+        folded=len(rows) > _MAX_UNFOLDED_TRIALS,
+    )
