@@ -1,7 +1,10 @@
-"""The leak audit: is there one feature or note type that all but decides the outcome?"""
+"""Audit the training data for leaks: a single feature or note type that all but decides a label."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from forechart.features.history import History
@@ -9,50 +12,78 @@ from forechart.features.signals import collect_signal_stats
 from forechart.features.tabular import TabularFeatures
 from forechart.timeline import Cohort, Timeline
 
-DECISIVE = 0.95
-_FEWEST_SUBJECTS = 10
-_COVERAGE = 0.25
-_MOMENTS = 5000
-_SIGNALS = 3000
-_LABELS = 200
+_DECISIVE_AUROC = 0.95
+_DECISIVE_PRECISION = 0.95
+_MIN_RECALL = 0.25  # of a feature that is reported for its precision
+_MIN_SUBJECTS = 10  # with each outcome
+_MAX_MOMENTS = 5000
+_MAX_SIGNALS = 3000
+_MAX_LABELS = 200
 
 LEAKS = pl.Schema({"label": pl.String(), "cutoff": pl.String(), "feature": pl.String(), "finding": pl.String()})
 
 
 def audit(timeline: Timeline, train: Cohort, seed: int) -> pl.DataFrame:
-    """Look at the count and latest value of every signal and note type, on training moments."""
+    """Return the signals and note types whose count or latest value alone all but decides a label.
+
+    The audit covers the commonest labels, on a sample of the training moments at the first cutoff.
+    """
     cutoff = train.cutoffs[0]
-    train = train.take(np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy()))
-    train = train.sample(_MOMENTS, seed)
-    signals = collect_signal_stats(timeline, train.moments, pl.lit(True)).signals[:_SIGNALS]
-    features = TabularFeatures(
-        History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest")), [], None
-    )
+    at_first_cutoff = np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy())
+    sample = train.take(at_first_cutoff).sample(_MAX_MOMENTS, seed)
+    signals = collect_signal_stats(timeline, sample.moments, pl.lit(True)).signals[:_MAX_SIGNALS]
     if not signals:
         return pl.DataFrame(schema=LEAKS)
-    matrix = features.matrix(timeline, train.moments)
-    present = np.nan_to_num(matrix) != 0
-    ranks = rankdata(matrix, axis=0, nan_policy="omit").astype(np.float32)
-    # A missing value takes the middle rank, so only a feature that most moments have can decide by its size.
-    ranks = np.nan_to_num(ranks - ((~np.isnan(matrix)).sum(0) + 1) / 2)
-    subjects = train.moments["subject_id"].rank("dense").to_numpy()
+    history = History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest"))
+    features = TabularFeatures(history, [], None)
+    matrix = features.matrix(timeline, sample.moments)
+    is_present = np.nan_to_num(matrix) != 0
+    ranks = _centred_ranks(matrix)
+    subjects = sample.moments["subject_id"].rank("dense").to_numpy()
 
-    findings = []
-    for label in np.argsort(-train.class_counts()[0], kind="stable")[:_LABELS]:
-        outcomes = train.outcome(label)
-        positive, negative = outcomes == 1, outcomes == 0
-        if min(len(set(subjects[positive])), len(set(subjects[negative]))) < _FEWEST_SUBJECTS:
-            continue
-        aurocs = 0.5 + np.abs(ranks[positive].mean(0) - ranks[negative].mean(0)) / len(matrix)
-        with_it = present[positive].sum(0)
-        precisions = with_it / np.maximum(with_it + present[negative].sum(0), 1)
-        gives_away = (precisions >= max(DECISIVE, (1 + positive.mean()) / 2)) & (with_it >= _COVERAGE * positive.sum())
-        for column in np.flatnonzero((aurocs >= DECISIVE) | gives_away):
-            if aurocs[column] >= DECISIVE:
-                finding = f"alone has an AUROC of {aurocs[column]:.2f}"
-            elif len(set(subjects[positive & present[:, column]])) >= _FEWEST_SUBJECTS:
-                finding = f"is followed by the outcome {precisions[column]:.0%} of the time"
-            else:
-                continue
-            findings.append((train.labels[label], cutoff, features.columns[column].source, finding))
-    return pl.DataFrame(findings, LEAKS, orient="row").unique(["label", "feature"], keep="first", maintain_order=True)
+    positives_per_label = sample.class_counts()[0]
+    rows = []
+    for label in np.argsort(-positives_per_label, kind="stable")[:_MAX_LABELS]:
+        for column, finding in _decisive_columns(sample.outcome(label), subjects, ranks, is_present):
+            rows.append((sample.labels[label], cutoff, features.columns[column].source, finding))
+    return pl.DataFrame(rows, LEAKS, orient="row").unique(["label", "feature"], keep="first", maintain_order=True)
+
+
+def _centred_ranks(matrix: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Rank the values in each column, and subtract the column's middle rank.
+
+    A missing value takes the middle rank, so only a feature that most moments have can decide by its size.
+    """
+    ranks = rankdata(matrix, axis=0, nan_policy="omit").astype(np.float32)
+    values_per_column = (~np.isnan(matrix)).sum(0)
+    middle_ranks = (values_per_column + 1) / 2
+    centred: NDArray[np.floating] = np.nan_to_num(ranks - middle_ranks)
+    return centred
+
+
+def _decisive_columns(
+    outcomes: NDArray[np.integer],
+    subjects: NDArray[np.integer],
+    ranks: NDArray[np.floating],
+    is_present: NDArray[np.bool_],
+) -> Iterator[tuple[int, str]]:
+    """Yield each feature column that decides one label by its size or by its presence, with a phrase that says how."""
+    positive, negative = outcomes == 1, outcomes == 0
+    if min(len(set(subjects[positive])), len(set(subjects[negative]))) < _MIN_SUBJECTS:
+        return
+    # The Mann-Whitney form of the AUROC, in whichever direction makes it above 0.5.
+    aurocs = 0.5 + np.abs(ranks[positive].mean(0) - ranks[negative].mean(0)) / len(ranks)
+    decides_by_size = aurocs >= _DECISIVE_AUROC
+
+    true_positives = is_present[positive].sum(0)
+    false_positives = is_present[negative].sum(0)
+    precisions = true_positives / np.maximum(true_positives + false_positives, 1)
+    # Any feature has a high precision for a very common outcome, so it must also be halfway from the prevalence to 1.
+    min_precision = max(_DECISIVE_PRECISION, (1 + positive.mean()) / 2)
+    decides_by_presence = (precisions >= min_precision) & (true_positives >= _MIN_RECALL * positive.sum())
+
+    for column in np.flatnonzero(decides_by_size | decides_by_presence).tolist():
+        if decides_by_size[column]:
+            yield column, f"alone has an AUROC of {aurocs[column]:.2f}"
+        elif len(set(subjects[positive & is_present[:, column]])) >= _MIN_SUBJECTS:
+            yield column, f"is followed by the outcome {precisions[column]:.0%} of the time"

@@ -1,4 +1,4 @@
-"""The reasons to doubt a run's figures. They go into the shareable report, so they hold no small count."""
+"""Find the reasons to doubt a run's figures. They go into the shareable report, so they hold no small count."""
 
 from collections.abc import Iterator
 
@@ -9,32 +9,41 @@ from forechart.results.left_out import UNSCORED
 from forechart.results.suppression import Suppression
 from forechart.typed_tables import first_row, where
 
-_FEW_SUBJECTS = 50
-_TOO_GOOD = 0.98
-_MUCH_DROPPED = 0.2
-_UNBALANCED = 0.1
+_MIN_POSITIVE_SUBJECTS = 50
+_MAX_PLAUSIBLE_AUROC = 0.98
+_MAX_DROPPED_FRACTION = 0.2  # the messages call this "a fifth"
+_MAX_STANDARDISED_DIFFERENCE = 0.1
+_DROPPED_BY_DESIGN = "not a vital|never an input|not read"  # a pattern for the ledger's reasons
 
 
 def find_warnings(findings: Findings) -> list[str]:
     """Return the reasons to doubt a run's figures, the gravest first."""
-    sources = (_leaks, _unscored, _weak_evidence, _from_training, _cohort_and_data)
-    return [warning for source in sources for warning in source(findings)]
+    return [
+        *_possible_leaks(findings),
+        *_unscored_moments(findings),
+        *_weak_test_splits(findings),
+        *_doubtful_performance(findings),
+        *_training_warnings(findings),
+        *_dropped_rows(findings),
+        *_unknown_ids(findings),
+        *_poor_matching(findings),
+    ]
 
 
-def _from_training(findings: Findings) -> Iterator[str]:
+def _training_warnings(findings: Findings) -> Iterator[str]:
     """Yield each warning once, with the names of the models that it concerns."""
-    shared: dict[str, list[str]] = {}
+    models_by_warning: dict[str, list[str]] = {}
     for model in findings.trained:
         warnings = list(model.warnings)
         if model.calibration_skipped:
             warnings.append(f"Calibration and threshold tuning were skipped: {model.calibration_skipped}.")
         for warning in warnings:
-            shared.setdefault(warning, []).append(model.name)
-    for warning, models in shared.items():
+            models_by_warning.setdefault(warning, []).append(model.name)
+    for warning, models in models_by_warning.items():
         yield f"{', '.join(models)}: {warning}"
 
 
-def _unscored(findings: Findings) -> Iterator[str]:
+def _unscored_moments(findings: Findings) -> Iterator[str]:
     """Yield a count of each split's unscored moments. A run's models all leave out the same ones."""
     suppression = Suppression(findings.study.report.suppress_up_to)
     unscored = where(findings.results.left_out, model=findings.models[0].name, metric=UNSCORED)
@@ -50,30 +59,38 @@ def _unscored(findings: Findings) -> Iterator[str]:
         )
 
 
-def _leaks(findings: Findings) -> Iterator[str]:
+def _possible_leaks(findings: Findings) -> Iterator[str]:
+    """Yield the task's own warnings, and the leak audit's first finding."""
     yield from findings.task.warnings
-    if (audit := findings.leaks) is not None and audit.height:
-        first = audit.row(0, named=True)
-        more = f" The leak audit lists {audit.height - 1} more." if audit.height > 1 else ""
+    leaks = findings.leaks
+    if leaks is not None and leaks.height:
+        first = leaks.row(0, named=True)
+        more = f" The leak audit lists {leaks.height - 1} more." if leaks.height > 1 else ""
         yield f"Possible leak: '{first['feature']}' {first['finding']} for '{first['label']}'.{more}"
 
 
-def _weak_evidence(findings: Findings) -> Iterator[str]:
+def _weak_test_splits(findings: Findings) -> Iterator[str]:
+    """Warn if there is no held-out split, and of each test split that has few subjects with the outcome."""
     if findings.main_split in (None, "tuning"):
         yield "There is no held-out split, so there is no unbiased estimate of performance."
     for split in findings.test_splits:
         sizes = first_row(where(findings.data.sizes, split=split))
-        if sizes and sizes["positive_subjects"] < _FEW_SUBJECTS:
+        if sizes and sizes["positive_subjects"] < _MIN_POSITIVE_SUBJECTS:
             yield (
-                f"The {split_name(split)} has fewer than {_FEW_SUBJECTS} subjects with the outcome, "
+                f"The {split_name(split)} has fewer than {_MIN_POSITIVE_SUBJECTS} subjects with the outcome, "
                 "so its figures are rough."
             )
-    here = {"split": findings.main_split, "cutoff": findings.cutoffs[0], "metric": findings.headline_metric}
+
+
+def _doubtful_performance(findings: Findings) -> Iterator[str]:
+    """Warn of models that are too good to be true, and of those that are not shown to beat the baseline."""
+    is_at_end_of_stay = findings.cutoffs[0] == "end"  # the whole chart is known then, so a high AUROC is plausible
+    filters = {"split": findings.main_split, "cutoff": findings.cutoffs[0], "metric": findings.headline_metric}
     unproven = []
     for model in findings.trained:
-        row = first_row(where(findings.results.metrics, model=model.name, subgroup="all", **here))
-        gain = first_row(where(findings.results.differences, model=model.name, minus=findings.baseline, **here))
-        if row and (row["value"] or 0) > _TOO_GOOD and findings.cutoffs[0] != "end":
+        estimate = first_row(where(findings.results.metrics, model=model.name, subgroup="all", **filters))
+        gain = first_row(where(findings.results.differences, model=model.name, minus=findings.baseline, **filters))
+        if estimate and (estimate["value"] or 0) > _MAX_PLAUSIBLE_AUROC and not is_at_end_of_stay:
             yield f"{model.name} is nearly perfect, which in clinical data more often means a leak than a good model."
         if gain and gain["low"] is not None and gain["low"] <= 0:
             unproven.append(model.name)
@@ -81,29 +98,38 @@ def _weak_evidence(findings: Findings) -> Iterator[str]:
         yield f"Not shown to beat the baseline {findings.baseline}: {', '.join(unproven)}."
 
 
-def _cohort_and_data(findings: Findings) -> Iterator[str]:
+def _dropped_rows(findings: Findings) -> Iterator[str]:
+    """Warn of each source table that lost many of its rows for a reason that was not intended."""
     dropped = findings.data.ledger.filter(
         pl.col("what").str.starts_with("dropped"),
-        ~pl.col("what").str.contains("not a vital|never an input|not read"),
-        pl.col("rows") > _MUCH_DROPPED * pl.col("read"),
+        ~pl.col("what").str.contains(_DROPPED_BY_DESIGN),
+        pl.col("rows") > _MAX_DROPPED_FRACTION * pl.col("read"),
     )
     for table, what in dropped.select("table", "what").iter_rows():
         yield f"Over a fifth of the rows of '{table}' were {what}."
+
+
+def _unknown_ids(findings: Findings) -> Iterator[str]:
+    """Warn of each cohort whose file names many ids that are not in the data."""
     unknown = findings.data.flow.filter(
         pl.col("step").str.ends_with("not in the data"),
-        pl.col("excluded") > _MUCH_DROPPED * (pl.col("excluded") + pl.col("remaining")),
+        pl.col("excluded") > _MAX_DROPPED_FRACTION * (pl.col("excluded") + pl.col("remaining")),
     )
     for cohort, unit in unknown.select("cohort", "unit").iter_rows():
         yield (
             f"Over a fifth of the {unit} of '{cohort}' have ids that are not in the data. "
             "Check that all files use one id."
         )
-    if findings.cohort.balance.height:
-        unbalanced = findings.cohort.balance.filter(pl.col("difference_after").abs() > _UNBALANCED)["cohort"]
-        if len(unbalanced):
-            yield (
-                "Cases and controls still differ after matching in: "
-                f"{', '.join(unbalanced.unique(maintain_order=True))}."
-            )
-        if findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted")).height:
-            yield "Some age bands had too few controls; the participants section lists them."
+
+
+def _poor_matching(findings: Findings) -> Iterator[str]:
+    """Warn if matching left cases and controls unalike, or found too few controls."""
+    balance = findings.cohort.balance
+    if balance.is_empty():
+        return
+    unbalanced = balance.filter(pl.col("difference_after").abs() > _MAX_STANDARDISED_DIFFERENCE)
+    if unbalanced.height:
+        cohorts = unbalanced["cohort"].unique(maintain_order=True)
+        yield f"Cases and controls still differ after matching in: {', '.join(cohorts)}."
+    if findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted")).height:
+        yield "Some age bands had too few controls; the participants section lists them."
