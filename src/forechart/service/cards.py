@@ -1,4 +1,4 @@
-"""The cards. Text from a chart or a model is escaped, so it can never become a link or an image."""
+"""Build CDS Hooks cards. Text from a chart or a model is escaped, so it can never become a link or an image."""
 
 import re
 import uuid
@@ -11,9 +11,11 @@ from forechart.service.config import Service
 
 Card = dict[str, Any]
 
-_LONGEST_SUMMARY = 139
-_LONGEST_EVIDENCE = 160
-_SYNTHETIC = "This model was trained on synthetic data, and must not be used for care."
+_MAX_SUMMARY_CHARACTERS = 139  # CDS Hooks asks for fewer than 140
+_MAX_EVIDENCE_CHARACTERS = 160
+_MAX_EVIDENCE_PER_LABEL = 2
+_ASCII_PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
+_SYNTHETIC_WARNING = "This model was trained on synthetic data, and must not be used for care."
 _OVERRIDE_REASONS = {
     "not-alone": "The patient was not alone",
     "already-addressed": "Already addressed",
@@ -21,21 +23,27 @@ _OVERRIDE_REASONS = {
 }
 
 
-def as_markdown_text(text: str) -> str:
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(text.split()))
+def _escape_markdown(text: str) -> str:
+    """Put text on one line, with a backslash before every punctuation mark."""
+    one_line = " ".join(text.split())
+    return _ASCII_PUNCTUATION.sub(r"\\\1", one_line)
 
 
-def _shortened(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+def _truncate(text: str, max_length: int) -> str:
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"
 
 
 def _card(model: ModelCard, service: Service, summary: str, detail: str) -> Card:
+    """Build a card with a new id and the service's links, marked if the model was trained on synthetic data."""
+    if model.synthetic:
+        summary = f"Synthetic model: {summary}"
+        detail = f"{detail}\n\n**{_SYNTHETIC_WARNING}**"
     card: Card = {
         "uuid": str(uuid.uuid4()),
-        "summary": _shortened(("Synthetic model: " if model.synthetic else "") + summary, _LONGEST_SUMMARY),
+        "summary": _truncate(summary, _MAX_SUMMARY_CHARACTERS),
         "indicator": "info",
         "source": {"label": service.title or "forechart"},
-        "detail": detail + (f"\n\n**{_SYNTHETIC}**" if model.synthetic else ""),
+        "detail": detail,
     }
     if service.resources:
         card["links"] = [{"label": link.label, "url": link.url, "type": "absolute"} for link in service.resources]
@@ -43,7 +51,10 @@ def _card(model: ModelCard, service: Service, summary: str, detail: str) -> Card
 
 
 def screening_card(model: ModelCard, service: Service) -> Card:
-    """The same words for every patient: no number, no diagnosis, and nothing from the chart."""
+    """Build a screening prompt.
+
+    It has the same words for every patient: no number, no diagnosis, and nothing from the chart.
+    """
     reasons = [
         {"system": "urn:forechart:override-reason", "code": code, "display": words}
         for code, words in _OVERRIDE_REASONS.items()
@@ -54,19 +65,37 @@ def screening_card(model: ModelCard, service: Service) -> Card:
 def forecast_card(
     model: ModelCard, service: Service, likeliest: pl.DataFrame, evidence: pl.DataFrame, timing_caveat: str
 ) -> Card:
+    """Build a card that lists the likeliest labels, each with its probability and its strongest evidence."""
     lines, names = [], []
     for label, probability in likeliest.select("label", "probability").iter_rows():
-        names.append(model.descriptions.get(label, label))
-        code = f" ({as_markdown_text(label)})" if label in model.descriptions else ""
-        chance = "under 1%" if probability < 0.01 else "over 99%" if probability > 0.99 else f"{probability:.0%}"
-        lines.append(f"- **{as_markdown_text(names[-1])}**{code}: {chance}")
-        reasons = evidence.filter(pl.col("share") > 0, pl.col("modality") != "baseline", label=label).head(2)
-        for source, detail, known_at in reasons.select("source", "detail", "known_at").iter_rows():
-            when = f", {known_at:%d %b %H:%M}" if known_at else ""
-            lines.append(f"  - {as_markdown_text(_shortened(f'{source}{when}: {detail}', _LONGEST_EVIDENCE))}")
-    caveat = "A forecast from the chart so far, not a diagnosis." + (
-        "" if model.calibration.knots else " The model is not calibrated, so these are raw scores."
-    )
-    return _card(
-        model, service, f"Likeliest: {'; '.join(names)}", "\n".join([*lines, "", f"{caveat} {timing_caveat}".strip()])
-    )
+        name = model.descriptions.get(label, label)
+        names.append(name)
+        code = f" ({_escape_markdown(label)})" if label in model.descriptions else ""
+        lines.append(f"- **{_escape_markdown(name)}**{code}: {_format_probability(probability)}")
+        lines += _evidence_lines(evidence, label)
+    caveat = "A forecast from the chart so far, not a diagnosis."
+    if not model.calibration.knots:
+        caveat += " The model is not calibrated, so these are raw scores."
+    lines += ["", f"{caveat} {timing_caveat}".strip()]
+    return _card(model, service, f"Likeliest: {'; '.join(names)}", "\n".join(lines))
+
+
+def _format_probability(probability: float) -> str:
+    """Format a probability as a whole percentage that never claims certainty."""
+    if probability < 0.01:
+        return "under 1%"
+    if probability > 0.99:
+        return "over 99%"
+    return f"{probability:.0%}"
+
+
+def _evidence_lines(evidence: pl.DataFrame, label: str) -> list[str]:
+    """Return nested Markdown bullets for the top pieces of evidence that raise a label's score."""
+    supporting = evidence.filter(pl.col("share") > 0, pl.col("modality") != "baseline", label=label)
+    strongest = supporting.head(_MAX_EVIDENCE_PER_LABEL).select("source", "detail", "known_at")
+    lines = []
+    for source, detail, known_at in strongest.iter_rows():
+        when = f", {known_at:%d %b %H:%M}" if known_at else ""
+        text = _truncate(f"{source}{when}: {detail}", _MAX_EVIDENCE_CHARACTERS)
+        lines.append(f"  - {_escape_markdown(text)}")
+    return lines

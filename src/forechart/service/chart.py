@@ -1,18 +1,17 @@
-"""Gathering a whole chart, from prefetch and from the client's own FHIR server. A part is never passed on."""
+"""Gather a whole chart, from prefetch and from the client's own FHIR server. A partial chart is never scored."""
 
 import asyncio
-from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 import httpx
 
 from forechart.errors import InputError
-from forechart.service.config import Client, Limits
+from forechart.service.config import BYTES_PER_MEGABYTE, Client, Limits
 from forechart.service.protocol import Call, Refusal
 from forechart.sources.fhir.documents import Entry, entries, parse_json
 
-_SEARCHED = {
+_RESOURCE_TYPES_BY_KEY = {
     "encounters": "Encounter",
     "conditions": "Condition",
     "observations": "Observation",
@@ -22,125 +21,201 @@ _SEARCHED = {
     "documents": "DocumentReference",
     "imaging": "ImagingStudy",
 }
-PREFETCH = {"patient": "Patient/{{context.patientId}}"} | {
-    key: f"{kind}?patient={{{{context.patientId}}}}"
-    + ("&_include=MedicationRequest:medication" if key == "medications" else "")
-    for key, kind in _SEARCHED.items()
-}
+_PATIENT_ID_TOKEN = "{{context.patientId}}"
 _INCOMPLETE_ISSUE_CODES = ("incomplete", "too-costly", "suppressed", "timeout", "throttled")
 
 
-def incomplete(why: str) -> Refusal:
-    return Refusal(412, f"the chart is incomplete: {why}")
+def _prefetch_templates() -> dict[str, str]:
+    """Return the FHIR query for each part of a chart, by its prefetch key."""
+    templates = {"patient": f"Patient/{_PATIENT_ID_TOKEN}"}
+    for key, resource_type in _RESOURCE_TYPES_BY_KEY.items():
+        templates[key] = f"{resource_type}?patient={_PATIENT_ID_TOKEN}"
+    templates["medications"] += "&_include=MedicationRequest:medication"
+    return templates
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+PREFETCH = _prefetch_templates()
 
 
-class ChartRequest:
+def incomplete_chart(reason: str) -> Refusal:
+    """Return the refusal of a call whose whole chart cannot be had."""
+    return Refusal(412, f"the chart is incomplete: {reason}")
+
+
+class ChartFetcher:
+    """Gathers the chart for one call, within the limits on pages, bytes and time."""
+
     def __init__(self, call: Call, client: Client, limits: Limits, http: httpx.AsyncClient) -> None:
-        self._call, self._limits, self._http = call, limits, http
-        named = (call.fhir_server or "").rstrip("/")
-        self._server = httpx.URL(named + "/") if named in client.fhir_servers else None
-        self._pages = self._bytes = 0
+        self._call = call
+        self._limits = limits
+        self._http = http
+        named_server = (call.fhir_server or "").rstrip("/")
+        self._server = httpx.URL(named_server + "/") if named_server in client.fhir_servers else None
+        self._pages_fetched = 0
+        self._bytes_fetched = 0
 
-    async def gather(self) -> list[Entry]:
+    async def fetch(self) -> list[Entry]:
+        """Return every resource of the chart, or refuse the call."""
         try:
             async with asyncio.timeout(self._limits.seconds):
-                parts = await asyncio.gather(*map(self._part, PREFETCH), return_exceptions=True)
-                chart = []
-                for part in parts:
-                    if isinstance(part, BaseException):
-                        raise part
-                    chart += part
-                for reference in sorted(set(_absent_medications(chart))):
-                    chart += entries(await self._get(reference), "medications", 1)
-                if next(_absent_medications(chart), None):
-                    raise incomplete("a medication is missing")
-                return chart
+                chart = await self._all_parts()
+                return await self._with_referenced_medications(chart)
         except TimeoutError:
-            raise incomplete("the FHIR server was too slow") from None
+            raise incomplete_chart("the FHIR server was too slow") from None
         except (httpx.HTTPError, httpx.InvalidURL):
-            raise incomplete("the FHIR server could not be reached") from None
+            raise incomplete_chart("the FHIR server could not be reached") from None
         except InputError:
-            raise incomplete("it is not valid FHIR") from None
+            raise incomplete_chart("it is not valid FHIR") from None
+
+    async def _all_parts(self) -> list[Entry]:
+        """Read all parts concurrently. An error is raised only once all have ended, so that none is left running."""
+        parts = await asyncio.gather(*map(self._part, PREFETCH), return_exceptions=True)
+        chart = []
+        for part in parts:
+            if isinstance(part, BaseException):
+                raise part
+            chart += part
+        return chart
+
+    async def _with_referenced_medications(self, chart: list[Entry]) -> list[Entry]:
+        """Add the Medication resources that the chart refers to but does not hold."""
+        for reference in sorted(_missing_medications(chart)):
+            chart += entries(await self._get(reference), "medications", 1)
+        if _missing_medications(chart):
+            raise incomplete_chart("a medication is missing")
+        return chart
 
     async def _part(self, key: str) -> list[Entry]:
-        patient, supplied = self._call.context.patient_id, self._call.prefetch or {}
-        page = supplied.get(key)
-        if key not in supplied or (page and page.get("resourceType") == "OperationOutcome"):
-            page = await self._get(PREFETCH[key].replace("{{context.patientId}}", patient))
-        if key == "patient":
-            if not page or (page.get("resourceType"), page.get("id")) != ("Patient", patient):
-                raise incomplete("the patient is missing")
-            return list(entries(page, key, 1))
-        found: list[Entry] = []
+        """Return the resources for one prefetch key."""
+        page = await self._first_page(key)
+        if key != "patient":
+            return await self._search_results(key, page)
+        if not page or page.get("resourceType") != "Patient" or page.get("id") != self._call.context.patient_id:
+            raise incomplete_chart("the patient is missing")
+        return list(entries(page, key, 1))
+
+    async def _first_page(self, key: str) -> dict[str, Any] | None:
+        """Return what was prefetched for a key, or fetch it if it is absent or an error. None means no results."""
+        prefetch = self._call.prefetch or {}
+        if key in prefetch:
+            page = prefetch[key]
+            if page is None or page.get("resourceType") != "OperationOutcome":
+                return page
+        return await self._get(PREFETCH[key].replace(_PATIENT_ID_TOKEN, self._call.context.patient_id))
+
+    async def _search_results(self, key: str, page: dict[str, Any] | None) -> list[Entry]:
+        """Follow a search from its first page to its last, and check that nothing was left out."""
         total = page.get("total") if page else None
+        resources: list[Entry] = []
         while page is not None:
             if page.get("resourceType") != "Bundle":
-                raise incomplete(f"{key} is not a Bundle")
-            found += entries(page, key, 1)
-            following = [link.get("url") for link in _objects(page.get("link")) if link.get("relation") == "next"]
-            page = await self._get(str(following[0])) if following else None
-        issues = [
-            issue
-            for entry in found
-            if entry.type == "OperationOutcome"
-            for issue in _objects(entry.content.get("issue"))
-        ]
-        if any(
-            issue.get("severity") in ("error", "fatal") or issue.get("code") in _INCOMPLETE_ISSUE_CODES
-            for issue in issues
-        ):
-            raise incomplete(f"the server left some {key} out")
-        matches = {str(entry.content.get("id", at)) for at, entry in enumerate(found) if entry.type == _SEARCHED[key]}
-        if isinstance(total, int) and len(matches) < total:
-            raise incomplete(f"there are fewer {key} than their total")
-        return found
+                raise incomplete_chart(f"{key} is not a Bundle")
+            resources += entries(page, key, 1)
+            next_link = _next_link(page)
+            page = None if next_link is None else await self._get(next_link)
+        if _reports_omissions(resources):
+            raise incomplete_chart(f"the server left some {key} out")
+        if isinstance(total, int) and _count_distinct(resources, _RESOURCE_TYPES_BY_KEY[key]) < total:
+            raise incomplete_chart(f"there are fewer {key} than their total")
+        return resources
 
     async def _get(self, link: str) -> dict[str, Any]:
+        """Fetch one JSON document from the allow-listed server, checking each redirect before following it."""
         if self._server is None:
-            raise incomplete("prefetch lacks a part, and no allow-listed FHIR server is named")
-        token = self._call.fhir_authorization
-        headers = {"Accept": "application/fhir+json", "Accept-Encoding": "identity"} | (
-            {"Authorization": f"Bearer {token.access_token}"} if token else {}
-        )
+            raise incomplete_chart("prefetch lacks a part, and no allow-listed FHIR server is named")
         url = self._server.join(link)
         while True:
             # The token is for one server, so links and redirects may not leave it, even for another that is listed.
-            inside = (url.scheme, url.netloc, url.userinfo) == (self._server.scheme, self._server.netloc, b"")
-            if (
-                not inside
-                or not (url.path + "/").startswith(self._server.path)
-                or ".." in unquote(url.path).replace("\\", "/").split("/")
-            ):
-                raise incomplete("a link leads away from the allow-listed FHIR server")
-            self._pages += 1
-            if self._pages > self._limits.pages:
-                raise incomplete("it has too many pages")
-            async with self._http.stream("GET", url, headers=headers) as response:
+            if not _is_within(url, self._server):
+                raise incomplete_chart("a link leads away from the allow-listed FHIR server")
+            self._pages_fetched += 1
+            if self._pages_fetched > self._limits.pages:
+                raise incomplete_chart("it has too many pages")
+            async with self._http.stream("GET", url, headers=self._headers()) as response:
                 if response.has_redirect_location:
                     url = url.join(response.headers["location"])
                     continue
                 if response.status_code != 200:
-                    raise incomplete(f"the FHIR server answered {response.status_code}")
-                body = bytearray()
-                async for piece in response.aiter_raw():
-                    body += piece
-                    self._bytes += len(piece)
-                    if self._bytes > self._limits.chart_megabytes * 2**20:
-                        raise incomplete("it is too large")
-            document = parse_json(bytes(body), "A page")
+                    raise incomplete_chart(f"the FHIR server answered {response.status_code}")
+                body = await self._read_body(response)
+            document = parse_json(body, "A page")
             if not isinstance(document, dict):
-                raise incomplete("it is not valid FHIR")
+                raise incomplete_chart("it is not valid FHIR")
             return document
 
+    def _headers(self) -> dict[str, str]:
+        """Return the headers that ask for uncompressed FHIR JSON, with the caller's access token if it gave one."""
+        headers = {"Accept": "application/fhir+json", "Accept-Encoding": "identity"}
+        if authorization := self._call.fhir_authorization:
+            headers["Authorization"] = f"Bearer {authorization.access_token}"
+        return headers
 
-def _absent_medications(chart: list[Entry]) -> Iterator[str]:
-    present = {str(entry.content.get("id")) for entry in chart if entry.type == "Medication"}
+    async def _read_body(self, response: httpx.Response) -> bytes:
+        """Read a response, and stop as soon as the chart as a whole exceeds its size limit."""
+        body = bytearray()
+        async for chunk in response.aiter_raw():
+            body += chunk
+            self._bytes_fetched += len(chunk)
+            if self._bytes_fetched > self._limits.chart_megabytes * BYTES_PER_MEGABYTE:
+                raise incomplete_chart("it is too large")
+        return bytes(body)
+
+
+def _is_within(url: httpx.URL, server: httpx.URL) -> bool:
+    """Return whether a URL has the server's scheme, host and port, no user name, and a path under the server's."""
+    if url.scheme != server.scheme or url.netloc != server.netloc:
+        return False
+    if url.userinfo:
+        return False
+    if not (url.path + "/").startswith(server.path):
+        return False
+    # A server may decode the path again, or take a backslash for a slash.
+    segments = unquote(url.path).replace("\\", "/").split("/")
+    return ".." not in segments
+
+
+def _json_objects(value: Any) -> list[dict[str, Any]]:
+    """Return the objects in a JSON array, or none if the value is not an array."""
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
+def _next_link(bundle: dict[str, Any]) -> str | None:
+    """Return the URL of a Bundle's next page, if it has one."""
+    for link in _json_objects(bundle.get("link")):
+        if link.get("relation") == "next":
+            return str(link.get("url"))
+    return None
+
+
+def _reports_omissions(resources: list[Entry]) -> bool:
+    """Return whether an OperationOutcome among the results reports an error, or that some were left out."""
+    for entry in resources:
+        if entry.type != "OperationOutcome":
+            continue
+        for issue in _json_objects(entry.content.get("issue")):
+            if issue.get("severity") in ("error", "fatal") or issue.get("code") in _INCOMPLETE_ISSUE_CODES:
+                return True
+    return False
+
+
+def _count_distinct(resources: list[Entry], resource_type: str) -> int:
+    """Count the distinct ids among the resources of one type. One without an id is known by its position."""
+    ids = {str(entry.content.get("id", index)) for index, entry in enumerate(resources) if entry.type == resource_type}
+    return len(ids)
+
+
+def _missing_medications(chart: list[Entry]) -> set[str]:
+    """Return the references to Medication resources that are not in the chart."""
+    present_ids = {str(entry.content.get("id")) for entry in chart if entry.type == "Medication"}
+    missing = set()
     for entry in chart:
         target = entry.content.get("medicationReference")
-        reference = str(target.get("reference", "")).split("/_history")[0] if isinstance(target, dict) else ""
-        if "Medication/" in reference and reference.rpartition("/")[2] not in present:
-            yield reference
+        if not isinstance(target, dict):
+            continue
+        reference = str(target.get("reference", "")).split("/_history")[0]
+        medication_id = reference.rpartition("/")[2]
+        if "Medication/" in reference and medication_id not in present_ids:
+            missing.add(reference)
+    return missing

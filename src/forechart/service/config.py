@@ -12,8 +12,11 @@ from forechart.study.section import Duration, Name, OneOrMore, Section, StudyPat
 
 Hook = Literal["patient-view", "encounter-start"]
 
+BYTES_PER_MEGABYTE = 2**20
 
-def is_loopback(host: str | None) -> bool:
+
+def _is_loopback(host: str | None) -> bool:
+    """Return whether a host name or address means this machine."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -21,13 +24,12 @@ def is_loopback(host: str | None) -> bool:
 
 
 def _safe_url(url: str) -> str:
+    """Accept an https URL, or an http one on this machine, that has no query or user name. Drop any final slash."""
     parts = urlsplit(url)
-    if (
-        not parts.hostname
-        or parts.query
-        or parts.username
-        or parts.scheme != ("http" if is_loopback(parts.hostname) and parts.scheme == "http" else "https")
-    ):
+    is_plain = parts.hostname and not parts.query and not parts.username
+    is_local_http = parts.scheme == "http" and _is_loopback(parts.hostname)
+    is_private = parts.scheme == "https" or is_local_http
+    if not (is_plain and is_private):
         raise ValueError("give a plain https:// address. http:// is allowed for this machine alone.")
     return url.rstrip("/")
 
@@ -37,6 +39,8 @@ Clinician = Annotated[str, Field(pattern=r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-
 
 
 class Client(Section):
+    """A trusted EHR: the issuer of its tokens, its public keys, and the FHIR servers that it may name."""
+
     issuer: str
     keys: StudyPath
     key_urls: tuple[str, ...] = ()
@@ -44,11 +48,15 @@ class Client(Section):
 
 
 class Link(Section):
+    """A link that is shown on each card."""
+
     label: str
     url: Annotated[str, Field(pattern=r"^https?://\S+$")]
 
 
 class Service(Section):
+    """The settings of one served model."""
+
     model: StudyPath
     encoder: StudyPath | None = None
     title: str | None = None
@@ -57,8 +65,10 @@ class Service(Section):
     clinicians: tuple[Clinician, ...] | None = None
     opt_outs: StudyPath | None = None
 
+    # For forecasts: how many of the likeliest labels a card lists.
     codes: int = Field(5, ge=1, le=20)
 
+    # For screening: how long a repeated prompt is suppressed, and the prompt's words.
     repeat_after: Duration = "30d"
     summary: str = Field("Consider a private conversation about health and well-being", max_length=110)
     detail: str = (
@@ -69,6 +79,8 @@ class Service(Section):
 
 
 class Limits(Section):
+    """The most that one call may take in size, FHIR pages and time."""
+
     request_megabytes: PositiveFloat = 20
     chart_megabytes: PositiveFloat = 50
     pages: PositiveInt = 200
@@ -76,11 +88,15 @@ class Limits(Section):
 
 
 class Tls(Section):
+    """The files with which the service itself serves https."""
+
     certificate: StudyPath
     key: StudyPath
 
 
 class Config(Section):
+    """The whole settings file."""
+
     host: str = "127.0.0.1"
     port: int = Field(8080, ge=1, le=65535)
     base_url: SafeUrl | None = None
@@ -92,20 +108,30 @@ class Config(Section):
     limits: Limits = Limits()
 
     @model_validator(mode="after")
-    def _closed_by_default(self) -> Self:
+    def _refuse_unsafe_settings(self) -> Self:
+        """Require trusted clients with distinct issuers, and https to listen beyond this machine."""
         if not self.clients:
             raise ValueError("no client is trusted. Add a [[clients]] section with its issuer and public keys.")
         if len({client.issuer for client in self.clients}) < len(self.clients):
             raise ValueError("two clients have the same issuer.")
-        if not is_loopback(self.host) and not (self.base_url or "").startswith("https://"):
+        if not _is_loopback(self.host) and not (self.base_url or "").startswith("https://"):
             raise ValueError("to listen beyond this machine, set base_url to the https:// address that clients call.")
         return self
 
     @property
     def public_url(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return self.base_url or f"{'https' if self.tls else 'http'}://{host}:{self.port}"
+        """The address that clients call, with which a token's audience must start."""
+        if self.base_url:
+            return self.base_url
+        scheme = "https" if self.tls else "http"
+        host = f"[{self.host}]" if self.is_ipv6 else self.host
+        return f"{scheme}://{host}:{self.port}"
+
+    @property
+    def is_ipv6(self) -> bool:
+        return ":" in self.host
 
 
 def load_config(path: Path) -> Config:
+    """Read and validate a settings file. Paths in it start at its folder."""
     return validated(Config, read_toml(path), folder=path.parent, source=str(path))

@@ -1,61 +1,72 @@
-"""What the audit store says about each service: alert rates, overrides and drift."""
+"""Summarise each service's alert rate, overrides and score drift from the audit store."""
 
 import json
 import sqlite3
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.models.card import read_card
-from forechart.service.audit import REPEAT, SHOWN, SILENT
+from forechart.models.card import ModelCard, read_card
+from forechart.service.audit import REPEAT_SUPPRESSED, SHOWN, SILENT
 from forechart.service.config import load_config
 
-_FEWEST_FOR_DRIFT = 100
+_MIN_CALLS_FOR_DRIFT = 100
+_MIN_BIN_FRACTION = 1e-3  # an empty bin would make the stability index infinite
+_SECONDS_PER_DAY = 86_400
+_ALERT_RESULTS = [SHOWN, SILENT, REPEAT_SUPPRESSED]
+_COLUMNS = ("service", "kind", "result", "card", "model", "deciles", "detail")
 
 
 def summarise(config_file: Path, days: float | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A row a service, and a row for each kind of result. Neither names anyone."""
+    """Return a table with one row per service, and a count of each kind of result. Neither names anyone."""
     config = load_config(config_file)
-    if not config.audit.is_file():
-        raise InputError(f"{config.audit} does not exist.", "It is made when the service first starts.")
-    columns = ("service", "kind", "result", "card", "model", "deciles", "detail")
-    with closing(sqlite3.connect(config.audit)) as store:
-        rows = store.execute(
-            f"SELECT {', '.join(columns)} FROM records WHERE at > ? ORDER BY at",
-            (time.time() - days * 86_400 if days else 0,),
-        )
-        records = pl.DataFrame(rows.fetchall(), dict.fromkeys(columns, pl.String), orient="row")
-    summaries = []
-    for name, service in config.services.items():
-        own, card = records.filter(service=name), read_card(service.model)
-        scored, shown = own.drop_nulls("model"), own.filter(kind="view", result=SHOWN)
-        verdicts = own.filter(kind="feedback").unique("card", keep="last").join(shown, on="card", how="semi")
-        counts = [json.loads(text) for text in scored.filter(model=card.fingerprint)["deciles"].drop_nulls()]
-        summaries.append(
-            {
-                "service": name,
-                "scored": scored.height,
-                "alert_rate": scored.filter(pl.col("result").is_in([SHOWN, SILENT, REPEAT])).height / scored.height
-                if scored.height
-                else None,
-                "shown": shown.height,
-                "override_rate": verdicts.filter(result="overridden").height / shown.height if shown.height else None,
-                "drift": _stability_index(np.sum(counts, axis=0), np.array(card.score_shares))
-                if len(counts) >= _FEWEST_FOR_DRIFT
-                else None,
-            }
-        )
-    results = records.group_by(
-        "service", "kind", "result", reason=pl.when(pl.col("kind") == "feedback").then("detail")
-    ).len("count")
-    return pl.DataFrame(summaries), results.sort("service", "kind", "result", "reason")
+    records = _read_records(config.audit, days)
+    services = [
+        {"service": name, **_service_summary(records.filter(service=name), read_card(service.model))}
+        for name, service in config.services.items()
+    ]
+    override_reason = pl.when(pl.col("kind") == "feedback").then("detail")
+    results = records.group_by("service", "kind", "result", reason=override_reason).len("count")
+    return pl.DataFrame(services), results.sort("service", "kind", "result", "reason")
 
 
-def _stability_index(counts: np.typing.NDArray[np.int64], expected: np.typing.NDArray[np.float64]) -> float:
-    """The population stability index of the live scores against those of tuning."""
-    observed, expected = (counts / counts.sum()).clip(1e-3), expected.clip(1e-3)
+def _read_records(path: Path, days: float | None) -> pl.DataFrame:
+    """Read the audit records of the last `days`, or all of them, oldest first."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist.", "It is made when the service first starts.")
+    since = time.time() - days * _SECONDS_PER_DAY if days else 0
+    with closing(sqlite3.connect(path)) as connection:
+        rows = connection.execute(f"SELECT {', '.join(_COLUMNS)} FROM records WHERE at > ? ORDER BY at", (since,))
+        return pl.DataFrame(rows.fetchall(), dict.fromkeys(_COLUMNS, pl.String), orient="row")
+
+
+def _service_summary(records: pl.DataFrame, model: ModelCard) -> dict[str, Any]:
+    """Compute one service's counts, rates and drift from its records."""
+    scored = records.drop_nulls("model")
+    alerts = scored.filter(pl.col("result").is_in(_ALERT_RESULTS))
+    shown = records.filter(kind="view", result=SHOWN)
+    latest_feedback = records.filter(kind="feedback").unique("card", keep="last")
+    overridden = latest_feedback.join(shown, on="card", how="semi").filter(result="overridden")
+    return {
+        "scored": scored.height,
+        "alert_rate": alerts.height / scored.height if scored.height else None,
+        "shown": shown.height,
+        "override_rate": overridden.height / shown.height if shown.height else None,
+        "drift": _stability_index(scored, model),
+    }
+
+
+def _stability_index(scored: pl.DataFrame, model: ModelCard) -> float | None:
+    """Compute the population stability index of a model's live scores against those of tuning, given enough calls."""
+    counts_per_call = [json.loads(text) for text in scored.filter(model=model.fingerprint)["deciles"].drop_nulls()]
+    if len(counts_per_call) < _MIN_CALLS_FOR_DRIFT:
+        return None
+    counts = np.sum(counts_per_call, axis=0)
+    observed = (counts / counts.sum()).clip(_MIN_BIN_FRACTION)
+    expected = np.array(model.score_shares).clip(_MIN_BIN_FRACTION)
     return float(((observed - expected) * np.log(observed / expected)).sum())

@@ -1,0 +1,186 @@
+"""Answer the CDS Hooks endpoints. The ordinary log gets a route and a status, and nothing else."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, TypeVar
+
+import httpx
+from fastapi import Request
+from fastapi.responses import JSONResponse, Response
+from pydantic import BaseModel, ValidationError
+
+from forechart.service.audit import AuditRecord, AuditStore
+from forechart.service.chart import PREFETCH, ChartFetcher
+from forechart.service.config import BYTES_PER_MEGABYTE, Client, Config, Limits
+from forechart.service.model_service import ModelService
+from forechart.service.protocol import Call, Feedback, Refusal
+from forechart.service.tokens import Authenticator
+
+log = logging.getLogger("forechart.service")
+
+BodyType = TypeVar("BodyType", bound=BaseModel)
+JsonObject = dict[str, Any]
+
+
+class AuditedRequest:
+    """One request, with an audit record of what is known about it so far."""
+
+    def __init__(self, request: Request, limits: Limits, service: str | None) -> None:
+        self._request = request
+        self._limits = limits
+        self.record = AuditRecord("view", service=service)
+
+    async def parse_body(self, body_type: type[BodyType]) -> BodyType:
+        """Read and validate the body, or refuse one that is too large, too slow or malformed."""
+        try:
+            async with asyncio.timeout(self._limits.seconds):
+                content = await self._read_body()
+            return body_type.model_validate_json(content)
+        except TimeoutError:
+            raise Refusal(408, "the body was sent too slowly") from None
+        except ValidationError as error:
+            raise Refusal(400, _describe_invalid_body(error)) from None
+
+    async def _read_body(self) -> bytearray:
+        """Read the body up to the size limit. Its stated length may be absent or false, so bytes are counted too."""
+        max_bytes = self._limits.request_megabytes * BYTES_PER_MEGABYTE
+        too_large = Refusal(413, f"the body is over {self._limits.request_megabytes:g} MB")
+        if int(self._request.headers.get("content-length", 0)) > max_bytes:
+            raise too_large
+        content = bytearray()
+        async for chunk in self._request.stream():
+            content += chunk
+            if len(content) > max_bytes:
+                raise too_large
+        return content
+
+
+def _describe_invalid_body(error: ValidationError) -> str:
+    """Name the first invalid field, without quoting anything that the caller sent."""
+    location = error.errors()[0]["loc"]
+    if location[:1] == ("prefetch",):  # the keys inside it are the caller's own text
+        location = location[:1]
+    field = ".".join(map(str, location))
+    return f"'{field}' is missing or malformed" if field else "the body is not a JSON object"
+
+
+class Endpoints:
+    """The handlers of discovery, calls and feedback. Their docstrings are published in OpenAPI."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._audit = AuditStore(config.audit)
+        self._authenticator = Authenticator(config.clients, self._audit)
+        self._services = {
+            name: ModelService(name, settings, config.timezone, self._audit)
+            for name, settings in config.services.items()
+        }
+        # No proxy from the environment, and no cookie carried from one caller's request to the next.
+        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        self.http = httpx.AsyncClient(timeout=None, transport=httpx.AsyncHTTPTransport(), cookies=no_cookies)
+
+    async def discovery(self, request: Request) -> Response:
+        """The services, each once for every hook that it answers."""
+
+        async def handle(_audited: AuditedRequest, _client: Client) -> JsonObject:
+            services = self._services.values()
+            return {"services": [_describe(service, hook) for service in services for hook in service.settings.hooks]}
+
+        return await self._respond(request, None, handle)
+
+    async def call(self, request: Request, service: str) -> Response:
+        """Cards for a patient. The answer is 412 if the whole chart cannot be had."""
+
+        async def handle(audited: AuditedRequest, client: Client) -> JsonObject:
+            model_service = self._services[service]
+            call = await audited.parse_body(Call)
+            audited.record = replace(
+                audited.record,
+                user=call.context.user_id,
+                patient=call.context.patient_id,
+                hook_instance=call.hook_instance,
+            )
+            if call.hook not in model_service.settings.hooks:
+                raise Refusal(400, "the service does not answer that hook")
+            if call.hook == "encounter-start" and call.context.encounter_id is None:
+                raise Refusal(400, "'context.encounterId' is missing or malformed")
+            if reason := await asyncio.to_thread(model_service.reason_to_withhold, call):
+                await asyncio.to_thread(self._audit.write, replace(audited.record, kind="refusal", result=reason))
+                return {"cards": []}
+            chart = await ChartFetcher(call, client, self._config.limits, self.http).fetch()
+            return {"cards": await asyncio.to_thread(model_service.cards_for, call, chart, audited.record)}
+
+        return await self._respond(request, service, handle)
+
+    async def feedback(self, request: Request, service: str) -> Response:
+        """What clinicians did with cards. Their free-text comments are not kept."""
+
+        async def handle(audited: AuditedRequest, _client: Client) -> JsonObject:
+            body = await audited.parse_body(Feedback)
+            records = [
+                replace(
+                    audited.record,
+                    kind="feedback",
+                    result=verdict.outcome,
+                    card=verdict.card,
+                    detail=verdict.override_reason.reason.code,
+                )
+                for verdict in body.feedback
+            ]
+            await asyncio.to_thread(self._audit.write, *records)
+            return {}
+
+        return await self._respond(request, service, handle)
+
+    async def _respond(
+        self, request: Request, service: str | None, handle: Callable[[AuditedRequest, Client], Awaitable[JsonObject]]
+    ) -> Response:
+        """Authenticate the caller and run the handler. Any failure becomes a refusal, which is audited."""
+        known_service = service if service in self._services else None
+        audited = AuditedRequest(request, self._config.limits, known_service)
+        try:
+            client = await self._authenticate(request)
+            audited.record = replace(audited.record, issuer=client.issuer)
+            if service is not None and known_service is None:
+                raise Refusal(404, "there is no such service")
+            status, content = 200, await handle(audited, client)
+        except Refusal as refusal:
+            status, content = await self._refuse(audited.record, refusal)
+        except Exception as error:  # a library's message could quote the chart, so only its type is kept
+            fault = Refusal(500, f"an internal fault ({type(error).__name__})")
+            status, content = await self._refuse(audited.record, fault)
+
+        log.info("%s %s %d", request.method, request.scope["route"].path, status)
+        headers = {"Cache-Control": "no-store"}
+        if status == 401:
+            headers["WWW-Authenticate"] = "Bearer"
+        return JSONResponse(content, status, headers)
+
+    async def _authenticate(self, request: Request) -> Client:
+        """Return the client whose token the request bears. The token's audience must be this endpoint's URL."""
+        endpoint = self._config.public_url + request.scope["path"]
+        authorization = request.headers.get("authorization", "")
+        return await asyncio.to_thread(self._authenticator.authenticate, authorization, endpoint)
+
+    async def _refuse(self, record: AuditRecord, refusal: Refusal) -> tuple[int, JsonObject]:
+        """Audit a refusal, and return its status and body, or those of a 503 if it cannot be audited."""
+        record = replace(record, kind="refusal", status=refusal.status, result=refusal.reason)
+        try:
+            await asyncio.to_thread(self._audit.write, record)
+        except Exception:
+            return 503, {"error": "the audit store cannot be written"}
+        return refusal.status, {"error": refusal.reason}
+
+
+def _describe(service: ModelService, hook: str) -> JsonObject:
+    """Return the entry that discovery lists for one hook of a service."""
+    return {
+        "id": service.name,
+        "hook": hook,
+        "title": service.settings.title or service.name,
+        "description": "A prompt for the clinician." if service.is_sensitive else "A forecast from the chart so far.",
+        "prefetch": PREFETCH,
+    }
