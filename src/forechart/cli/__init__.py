@@ -4,11 +4,26 @@ import errno
 import os
 import sys
 import traceback
+from typing import NoReturn
 
 from forechart.errors import ForechartError
 
+_EXIT_BUG = 1
+_EXIT_USER_ERROR = 2
+_FULL_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# Arrow, polars, SQLite, torch and safetensors each report a full disk in their own words.
+_FULL_DISK_PHRASES = (
+    "no space left",
+    "disk is full",
+    "file too large",
+    "quota exceeded",
+    "disk i/o error",
+    "unexpected pos",
+)
+
 
 def main() -> None:
+    """Run the command line, and turn any exception into a message and an exit code."""
     from forechart.cli.commands import app
 
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -17,17 +32,15 @@ def main() -> None:
         app(prog_name="forechart")
     except ForechartError as error:
         _fail(error.problem, error.fix)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or _is_full_disk(error):
-            _fail_for_space()
-        _fail(
-            f"{error.filename or 'A file'} cannot be used: {error.strerror or type(error).__name__}.",
-            "Check its path and permissions.",
-        )
     except Exception as error:
         if _is_full_disk(error):
-            _fail_for_space()
-        # A library's message can quote a patient's data, so only the place of a fault is shown.
+            _fail("The disk is full.", "Free some space and run the same command again. Finished steps are kept.")
+        if isinstance(error, OSError):
+            _fail(
+                f"{error.filename or 'A file'} cannot be used: {error.strerror or type(error).__name__}.",
+                "Check its path and permissions.",
+            )
+        # A library's message can quote a patient's data, so only the traceback is shown.
         print("".join(traceback.format_tb(error.__traceback__)), file=sys.stderr)
         if os.environ.get("FORECHART_DEBUG"):
             raise
@@ -36,26 +49,20 @@ def main() -> None:
             "Set FORECHART_DEBUG=1 for its message, which may hold patient data.",
             file=sys.stderr,
         )
-        sys.exit(1)
+        sys.exit(_EXIT_BUG)
 
 
 def _is_full_disk(error: Exception) -> bool:
-    """Arrow, polars, SQLite, torch and safetensors each say so in their own way."""
-    signs = (
-        "no space left",
-        "disk is full",
-        "file too large",
-        "quota exceeded",
-        "disk i/o error",
-        "unexpected pos",
-    )
-    return any(sign in str(error).lower() for sign in signs)
+    """Return whether an error's number or message says that a write ran out of space."""
+    if isinstance(error, OSError) and error.errno in _FULL_DISK_ERRNOS:
+        return True
+    message = str(error).lower()
+    return any(phrase in message for phrase in _FULL_DISK_PHRASES)
 
 
-def _fail_for_space() -> None:
-    _fail("The disk is full.", "Free some space and run the same command again. Finished steps are kept.")
-
-
-def _fail(problem: str, fix: str) -> None:
-    print(f"Error: {problem}" + (f"\n{fix}" if fix else ""), file=sys.stderr)
-    sys.exit(2)
+def _fail(problem: str, fix: str) -> NoReturn:
+    """Print a problem that the user can fix, and exit."""
+    print(f"Error: {problem}", file=sys.stderr)
+    if fix:
+        print(fix, file=sys.stderr)
+    sys.exit(_EXIT_USER_ERROR)

@@ -38,28 +38,32 @@ Moments = Annotated[
 
 
 class Demo(StrEnum):
+    """The bundled demos."""
+
     forecast = "forecast"
     screen = "screen"
 
 
 class Schema(StrEnum):
+    """The layouts in which `predict` can write its table."""
+
     forechart = "forechart"
     meds = "meds"
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"forechart {version('forechart')}")
         raise typer.Exit
 
 
 @app.callback()
-def _options(
+def _global_options(
     _version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    pass  # typer takes the options that come before a command from this signature
 
 
 @app.command()
@@ -73,11 +77,13 @@ def demo(
     """Simulate a hospital, run a study on it, and print the report's path."""
     from forechart.pipeline.templates import simulate_demo
 
-    for one in [name] if name else list(Demo):
-        folder = out if out and name else (out or Path("forechart-demo")) / one
+    for demo_name in [name] if name else list(Demo):
+        folder = (out or Path("forechart-demo")) / demo_name
+        if out and name:  # a single demo needs no subfolder
+            folder = out
         with showing_progress():
-            say(f"Simulating the {one} demo")
-            study = simulate_demo(one, folder, patients)
+            say(f"Simulating the {demo_name} demo")
+            study = simulate_demo(demo_name, folder, patients)
         run(study, folder)
 
 
@@ -93,8 +99,9 @@ def init(
     """Write a commented study, or a service's settings."""
     from forechart.pipeline import templates
 
-    out = out or Path("service.toml" if template == "service" else "study.toml")
-    if source and template != "service":
+    is_service = template == "service"
+    out = out or Path("service.toml" if is_service else "study.toml")
+    if source and not is_service:
         from forechart.pipeline.drafting import draft_study
 
         text = draft_study(source, out, template)
@@ -105,7 +112,8 @@ def init(
             "Name a template, or give --from FOLDER.", f"The templates are: {', '.join(templates.TEMPLATES)}."
         )
     templates.write_new(out, text)
-    print(f"Wrote {out}. Edit it, then run: forechart {'serve' if template == 'service' else 'check'} {out}")
+    next_command = "serve" if is_service else "check"
+    print(f"Wrote {out}. Edit it, then run: forechart {next_command} {out}")
 
 
 @app.command()
@@ -121,10 +129,10 @@ def check(
     from forechart.pipeline.check import check as check_study
 
     with showing_progress():
-        found = check_study(study, removed_text=removed_text)
-    print_check(found)
-    if found.problem:
-        raise found.problem
+        checked = check_study(study, removed_text=removed_text)
+    print_check(checked)
+    if checked.problem:
+        raise checked.problem
 
 
 @app.command()

@@ -1,8 +1,9 @@
-"""What the commands print."""
+"""Print the commands' results as tables for a terminal."""
 
 import csv
 from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
+from pathlib import Path
 
 import polars as pl
 from rich import box
@@ -15,27 +16,35 @@ from forechart.pipeline.finished import Run
 from forechart.report.notebook import cell_text, headline_table
 from forechart.results.findings import SYNTHETIC
 
+_PIPED_WIDTH = 200  # characters; rich's default of 80 would wrap the cells
+_METRICS_PER_CUTOFF = 3  # in Table 1
+
 
 def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    """Print a titled table, with the first `text_columns` aligned left and the rest right."""
     columns = [
-        Column(Text(name), justify="left" if at < text_columns else "right", overflow="fold")
-        for at, name in enumerate(header)
+        Column(Text(name), justify="left" if index < text_columns else "right", overflow="fold")
+        for index, name in enumerate(header)
     ]
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for row in rows:
         table.add_row(*(Text(cell_text(value)) for value in row))
     print(f"\n{title}")
     console = Console()
-    (console if console.is_terminal else Console(width=200)).print(table)
+    if not console.is_terminal:
+        console = Console(width=_PIPED_WIDTH)
+    console.print(table)
 
 
 def _print_frame(title: str, frame: pl.DataFrame) -> None:
+    """Print a data frame, unless it is empty."""
     if frame.height:
         text_columns = len(list(takewhile(lambda dtype: dtype == pl.String, frame.dtypes)))
         _print_table(title, [name.replace("_", " ") for name in frame.columns], frame.iter_rows(), text_columns)
 
 
 def print_check(check: Check) -> None:
+    """Print what a study reads, and what it assumes about when facts became known."""
     for heading, table in check.sections().items():
         _print_frame(heading, table)
     print("\nAssumptions")
@@ -44,23 +53,15 @@ def print_check(check: Check) -> None:
 
 
 def print_run(run: Run) -> None:
+    """Print a run's headline metrics, the paper's tables if it has them, its warnings and its report's path."""
     title, headlines = headline_table(run.metrics)
     if headlines.height:  # each interval goes under its value, to fit a terminal
         stacked = headlines.with_columns(pl.exclude("model").str.replace(" (", "\n(", literal=True))
         _print_table(title, [name.replace(", ", "\n") for name in stacked.columns], stacked.iter_rows())
-    for name, title in (
-        ("table_1", "Table 1. Held-out performance (%)"),
-        ("table_2", "Table 2. Micro-F1 in the tuning split (%)"),
-    ):
-        if (path := run.path / "tables" / f"{name}.csv").is_file():
-            header, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
-            if name == "table_1":  # three figures a cutoff share one cell, to fit a terminal
-                header = [
-                    "Model",
-                    *(f"{group}\nF1  AUC  P@5" for group, _ in groupby(cell.rpartition(" ")[0] for cell in header[1:])),
-                ]
-                rows = [[row[0], *(" ".join(row[at : at + 3]) for at in range(1, len(row), 3))] for row in rows]
-            _print_table(title, header, rows)
+    if (path := run.path / "tables" / "table_1.csv").is_file():
+        _print_table("Table 1. Held-out performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
+    if (path := run.path / "tables" / "table_2.csv").is_file():
+        _print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
     print()
     for warning in run.warnings:
         print(f"Note: {warning}")
@@ -69,7 +70,24 @@ def print_run(run: Run) -> None:
     print(f"Report: {run.report}")
 
 
+def _read_csv(path: Path) -> tuple[list[str], list[list[str]]]:
+    header, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
+    return header, rows
+
+
+def _merge_cutoff_columns(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    """Put Table 1's three metrics per cutoff into one cell, to fit a terminal."""
+    cutoff_per_column = [heading.rpartition(" ")[0] for heading in header[1:]]  # from, say, "Last day F1"
+    merged_header = ["Model", *(f"{cutoff}\nF1  AUC  P@5" for cutoff, _ in groupby(cutoff_per_column))]
+    merged_rows = []
+    for model, *cells in rows:
+        starts = range(0, len(cells), _METRICS_PER_CUTOFF)
+        merged_rows.append([model, *(" ".join(cells[start : start + _METRICS_PER_CUTOFF]) for start in starts)])
+    return merged_header, merged_rows
+
+
 def print_audit(services: pl.DataFrame, results: pl.DataFrame) -> None:
+    """Print the two tables that summarise the audit store."""
     _print_frame("Services", services.with_columns(pl.selectors.float().round(3)))
     _print_frame("Results", results)
     print(
