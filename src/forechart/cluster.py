@@ -1,4 +1,4 @@
-"""Where work on shards is done: in this process or, inside `on_cluster`, on a Dask cluster."""
+"""Run work on shards in this process or, inside `on_cluster`, on a Dask cluster."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,20 +12,23 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
-_SECONDS_TO_CONNECT = 20
+_CONNECT_TIMEOUT_SECONDS = 20
 _TASKS_PER_WORKER = 2
 
 
 @contextmanager
 def on_cluster(address: str | None) -> Iterator[None]:
-    """Workers must have the same forechart, and see the data and the output folder at the same paths."""
+    """Send work on shards to the Dask scheduler at `address` within the block. With None, it stays in this process.
+
+    Workers must have the same forechart, and see the data and the output folder at the same paths.
+    """
     if address is None:
         yield
         return
     with needing_extra("cluster"):
         from distributed import Client
     try:
-        client = Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_TIMEOUT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
         raise InputError(
             f"No Dask scheduler answers at {address}.", "Check the address, such as tcp://HOST:8786."
@@ -39,16 +42,21 @@ def on_cluster(address: str | None) -> Iterator[None]:
 
 
 def current_client() -> Any:
+    """Return the Dask client of the enclosing `on_cluster`, or None."""
     return _client.get()
 
 
 def worker_count() -> int:
-    """0 with no cluster. A cluster whose workers are still in a queue counts as one."""
-    return max(1, len(current_client().nthreads())) if current_client() else 0
+    """Return the number of workers, or 0 with no cluster. A cluster whose workers are still queued counts as one."""
+    client = current_client()
+    return max(1, len(client.nthreads())) if client else 0
 
 
-class _Task(Generic[Item, Result]):
-    """Dask prints a failed task's arguments in its log, and these are patient data. This shows none."""
+class _OpaqueTask(Generic[Item, Result]):
+    """A function and its argument, wrapped so that neither the argument nor a library's message reaches Dask's log.
+
+    Dask prints a failed task's arguments, and these are patient data.
+    """
 
     def __init__(self, work: Callable[[Item], Result], item: Item) -> None:
         self._work, self._item = work, item
@@ -63,23 +71,33 @@ class _Task(Generic[Item, Result]):
 
 
 def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Results in order. `work` must be safe to repeat, since a lost worker's tasks are run again."""
+    """Apply `work` to each item, on the cluster if there is one, and yield the results in order.
+
+    `work` must be safe to repeat, since a lost worker's tasks are run again.
+    """
     client = current_client()
     if client is None:
         yield from map(work, items)
         return
     # Only a few are in flight, so finished shards do not pile up in the workers' memory.
-    ahead = _TASKS_PER_WORKER * worker_count()
+    max_in_flight = _TASKS_PER_WORKER * worker_count()
     pending = []
     for item in items:
-        pending.append(client.submit(_Task(work, item), key=f"shard-{uuid.uuid4().hex}"))
-        if len(pending) >= ahead:
+        pending.append(client.submit(_OpaqueTask(work, item), key=f"shard-{uuid.uuid4().hex}"))
+        if len(pending) >= max_in_flight:
             yield pending.pop(0).result()
     while pending:
         yield pending.pop(0).result()
 
 
 def streamed(work: Callable[[Item], Iterable[Result]], items: Sequence[Item]) -> Iterator[Result]:
-    """As `each`, for work that gives its results bit by bit. Here they are never all held at once."""
-    for results in each(work if current_client() is None else lambda item: list(work(item)), items):
+    """Apply `work` to each item as `each` does, and chain the results that it yields.
+
+    Without a cluster they are passed on one by one, and never all held at once.
+    """
+
+    def collect(item: Item) -> Iterable[Result]:
+        return list(work(item))  # a worker cannot send a generator back
+
+    for results in each(work if current_client() is None else collect, items):
         yield from results

@@ -1,4 +1,4 @@
-"""Writing that a kill cannot leave half done, readable by the owner alone."""
+"""Write files atomically and for their owner alone, and fingerprint files and settings."""
 
 import hashlib
 import json
@@ -13,41 +13,54 @@ from typing import Any
 
 PARTIAL_PREFIX = ".partial-"
 _CODE_SUFFIXES = (".py", ".toml", ".html", ".css", ".js")
+_OWNER_ONLY_FOLDER = 0o700
+_OWNER_ONLY_FILE = 0o600
 
 
 def private_folder(path: Path) -> Path:
-    path.mkdir(parents=True, exist_ok=True, mode=0o700)
-    path.chmod(0o700)
+    """Create a folder if need be, make it owner-only, and return it."""
+    path.mkdir(parents=True, exist_ok=True, mode=_OWNER_ONLY_FOLDER)
+    path.chmod(_OWNER_ONLY_FOLDER)
     return path
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at. It takes the place of `path` only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    """Yield a temporary path for a file or folder, which replaces `path` when the block ends without an error.
+
+    A process that is killed therefore never leaves `path` half written.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True, mode=_OWNER_ONLY_FOLDER)
     scratch = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=path.parent))
     try:
         draft = scratch / "new" / path.name
         draft.parent.mkdir()
         yield draft
-        for written in (draft, *draft.rglob("*")):
-            if written.is_file():
-                with written.open("rb+") as file:
-                    os.fsync(file.fileno())
-            written.chmod(0o700 if written.is_dir() else 0o600)
-        if draft.is_dir() and path.is_dir():
+        _sync_and_restrict(draft)
+        if draft.is_dir() and path.is_dir():  # a folder cannot replace one that has files in it
             path.rename(scratch / "old")
         draft.replace(path)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def _sync_and_restrict(root: Path) -> None:
+    """Flush a file, or every file in a folder, to disk, and make all of it owner-only."""
+    for path in (root, *root.rglob("*")):
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+        path.chmod(_OWNER_ONLY_FOLDER if path.is_dir() else _OWNER_ONLY_FILE)
+
+
 def write_text(path: Path, text: str) -> None:
+    """Write an owner-only UTF-8 file atomically."""
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write an owner-only JSON file atomically."""
     write_text(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
 
 
@@ -56,6 +69,7 @@ def read_json(path: Path) -> Any:
 
 
 def file_fingerprint(path: Path) -> str:
+    """Return the SHA-256 of a file's contents."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -72,4 +86,5 @@ def code_fingerprint(*left_out: str) -> str:
 
 
 def fingerprint(*parts: Any) -> str:
+    """Return the SHA-256 of values written as JSON with sorted keys. Any other kind of value counts as its `str`."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

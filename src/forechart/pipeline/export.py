@@ -1,4 +1,4 @@
-"""`export`: a study as a MEDS dataset, in which each fact's `time` is the time at which it became known."""
+"""Export a study as a MEDS dataset, in which each fact's `time` is the time at which it became known."""
 
 import re
 from os import PathLike
@@ -20,6 +20,9 @@ from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import ALWAYS, EVENTS, NEVER, conform
 
 _EXTRA_COLUMNS = ("occurred_at", "kind", "unit", "stay_id")
+_UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]")
+_MAX_LABEL_CHARACTERS = 60  # in a file's name
+_MAX_CUTOFF_CHARACTERS = 30
 
 
 def export(study: StudyLike, out: str | PathLike[str]) -> None:
@@ -49,105 +52,129 @@ def export(study: StudyLike, out: str | PathLike[str]) -> None:
                 _write_dataset(study.data.path.name, prepared.prepared, prepared.cohort, folder)
             else:
                 _write_dataset(study.data.path.name, read_without_task(study.data, folder), None, folder)
-        finally:  # it holds the notes as they were before redaction
+        finally:  # the work folder holds the notes as they were before redaction
             folder.remove(folder.work)
 
 
 def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder: RunFolder) -> None:
-    out, numbers = folder.path, _subject_numbers(timeline.subjects["subject_id"])
+    """Write the data, the labels if there is a cohort, and the metadata, which appears last."""
+    out = folder.path
+    id_map = _integer_ids(timeline.subjects["subject_id"])
     folder.remove(out / "metadata", out / "labels")  # without its metadata, a half-written export is no dataset
     with replacing(out / "metadata") as metadata:
         metadata.mkdir()
-        codes = _write_data(timeline, numbers, out / "data")
-        descriptions = describe(codes["own_code"].unique(), timeline.descriptions())
-        described = codes.select(
-            "code",
-            description=pl.col("own_code").replace_strict(descriptions, default=None, return_dtype=pl.String),
-            parent_codes=pl.lit(None, pl.List(pl.String)),
-        )
-        _write(described, meds.CodeMetadataSchema, metadata / "codes.parquet")
-        if not numbers["number"].cast(pl.String).equals(numbers["subject_id"]):
-            numbers.select(subject_id="number", source_id="subject_id").write_parquet(metadata / "subject_ids.parquet")
+        codes = _write_data(timeline, id_map, out / "data")
+        _write_meds_table(_code_metadata(codes, timeline), meds.CodeMetadataSchema, metadata / "codes.parquet")
+        ids_changed = not id_map["meds_id"].cast(pl.String).equals(id_map["subject_id"])
+        if ids_changed:
+            id_map.select(subject_id="meds_id", source_id="subject_id").write_parquet(metadata / "subject_ids.parquet")
             say("MEDS needs whole-number ids, so subjects are numbered. metadata/subject_ids.parquet has the key.")
         if cohort:
-            splits = _numbered(cohort.subjects, numbers).select("subject_id", "split")
-            _write(splits, meds.SubjectSplitSchema, metadata / "subject_splits.parquet")
-            _write_labels(cohort, numbers, out / "labels").write_parquet(metadata / "labels.parquet")
-        about = {
+            splits = _with_meds_ids(cohort.subjects, id_map).select("subject_id", "split")
+            _write_meds_table(splits, meds.SubjectSplitSchema, metadata / "subject_splits.parquet")
+            label_index = _write_labels(cohort, id_map, out / "labels")
+            label_index.write_parquet(metadata / "labels.parquet")
+        description = {
             "dataset_name": name,
             "etl_name": "forechart",
             "etl_version": VERSION,
             "meds_version": meds.__version__,
+            "other_extension_columns": _EXTRA_COLUMNS,
         }
-        write_json(metadata / "dataset.json", {**about, "other_extension_columns": _EXTRA_COLUMNS})
+        write_json(metadata / "dataset.json", description)
 
 
-def _subject_numbers(ids: pl.Series) -> pl.DataFrame:
-    numbers = ids.cast(pl.Int64, strict=False)
-    if not numbers.cast(pl.String).equals(ids):
-        numbers = pl.int_range(1, len(ids) + 1, eager=True)
-    return pl.DataFrame({"subject_id": ids, "number": numbers})
+def _integer_ids(ids: pl.Series) -> pl.DataFrame:
+    """Map each `subject_id` to an integer `meds_id`: itself if all ids are plain integers, or else a serial number."""
+    integers = ids.cast(pl.Int64, strict=False)
+    if not integers.cast(pl.String).equals(ids):
+        integers = pl.int_range(1, len(ids) + 1, eager=True)
+    return pl.DataFrame({"subject_id": ids, "meds_id": integers})
 
 
-def _numbered(table: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
-    return table.join(numbers, on="subject_id", maintain_order="left").with_columns(subject_id="number")
+def _with_meds_ids(table: pl.DataFrame, id_map: pl.DataFrame) -> pl.DataFrame:
+    return table.join(id_map, on="subject_id", maintain_order="left").with_columns(subject_id="meds_id")
 
 
-def _write(table: pl.DataFrame, schema: type, path: Path) -> None:
+def _write_meds_table(table: pl.DataFrame, schema: type, path: Path) -> None:
+    """Write a table as Parquet, with the column order and types of a MEDS schema."""
     parquet.write_table(schema.align(table.to_arrow()), path)  # type: ignore[attr-defined]
 
 
-def _write_data(timeline: Timeline, numbers: pl.DataFrame, place: Path) -> pl.DataFrame:
-    """Returns the codes as written, beside our own."""
-    codes, withheld = [pl.DataFrame(schema={"code": pl.String, "own_code": pl.String})], 0
-    with replacing(place) as folder, step("Writing MEDS", len(timeline.shards)) as advance:
+def _code_metadata(codes: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+    """Give each exported code the description of its code in the timeline."""
+    descriptions = describe(codes["timeline_code"].unique(), timeline.descriptions())
+    return codes.select(
+        "code",
+        description=pl.col("timeline_code").replace_strict(descriptions, default=None, return_dtype=pl.String),
+        parent_codes=pl.lit(None, pl.List(pl.String)),
+    )
+
+
+def _write_data(timeline: Timeline, id_map: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Write one file of events per shard. Return each `code` as written, beside its `timeline_code`."""
+    codes = [pl.DataFrame(schema={"code": pl.String, "timeline_code": pl.String})]
+    never_known = 0
+    with replacing(path) as folder, step("Writing MEDS", len(timeline.shards)) as advance:
         folder.mkdir()
         for (shard,), subjects in timeline.subjects.group_by("shard"):
-            births = subjects.drop_nulls("birth_date").with_columns(
-                time="birth_date", known_at="birth_date", code=pl.lit(meds.birth_code)
-            )
-            sites = subjects.drop_nulls("site").with_columns(known_at=ALWAYS, code="HOSPITAL_SITE/" + pl.col("site"))
-            events = pl.concat(
-                [
-                    timeline.select(subjects=subjects["subject_id"]),
-                    conform(births, EVENTS),
-                    conform(sites, EVENTS),
-                ]
-            )
-            withheld += events.filter(pl.col("known_at") >= NEVER).height
-            # With its unit in its code, no other tool can pool one lab's two units.
-            events = _numbered(events.filter(pl.col("known_at") < NEVER), numbers).with_columns(
-                own_code="code",
-                code=pl.col("code") + ("//" + pl.col("unit")).fill_null(""),
-                occurred_at="time",
-                time=pl.when(pl.col("known_at") > ALWAYS).then("known_at"),
-            )
+            events = _events_with_births_and_sites(timeline, subjects)
+            never_known += events.filter(pl.col("known_at") >= NEVER).height
+            events = _as_meds_events(events.filter(pl.col("known_at") < NEVER), id_map)
             rows = events.sort("subject_id", "time", maintain_order=True).select(
                 "subject_id", "time", "code", "numeric_value", "text_value", *_EXTRA_COLUMNS
             )
-            _write(rows, meds.DataSchema, folder / f"{shard}.parquet")
-            codes.append(events.select("code", "own_code").unique())
+            _write_meds_table(rows, meds.DataSchema, folder / f"{shard}.parquet")
+            codes.append(events.select("code", "timeline_code").unique())
             advance(1)
-    if withheld:
-        say(f"{withheld:,} billing codes of stays that have not ended are left out.")
+    if never_known:
+        say(f"{never_known:,} billing codes of stays that have not ended are left out.")
     return pl.concat(codes).unique("code").sort("code")
 
 
-def _write_labels(cohort: Cohort, numbers: pl.DataFrame, place: Path) -> pl.DataFrame:
-    """A MEDS label table holds one outcome, so each label and cutoff has its own. Returns their index."""
-    moments, index = _numbered(cohort.moments, numbers), []
-    with replacing(place) as folder:
+def _events_with_births_and_sites(timeline: Timeline, subjects: pl.DataFrame) -> pl.DataFrame:
+    """Return the subjects' events, and one more for each birth date and site, since MEDS has no table of subjects."""
+    births = subjects.drop_nulls("birth_date").with_columns(
+        time="birth_date", known_at="birth_date", code=pl.lit(meds.birth_code)
+    )
+    sites = subjects.drop_nulls("site").with_columns(known_at=ALWAYS, code="HOSPITAL_SITE/" + pl.col("site"))
+    events = timeline.select(subjects=subjects["subject_id"])
+    return pl.concat([events, conform(births, EVENTS), conform(sites, EVENTS)])
+
+
+def _as_meds_events(events: pl.DataFrame, id_map: pl.DataFrame) -> pl.DataFrame:
+    """Give events their MEDS ids, codes and times. A static fact has no time."""
+    unit_suffix = ("//" + pl.col("unit")).fill_null("")
+    return _with_meds_ids(events, id_map).with_columns(
+        timeline_code="code",
+        code=pl.col("code") + unit_suffix,  # with its unit in its code, no other tool can pool one lab's two units
+        occurred_at="time",
+        time=pl.when(pl.col("known_at") > ALWAYS).then("known_at"),
+    )
+
+
+def _write_labels(cohort: Cohort, id_map: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """Write one file per label and cutoff, as a MEDS label table holds one outcome. Return an index of the files."""
+    moments = _with_meds_ids(cohort.moments, id_map)
+    files = []
+    with replacing(path) as folder:
         folder.mkdir()
-        for number, label in enumerate(cohort.labels):
-            outcomes = cohort.outcome(number)
-            labelled = moments.with_columns(boolean_value=outcomes == 1)[np.flatnonzero(outcomes >= 0)]
-            for order, cutoff in enumerate(cohort.cutoffs):
-                name = (
-                    "labels"
-                    if len(cohort.labels) == len(cohort.cutoffs) == 1
-                    else re.sub(r"[^\w.-]", "_", f"{number + 1}-{label[:60]}-{order + 1}-{cutoff[:30]}")
-                )
+        for label_index, label in enumerate(cohort.labels):
+            outcomes = cohort.outcome(label_index)
+            known_rows = np.flatnonzero(outcomes >= 0)
+            labelled = moments.with_columns(boolean_value=outcomes == 1)[known_rows]
+            for cutoff_index, cutoff in enumerate(cohort.cutoffs):
+                name = _label_file_name(cohort, label_index, cutoff_index)
                 table = labelled.filter(cutoff=cutoff).select("subject_id", "prediction_time", "boolean_value")
-                _write(table.sort("subject_id", "prediction_time"), meds.LabelSchema, folder / f"{name}.parquet")
-                index.append((label, cutoff, f"labels/{name}.parquet"))
-    return pl.DataFrame(index, ["label", "cutoff", "file"], orient="row")
+                _write_meds_table(table.sort("subject_id", "prediction_time"), meds.LabelSchema, folder / name)
+                files.append((label, cutoff, f"labels/{name}"))
+    return pl.DataFrame(files, ["label", "cutoff", "file"], orient="row")
+
+
+def _label_file_name(cohort: Cohort, label_index: int, cutoff_index: int) -> str:
+    """Name a label table's file. The numbers in it keep names distinct when their text is shortened or replaced."""
+    if len(cohort.labels) == len(cohort.cutoffs) == 1:
+        return "labels.parquet"
+    label = cohort.labels[label_index][:_MAX_LABEL_CHARACTERS]
+    cutoff = cohort.cutoffs[cutoff_index][:_MAX_CUTOFF_CHARACTERS]
+    return _UNSAFE_IN_FILE_NAME.sub("_", f"{label_index + 1}-{label}-{cutoff_index + 1}-{cutoff}") + ".parquet"
