@@ -9,9 +9,15 @@ from forechart.timeline.schema import INSTANT, NEVER, STAY_KEY, SUMMARY, end_of_
 # Every emergency visit's codes wait this long, or their absence would foretell an admission.
 ADMISSION_WAIT = timedelta(hours=6)
 
-# A stay whose end was never entered must not swallow all that came after it.
-_LONGEST = pl.when(pl.col("stay_type") == "inpatient").then(timedelta(days=180)).otherwise(timedelta(days=3))
-PRESUMED_END = pl.col("end").fill_null(pl.col("start") + _LONGEST)
+# A stay whose end was never entered is presumed to last this long, or it would claim every later event.
+_MAX_OPEN_ADMISSION = timedelta(days=180)
+_MAX_OPEN_VISIT = timedelta(days=3)
+_MAX_SUMMARY_DELAY = timedelta(days=30)  # after discharge
+
+_IS_INPATIENT = pl.col("stay_type") == "inpatient"
+_IS_SUMMARY = pl.col("code") == SUMMARY
+_MAX_OPEN_LENGTH = pl.when(_IS_INPATIENT).then(_MAX_OPEN_ADMISSION).otherwise(_MAX_OPEN_VISIT)
+PRESUMED_END = pl.col("end").fill_null(pl.col("start") + _MAX_OPEN_LENGTH)
 
 BILLING_RULE = (
     "Billing codes (ICD, DRG, HCPCS, CPT) are known just after their stay's `end` cutoff, whatever their "
@@ -20,16 +26,19 @@ BILLING_RULE = (
 
 
 def link_visits_to_admissions(stays: pl.DataFrame) -> pl.DataFrame:
-    admissions = stays.filter(pl.col("stay_type") == "inpatient").select(
+    """Fill in `admission_id` for each visit that led to an inpatient stay, or lay within one.
+
+    If several admissions qualify, the latest is taken. A link that the source gave is kept.
+    """
+    visits = stays.filter(~_IS_INPATIENT)
+    admissions = stays.filter(_IS_INPATIENT).select(
         "subject_id", led_to="stay_id", admitted="start", discharged=PRESUMED_END
     )
+    admitted_by_end_of_visit = pl.col("admitted") <= pl.col("end") + _wait_for_admission()
+    began_before_discharge = pl.col("start") < pl.col("discharged")
     links = (
-        stays.filter(pl.col("stay_type") != "inpatient")
-        .join(admissions, on="subject_id")
-        .filter(
-            pl.col("admitted") <= pl.col("end") + _wait(),
-            pl.col("start") < pl.col("discharged"),
-        )
+        visits.join(admissions, on="subject_id")
+        .filter(admitted_by_end_of_visit, began_before_discharge)
         .group_by(STAY_KEY)
         .agg(pl.col("led_to").sort_by("admitted", "led_to").last())
     )
@@ -37,69 +46,92 @@ def link_visits_to_admissions(stays: pl.DataFrame) -> pl.DataFrame:
     return linked.with_columns(admission_id=pl.coalesce("admission_id", "led_to")).drop("led_to")
 
 
-def file_under_stays(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Find the stay of each billing code and discharge summary that does not name a known one."""
+def assign_to_stays(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Infer the stay of each billing code and discharge summary that does not name a known one."""
     events = events.with_row_index("event")
-    loose = events.join(stays, on=STAY_KEY, how="anti").select(
-        "event", "subject_id", "time", "known_at", summary=pl.col("code") == SUMMARY
+    unassigned = events.join(stays, on=STAY_KEY, how="anti").select(
+        "event", "subject_id", "time", "known_at", is_summary=_IS_SUMMARY
     )
+    # Until its day is over, an unassigned code could still belong to a stay that has yet to begin.
+    is_unassigned_code = pl.col("billing") & pl.col("event").is_in(unassigned["event"].implode())
+    held_until = pl.when(is_unassigned_code).then(end_of_day(pl.col("time")))
+    assigned = events.join(_infer_stays(unassigned, stays), on="event", how="left").with_columns(
+        stay_id=pl.coalesce("inferred_stay", "stay_id"),
+        known_at=pl.max_horizontal("known_at", held_until),
+    )
+    return assigned.drop("event", "inferred_stay")
+
+
+def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Return the most likely stay of each `event`, as `inferred_stay`. An event that fits no stay has no row."""
     day = pl.col("time").dt.truncate("1d")
-    during = (day >= pl.col("start").dt.truncate("1d")) & (day <= PRESUMED_END)
-    written_later = (
-        (pl.col("stay_type") == "inpatient")
+    is_during_stay = (day >= pl.col("start").dt.truncate("1d")) & (day <= PRESUMED_END)
+    is_late_summary = (
+        pl.col("is_summary")
+        & _IS_INPATIENT
         & (pl.col("start") <= pl.col("known_at"))
-        & (pl.col("time") <= pl.col("end") + timedelta(days=30))
+        & (pl.col("time") <= pl.col("end") + _MAX_SUMMARY_DELAY)
     )
+    pairs = unassigned.join(stays.select(*STAY_KEY, "start", "end", "stay_type"), on="subject_id")
+    candidates = pairs.filter(is_during_stay | is_late_summary)
+
     # Of several stays on one day, a code waits for the last to end; a summary is for one that is over.
-    preference = pl.when("summary").then(pl.col("end").dt.truncate("1d") <= day).otherwise(during)
-    found = (
-        loose.join(stays.select(*STAY_KEY, "start", "end", "stay_type"), on="subject_id")
-        .filter(during | (pl.col("summary") & written_later))
-        .with_columns(
-            preferred=preference.fill_null(False),
-            inpatient=pl.col("stay_type") == "inpatient",
-            ends=pl.col("end").fill_null(NEVER),
-        )
-        .group_by("event")
-        .agg(found=pl.col("stay_id").sort_by(during, "inpatient", "preferred", "ends", "stay_id").last())
-    )
-    # Until its day is over, a loose code could still fall to a stay that has yet to begin.
-    waits = pl.col("billing") & pl.col("event").is_in(loose["event"].implode())
-    filed = events.join(found, on="event", how="left").with_columns(
-        stay_id=pl.coalesce("found", "stay_id"),
-        known_at=pl.max_horizontal("known_at", pl.when(waits).then(end_of_day(pl.col("time")))),
-    )
-    return filed.drop("event", "found")
+    has_ended = pl.col("end").dt.truncate("1d") <= day
+    is_preferred = pl.when("is_summary").then(has_ended).otherwise(is_during_stay).fill_null(False)
+    # Each key breaks the ties of the one before it. The candidate that sorts last wins.
+    ranking = {
+        "is_during_stay": is_during_stay,
+        "is_inpatient": _IS_INPATIENT,
+        "is_preferred": is_preferred,
+        "ends": pl.col("end").fill_null(NEVER),
+    }
+    best_stay = pl.col("stay_id").sort_by(*ranking, "stay_id").last()
+    return candidates.with_columns(**ranking).group_by("event").agg(inferred_stay=best_stay)
 
 
 def close_stays(stays: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """Fill in each stay's `first_summary` and `closed_at`.
+
+    A stay that has ended closes at the later of its end and its first discharge summary.
+    """
     # Only the first summary counts: an addendum must not take back codes that had been released.
-    summaries = events.filter(pl.col("code") == SUMMARY).group_by(STAY_KEY).agg(first_summary=pl.col("known_at").min())
+    summaries = events.filter(_IS_SUMMARY).group_by(STAY_KEY).agg(first_summary=pl.col("known_at").min())
     closed_at = pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "first_summary"))
     closed = stays.drop("first_summary").join(summaries, on=STAY_KEY, how="left")
     return closed.with_columns(closed_at=closed_at).select(stays.columns)
 
 
 def release_billing_codes(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    released = (pl.col("closed_at") + _wait() + INSTANT).fill_null(NEVER)
-    admissions = stays.select("subject_id", admission_id="stay_id", admission_released=released)
-    releases = stays.join(admissions, on=["subject_id", "admission_id"], how="left").select(
-        *STAY_KEY,
-        released=pl.max_horizontal(released, "admission_released"),
-        bill=pl.coalesce("admission_id", "stay_id"),
-        stay_time=pl.coalesce("end", "start"),
-    )
-    billed = pl.col("billing") & pl.col("released").is_not_null()
+    """Delay each billing code's `known_at` until its stay's codes are released, and fill in `billed_with`.
+
+    A code with no time takes that of its stay. A code with no stay is left as it is.
+    """
+    is_billed = pl.col("billing") & pl.col("released_at").is_not_null()
     return (
-        events.join(releases, on=STAY_KEY, how="left")
+        events.join(_release_times(stays), on=STAY_KEY, how="left")
         .with_columns(
-            time=pl.when(billed).then(pl.coalesce("time", "stay_time")).otherwise("time"),
-            known_at=pl.when(billed).then(pl.max_horizontal("known_at", "released")).otherwise("known_at"),
-            billed_with=pl.when(billed).then("bill"),
+            time=pl.when(is_billed).then(pl.coalesce("time", "stay_time")).otherwise("time"),
+            known_at=pl.when(is_billed).then(pl.max_horizontal("known_at", "released_at")).otherwise("known_at"),
+            billed_with=pl.when(is_billed).then("billing_stay"),
         )
         .select(events.columns)
     )
 
 
-def _wait() -> pl.Expr:
+def _release_times(stays: pl.DataFrame) -> pl.DataFrame:
+    """Return when each stay's codes are released, and the stay that they are billed with.
+
+    An open stay's codes are never released. A visit that is linked to an admission waits for that to close too.
+    """
+    after_closing = (pl.col("closed_at") + _wait_for_admission() + INSTANT).fill_null(NEVER)
+    admissions = stays.select("subject_id", admission_id="stay_id", admission_released_at=after_closing)
+    return stays.join(admissions, on=["subject_id", "admission_id"], how="left").select(
+        *STAY_KEY,
+        released_at=pl.max_horizontal(after_closing, "admission_released_at"),
+        billing_stay=pl.coalesce("admission_id", "stay_id"),
+        stay_time=pl.coalesce("end", "start"),
+    )
+
+
+def _wait_for_admission() -> pl.Expr:
     return pl.when(pl.col("stay_type") == "emergency").then(ADMISSION_WAIT).otherwise(timedelta(0))

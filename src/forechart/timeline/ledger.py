@@ -10,6 +10,8 @@ NO_TIME = "no time"
 
 
 class TableAccount(BaseModel):
+    """What happened to one table's rows, with the earliest and latest time among them."""
+
     read: int = 0
     dropped: dict[str, int] = {}
     remarks: dict[str, int] = {}
@@ -25,31 +27,37 @@ class TableAccount(BaseModel):
             self.dropped[reason] = self.dropped.get(reason, 0) + rows
 
     def remark(self, remark: str, rows: SupportsInt) -> None:
-        """Count rows that were kept, but not quite as they stood."""
+        """Count rows that were kept, but were changed or look doubtful."""
         if rows:
             self.remarks[remark] = self.remarks.get(remark, 0) + int(rows)
 
     def drop(self, rows: pl.DataFrame, unwanted: pl.Expr, reason: str) -> pl.DataFrame:
+        """Return the rows without the `unwanted` ones, which are counted under `reason`. A null counts as wanted."""
         mask = rows.select(unwanted.fill_null(False)).to_series()
         self.count_dropped(reason, int(mask.sum()))
         return rows.filter(~mask) if mask.any() else rows
 
     def cover(self, times: pl.Series) -> None:
-        known = [t for t in (self.first, self.last, times.min(), times.max()) if isinstance(t, datetime)]
-        if known:
-            self.first, self.last = min(known), max(known)
+        """Widen the range from `first` to `last` to include these times."""
+        bounds = [t for t in (self.first, self.last, times.min(), times.max()) if isinstance(t, datetime)]
+        if bounds:
+            self.first, self.last = min(bounds), max(bounds)
 
 
 class Ledger(BaseModel):
+    """Each table's account, and the assumptions that were made while reading."""
+
     tables: dict[str, TableAccount] = {}
     assumptions: list[str] = []
     # Each UTC offset met while no zone is set, in minutes; None stands for times with no offset.
     offsets: set[int | None] = set()
 
     def table(self, name: str) -> TableAccount:
+        """Return a table's account, which is created on first use."""
         return self.tables.setdefault(name, TableAccount())
 
     def add_counts(self, other: "Ledger") -> None:
+        """Add another ledger's counts of dropped rows and remarks, but not of rows read."""
         for name, account in other.tables.items():
             for reason, rows in account.dropped.items():
                 self.table(name).count_dropped(reason, rows)
@@ -57,14 +65,16 @@ class Ledger(BaseModel):
                 self.table(name).remark(remark, rows)
 
     def assume(self, *assumptions: str) -> None:
+        """Record the assumptions that are not yet recorded."""
         self.assumptions += [new for new in assumptions if new not in self.assumptions]
 
     def details(self) -> pl.DataFrame:
-        """A row for each thing that happened to a table's rows, or one row for a table to which nothing did."""
+        """Return one row per table and drop reason or remark. A table with neither gets one row with nulls."""
         rows: list[tuple[str, int, str | None, int | None]] = []
         for name, account in self.tables.items():
-            notes = {f"dropped: {reason}": count for reason, count in account.dropped.items()} | account.remarks
-            rows += [(name, account.read, *note) for note in notes.items()] or [(name, account.read, None, None)]
-        return pl.DataFrame(
-            rows, {"table": pl.String, "read": pl.Int64, "what": pl.String, "rows": pl.Int64}, orient="row"
-        )
+            counts = {f"dropped: {reason}": count for reason, count in account.dropped.items()} | account.remarks
+            rows += [(name, account.read, what, count) for what, count in counts.items()]
+            if not counts:
+                rows.append((name, account.read, None, None))
+        schema = {"table": pl.String, "read": pl.Int64, "what": pl.String, "rows": pl.Int64}
+        return pl.DataFrame(rows, schema, orient="row")

@@ -17,12 +17,14 @@ Transform = Callable[[pl.DataFrame], pl.DataFrame]
 
 
 def stored_shard(events: pl.DataFrame, folder: Path | None, number: int) -> pl.LazyFrame:
+    """Sort a shard's events and write them under `folder`, or keep them in memory if there is none."""
     ordered = events.sort("subject_id", *EVENT_ORDER)
     if folder is None:
         return ordered.lazy()
-    with replacing(folder / f"{number:05}.parquet") as draft:
+    path = folder / f"{number:05}.parquet"
+    with replacing(path) as draft:
         ordered.write_parquet(draft, compression="lz4")
-    return pl.scan_parquet(folder / f"{number:05}.parquet", glob=False)
+    return pl.scan_parquet(path, glob=False)
 
 
 def _shards_in(folder: Path) -> tuple[pl.LazyFrame, ...]:
@@ -31,7 +33,10 @@ def _shards_in(folder: Path) -> tuple[pl.LazyFrame, ...]:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Events lie in shards, each with all the events of its subjects, and are read a shard at a time."""
+    """A data set's events, stays and subjects.
+
+    Events are stored in shards, each with all the events of its subjects, and are read one shard at a time.
+    """
 
     shards: tuple[pl.LazyFrame, ...]
     stays: pl.DataFrame
@@ -52,14 +57,17 @@ class Timeline:
         )
 
     def save_tables(self, folder: Path) -> None:
-        """All that `open` reads but the shards."""
+        """Write everything that `open` reads, except the shards."""
         tables = {"stays": self.stays, "subjects": self.subjects, "codes": self.codes, "undated": self.undated}
         for name, table in tables.items():
             table.write_parquet(folder / f"{name}.parquet")
         (folder / "ledger.json").write_text(self.ledger.model_dump_json(), encoding="utf-8")
 
     def events(self, *conditions: pl.Expr, subjects: pl.Series | None = None) -> Iterator[pl.DataFrame]:
-        """Each shard's events, whenever they became known. For cohorts and accounts, never for models."""
+        """Yield each shard's events, however late they became known.
+
+        This is for building cohorts and for counting. Models must use `charts`, which hides the future.
+        """
         wanted = self.subjects
         if subjects is not None:
             wanted = wanted.filter(pl.col("subject_id").is_in(subjects.implode()))
@@ -67,37 +75,40 @@ class Timeline:
             yield _read(self.shards[shard], members["subject_id"], *conditions)
 
     def select(self, *conditions: pl.Expr, subjects: pl.Series | None = None) -> pl.DataFrame:
-        """The few events that meet the conditions, in one frame."""
+        """Return the events that meet the conditions in one frame. They must be few enough to fit in memory."""
         return pl.concat([pl.DataFrame(schema=EVENTS), *self.events(*conditions, subjects=subjects)])
 
     def shard_tasks(self, moments: pl.DataFrame) -> list["ShardTask"]:
-        """The moments by shard, each with all that is needed to work on them in another process."""
-        placed = (
+        """Group the moments by shard, and number them in `row`."""
+        moments = (
             conform(moments, MOMENTS)
             .drop("cutoff")
             .with_row_index("row")
             .join(self.subjects.select("subject_id", "birth_date", "shard"), on="subject_id", how="left")
-            .with_columns(pl.col("shard").fill_null(0))
+            .with_columns(pl.col("shard").fill_null(0))  # an unknown subject has no events in any shard
         )
-        return [
-            ShardTask(self.shards[shard], self.stays.join(own, on="subject_id", how="semi"), own.drop("shard"))
-            for (shard,), own in placed.sort("shard").group_by("shard", maintain_order=True)
-        ]
+        tasks = []
+        for (shard,), shard_moments in moments.sort("shard").group_by("shard", maintain_order=True):
+            stays = self.stays.join(shard_moments, on="subject_id", how="semi")
+            tasks.append(ShardTask(self.shards[shard], stays, shard_moments.drop("shard")))
+        return tasks
 
     def charts(self, moments: pl.DataFrame, *conditions: pl.Expr) -> Iterator[Charts]:
-        """What each moment may see, a shard at a time. `conditions` leave out events that are not needed."""
-        return (piece.charts(*conditions) for piece in self.shard_tasks(moments))
+        """Yield what each moment may see, one shard at a time. `conditions` leave out events that are not needed."""
+        return (task.charts(*conditions) for task in self.shard_tasks(moments))
 
     def transformed(self, transform: Transform, folder: Path | None, subjects: pl.Series | None = None) -> Self:
-        """These subjects' events passed through `transform`, in new shards under `folder` or in memory."""
+        """Pass these subjects' events through `transform`, into new shards under `folder` or in memory."""
         wanted = self.subjects["subject_id"] if subjects is None else subjects
         members = self.subjects.filter(pl.col("subject_id").is_in(wanted.implode()))
-        work = [(number, shard, members.filter(shard=number)["subject_id"]) for number, shard in enumerate(self.shards)]
+        jobs = [(number, shard, members.filter(shard=number)["subject_id"]) for number, shard in enumerate(self.shards)]
 
-        def transform_shard(own: tuple[int, pl.LazyFrame, pl.Series]) -> pl.LazyFrame:
-            return stored_shard(transform(_read(own[1], own[2])), folder, own[0])
+        def transform_shard(job: tuple[int, pl.LazyFrame, pl.Series]) -> pl.LazyFrame:
+            number, shard, subject_ids = job
+            return stored_shard(transform(_read(shard, subject_ids)), folder, number)
 
-        return replace(self, shards=tuple(each(transform_shard, work) if folder else map(transform_shard, work)))
+        shards = each(transform_shard, jobs) if folder else map(transform_shard, jobs)
+        return replace(self, shards=tuple(shards))
 
     def with_shards_in(self, folder: Path) -> Self:
         return replace(self, shards=_shards_in(folder))
@@ -121,14 +132,16 @@ class Timeline:
 
 @dataclass(frozen=True)
 class ShardTask:
+    """One shard's moments, with all that another process needs to work on them."""
+
     events: pl.LazyFrame
     stays: pl.DataFrame
     moments: pl.DataFrame
 
     def charts(self, *conditions: pl.Expr) -> Charts:
-        return open_charts(
-            _read(self.events, self.moments["subject_id"].unique(), *conditions), self.stays, self.moments
-        )
+        """Read the events that meet the conditions, and work out which of them each moment may see."""
+        events = _read(self.events, self.moments["subject_id"].unique(), *conditions)
+        return open_charts(events, self.stays, self.moments)
 
 
 def _read(shard: pl.LazyFrame, subjects: pl.Series, *conditions: pl.Expr) -> pl.DataFrame:

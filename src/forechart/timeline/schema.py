@@ -55,7 +55,7 @@ SUBJECTS = pl.Schema(
 DEMOGRAPHICS = ("sex", "race", "ethnicity")
 UNDATED = pl.Schema({"table": pl.String(), "code": pl.String(), "rows": pl.Int64()})
 MOMENTS = pl.Schema({"subject_id": pl.String(), "stay_id": pl.String(), "prediction_time": TIME, "cutoff": pl.String()})
-MIN_SUBJECTS = 3  # what fewer share could point to them
+MIN_SUBJECTS = 3  # a code or value that fewer subjects have could identify them
 
 STAY_KEY = ["subject_id", "stay_id"]
 # Every column takes part, so that the order of rows in a file can never reach a score.
@@ -71,19 +71,23 @@ IS_BILLING = pl.col("code").str.contains(f"^({'|'.join(BILLING_SYSTEMS)})/")
 
 
 def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """Exactly the schema's columns, with nulls for those that the frame lacks."""
+    """Select and cast exactly the schema's columns, with nulls for those that the frame lacks."""
     missing = [pl.lit(None).alias(name) for name in schema if name not in frame.columns]
     return frame.with_columns(missing).select(pl.col(name).cast(dtype) for name, dtype in schema.items())
 
 
 def end_of_day(time: pl.Expr) -> pl.Expr:
+    """Return the last microsecond of each time's day."""
     return time.dt.truncate("1d") + (timedelta(days=1) - INSTANT)
 
 
 def years_between(birth: pl.Expr, time: pl.Expr) -> pl.Expr:
-    """Age in completed years."""
+    """Return the age in completed years.
 
-    def as_digits(moment: pl.Expr) -> pl.Expr:
-        return moment.dt.year() * 10_000 + moment.dt.month().cast(pl.Int32) * 100 + moment.dt.day()
+    With dates written as YYYYMMDD, that is their difference without its last four digits.
+    """
 
-    return (as_digits(time) - as_digits(birth)) // 10_000
+    def as_yyyymmdd(date: pl.Expr) -> pl.Expr:
+        return date.dt.year() * 10_000 + date.dt.month().cast(pl.Int32) * 100 + date.dt.day()
+
+    return (as_yyyymmdd(time) - as_yyyymmdd(birth)) // 10_000

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import polars as pl
 
-from forechart.timeline.schema import STAY_KEY
+from forechart.timeline.schema import INSTANT, STAY_KEY
 
 
 @dataclass(frozen=True)
@@ -89,13 +89,7 @@ class Charts:
 
 def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame) -> Charts:
     """Work out which events each moment may see. `events` must be ordered by subject and then by `known_at`."""
-    has_begun = pl.col("start_known_at") <= pl.col("prediction_time")
-    moments = moments.join(stays.select(*STAY_KEY, "start", "end", "start_known_at"), on=STAY_KEY, how="left").select(
-        pl.exclude("stay_id", "start", "end", "start_known_at"),
-        stay_id=pl.when(has_begun).then("stay_id"),
-        stay_start=pl.when(has_begun).then("start"),
-        stay_end=pl.when(has_begun).then("end"),
-    )
+    moments = _with_stay_times(moments, stays)
     subjects = (
         moments.group_by("subject_id")
         .agg(last_moment=pl.col("prediction_time").max())
@@ -111,20 +105,37 @@ def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame
     moments = moments.join(subjects.drop("last_moment"), on="subject_id")
 
     events, moments = _give_stays_their_own_charts(events, stays, moments, next_chart=subjects.height)
+    moments = _with_known_rows(moments, events)
     has_ended = pl.col("stay_end") <= pl.col("prediction_time")
-    moments = _with_known_rows(moments, events).with_columns(stay_end=pl.when(has_ended).then("stay_end"))
+    moments = moments.with_columns(stay_end=pl.when(has_ended).then("stay_end"))
     return Charts(events, moments.sort("chart", "prediction_time", "row"))
 
 
-def _with_known_rows(moments: pl.DataFrame, events: pl.DataFrame, at: str = "prediction_time") -> pl.DataFrame:
-    rows = events.select("chart", "known_at", stop=pl.int_range(1, pl.len() + 1))
-    firsts = rows.group_by("chart").agg(first=pl.col("stop").min() - 1)
+def _with_stay_times(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Add each moment's `stay_start` and `stay_end`. A moment whose stay is not yet known to have begun names none.
+
+    `stay_end` may still lie in the future here, so the caller must blank it.
+    """
+    has_begun = pl.col("start_known_at") <= pl.col("prediction_time")
+    stay_times = stays.select(*STAY_KEY, "start", "end", "start_known_at")
+    return moments.join(stay_times, on=STAY_KEY, how="left").select(
+        pl.exclude("stay_id", "start", "end", "start_known_at"),
+        stay_id=pl.when(has_begun).then("stay_id"),
+        stay_start=pl.when(has_begun).then("start"),
+        stay_end=pl.when(has_begun).then("end"),
+    )
+
+
+def _with_known_rows(moments: pl.DataFrame, events: pl.DataFrame, time_column: str = "prediction_time") -> pl.DataFrame:
+    """Add `first` and `stop`: the range of rows of `events` that are in the moment's chart and known by its time."""
+    stops = events.select("chart", "known_at", stop=pl.int_range(1, pl.len() + 1))
+    firsts = stops.group_by("chart").agg(first=pl.col("stop").min() - 1)
     return (
-        moments.sort(at)
-        .join_asof(rows, left_on=at, right_on="known_at", by="chart", check_sortedness=False)
+        moments.sort(time_column)
+        .join_asof(stops, left_on=time_column, right_on="known_at", by="chart", check_sortedness=False)
         .join(firsts, on="chart", how="left")
-        .with_columns(pl.col("first").fill_null(0))
-        .with_columns(pl.col("stop").fill_null(pl.col("first")))
+        .with_columns(pl.col("first").fill_null(0))  # the chart has no events
+        .with_columns(pl.col("stop").fill_null(pl.col("first")))  # none of them is known yet
         .drop("known_at")
     )
 
@@ -132,46 +143,65 @@ def _with_known_rows(moments: pl.DataFrame, events: pl.DataFrame, at: str = "pre
 def _give_stays_their_own_charts(
     events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame, next_chart: int
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Copy a subject's chart, less the hidden events, for the few stays that have something to hide."""
-    named = (
+    """Copy a subject's chart without the hidden events, for the few stays from which some known event is hidden.
+
+    Return the events with the copies appended, and the moments with those of such stays moved to their copy.
+    """
+    # A view is one stay that moments name, as of the last of those moments.
+    views = (
         moments.drop_nulls("stay_id")
         .group_by("chart", "stay_id", "stay_start", "stay_end")
         .agg(pl.col("prediction_time").max())
         .rename({"stay_id": "named_stay"})
         .with_row_index("view")
     )
-    if named.is_empty() or events.is_empty():
+    if views.is_empty() or events.is_empty():
         return events, moments
-    named = _with_known_rows(named, events)
-    # Nothing known before a stay began can be hidden from it, so only the later rows are looked at.
-    just_before = named.select("view", "chart", before=pl.col("stay_start") - pl.duration(microseconds=1))
-    from_start = _with_known_rows(just_before, events, at="before").select("view", during="stop")
-    candidates = _rows(named.join(from_start, on="view"), "during")
-    facts = events.select(*STAY_KEY, "time", "billed_with")[candidates["event"]].join(
-        stays.select(*STAY_KEY, own_start="start"), on=STAY_KEY, how="left", maintain_order="left"
-    )
-    hidden = candidates.hstack(facts).filter(_hidden_from_named_stay()).select("view", "event")
+    views = _with_known_rows(views, events)
+    hidden = _find_hidden_events(views, events, stays)
     if hidden.is_empty():
         return events, moments
 
-    private = named.join(hidden, on="view", how="semi")
-    copied = _rows(private, "first").join(hidden, on=["view", "event"], how="anti").sort("view", "event")
-    copies = events[copied["event"]].with_columns(chart=copied["view"] + next_chart)
-    renumbered = private.select("chart", stay_id="named_stay", own_chart=pl.col("view") + next_chart)
-    moments = moments.join(renumbered, on=["chart", "stay_id"], how="left")
-    return pl.concat([events, copies]), moments.with_columns(chart=pl.coalesce("own_chart", "chart")).drop("own_chart")
+    views_to_copy = views.join(hidden, on="view", how="semi")
+    known = _one_row_per_event(views_to_copy, from_column="first")
+    visible = known.join(hidden, on=["view", "event"], how="anti").sort("view", "event")
+    copies = events[visible["event"]].with_columns(chart=visible["view"] + next_chart)
+
+    new_charts = views_to_copy.select("chart", stay_id="named_stay", new_chart=pl.col("view") + next_chart)
+    moments = moments.join(new_charts, on=["chart", "stay_id"], how="left")
+    moments = moments.with_columns(chart=pl.coalesce("new_chart", "chart")).drop("new_chart")
+    return pl.concat([events, copies]), moments
 
 
-def _rows(views: pl.DataFrame, first: str) -> pl.DataFrame:
-    spans = views.filter(pl.col("stop") > pl.col(first))
-    return spans.select("view", "named_stay", "stay_start", "stay_end", event=pl.int_ranges(first, "stop")).explode(
-        "event"
-    )
+def _find_hidden_events(views: pl.DataFrame, events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Return the pairs of `view` and `event` in which the event is known in time, but hidden from the view's stay."""
+    # Nothing known before a stay began can be hidden from it, so only the later rows are looked at.
+    before_stay = views.select("view", "chart", just_before=pl.col("stay_start") - INSTANT)
+    known_before_stay = _with_known_rows(before_stay, events, time_column="just_before")
+    views = views.join(known_before_stay.select("view", first_in_stay="stop"), on="view")
+    candidates = _one_row_per_event(views, from_column="first_in_stay")
+
+    stay_starts = stays.select(*STAY_KEY, event_stay_start="start")
+    candidate_events = events.select(*STAY_KEY, "time", "billed_with")[candidates["event"]]
+    candidate_events = candidate_events.join(stay_starts, on=STAY_KEY, how="left", maintain_order="left")
+    return candidates.hstack(candidate_events).filter(_hidden_from_named_stay()).select("view", "event")
+
+
+def _one_row_per_event(views: pl.DataFrame, from_column: str) -> pl.DataFrame:
+    """Repeat each view for every row number, `event`, from its `from_column` up to but not including its `stop`."""
+    non_empty = views.filter(pl.col("stop") > pl.col(from_column))
+    event_rows = pl.int_ranges(from_column, "stop")
+    return non_empty.select("view", "named_stay", "stay_start", "stay_end", event=event_rows).explode("event")
 
 
 def _hidden_from_named_stay() -> pl.Expr:
-    """Each clause compares the event's time with an earlier one, so hiding reveals nothing to come."""
-    elsewhere = pl.col("stay_id").ne_missing(pl.col("named_stay"))
-    after_discharge = pl.col("time") > pl.col("stay_end")
-    in_later_stay = (pl.col("own_start") > pl.col("stay_start")) & (pl.col("time") >= pl.col("own_start"))
-    return (elsewhere & (after_discharge | in_later_stay)) | (pl.col("billed_with") == pl.col("named_stay"))
+    """Return whether an event is one of the named stay's billing codes, or belongs to later care.
+
+    Each clause compares the event's time with an earlier one, so hiding an event reveals nothing of the future.
+    """
+    is_billed_with_stay = pl.col("billed_with") == pl.col("named_stay")
+    is_outside_stay = pl.col("stay_id").ne_missing(pl.col("named_stay"))
+    is_after_discharge = pl.col("time") > pl.col("stay_end")
+    event_stay_start = pl.col("event_stay_start")
+    is_in_later_stay = (event_stay_start > pl.col("stay_start")) & (pl.col("time") >= event_stay_start)
+    return is_billed_with_stay | (is_outside_stay & (is_after_discharge | is_in_later_stay))

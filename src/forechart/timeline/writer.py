@@ -1,4 +1,4 @@
-"""Builds a timeline on disk from batches of rows, dealing them into shards by subject."""
+"""Building a timeline from batches of rows, which are partitioned into shards by subject."""
 
 import itertools
 from collections import defaultdict
@@ -11,7 +11,7 @@ from forechart.cluster import each
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
-from forechart.timeline.finalize import RawShard, finalize_shard
+from forechart.timeline.finalize import FinalizedShard, RawShard, finalize_shard
 from forechart.timeline.ledger import Ledger, TableAccount
 from forechart.timeline.records import Timeline
 from forechart.timeline.schema import (
@@ -24,14 +24,14 @@ from forechart.timeline.schema import (
     end_of_day,
 )
 
-_STAGED = pl.Schema({**EVENTS, "table": pl.String(), "billing": pl.Boolean()})
-_DESCRIBED = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
+_STAGED_EVENTS = pl.Schema({**EVENTS, "table": pl.String(), "billing": pl.Boolean()})
+_DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
 _BUFFER_BYTES = 96 * 2**20
 
 
 def clean_events(events: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     """Apply the rules for single events that every source shares, and mark the `billing` codes."""
-    events = conform(events, _STAGED)
+    events = conform(events, _STAGED_EVENTS)
     events = account.drop(events, pl.col("subject_id").is_null(), "no subject")
     events = account.drop(events, pl.col("code").is_null(), "no code")
     account.remark("known before they happened: moved to their time", (events["known_at"] < events["time"]).sum())
@@ -45,17 +45,20 @@ def clean_events(events: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
 
 
 class TimelineWriter:
-    """With no folder, the timeline is built in memory and nothing touches the disk."""
+    """Collects a source's events, stays and subjects, and builds a `Timeline` from them.
+
+    With no folder, the timeline is built in memory and nothing touches the disk.
+    """
 
     def __init__(self, folder: Path | None, shards: int = 1) -> None:
         self.ledger = Ledger()
         self._folder = folder
-        self._shards = shards
-        self._buffer = [pl.DataFrame(schema=_STAGED)]
-        self._staged: dict[int, list[Path]] = defaultdict(list)
+        self._shard_count = shards
+        self._buffer = [pl.DataFrame(schema=_STAGED_EVENTS)]
+        self._staged_files: dict[int, list[Path]] = defaultdict(list)
         self._stays = [pl.DataFrame(schema={**STAYS, "table": pl.String()})]
         self._subjects = [pl.DataFrame(schema={**SUBJECTS, "table": pl.String()})]
-        self._codes = [pl.DataFrame(schema=_DESCRIBED)]
+        self._codes = [pl.DataFrame(schema=_DESCRIPTIONS)]
         if folder:
             (folder / "events").mkdir(parents=True)
 
@@ -67,6 +70,7 @@ class TimelineWriter:
             self._flush(self._folder)
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
+        """Add a batch of a table's stays. An outpatient visit with no end lasts until the end of its day."""
         account = self.ledger.table(table)
         stays = conform(stays, STAYS)
         stays = account.drop(stays, pl.any_horizontal(pl.col(STAY_KEY).is_null()), "no subject or stay id")
@@ -88,47 +92,23 @@ class TimelineWriter:
 
     def describe(self, codes: pl.DataFrame) -> None:
         """Add entries of a dictionary table. A chart's own wordings go in each event's `description`."""
-        self._codes.append(conform(codes, _DESCRIBED).drop_nulls().unique())
+        self._codes.append(conform(codes, _DESCRIPTIONS).drop_nulls().unique())
 
     def finish(self) -> Timeline:
+        """Finalize every shard and return the timeline, which is also saved if there is a folder."""
         self.ledger.assume(billing.BILLING_RULE)
-        stays = self._distinct(self._stays, STAY_KEY, "stay")
-        listed = self._distinct(self._subjects, ["subject_id"], "subject")
-        if self._folder and self._shards > 1:
-            self._flush(self._folder)
-        owners = [self._shard_of_subject() == shard for shard in range(self._shards)]
-        raw = [
-            RawShard(
-                shard,
-                pl.concat(self._buffer).filter(own),
-                self._staged[shard],
-                stays.filter(own),
-                listed.filter(own),
-            )
-            for shard, own in enumerate(owners)
-        ]
-        work = partial(
-            finalize_shard,
-            folder=self._folder and self._folder / "events",
-            lists_subjects=bool(listed.height),
-        )
-        shards = []
-        with step("Building the timeline", self._shards) as advance:
-            for shard in each(work, raw):
-                shards.append(shard)
-                self.ledger.add_counts(shard.ledger)
-                advance(1)
-        for path in itertools.chain(*self._staged.values()):
-            path.unlink()
-        codes = pl.concat(self._codes).filter(
-            pl.col("code").is_in(pl.concat([shard.codes for shard in shards]).implode())
-        )
-        members = pl.concat([shard.members for shard in shards]).join(listed, on="subject_id", how="left")
+        stays = self._merge_duplicates(self._stays, STAY_KEY, "stay")
+        subjects = self._merge_duplicates(self._subjects, ["subject_id"], "subject")
+        shards = self._finalize_shards(stays, subjects)
+
+        used_codes = pl.concat([shard.codes for shard in shards])
+        descriptions = pl.concat(self._codes).filter(pl.col("code").is_in(used_codes.implode()))
+        members = pl.concat([shard.members for shard in shards]).join(subjects, on="subject_id", how="left")
         timeline = Timeline(
             shards=tuple(shard.events for shard in shards),
             stays=pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id"),
             subjects=members.select(*SUBJECTS, "shard").sort("subject_id"),
-            codes=codes.group_by("code").agg(pl.col("description").min()).sort("code"),
+            codes=descriptions.group_by("code").agg(pl.col("description").min()).sort("code"),
             undated=pl.concat([shard.undated for shard in shards]),
             ledger=self.ledger,
         )
@@ -136,27 +116,56 @@ class TimelineWriter:
             timeline.save_tables(self._folder)
         return timeline
 
+    def _finalize_shards(self, stays: pl.DataFrame, subjects: pl.DataFrame) -> list[FinalizedShard]:
+        """Apply the shared rules to each shard, add its counts to the ledger, and delete the staged files."""
+        if self._folder and self._shard_count > 1:
+            self._flush(self._folder)
+        raw_shards = [self._raw_shard(number, stays, subjects) for number in range(self._shard_count)]
+        events_folder = self._folder / "events" if self._folder else None
+        finalize = partial(finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty())
+        shards = []
+        with step("Building the timeline", self._shard_count) as advance:
+            for shard in each(finalize, raw_shards):
+                shards.append(shard)
+                self.ledger.add_counts(shard.ledger)
+                advance(1)
+        for path in itertools.chain(*self._staged_files.values()):
+            path.unlink()
+        return shards
+
+    def _raw_shard(self, number: int, stays: pl.DataFrame, subjects: pl.DataFrame) -> RawShard:
+        is_in_shard = self._shard_of_subject() == number
+        return RawShard(
+            number=number,
+            events=pl.concat(self._buffer).filter(is_in_shard),
+            staged=self._staged_files[number],
+            stays=stays.filter(is_in_shard),
+            subjects=subjects.filter(is_in_shard),
+        )
+
     def _shard_of_subject(self) -> pl.Expr:
-        return pl.col("subject_id").hash(0) % self._shards
+        return pl.col("subject_id").hash(0) % self._shard_count
 
     def _flush(self, folder: Path) -> None:
-        rows = pl.concat(self._buffer).with_columns(shard=self._shard_of_subject())
-        self._buffer = self._buffer[:1]
-        for (shard,), part in rows.partition_by("shard", as_dict=True, include_key=False).items():
-            self._staged[shard].append(folder / f"staged-{shard}-{len(self._staged[shard])}")
-            part.write_parquet(self._staged[shard][-1], compression="lz4", statistics=False)
+        """Move the buffered events to disk, in one staged file per shard."""
+        events = pl.concat(self._buffer).with_columns(shard=self._shard_of_subject())
+        self._buffer = [pl.DataFrame(schema=_STAGED_EVENTS)]
+        for (shard,), shard_events in events.partition_by("shard", as_dict=True, include_key=False).items():
+            path = folder / f"staged-{shard}-{len(self._staged_files[shard])}"
+            self._staged_files[shard].append(path)
+            shard_events.write_parquet(path, compression="lz4", statistics=False)
 
-    def _distinct(self, frames: list[pl.DataFrame], key: list[str], noun: str) -> pl.DataFrame:
-        """One row a key. Rows may fill each other's gaps, but may not disagree."""
+    def _merge_duplicates(self, frames: list[pl.DataFrame], key: list[str], noun: str) -> pl.DataFrame:
+        """Merge the rows into one per key. They may fill each other's gaps, but may not disagree."""
         rows = pl.concat(frames)
-        for (table,), part in rows.group_by("table"):
-            self.ledger.table(table).count_dropped(f"repeats a {noun}", part.height - part.n_unique(key))
-        facts = pl.exclude(*key, "table")
-        variety = rows.group_by(key).agg(facts.drop_nulls().n_unique(), pl.col("table").max())
-        for column in variety.select(facts).columns:
-            if (clashes := variety.filter(pl.col(column) > 1)).height:
+        for (table,), table_rows in rows.group_by("table"):
+            self.ledger.table(table).count_dropped(f"repeats a {noun}", table_rows.height - table_rows.n_unique(key))
+        value_columns = pl.exclude(*key, "table")
+        distinct_counts = rows.group_by(key).agg(value_columns.drop_nulls().n_unique(), pl.col("table").max())
+        for column in distinct_counts.select(value_columns).columns:
+            if (conflicts := distinct_counts.filter(pl.col(column) > 1)).height:
                 raise InputError(
-                    f"{clashes['table'][0]}: {clashes.height} {noun}s are listed with more than one '{column}'.",
+                    f"{conflicts['table'][0]}: {conflicts.height} {noun}s are listed with more than one '{column}'.",
                     f"Keep one row a {noun}.",
                 )
-        return rows.group_by(key).agg(facts.max())
+        return rows.group_by(key).agg(value_columns.max())
