@@ -1,4 +1,4 @@
-"""Features from notes: one vector a note type, a weighted mean of chunks in which later notes weigh more."""
+"""Features from notes: one vector per note type, a weighted mean of chunks in which later notes weigh more."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -16,26 +16,28 @@ from forechart.timeline import Charts, Timeline
 from forechart.timeline.schema import IS_NOTE
 
 OTHER_NOTES = "Other notes"
-_MOST_TYPES = 8
-_NOTES_AT_ONCE = 2000
-_NOTES_FOR_PROJECTION = 5000
+_MAX_NOTE_TYPES = 8
+_NOTES_PER_BATCH = 2000
+_MAX_NOTES_FOR_PCA = 5000
 
 
 @dataclass(frozen=True)
 class Notes:
-    """A shard's notes, in the chart's order."""
+    """A shard's encoded notes, in the chart's order. Each array has one entry per note."""
 
-    rows: NDArray[np.int64]
-    types: NDArray[np.int64]
+    rows: NDArray[np.int64]  # in `Charts.events`
+    types: NDArray[np.int64]  # an index into `PooledNotes.names`
     times: NDArray[np.int64]
-    chunks: NDArray[np.int64]
-    sums: NDArray[np.float64]  # of each note's chunk vectors, projected
+    chunk_counts: NDArray[np.int64]
+    sums: NDArray[np.float64]  # the sum of the note's chunk vectors, projected
 
 
 @dataclass(frozen=True)
 class PooledNotes:
+    """Turns the notes that a moment may see into one vector per note type."""
+
     types: list[Signal]  # any other type is pooled in one more vector
-    projection: NDArray[np.float32]  # text width, dimensions
+    projection: NDArray[np.float32]  # [encoder width, dimensions]: the PCA components, or the identity
     centre: NDArray[np.float32]  # the average training note, projected
     lookback: str
     vectors: NoteVectors
@@ -50,27 +52,29 @@ class PooledNotes:
         lookback: str,
         vectors: NoteVectors,
     ) -> Self:
-        """Trees split on one column at a time, so a few principal components serve as well, at less cost."""
+        """Fit PCA to a sample of the training notes. With `dimensions` None, vectors are kept whole.
+
+        Trees split on one column at a time, so a few principal components serve as well, at less cost.
+        """
         width = vectors.encoder.width
-        sample = pl.DataFrame(schema={"text_value": pl.String})
-        for charts in timeline.charts(moments, IS_NOTE):
-            texts = pl.concat([sample, seen_events(charts).select("text_value")]).unique()
-            sample = texts.sort(pl.col("text_value").hash(0)).head(_NOTES_FOR_PROJECTION)
-        notes = [note.vectors for note in vectors(sample["text_value"].to_list()) if len(note.vectors)]
-        means = np.array([chunks.mean(0, dtype=float) for chunks in notes] or [np.zeros(width)])
-        centre, projection = means.mean(0), np.eye(width)
+        notes = [note for note in vectors(_sample_texts(timeline, moments)) if len(note.vectors)]
+        note_means = np.array([note.vectors.mean(0, dtype=float) for note in notes] or [np.zeros(width)])
+        centre = note_means.mean(0)
         if dimensions is not None and dimensions < width:
-            projection = np.linalg.eigh((means - centre).T @ (means - centre)).eigenvectors[:, ::-1][:, :dimensions]
-        stored = np.ascontiguousarray(projection, np.float32)
-        return cls(types[:_MOST_TYPES], stored, (centre @ stored).astype(np.float32), lookback, vectors)
+            components = _principal_components(note_means, centre, dimensions)
+        else:
+            components = np.eye(width)
+        projection = np.ascontiguousarray(components, np.float32)
+        return cls(types[:_MAX_NOTE_TYPES], projection, (centre @ projection).astype(np.float32), lookback, vectors)
 
     @property
     def names(self) -> list[str]:
-        own = [
+        """The name of each pooled vector, such as "Nursing notes"."""
+        names = [
             signal.name if signal.name.lower().endswith(("note", "notes")) else f"{signal.name} notes"
             for signal in self.types
         ]
-        return [*own, OTHER_NOTES]
+        return [*names, OTHER_NOTES]
 
     @property
     def features(self) -> list[Feature]:
@@ -80,39 +84,41 @@ class PooledNotes:
         ]
 
     def encode(self, charts: Charts) -> Notes:
+        """Encode and project every note that some moment may see."""
         notes = seen_events(charts).filter(IS_NOTE)
         projection = self.projection.astype(np.float64)
-        sums, chunks = np.empty((notes.height, projection.shape[1])), np.empty(notes.height, np.int64)
-        for first in range(0, notes.height, _NOTES_AT_ONCE):
-            for at, note in enumerate(
-                self.vectors(notes["text_value"][first : first + _NOTES_AT_ONCE].to_list()), first
-            ):
-                sums[at], chunks[at] = note.vectors.sum(0, dtype=np.float64) @ projection, len(note.vectors)
+        sums = np.empty((notes.height, projection.shape[1]))
+        chunk_counts = np.empty(notes.height, np.int64)
+        for first in range(0, notes.height, _NOTES_PER_BATCH):
+            texts = notes["text_value"][first : first + _NOTES_PER_BATCH].to_list()
+            for index, note in enumerate(self.vectors(texts), first):
+                sums[index] = note.vectors.sum(0, dtype=np.float64) @ projection
+                chunk_counts[index] = len(note.vectors)
         types = numbered(notes, self.types).astype(np.int64)
         return Notes(
-            notes["event"].to_numpy().astype(np.int64),
-            np.where(types < 0, len(self.types), types),
-            notes["time"].to_physical().to_numpy(writable=True),
-            chunks,
-            sums,
+            rows=notes["event"].to_numpy().astype(np.int64),
+            types=np.where(types < 0, len(self.types), types),
+            times=notes["time"].to_physical().to_numpy(writable=True),
+            chunk_counts=chunk_counts,
+            sums=sums,
         )
 
-    def reach(self, notes: Notes, moments: pl.DataFrame) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each moment's first and stop among the notes, and the time after which they count."""
+    def visible_ranges(self, notes: Notes, moments: pl.DataFrame) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Return the range of `notes` that each moment may see, and the time after which a note is pooled."""
+        event_ranges = np.array(moments.select("first", "stop").to_numpy(), order="C")
         since = moments.select(stay_window(self.lookback).to_physical().fill_null(LONG_AGO)).to_series()
-        return np.searchsorted(
-            notes.rows, np.array(moments.select("first", "stop").to_numpy(), order="C")
-        ), since.to_numpy(writable=True)
+        return np.searchsorted(notes.rows, event_ranges), since.to_numpy(writable=True)
 
     def fill(
         self, notes: Notes, moments: pl.DataFrame, out: NDArray[np.float32], rows: NDArray[np.int64], first_column: int
     ) -> None:
+        """Write the moments' pooled vectors into these `rows` of `out`, from `first_column` onward."""
         _pool(
             notes.types,
             notes.times,
-            notes.chunks,
+            notes.chunk_counts,
             notes.sums,
-            *self.reach(notes, moments),
+            *self.visible_ranges(notes, moments),
             len(self.names),
             out,
             rows,
@@ -120,35 +126,58 @@ class PooledNotes:
         )
 
 
+def _sample_texts(timeline: Timeline, moments: pl.DataFrame) -> list[str]:
+    """Return a sample of the distinct notes that the moments may see. A hash picks them, whatever the sharding."""
+    sample = pl.DataFrame(schema={"text_value": pl.String})
+    for charts in timeline.charts(moments, IS_NOTE):
+        texts = pl.concat([sample, seen_events(charts).select("text_value")]).unique()
+        sample = texts.sort(pl.col("text_value").hash(0)).head(_MAX_NOTES_FOR_PCA)
+    return sample["text_value"].to_list()
+
+
+def _principal_components(rows: NDArray[np.float64], centre: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Return the leading principal components of the rows, one per column."""
+    scatter = (rows - centre).T @ (rows - centre)
+    ascending = np.linalg.eigh(scatter).eigenvectors
+    return ascending[:, ::-1][:, :count]
+
+
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _pool(
     types: NDArray[np.int64],
     times: NDArray[np.int64],
-    chunks: NDArray[np.int64],
+    chunk_counts: NDArray[np.int64],
     sums: NDArray[np.float64],
-    reach: NDArray[np.int64],
+    ranges: NDArray[np.int64],
     since: NDArray[np.int64],
     type_count: int,
     out: NDArray[np.float32],
     rows: NDArray[np.int64],
     first_column: int,
 ) -> None:
-    """The nth note of a type weighs n. A type with no note yet gives 0 / 0, which trees take as missing."""
+    """Write each moment's weighted mean of chunk vectors per note type. The nth note of a type has weight n.
+
+    A type with no note yet gives 0 / 0, which trees take as missing.
+    """
     dimensions = sums.shape[1]
     totals, weights, ranks = np.zeros((type_count, dimensions)), np.zeros(type_count), np.zeros(type_count)
     note = 0
     for moment in range(len(since)):
-        goes_on = moment > 0 and reach[moment, 0] == reach[moment - 1, 0] and since[moment] == since[moment - 1]
-        if not goes_on or reach[moment, 1] < note:
-            totals[:], weights[:], ranks[:], note = 0, 0, 0, reach[moment, 0]
-        while note < reach[moment, 1]:
+        first, stop = ranges[moment, 0], ranges[moment, 1]
+        # The running totals carry over if this moment sees all that the one before it saw.
+        has_same_start = moment > 0 and first == ranges[moment - 1, 0] and since[moment] == since[moment - 1]
+        if not has_same_start or stop < note:
+            totals[:], weights[:], ranks[:] = 0, 0, 0
+            note = first
+        while note < stop:
             if times[note] > since[moment]:
-                own = types[note]
-                ranks[own] += 1
-                weights[own] += ranks[own] * chunks[note]
+                note_type = types[note]
+                ranks[note_type] += 1
+                weights[note_type] += ranks[note_type] * chunk_counts[note]
                 for dimension in range(dimensions):
-                    totals[own, dimension] += ranks[own] * sums[note, dimension]
+                    totals[note_type, dimension] += ranks[note_type] * sums[note, dimension]
             note += 1
-        for own in range(type_count):
+        for note_type in range(type_count):
             for dimension in range(dimensions):
-                out[rows[moment], first_column + own * dimensions + dimension] = totals[own, dimension] / weights[own]
+                column = first_column + note_type * dimensions + dimension
+                out[rows[moment], column] = totals[note_type, dimension] / weights[note_type]

@@ -1,4 +1,8 @@
-"""Signals: what models tell apart. A lab in two units is two signals, as are a test's worded results."""
+"""Signals: the kinds of event that a model tells apart.
+
+A signal is a code with its unit or its short text result. So a lab in two units is two signals, and so are a test's
+"positive" and "negative".
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,24 +18,39 @@ from forechart.timeline import Charts, Timeline
 from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS
 
 OLDEST_AGE = 90  # de-identified records hide ages above 89
-_LONGEST_WORDED_RESULT = 24
-_STATIC = " (static)"
-_SAMPLED_VALUES = 5000
+_MAX_TEXT_RESULT_BYTES = 24  # a longer one is free text, not a category
+_STATIC_SUFFIX = " (static)"
+_MAX_VALUES_PER_SIGNAL = 5000
+_MICROSECONDS_PER_HOUR = 3_600_000_000
+_MICRO_SIGNS = "[\u00b5\u03bc]"  # the micro sign and the Greek mu
+_NAME_TEMPLATES = {  # by code system
+    "VISIT": "{} visit",
+    "VISIT_END": "end of {} visit",
+    "SEX": "sex: {}",
+    "RACE": "race: {}",
+    "ETHNICITY": "ethnicity: {}",
+    "CPT": "procedure or study CPT {}",
+    **dict.fromkeys(["DRUG", "VITAL", "NOTE", "GROUP", "SITE", "AREA"], "{}"),
+}
 
-_unit = pl.col("unit").str.to_lowercase().str.replace_all(r"\s", "").str.replace_all("[\u00b5\u03bc]", "u")
-_is_worded = ~IS_NOTE & (pl.col("text_value").str.len_bytes() <= _LONGEST_WORDED_RESULT)
-SIGNAL = (
+_NORMALISED_UNIT = pl.col("unit").str.to_lowercase().str.replace_all(r"\s", "").str.replace_all(_MICRO_SIGNS, "u")
+_HAS_TEXT_RESULT = ~IS_NOTE & (pl.col("text_value").str.len_bytes() <= _MAX_TEXT_RESULT_BYTES)
+_CODE_WITH_DETAIL = (
     pl.when(pl.col("numeric_value").is_not_null())
-    .then(pl.col("code") + " [" + _unit.fill_null("") + "]")
-    .when(_is_worded)
+    .then(pl.col("code") + " [" + _NORMALISED_UNIT.fill_null("") + "]")
+    .when(_HAS_TEXT_RESULT)
     .then(pl.col("code") + " = " + pl.col("text_value").str.to_lowercase())
     .otherwise("code")
-    # A row that merely lacks its time must not pass for the timed signal, known from birth.
-    + pl.when(pl.col("time").is_null() & (pl.col("kind") != "demographic")).then(pl.lit(_STATIC)).otherwise(pl.lit(""))
-).alias("signal")
+)
+# An undated event is a separate signal. Otherwise it would count as the timed one, known from birth.
+_IS_UNDATED = pl.col("time").is_null() & (pl.col("kind") != "demographic")
+_SUFFIX = pl.when(_IS_UNDATED).then(pl.lit(_STATIC_SUFFIX)).otherwise(pl.lit(""))
+SIGNAL = (_CODE_WITH_DETAIL + _SUFFIX).alias("signal")  # each event's `Signal.key`
 
 
 class Signal(BaseModel, frozen=True):
+    """One signal. Its `key` identifies it, and its `name` is for people to read."""
+
     key: str
     code: str
     kind: str
@@ -45,80 +64,97 @@ class SignalStats:
     """The signals that training moments can see, commonest first."""
 
     signals: list[Signal]
-    subjects: dict[str, int]
+    subjects: dict[str, int]  # how many have each signal
     values: dict[str, NDArray[np.float32]]  # a sample for each numeric signal
-    distinct: dict[str, int]  # signals by kind, the rare ones too
-    records: pl.DataFrame  # by moment: hours `in_stay` and `in_record`
+    distinct: dict[str, int]  # the number of signals per kind, rare ones included
+    records: pl.DataFrame  # per moment: hours `in_stay` and `in_record`
 
-    def absent(self, settings: ModelSettings) -> list[str]:
-        """A warning for each input that training found none of."""
-        inputs = {"note": "notes", "demographic": "demographics"}
-        present = {inputs.get(s.kind, "events") for s in self.signals if not s.code.startswith("VISIT_END/")}
+    def missing_input_warnings(self, settings: ModelSettings) -> list[str]:
+        """Return a warning for each of the model's inputs that no training moment has."""
+        input_of_kind = {"note": "notes", "demographic": "demographics"}
+        signals = [signal for signal in self.signals if not signal.code.startswith("VISIT_END/")]
+        present = {input_of_kind.get(signal.kind, "events") for signal in signals}
         return [
             f"The training moments have no {name} to learn from." for name in settings.inputs if name not in present
         ]
 
 
 def kinds_read(settings: ModelSettings) -> pl.Expr:
+    """Return the filter for the events that a model's `inputs` and `event_kinds` ask for."""
     kind = pl.col("kind")
-    events = (
-        kind.is_in(settings.event_kinds) if settings.event_kinds else ~kind.is_in(["note", "demographic", "address"])
-    )
-    wanted = {"events": events, "notes": IS_NOTE, "demographics": kind == "demographic"}
-    return pl.any_horizontal(wanted[name] for name in settings.inputs)
+    if settings.event_kinds:
+        is_event = kind.is_in(settings.event_kinds)
+    else:
+        is_event = ~kind.is_in(["note", "demographic", "address"])
+    filters = {"events": is_event, "notes": IS_NOTE, "demographics": kind == "demographic"}
+    return pl.any_horizontal(filters[name] for name in settings.inputs)
 
 
 def seen_events(charts: Charts) -> pl.DataFrame:
-    """The events that some moment sees, with their row in `event`."""
+    """Return the events that at least one moment may see, with their row number in `event`."""
     stops = charts.moments.group_by("chart").agg(pl.col("stop").max())
     events = charts.events.with_row_index("event").join(stops, on="chart", maintain_order="left")
     return events.filter(pl.col("event") < pl.col("stop")).drop("stop")
 
 
 def numbered(events: pl.DataFrame, signals: Sequence[Signal]) -> NDArray[np.int32]:
-    """Each event's place among the signals, or -1."""
+    """Return each event's index in `signals`, or -1 if it is none of them."""
     keys = pl.Enum([signal.key for signal in signals])
-    places = events.select(SIGNAL.cast(keys, strict=False).to_physical().cast(pl.Int32).fill_null(-1))
-    return places.to_series().to_numpy()
+    indices = events.select(SIGNAL.cast(keys, strict=False).to_physical().cast(pl.Int32).fill_null(-1))
+    return indices.to_series().to_numpy()
 
 
 def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Expr) -> SignalStats:
-    counts, sample, records = [], [], []
-    # Drawing by a hash keeps the sample the same however the subjects fall into shards.
-    draw = pl.struct("subject_id", "time", "numeric_value").hash(0)
+    """Count the signals that the moments may see among the events that `reads` selects, and sample their values."""
+    shard_counts, records = [], []
+    sample: pl.DataFrame | None = None
     for charts in timeline.charts(moments, reads):
         events = seen_events(charts).with_columns(SIGNAL)
         records.append(elapsed_hours(charts))
-        counts.append(
-            events.group_by("signal").agg(
-                pl.col("code", "kind", "unit").min(),
-                numeric=pl.col("numeric_value").is_not_null().any(),
-                static=pl.col("time").is_null().all(),
-                subjects=pl.col("subject_id").n_unique(),
-            )
-        )
-        sample.append(events.drop_nulls("numeric_value").select("signal", "numeric_value", draw=draw))
-        lowest = pl.all().bottom_k_by("draw", _SAMPLED_VALUES)
-        sample = [pl.concat(sample).group_by("signal").agg(lowest).explode("numeric_value", "draw")]
-    if not counts:
+        shard_counts.append(_count_subjects(events))
+        sample = _update_sample(sample, events)
+    if sample is None:
         return SignalStats([], {}, {}, {}, pl.DataFrame())
-    found = (
-        pl.concat(counts)
+    counts = (
+        pl.concat(shard_counts)
         .group_by("signal")
         .agg(pl.col("code", "kind", "unit", "numeric", "static").min(), pl.col("subjects").sum())
         .sort("subjects", "signal", descending=[True, False])
     )
-    # What only one or two subjects have cannot be learnt, and its name could point to them.
-    common = found.filter(pl.col("subjects") >= MIN_SUBJECTS)
-    names = describe_with_fallback(common["code"], timeline.descriptions())
-    values = sample[0].sort("numeric_value").partition_by("signal", as_dict=True)
+    # What only one or two subjects have cannot be learnt, and its name could identify them.
+    common = counts.filter(pl.col("subjects") >= MIN_SUBJECTS)
+    descriptions = describe_with_fallback(common["code"], timeline.descriptions())
+    samples = sample.sort("numeric_value").partition_by("signal", as_dict=True)
     return SignalStats(
-        signals=[_signal(row, names) for row in common.iter_rows(named=True)],
+        signals=[_signal(row, descriptions) for row in common.iter_rows(named=True)],
         subjects=dict(common.select("signal", "subjects").iter_rows()),
-        values={str(key): part["numeric_value"].to_numpy() for (key,), part in values.items()},
-        distinct=dict(found["kind"].value_counts().iter_rows()),
+        values={str(key): rows["numeric_value"].to_numpy() for (key,), rows in samples.items()},
+        distinct=dict(counts["kind"].value_counts().iter_rows()),
         records=pl.concat(records),
     )
+
+
+def _count_subjects(events: pl.DataFrame) -> pl.DataFrame:
+    """Return one row per signal, with its properties and the number of subjects who have it."""
+    return events.group_by("signal").agg(
+        pl.col("code", "kind", "unit").min(),
+        numeric=pl.col("numeric_value").is_not_null().any(),
+        static=pl.col("time").is_null().all(),
+        subjects=pl.col("subject_id").n_unique(),
+    )
+
+
+def _update_sample(sample: pl.DataFrame | None, events: pl.DataFrame) -> pl.DataFrame:
+    """Merge a shard's numeric values into a running sample, which keeps those with the lowest hashes per signal.
+
+    Drawing by hash keeps the sample the same however the subjects fall into shards.
+    """
+    event_hash = pl.struct("subject_id", "time", "numeric_value").hash(0)
+    values = events.drop_nulls("numeric_value").select("signal", "numeric_value", hash=event_hash)
+    if sample is not None:
+        values = pl.concat([sample, values])
+    lowest = pl.all().bottom_k_by("hash", _MAX_VALUES_PER_SIGNAL)
+    return values.group_by("signal").agg(lowest).explode("numeric_value", "hash")
 
 
 def elapsed_hours(charts: Charts) -> pl.DataFrame:
@@ -127,7 +163,7 @@ def elapsed_hours(charts: Charts) -> pl.DataFrame:
     firsts = timed.group_by("chart").agg(first_known=pl.col("known_at").min())
 
     def since(start: str) -> pl.Expr:
-        hours = (pl.col("prediction_time") - pl.col(start)).dt.total_microseconds() / 3_600_000_000
+        hours = (pl.col("prediction_time") - pl.col(start)).dt.total_microseconds() / _MICROSECONDS_PER_HOUR
         return pl.when(hours >= 0).then(hours)
 
     moments = charts.moments.join(firsts, on="chart", how="left", maintain_order="left")
@@ -135,24 +171,26 @@ def elapsed_hours(charts: Charts) -> pl.DataFrame:
 
 
 def readable(code: str, descriptions: Mapping[str, str]) -> str:
+    """Return a code's name for people: its description, a phrase made from the code, or else the code itself."""
     system, _, value = code.partition("/")
     if code in descriptions:
         return f"{descriptions[code]} ({value})" if system.startswith("ICD") else descriptions[code]
-    for part in (" systolic", " diastolic"):
-        if code.endswith(part):
-            return readable(code.removesuffix(part), descriptions) + part
-    wordings = {"VISIT": "{} visit", "VISIT_END": "end of {} visit", "SEX": "sex: {}", "RACE": "race: {}"}
-    wordings |= {"ETHNICITY": "ethnicity: {}"} | dict.fromkeys(["DRUG", "VITAL", "NOTE", "GROUP", "SITE", "AREA"], "{}")
-    wordings |= {"CPT": "procedure or study CPT {}"}
-    if system not in wordings:
+    for suffix in (" systolic", " diastolic"):
+        if code.endswith(suffix):
+            return readable(code.removesuffix(suffix), descriptions) + suffix
+    if system not in _NAME_TEMPLATES:
         return code
-    name = wordings[system].format(value.strip("/"))
+    name = _NAME_TEMPLATES[system].format(value.strip("/"))
     return name[:1].upper() + name[1:]
 
 
 def _signal(row: dict[str, object], descriptions: Mapping[str, str]) -> Signal:
+    """Build a signal from its row of counts. Its name ends with its unit or its text result."""
     key, code = str(row["signal"]), str(row["code"])
-    detail = (
-        (f", {row['unit']}" if row["unit"] else "") if row["numeric"] else key.removeprefix(code).removesuffix(_STATIC)
-    )
+    if not row["numeric"]:
+        detail = key.removeprefix(code).removesuffix(_STATIC_SUFFIX)
+    elif row["unit"]:
+        detail = f", {row['unit']}"
+    else:
+        detail = ""
     return Signal.model_validate({**row, "key": key, "name": readable(code, descriptions) + detail})

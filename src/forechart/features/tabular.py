@@ -43,11 +43,13 @@ _MOMENTS_PER_STAY = 8
 _MAX_WHOLE_NOTE_CELLS = 20_000_000
 _FITS_PER_SEARCH = 10
 _PCA_COMPONENTS = 64
-_ORDINARY_CONTEXT = 512  # tokens
+_STANDARD_CONTEXT_TOKENS = 512
 _SETTINGS_FILE, _PROJECTION_FILE = "haim.json", "notes.safetensors"
 
 
 class _SavedFeatures(BaseModel, frozen=True):
+    """The part of `TabularFeatures` that is saved as JSON."""
+
     history: History
     clocks: list[Clock]
     note_types: list[Signal]
@@ -82,7 +84,7 @@ class TabularFeatures:
             vectors = _note_vectors(settings, cache)
             dimensions = note_dimensions(settings, moments, len(train.labels), len(note_types) * vectors.encoder.width)
             notes = PooledNotes.fit(timeline, train.moments, note_types, dimensions, settings.lookback, vectors)
-        return cls(History.fit(settings, stats), clocks, notes), stats.absent(settings)
+        return cls(History.fit(settings, stats), clocks, notes), stats.missing_input_warnings(settings)
 
     def save(self, folder: Path) -> None:
         notes = self.notes
@@ -98,6 +100,7 @@ class TabularFeatures:
 
     @classmethod
     def load(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self:
+        """Load saved features. `encoder` overrides where the text encoder is loaded from."""
         saved = _SavedFeatures.model_validate_json((folder / _SETTINGS_FILE).read_bytes())
         notes = None
         if saved.encoder:
@@ -131,60 +134,65 @@ class TabularFeatures:
 
     @property
     def reads(self) -> pl.Expr:
+        """The filter for the events that the features need."""
         codes = pl.col("code").is_in([signal.code for signal in self.history.signals])
         return codes | IS_NOTE if self.notes else codes
 
     def blocks(self, charts: Charts) -> Iterator[tuple[pl.DataFrame, Matrix]]:
-        """Runs of a shard's moments, each with its features."""
-        fill, size = self._filler(charts), max(1, _CELLS_PER_BLOCK // max(1, len(self.columns)))
-        for first in range(0, charts.moments.height, size):
-            moments = charts.moments[first : first + size]
+        """Yield a shard's moments in consecutive blocks, each with its feature matrix."""
+        write_rows = self._row_writer(charts)
+        moments_per_block = max(1, _CELLS_PER_BLOCK // max(1, len(self.columns)))
+        for first in range(0, charts.moments.height, moments_per_block):
+            moments = charts.moments[first : first + moments_per_block]
             matrix = np.empty((moments.height, len(self.columns)), np.float32)
-            fill(first, matrix, np.arange(moments.height))
+            write_rows(first, matrix, np.arange(moments.height))
             yield moments, matrix
 
     def matrix(self, timeline: Timeline, moments: pl.DataFrame) -> Matrix:
-        whole = np.empty((moments.height, len(self.columns)), np.float32)
+        """Return the feature matrix, in the order of `moments`. It is built on the cluster if there is one."""
+        matrix = np.empty((moments.height, len(self.columns)), np.float32)
         if current_client():
-            for some, block in streamed(
-                lambda piece: self.blocks(piece.charts(self.reads)), timeline.shard_tasks(moments)
-            ):
-                whole[some["row"].to_numpy()] = block
+            tasks = timeline.shard_tasks(moments)
+            for block_moments, block in streamed(lambda task: self.blocks(task.charts(self.reads)), tasks):
+                matrix[block_moments["row"].to_numpy()] = block
         else:
             for charts in timeline.charts(moments, self.reads):
-                self._filler(charts)(0, whole, charts.moments["row"].to_numpy().astype(np.int64))
-        return whole
+                rows = charts.moments["row"].to_numpy().astype(np.int64)
+                self._row_writer(charts)(0, matrix, rows)
+        return matrix
 
-    def _filler(self, charts: Charts) -> Callable[[int, Matrix, NDArray[np.int64]], None]:
-        """A function that writes the moments from a first one onward into some rows of a matrix."""
+    def _row_writer(self, charts: Charts) -> Callable[[int, Matrix, NDArray[np.int64]], None]:
+        """Prepare a shard's events once, and return a function that writes features from them.
+
+        `write_rows(first, out, rows)` fills these `rows` of `out` with consecutive moments, beginning at `first`.
+        """
         series = self.history.series(charts)
         notes = self.notes.encode(charts) if self.notes else None
         clocks = self._clocks(charts) if self.clocks else np.empty((charts.moments.height, 0))
         after_history = len(self.history.features)
         after_clocks = after_history + len(self.clocks)
 
-        def fill(first: int, out: Matrix, rows: NDArray[np.int64]) -> None:
-            def fill_part(part: NDArray[np.int64]) -> None:
+        def write_rows(first: int, out: Matrix, rows: NDArray[np.int64]) -> None:
+            def write_part(part: NDArray[np.int64]) -> None:
                 moments = charts.moments.slice(first + int(part[0]), len(part))
                 self.history.fill(series, moments, out, rows[part])
                 if self.notes and notes:
                     self.notes.fill(notes, moments, out, rows[part], after_clocks)
 
-            parts = np.array_split(
-                np.arange(len(rows)), min(pl.thread_pool_size(), 1 + len(rows) // _MOMENTS_PER_THREAD)
-            )
+            thread_count = min(pl.thread_pool_size(), 1 + len(rows) // _MOMENTS_PER_THREAD)
+            parts = np.array_split(np.arange(len(rows)), thread_count)
             with ThreadPoolExecutor(len(parts)) as threads:
-                list(threads.map(fill_part, parts))
+                list(threads.map(write_part, parts))
             out[rows, after_history:after_clocks] = clocks[first : first + len(rows)]
 
-        return fill
+        return write_rows
 
     def _clocks(self, charts: Charts) -> NDArray[np.float64]:
+        """Return the clock features, which are elapsed hours, age and date, with one row per moment."""
         now = pl.col("prediction_time")
-        own = charts.moments.select(
-            age=years_between(pl.col("birth_date"), now).clip(0, OLDEST_AGE), date=now.dt.epoch("d")
-        )
-        return own.hstack(elapsed_hours(charts)).select(pl.col(self.clocks).cast(pl.Float64)).to_numpy()
+        age = years_between(pl.col("birth_date"), now).clip(0, OLDEST_AGE)
+        clocks = charts.moments.select(age=age, date=now.dt.epoch("d")).hstack(elapsed_hours(charts))
+        return clocks.select(pl.col(self.clocks).cast(pl.Float64)).to_numpy()
 
 
 def note_dimensions(settings: TabularSettings, moments: int, labels: int, whole_columns: int) -> int | None:
@@ -201,6 +209,6 @@ def note_dimensions(settings: TabularSettings, moments: int, labels: int, whole_
 def _note_vectors(settings: TabularSettings, cache: Path | None) -> NoteVectors:
     """Load the encoder. One with a long context was chosen for that, so by default it gets all of it."""
     vectors = NoteVectors.for_settings(settings, cache)
-    if settings.chunk_tokens is None and vectors.encoder.context_length > _ORDINARY_CONTEXT:
+    if settings.chunk_tokens is None and vectors.encoder.context_length > _STANDARD_CONTEXT_TOKENS:
         return NoteVectors(vectors.encoder.with_config(chunk_tokens=vectors.encoder.context_length), cache)
     return vectors

@@ -5,120 +5,141 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
-from forechart.features.pooled_notes import Notes
+from forechart.features.history import Feature
+from forechart.features.pooled_notes import Notes, PooledNotes
 from forechart.features.tabular import Matrix, TabularFeatures
 from forechart.models.estimator import EVIDENCE
 from forechart.models.haim.learners import LabelModel
 from forechart.timeline import Charts
 
-TOP_FEATURES = 20
-_PASSAGE_CHARACTERS = 240
+_MAX_PLOTTED_FEATURES = 20
+_MAX_PASSAGE_CHARACTERS = 240
+_MIN_PULL = 1e-12  # so that a dimension's attribution is divided even if no note pulled it
+
+Attributions = NDArray[np.float64]
+EvidenceItem = tuple[str, float, list[int]]  # its detail, its attribution and its rows of the chart
 
 
 def summaries(features: TabularFeatures, learned: LabelModel, matrix: Matrix) -> dict[str, pl.DataFrame]:
-    shares = learned.contributions(matrix)[:, :-1]
-    sizes = np.abs(shares).mean(0)
-    top = [column for column in np.argsort(-sizes, kind="stable")[:TOP_FEATURES] if sizes[column] > 0]
-    if not top:
+    """Return the report's two SHAP tables for a sample of moments, or none if no feature has any effect."""
+    attributions = learned.contributions(matrix)[:, :-1]  # the last column is the baseline
+    importance = np.abs(attributions).mean(0)
+    ranked = np.argsort(-importance, kind="stable")
+    top_columns = [column for column in ranked[:_MAX_PLOTTED_FEATURES] if importance[column] > 0]
+    if not top_columns:
         return {}
+    points = [
+        _shap_points(features.columns[column].name, attributions[:, column], matrix[:, column])
+        for column in top_columns
+    ]
+    return {"contributions": _group_importance(features, attributions), "shap_points": pl.concat(points)}
+
+
+def _group_importance(features: TabularFeatures, attributions: Attributions) -> pl.DataFrame:
+    """Return the mean absolute SHAP value of each modality and note type, with its columns summed first."""
     columns = features.columns
 
-    def total(members: list[bool]) -> float:
-        return float(np.abs(shares[:, members].sum(1)).mean())
+    def mean_abs_shap(is_member: list[bool]) -> float:
+        return float(np.abs(attributions[:, is_member].sum(1)).mean())
 
-    groups = [
-        ("modality", name, total([c.modality == name for c in columns]))
-        for name in sorted({c.modality for c in columns})
-    ]
-    groups += [
-        ("note type", name, total([c.source == name for c in columns]))
-        for name in (features.notes.names if features.notes else [])
-    ]
-    points = [
-        pl.DataFrame(
-            {
-                "feature": columns[column].name,
-                "shap": np.sort(shares[:, column]),
-                "rank": _ranks(matrix[np.argsort(shares[:, column]), column]),
-            }
-        )
-        for column in top
-    ]
-    return {
-        "contributions": pl.DataFrame(groups, ["level", "group", "mean_abs_shap"], orient="row"),
-        "shap_points": pl.concat(points),  # each feature sorted alone, so rows cannot be joined into a subject
-    }
+    rows = []
+    for modality in sorted({column.modality for column in columns}):
+        rows.append(("modality", modality, mean_abs_shap([column.modality == modality for column in columns])))
+    for note_type in features.notes.names if features.notes else []:
+        rows.append(("note type", note_type, mean_abs_shap([column.source == note_type for column in columns])))
+    return pl.DataFrame(rows, ["level", "group", "mean_abs_shap"], orient="row")
 
 
-def _ranks(values: NDArray[np.float32]) -> NDArray[np.float64]:
+def _shap_points(name: str, attributions: Attributions, values: NDArray[np.float32]) -> pl.DataFrame:
+    """Return one feature's SHAP values, each with the rank of the feature's value.
+
+    Each feature is sorted alone, so that the rows of several cannot be joined into a subject.
+    """
+    ranks = _scaled_ranks(values[np.argsort(attributions)])
+    return pl.DataFrame({"feature": name, "shap": np.sort(attributions), "rank": ranks})
+
+
+def _scaled_ranks(values: NDArray[np.float32]) -> NDArray[np.float64]:
+    """Return dense ranks from 0 to 1. A missing value stays missing."""
     ranks: NDArray[np.float64] = rankdata(values, "dense", nan_policy="omit").astype(np.float64) - 1
     return ranks / max(1.0, float(np.nanmax(ranks, initial=0)))
 
 
 def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: Charts) -> pl.DataFrame:
-    """A row for each signal, with its statistics summed, and for each note."""
-    columns = features.columns
-    by_source: dict[tuple[str, str], list[int]] = {}
-    for number, column in enumerate(columns):
-        by_source.setdefault((column.modality, column.source), []).append(number)
+    """Return each moment's evidence for each label: the baseline, one row per signal and one row per note."""
+    columns_by_source: dict[tuple[str, str], list[int]] = {}
+    for index, column in enumerate(features.columns):
+        columns_by_source.setdefault((column.modality, column.source), []).append(index)
     notes = features.notes.encode(charts) if features.notes else None
-    rows: list[tuple[object, ...]] = []
+
+    def explain_moment(moment: pl.DataFrame, values: Matrix, attributions: Attributions) -> list[tuple[object, ...]]:
+        rows: list[tuple[object, ...]] = [("baseline", "Starting point", "", attributions[-1], [])]
+        for (modality, source), columns in columns_by_source.items():
+            if not attributions[columns].any():
+                continue
+            if modality == "notes" and features.notes and notes:
+                items = _note_evidence(
+                    features.notes, notes, charts, moment, source, attributions[columns], values[columns]
+                )
+            else:
+                strongest = columns[int(np.abs(attributions[columns]).argmax())]
+                detail = _describe_value(features.columns[strongest], values[strongest])
+                items = [(detail, attributions[columns].sum(), [])]
+            rows += [(modality, source, *item) for item in items]
+        return rows
+
+    table: list[tuple[object, ...]] = []
     for moments, matrix in features.blocks(charts):
-        for label, one in learned.items():
-            for at, (row, shares) in enumerate(zip(moments["row"], one.contributions(matrix), strict=True)):
-                rows.append((row, label, "baseline", "Starting point", "", shares[-1], []))
-                for (modality, source), members in by_source.items():
-                    if not shares[members].any():
-                        continue
-                    if modality == "notes" and notes:
-                        traced = _traced(
-                            features, notes, charts, moments[at], source, shares[members], matrix[at, members]
-                        )
-                        rows += [(row, label, modality, source, *note) for note in traced]
-                        continue
-                    leading = members[int(np.abs(shares[members]).argmax())]
-                    value = "none recorded" if np.isnan(matrix[at, leading]) else f"{matrix[at, leading]:.4g}"
-                    statistic = columns[leading].name.removeprefix(source).lstrip(": ")
-                    rows.append(
-                        (
-                            row,
-                            label,
-                            modality,
-                            source,
-                            f"{statistic}: {value}".lstrip(": "),
-                            shares[members].sum(),
-                            [],
-                        )
-                    )
-    return pl.DataFrame(rows, EVIDENCE, orient="row")
+        for label, label_model in learned.items():
+            attributions = label_model.contributions(matrix)
+            for index, row in enumerate(moments["row"]):
+                rows = explain_moment(moments[index], matrix[index], attributions[index])
+                table += [(row, label, *cells) for cells in rows]
+    return pl.DataFrame(table, EVIDENCE, orient="row")
 
 
-def _traced(
-    features: TabularFeatures,
+def _describe_value(feature: Feature, value: float) -> str:
+    """Return a column's statistic and value, such as "mean, last 3d: 141", without its signal's name."""
+    statistic = feature.name.removeprefix(feature.source).lstrip(": ")
+    written = "none recorded" if np.isnan(value) else f"{value:.4g}"
+    return f"{statistic}: {written}" if statistic else written
+
+
+def _note_evidence(
+    pooling: PooledNotes,
     notes: Notes,
     charts: Charts,
     moment: pl.DataFrame,
-    source: str,
-    shares: NDArray[np.float64],
+    note_type: str,
+    attributions: Attributions,
     pooled: Matrix,
-) -> list[tuple[str, float, list[int]]]:
-    """Divide a note type's share among its notes, by how far each pulled the pooled vector the way it went."""
-    assert features.notes
-    ((first, stop),), (since,) = features.notes.reach(notes, moment)
-    own = np.arange(first, stop)
-    own = own[(notes.types[own] == features.notes.names.index(source)) & (notes.times[own] > since)]
-    ranks = np.arange(1, len(own) + 1)[notes.chunks[own] > 0]
-    own = own[notes.chunks[own] > 0]
-    if not len(own):
-        return [("none yet", shares.sum(), [])]
-    weights = ranks * notes.chunks[own] / (ranks * notes.chunks[own]).sum()
-    direction = np.sign(pooled - features.notes.centre)
-    pulls = ((notes.sums[own] / notes.chunks[own, None] - features.notes.centre) * direction).clip(1e-12) * weights[
-        :, None
-    ]
-    by_note = (pulls / pulls.sum(0)) @ shares
-    texts = charts.events["text_value"][notes.rows[own]]
-    passages = [text if len(text) <= _PASSAGE_CHARACTERS else text[:_PASSAGE_CHARACTERS] + "…" for text in texts]
+) -> list[EvidenceItem]:
+    """Divide a note type's attributions among its notes.
+
+    In each dimension, a note's part is in proportion to how far it pulled the pooled vector away from the average note.
+    """
+    ((first, stop),), (since,) = pooling.visible_ranges(notes, moment)
+    visible = np.arange(first, stop)
+    of_type = visible[(notes.types[visible] == pooling.names.index(note_type)) & (notes.times[visible] > since)]
+    has_text = notes.chunk_counts[of_type] > 0
+    indices = of_type[has_text]
+    if not len(indices):
+        return [("none yet", attributions.sum(), [])]
+
+    ranks = np.arange(1, len(of_type) + 1)[has_text]
+    weights = ranks * notes.chunk_counts[indices]  # as in the pooling
+    weights = weights / weights.sum()
+    offsets = notes.sums[indices] / notes.chunk_counts[indices, None] - pooling.centre  # [notes, dimensions]
+    direction = np.sign(pooled - pooling.centre)
+    pulls = (offsets * direction).clip(_MIN_PULL) * weights[:, None]
+    per_note = (pulls / pulls.sum(0)) @ attributions
+
+    rows = notes.rows[indices]
+    texts = charts.events["text_value"][rows]
     return [
-        (passage, share, [int(row)]) for passage, share, row in zip(passages, by_note, notes.rows[own], strict=True)
+        (_shorten(text), attribution, [int(row)]) for text, attribution, row in zip(texts, per_note, rows, strict=True)
     ]
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _MAX_PASSAGE_CHARACTERS else text[:_MAX_PASSAGE_CHARACTERS] + "…"

@@ -1,4 +1,6 @@
-"""Putting a sequence's positions into words."""
+"""Describing each position of a sequence in words, for explanations."""
+
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -15,43 +17,67 @@ _KIND_NAMES = {
 }
 
 
+@dataclass
+class _Description:
+    modality: str
+    source: str
+    detail: str
+    rows: list[int]  # in the chart
+
+
 def position_evidence(
     sequence: Sequence, events: pl.DataFrame, vocabulary: Vocabulary, vectors: NoteVectors | None
 ) -> pl.DataFrame:
-    """A row a position, with its `modality`, `source`, `detail` and `events`."""
-    positions = len(sequence.hours)
-    modality, source, detail = ["events"] * positions, [""] * positions, [""] * positions
-    rows: list[list[int]] = [[] for _ in range(positions)]
-
-    results: list[list[tuple[float, str]]] = [[] for _ in range(positions)]
-    kinds: list[set[str]] = [set() for _ in range(positions)]
-    values = events["numeric_value"].to_numpy()
-    for number, scaled, position, row in zip(
-        sequence.signals, sequence.values, sequence.event_position, sequence.event_row, strict=True
-    ):
-        signal = vocabulary.signals[number]
-        kinds[position].add(_KIND_NAMES.get(signal.kind, signal.kind.capitalize()))
-        results[position].append(
-            (-abs(scaled), f"{signal.name}: {values[row]:g}" if signal.numeric and row >= 0 else signal.name)
-        )
-        rows[position] += [int(row)] if row >= 0 else []
-    for position in range(positions):
-        source[position] = ", ".join(sorted(kinds[position]))
-        detail[position] = "; ".join(result for _, result in sorted(results[position]))  # the most unusual first
-    modality[0], source[0] = "baseline", "Starting point"
-
-    for row in dict.fromkeys(sequence.chunk_row.tolist()) if vectors else ():
-        assert vectors
-        text = events["text_value"][row]
-        own = sequence.chunk_position[sequence.chunk_row == row]
-        for position, (start, stop) in zip(own, vectors([text])[0].spans, strict=True):
-            modality[position], source[position] = "notes", readable(events["code"][row], {})
-            detail[position], rows[position] = text[start:stop], [row]
+    """Return one row per position, with its `modality`, `source`, `detail` and `events`."""
+    descriptions = _describe_events(sequence, events, vocabulary)
+    descriptions[0].modality, descriptions[0].source = "baseline", "Starting point"
+    if vectors:
+        for position, description in _describe_chunks(sequence, events, vectors).items():
+            descriptions[position] = description
     return pl.DataFrame(
         {
-            "modality": modality,
-            "source": source,
-            "detail": detail,
-            "events": pl.Series(rows, dtype=pl.List(pl.UInt32)),
+            "modality": [description.modality for description in descriptions],
+            "source": [description.source for description in descriptions],
+            "detail": [description.detail for description in descriptions],
+            "events": pl.Series([description.rows for description in descriptions], dtype=pl.List(pl.UInt32)),
         }
     )
+
+
+def _describe_events(sequence: Sequence, events: pl.DataFrame, vocabulary: Vocabulary) -> list[_Description]:
+    """Describe every position by the events that it holds, the most unusual result first."""
+    positions = range(len(sequence.hours))
+    kinds: list[set[str]] = [set() for _ in positions]
+    results: list[list[tuple[float, str]]] = [[] for _ in positions]  # each with its sort key
+    rows: list[list[int]] = [[] for _ in positions]
+    values = events["numeric_value"].to_numpy()
+    for index, normal_score, position, row in zip(
+        sequence.signals, sequence.values, sequence.event_position, sequence.event_row, strict=True
+    ):
+        signal = vocabulary.signals[index]
+        is_in_chart = row >= 0  # age is not
+        text = f"{signal.name}: {values[row]:g}" if signal.numeric and is_in_chart else signal.name
+        kinds[position].add(_KIND_NAMES.get(signal.kind, signal.kind.capitalize()))
+        results[position].append((-abs(normal_score), text))
+        if is_in_chart:
+            rows[position].append(int(row))
+    return [
+        _Description(
+            modality="events",
+            source=", ".join(sorted(kinds[position])),
+            detail="; ".join(text for _, text in sorted(results[position])),
+            rows=rows[position],
+        )
+        for position in positions
+    ]
+
+
+def _describe_chunks(sequence: Sequence, events: pl.DataFrame, vectors: NoteVectors) -> dict[int, _Description]:
+    """Describe each position that holds a chunk, by its note's type and the chunk's text."""
+    descriptions = {}
+    for row in dict.fromkeys(sequence.chunk_row.tolist()):
+        text, note_type = events["text_value"][row], readable(events["code"][row], {})
+        positions = sequence.chunk_position[sequence.chunk_row == row]
+        for position, (start, stop) in zip(positions, vectors([text])[0].spans, strict=True):
+            descriptions[position] = _Description("notes", note_type, text[start:stop], [row])
+    return descriptions

@@ -14,21 +14,26 @@ from forechart.models.mihst.store import SequenceStore
 from forechart.timeline import Cohort
 from forechart.timeline.cohort import OPEN_STAY
 
-_HEAVIEST_WEIGHT = 0.6
+_MAIN_CUTOFF_WEIGHT = 0.6
 _OPEN_STAY_WEIGHT = 0.1  # that of each of the paper's four earlier cutoffs
 
 
 def cutoff_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...]) -> dict[str, float]:
-    """The paper's four schemes, for any number of cutoffs, or the user's own weights. They sum to 1."""
+    """Return each cutoff's weight in the loss. The weights sum to 1.
+
+    `scheme` is the user's own weights, or one of the paper's four schemes, extended to any number of cutoffs.
+    """
     if isinstance(scheme, dict):
-        if set(scheme) - set(cutoffs) or not sum(scheme.values()):
+        total = sum(scheme.values())
+        if set(scheme) - set(cutoffs) or not total:
             raise StudyError("loss_weights must give weight to the task's cutoffs.", f"They are: {', '.join(cutoffs)}.")
-        return {cutoff: scheme.get(cutoff, 0) / sum(scheme.values()) for cutoff in cutoffs}
+        return {cutoff: scheme.get(cutoff, 0) / total for cutoff in cutoffs}
     if scheme == "equal" or len(cutoffs) == 1:
         return dict.fromkeys(cutoffs, 1 / len(cutoffs))
-    heaviest = 1.0 if scheme == "none" else _HEAVIEST_WEIGHT
-    rest = dict.fromkeys(cutoffs, (1 - heaviest) / (len(cutoffs) - 1))
-    return rest | {cutoffs[0 if scheme == "first" else -1]: heaviest}
+    main_cutoff = cutoffs[0] if scheme == "first" else cutoffs[-1]
+    main_weight = 1.0 if scheme == "none" else _MAIN_CUTOFF_WEIGHT
+    other_weight = (1 - main_weight) / (len(cutoffs) - 1)
+    return dict.fromkeys(cutoffs, other_weight) | {main_cutoff: main_weight}
 
 
 def moment_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...], cohort: Cohort) -> NDArray[np.float64]:
@@ -41,9 +46,11 @@ def moment_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...], coh
 
 @dataclass(frozen=True)
 class Examples:
+    """One split's sequences, with the outcome and the weight of each of their moments."""
+
     sequences: SequenceStore
     cohort: Cohort
-    weights: NDArray[np.float64]  # by moment
+    weights: NDArray[np.float64]  # per moment
     never_dropped: NDArray[np.int64]  # the signals that event dropout leaves alone
 
     def draw(self, number: int, random: np.random.Generator, max_chunks: int, settings: MihstSettings) -> Sequence:
@@ -51,6 +58,7 @@ class Examples:
         return self.sequences[number].subsample(random, max_chunks, settings.event_dropout, self.never_dropped)
 
     def targets(self, group: list[Sequence], device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return the outcomes and the loss weights of these sequences' moments."""
         rows = np.concatenate([sequence.rows for sequence in group])
         outcomes = torch.from_numpy(self.cohort.outcomes[rows].toarray())
         return outcomes.to(device), torch.from_numpy(self.weights[rows]).float().to(device)

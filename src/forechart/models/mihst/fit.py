@@ -1,4 +1,4 @@
-"""Building and training MIHST's network. The rules for settings left open are all here."""
+"""Building and training MIHST's network. Every default that depends on the data is chosen here."""
 
 import math
 from contextlib import closing
@@ -35,18 +35,23 @@ from forechart.timeline.cohort import OPEN_STAY
 
 _WINDOW_TOKENS = 16 * 512  # the paper's N_max chunks
 _FINE_TUNED_CHUNK_TOKENS = 512
-_WIDEST_FOR_EVENTS = 256
+_MAX_WIDTH_WITHOUT_NOTES = 256
+_CHANNELS_PER_SIGNAL = 4
+_WIDTH_MULTIPLE = 64
 _HEAD_WIDTH = 32
-_MOST_LABEL_HEADS = 2048  # over all labels
+_TP_BERTA_HEADS = 12
+_MAX_LABEL_HEADS = 2048  # over all labels
 _FEW_LABELS = 8
+_LABEL_HEADS_FOR_FEW_LABELS = 8
+_PADDING_TOKEN = -1
 _STAY_END = "VISIT_END/"
 
 
 def check_settings(settings: MihstSettings, cohort: Cohort) -> None:
-    """Fail now on what would otherwise fail after other models have trained."""
+    """Check the settings early, so that a mistake does not wait until other models have trained."""
     cutoff_weights(settings.loss_weights, cohort.cutoffs)
-    encoder = _text_encoder(settings, _fine_tunes(settings)) if "notes" in settings.inputs else None
-    _shape(settings, len(cohort.labels), Vocabulary(signals=[], scales={}, note_types=[]), encoder)
+    encoder = _text_encoder(settings, _should_fine_tune(settings)) if "notes" in settings.inputs else None
+    _network_config(settings, len(cohort.labels), Vocabulary(signals=[], scales={}, note_types=[]), encoder)
     if settings.lab_checkpoint:
         tp_berta.from_checkpoint(settings.lab_checkpoint, [])
 
@@ -57,14 +62,14 @@ def train_network(
     """Build the network and train it. Under `accelerate launch`, every process runs this."""
     if not settings.early_moments:
         data = data.at_cutoffs()
-    found = collect_signal_stats(data.timeline, data.train.moments, _events_read(settings, data.train))
-    labs, lab_table = _choose_labs(settings, data.at_cutoffs(), found)
-    vocabulary = Vocabulary.fit(found, labs, age="demographics" in settings.inputs)
-    fine_tune = bool(vocabulary.note_types) and _fine_tunes(settings)
+    stats = collect_signal_stats(data.timeline, data.train.moments, _events_read(settings, data.train))
+    labs, lab_table = _choose_labs(settings, data.at_cutoffs(), stats)
+    vocabulary = Vocabulary.fit(stats, labs, age="demographics" in settings.inputs)
+    fine_tune = bool(vocabulary.note_types) and _should_fine_tune(settings)
     encoder = _text_encoder(settings, fine_tune) if vocabulary.note_types else None
 
     torch.manual_seed(data.seed)
-    shape = _shape(settings, len(data.train.labels), vocabulary, encoder)
+    shape = _network_config(settings, len(data.train.labels), vocabulary, encoder)
     lab_encoder = _lab_encoder(settings, vocabulary, shape)
     network = Network(shape, lab_encoder)
     config = MihstConfig(
@@ -76,21 +81,19 @@ def train_network(
         encoder=encoder.config if encoder else None,
         fine_tuned=fine_tune,
     )
+
     vectors = NoteVectors(encoder, data.cache) if encoder and not fine_tune else None
     sequencer = frozen_sequencer(config, vectors)
     if encoder and fine_tune:
-        sequencer = _reading_tokens(sequencer, encoder)
-    train, tuning = (_examples(settings, data, part, sequencer) for part in (data.train, data.tuning))
+        sequencer = _with_token_chunks(sequencer, encoder)
+    train = _examples(settings, data, data.train, sequencer)
+    tuning = _examples(settings, data, data.tuning, sequencer)
     with closing(train.sequences), closing(tuning.sequences):
         warm_start(network, data, train.sequences, encoder, describe_labels=settings.describe_labels)
         learner = Learner(network, encoder if fine_tune else None)
         epochs, warnings = Trainer(learner, settings, train, tuning, data.seed, data.work).run()
-    return (
-        config,
-        network,
-        encoder,
-        FitResult(warnings + found.absent(settings), TrainingTables.of(epochs=epochs, labs=lab_table)),
-    )
+    warnings = warnings + stats.missing_input_warnings(settings)
+    return config, network, encoder, FitResult(warnings, TrainingTables.of(epochs=epochs, labs=lab_table))
 
 
 def _events_read(settings: MihstSettings, train: Cohort) -> pl.Expr:
@@ -105,44 +108,42 @@ def _events_read(settings: MihstSettings, train: Cohort) -> pl.Expr:
 
 
 def _choose_labs(
-    settings: MihstSettings, data: TrainingData, found: SignalStats
+    settings: MihstSettings, data: TrainingData, stats: SignalStats
 ) -> tuple[set[str] | None, pl.DataFrame]:
+    """Return the keys of the labs to read, or None for all, and the report's table of them."""
     if settings.labs == "all" or "events" not in settings.inputs:
         return None, pl.DataFrame()
     if settings.labs == "select":
-        labs, table = select_labs(data, found, settings.lab_selection, duration(settings.lookback))
+        labs, table = select_labs(data, stats, settings.lab_selection, duration(settings.lookback))
     else:
         names = PAPER_LABS if isinstance(settings.labs, str) else settings.labs
-        labs = named_labs(names, found, data.timeline.descriptions(), all_needed=names is not PAPER_LABS)
+        labs = named_labs(names, stats, data.timeline.descriptions(), all_needed=names is not PAPER_LABS)
         table = pl.DataFrame({"lab": [lab.name for lab in labs]}, {"lab": pl.String})
         table = table.with_columns(stays=None, codes=None, hard_codes=None)
     return {lab.key for lab in labs}, table
 
 
-def _fine_tunes(settings: MihstSettings) -> bool:
+def _should_fine_tune(settings: MihstSettings) -> bool:
     return torch.cuda.is_available() if settings.fine_tune is None else settings.fine_tune
 
 
 def _text_encoder(settings: MihstSettings, fine_tune: bool) -> TextEncoder:
+    """Load the text encoder. For fine-tuning it is in float32, with chunks of the paper's length by default."""
+    config = encoder_config(settings)
     if not fine_tune:
-        return TextEncoder.load(encoder_config(settings))
-    encoder = TextEncoder.load(encoder_config(settings).model_copy(update={"precision": "float32"}))
+        return TextEncoder.load(config)
+    encoder = TextEncoder.load(config.model_copy(update={"precision": "float32"}))
     if settings.gradient_checkpointing:
         encoder.network.activation_checkpointing_enable({"use_reentrant": False})
-    return encoder.with_config(
-        chunk_tokens=settings.chunk_tokens or min(_FINE_TUNED_CHUNK_TOKENS, encoder.context_length)
-    )
+    chunk_tokens = settings.chunk_tokens or min(_FINE_TUNED_CHUNK_TOKENS, encoder.context_length)
+    return encoder.with_config(chunk_tokens=chunk_tokens)
 
 
-def _shape(settings: MihstSettings, labels: int, vocabulary: Vocabulary, encoder: TextEncoder | None) -> NetworkConfig:
-    unit = math.lcm(64, settings.heads or 1, settings.label_heads or 1)
-    four_a_signal = unit * math.ceil(min(max(1, 4 * len(vocabulary.signals)), _WIDEST_FOR_EVENTS) / unit)
-    width = settings.width or (encoder.width if encoder else four_a_signal)
-    reads_events = any(not signal.code.startswith(_STAY_END) for signal in vocabulary.signals)
-    # Text is best read with the whole width, but events need a head that the text does not take up.
-    label_heads = math.gcd(width, 8 if labels < _FEW_LABELS else 2 if reads_events else 1)
-    if not encoder and width % 4 == 0 and labels * width // 2 <= _MOST_LABEL_HEADS:
-        label_heads = width // 2
+def _network_config(
+    settings: MihstSettings, labels: int, vocabulary: Vocabulary, encoder: TextEncoder | None
+) -> NetworkConfig:
+    """Return the network's sizes, with a default for each that the settings leave open."""
+    width = settings.width or _default_width(settings, vocabulary, encoder)
     for name, heads in {"heads": settings.heads, "label_heads": settings.label_heads}.items():
         if heads and width % heads:
             raise StudyError(f"{name} = {heads} does not divide the width, {width}.", "Change one of them.")
@@ -154,13 +155,34 @@ def _shape(settings: MihstSettings, labels: int, vocabulary: Vocabulary, encoder
         width=width,
         layers=settings.layers,
         heads=settings.heads or math.gcd(width, max(1, width // _HEAD_WIDTH)),
-        label_heads=settings.label_heads or label_heads,
+        label_heads=settings.label_heads or _default_label_heads(width, labels, vocabulary, reads_notes=bool(encoder)),
         feed_forward=settings.feed_forward or width,
         pre_norm=settings.norm == "pre",
         dropout=settings.dropout,
         time_embedding=settings.time_embedding,
         label_bias=settings.label_bias,
     )
+
+
+def _default_width(settings: MihstSettings, vocabulary: Vocabulary, encoder: TextEncoder | None) -> int:
+    """Return the text encoder's width or, with no notes, a few channels per signal, rounded up to suit the heads."""
+    if encoder:
+        return encoder.width
+    channels = min(max(1, _CHANNELS_PER_SIGNAL * len(vocabulary.signals)), _MAX_WIDTH_WITHOUT_NOTES)
+    multiple = math.lcm(_WIDTH_MULTIPLE, settings.heads or 1, settings.label_heads or 1)
+    return multiple * math.ceil(channels / multiple)
+
+
+def _default_label_heads(width: int, labels: int, vocabulary: Vocabulary, *, reads_notes: bool) -> int:
+    """Return the number of attention heads per label. It always divides the width."""
+    channel_pairs = width // 2
+    if not reads_notes and width % _CHANNELS_PER_SIGNAL == 0 and labels * channel_pairs <= _MAX_LABEL_HEADS:
+        return channel_pairs
+    if labels < _FEW_LABELS:
+        return math.gcd(width, _LABEL_HEADS_FOR_FEW_LABELS)
+    # Text is best read with the whole width, but events need a head that the text does not take up.
+    reads_events = any(not signal.code.startswith(_STAY_END) for signal in vocabulary.signals)
+    return math.gcd(width, 2 if reads_events else 1)
 
 
 def _lab_encoder(
@@ -170,28 +192,31 @@ def _lab_encoder(
     if settings.lab_checkpoint:
         return tp_berta.from_checkpoint(settings.lab_checkpoint, names)
     if settings.lab_encoder == "tp-berta":
-        return tp_berta.from_scratch(names, shape.width, math.gcd(shape.width, 12))
+        return tp_berta.from_scratch(names, shape.width, math.gcd(shape.width, _TP_BERTA_HEADS))
     return CurveEncoder(len(names), shape.width)
 
 
-def _reading_tokens(sequencer: Sequencer, encoder: TextEncoder) -> Sequencer:
-    chunker, length = encoder.chunk, encoder.chunk_tokens  # a worker needs no more of the encoder
+def _with_token_chunks(sequencer: Sequencer, encoder: TextEncoder) -> Sequencer:
+    """Return a sequencer whose chunks are padded tokens rather than vectors, for fine-tuning."""
+    chunker, chunk_tokens = encoder.chunk, encoder.chunk_tokens  # a worker needs no more of the encoder
 
     def read_tokens(texts: list[str]) -> list[NDArray[Any]]:
         notes = []
         for chunks in chunker(texts):
-            notes.append(np.full((len(chunks), length), -1, np.int32))
-            for row, chunk in zip(notes[-1], chunks, strict=True):
+            padded = np.full((len(chunks), chunk_tokens), _PADDING_TOKEN, np.int32)
+            for row, chunk in zip(padded, chunks, strict=True):
                 row[: len(chunk.tokens)] = chunk.tokens
+            notes.append(padded)
         return notes
 
-    return replace(sequencer, read_chunks=read_tokens, no_chunks=np.empty((0, encoder.chunk_tokens), np.int32))
+    return replace(sequencer, read_chunks=read_tokens, no_chunks=np.empty((0, chunk_tokens), np.int32))
 
 
 def _examples(settings: MihstSettings, data: TrainingData, cohort: Cohort, sequencer: Sequencer) -> Examples:
-    pieces = data.timeline.shard_tasks(cohort.moments)
+    """Build and store a cohort's sequences, with each moment's weight in the loss."""
+    tasks = data.timeline.shard_tasks(cohort.moments)
     sequences = SequenceStore(
-        streamed(lambda piece: sequencer(piece.charts(_events_read(settings, data.train))), pieces), data.work
+        streamed(lambda task: sequencer(task.charts(_events_read(settings, data.train))), tasks), data.work
     )
     weights = moment_weights(settings.loss_weights, data.train_at_cutoffs.cutoffs, cohort)
     stay_ends = np.flatnonzero([signal.code.startswith(_STAY_END) for signal in sequencer.vocabulary.signals])

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,126 +27,170 @@ from forechart.timeline import Cohort
 
 PAPER_LABS = (
     *("Sodium", "Hemoglobin", "Hematocrit", "Chloride", "Bicarbonate", "Anion Gap", "Urea Nitrogen", "pH"),
-    *(
-        "MCHC",
-        "Creatinine",
-        "Red Blood Cells",
-        "PT",
-        "pO2",
-        "INR(PT)",
-        "Asparate Aminotransferase (AST)",
-        "MCH",
-    ),
-    *(
-        "MCV",
-        "Alveolar-arterial Gradient",
-        "Required O2",
-        "Neutrophils",
-        "Calculated Total CO2",
-        "Bilirubin, Total",
-    ),
+    *("MCHC", "Creatinine", "Red Blood Cells", "PT", "pO2", "INR(PT)", "Asparate Aminotransferase (AST)", "MCH"),
+    *("MCV", "Alveolar-arterial Gradient", "Required O2", "Neutrophils", "Calculated Total CO2", "Bilirubin, Total"),
 )
-_PAPER_STAYS = (5000, 2000, 500)
+# The paper's thresholds, which are scaled to the number of stays and labels at hand.
+_PAPER_MIN_STAYS = (5000, 2000, 500)  # in each round, a lab is a candidate if more stays than this measure it
+_PAPER_CODES_TO_CARRY, _PAPER_CODES_TO_KEEP, _PAPER_HARD_CODES_TO_KEEP = 20, 10, 5
 _PAPER_LABELS = 50
-_MOST_LABELS = 200
+
+_MAX_LABELS = 200
+_MAX_SUGGESTED_LABS = 30
+_MAX_Z_SCORE = 10
+_VARIABLES_PER_LAB = 2
+_MEAN, _MEAN_CHANGE = range(_VARIABLES_PER_LAB)
 
 
 def named_labs(
     names: tuple[str, ...], survey: SignalStats, descriptions: dict[str, str], *, all_needed: bool
 ) -> list[Signal]:
-    """Labs by code or description. A bare name means the blood test, never its namesake in urine."""
+    """Find labs by code or description. A bare name means the blood test, never its namesake in urine."""
     labs = [signal for signal in survey.signals if signal.kind == "lab"]
+
+    def spellings(lab: Signal) -> set[str]:
+        return {lab.code.lower(), lab.code.partition("/")[2].lower(), descriptions.get(lab.code, "").lower()}
+
     chosen: list[Signal] = []
     for name in names:
-        spellings = {name.lower(), f"{name.lower()} (blood)"}
-        found = [
-            lab
-            for lab in labs
-            if spellings
-            & {lab.code.lower(), lab.code.partition("/")[2].lower(), descriptions.get(lab.code, "").lower()}
-        ]
-        if not found and all_needed:
-            known = sorted({descriptions.get(lab.code, lab.code).lower() for lab in labs[:30]})
+        wanted = {name.lower(), f"{name.lower()} (blood)"}
+        matching = [lab for lab in labs if wanted & spellings(lab)]
+        if not matching and all_needed:
+            known = sorted({descriptions.get(lab.code, lab.code).lower() for lab in labs[:_MAX_SUGGESTED_LABS]})
             raise StudyError(f"labs: no lab of the training data is named '{name}'.", suggestion(name, known))
-        chosen += found
+        chosen += matching
     return chosen
 
 
 @dataclass(frozen=True)
 class Variables:
-    values: NDArray[np.float64]  # stays, labs, 2: the mean and the mean successive difference
-    outcomes: NDArray[np.int8]  # stays, labels
+    """The regressions' inputs and outcomes, with one row per stay."""
+
+    values: NDArray[np.float64]  # [stays, labs, 2]: the mean and the mean successive difference
+    outcomes: NDArray[np.int8]  # [stays, labels]
+
+
+class _LabelFit(NamedTuple):
+    """The result of one label's regression."""
+
+    f1: float  # on the tuning stays, in percent
+    important_labs: set[int]
 
 
 def select_labs(
-    data: TrainingData, survey: SignalStats, settings: LabSelection, lookback: timedelta
+    data: TrainingData, stats: SignalStats, settings: LabSelection, lookback: timedelta
 ) -> tuple[list[Signal], pl.DataFrame]:
-    labs = [s for s in survey.signals if s.kind == "lab" and s.numeric and np.ptp(survey.values[s.key]) > 0]
+    """Select labs by the paper's method. Return them, and the report's table of them."""
+    labs = [signal for signal in stats.signals if signal.kind == "lab" and signal.numeric]
+    labs = [lab for lab in labs if np.ptp(stats.values[lab.key]) > 0]
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        transforms = [PowerTransformer().fit(survey.values[lab.key].astype(float)[:, None]) for lab in labs]
+        transforms = [PowerTransformer().fit(stats.values[lab.key].astype(float)[:, None]) for lab in labs]
         train = _variables(data, data.train, labs, transforms, lookback)
         tuning = _variables(data, data.tuning, labs, transforms, lookback) if data.tuning.moments.height else train
-    counts = choose(train, tuning, settings, data.seed).with_columns(
-        lab=pl.Series([lab.name for lab in labs], dtype=pl.String)
-    )
-    chosen = [lab for lab, kept in zip(labs, counts["chosen"], strict=True) if kept]
-    return chosen, counts.filter("chosen").select("lab", "stays", "codes", "hard_codes").sort(
-        "codes", "lab", descending=[True, False]
-    )
+    names = pl.Series([lab.name for lab in labs], dtype=pl.String)
+    counts = choose(train, tuning, settings, data.seed).with_columns(lab=names)
+    chosen = [lab for lab, is_chosen in zip(labs, counts["chosen"], strict=True) if is_chosen]
+    table = counts.filter("chosen").select("lab", "stays", "codes", "hard_codes")
+    return chosen, table.sort("codes", "lab", descending=[True, False])
 
 
 def choose(train: Variables, tuning: Variables, settings: LabSelection, seed: int) -> pl.DataFrame:
-    """For each lab: the stays that measure it, the codes that it matters to, and whether it is chosen."""
-    measured = (~np.isnan(train.values[..., 0])).sum(0)
-    positives, negatives = (train.outcomes == 1).sum(0), (train.outcomes == 0).sum(0)
-    labels = [
-        label for label in np.argsort(-positives, kind="stable")[:_MOST_LABELS] if positives[label] and negatives[label]
-    ]
-    shrink = min(1, len(train.values) / BENCHMARK_STAYS["train"])
-    floors = settings.stays or [stays * shrink for stays in _PAPER_STAYS]
+    """Return one row per lab: how many `stays` measure it, how many labels it matters to, and whether it is `chosen`.
 
-    def of_labels(given: int | None, papers: int) -> int:
-        return given or max(1, math.ceil(papers * len(labels) / _PAPER_LABELS))
+    Labels are counted after the `first_round`, after the last (`codes`), and among those still predicted badly
+    (`hard_codes`). A lab is chosen if any of the three counts reaches its threshold.
+    """
+    stays_per_lab = (~np.isnan(train.values[..., _MEAN])).sum(0)
+    labels = _commonest_labels(train.outcomes)
+    first_fits, *_, last_fits = _run_rounds(train, tuning, labels, stays_per_lab, settings, seed)
+    hard_fits = [fit for fit in last_fits if fit.f1 < settings.retry_below_f1[0]]
 
-    means = np.nansum(train.values, 0) / np.maximum((~np.isnan(train.values)).sum(0), 1)
-    train, tuning = (Variables(np.where(np.isnan(v.values), means, v.values), v.outcomes) for v in (train, tuning))
-    best: dict[int, tuple[float, set[int]]] = {label: (-1.0, set()) for label in labels}
+    def labels_per_lab(fits: list[_LabelFit]) -> list[int]:
+        uses = Counter(lab for fit in fits for lab in fit.important_labs)
+        return [uses[lab] for lab in range(len(stays_per_lab))]
+
+    def threshold(setting: int | None, in_paper: int) -> int:
+        return setting or max(1, math.ceil(in_paper * len(labels) / _PAPER_LABELS))
+
+    columns = {
+        "stays": stays_per_lab.tolist(),
+        "first_round": labels_per_lab(first_fits),
+        "codes": labels_per_lab(last_fits),
+        "hard_codes": labels_per_lab(hard_fits),
+    }
+    return pl.DataFrame(columns, dict.fromkeys(columns, pl.Int64)).with_columns(
+        chosen=(pl.col("first_round") >= threshold(settings.codes_to_carry, _PAPER_CODES_TO_CARRY))
+        | (pl.col("codes") >= threshold(settings.codes_to_keep, _PAPER_CODES_TO_KEEP))
+        | (pl.col("hard_codes") >= threshold(settings.hard_codes_to_keep, _PAPER_HARD_CODES_TO_KEEP))
+    )
+
+
+def _commonest_labels(outcomes: NDArray[np.int8]) -> list[int]:
+    """Return the labels with the most positives, less any that have only one class."""
+    positives, negatives = (outcomes == 1).sum(0), (outcomes == 0).sum(0)
+    commonest = np.argsort(-positives, kind="stable")[:_MAX_LABELS]
+    return [label for label in commonest if positives[label] and negatives[label]]
+
+
+def _run_rounds(
+    train: Variables,
+    tuning: Variables,
+    labels: list[int],
+    stays_per_lab: NDArray[np.int64],
+    settings: LabSelection,
+    seed: int,
+) -> list[list[_LabelFit]]:
+    """Return each label's best fit after each round. Later rounds add rarer labs, for labels whose F1 is still low."""
+    cohort_fraction = min(1, len(train.values) / BENCHMARK_STAYS["train"])
+    min_stays_per_round = settings.stays or [stays * cohort_fraction for stays in _PAPER_MIN_STAYS]
+    retry_below_per_round = (math.inf, *settings.retry_below_f1)
+    train, tuning = _impute_means(train, tuning)
+
+    best = {label: _LabelFit(-1.0, set()) for label in labels}
     rounds = []
-    with step("Selecting labs", 3 * len(labels)) as advance:
-        for floor, retry_below in zip(floors, (math.inf, *settings.retry_below_f1), strict=True):
-            candidates = np.flatnonzero(measured > floor)
+    with step("Selecting labs", len(min_stays_per_round) * len(labels)) as advance:
+        for min_stays, retry_below in zip(min_stays_per_round, retry_below_per_round, strict=True):
+            candidates = np.flatnonzero(stays_per_lab > min_stays)
             for label in labels:
-                if best[label][0] < retry_below and len(candidates):
-                    tried = _important_labs(train, tuning, label, candidates, settings.top_variables, seed)
-                    best[label] = tried if tried[0] > best[label][0] else best[label]
+                if best[label].f1 < retry_below and len(candidates):
+                    fit = _fit_label(train, tuning, label, candidates, settings.top_variables, seed)
+                    if fit.f1 > best[label].f1:
+                        best[label] = fit
                 advance(1)
-            rounds.append(Counter(lab for _, important in best.values() for lab in important))
-    hard = Counter(lab for f1, important in best.values() if f1 < settings.retry_below_f1[0] for lab in important)
-    counts = pl.DataFrame(
-        [(int(measured[lab]), rounds[0][lab], rounds[-1][lab], hard[lab]) for lab in range(len(measured))],
-        dict.fromkeys(["stays", "first_round", "codes", "hard_codes"], pl.Int64),
-        orient="row",
-    )
-    return counts.with_columns(
-        chosen=(pl.col("first_round") >= of_labels(settings.codes_to_carry, 20))
-        | (pl.col("codes") >= of_labels(settings.codes_to_keep, 10))
-        | (pl.col("hard_codes") >= of_labels(settings.hard_codes_to_keep, 5))
-    )
+            rounds.append(list(best.values()))
+    return rounds
 
 
-def _important_labs(
-    train: Variables, tuning: Variables, label: int, candidates: NDArray[np.intp], top: int, seed: int
-) -> tuple[float, set[int]]:
-    def table(part: Variables) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
-        known = part.outcomes[:, label] >= 0
-        return part.values[known][:, candidates].reshape(-1, 2 * len(candidates)), part.outcomes[known, label]
+def _impute_means(train: Variables, tuning: Variables) -> tuple[Variables, Variables]:
+    """Replace each missing value with its variable's mean in training."""
+    means = np.nansum(train.values, 0) / np.maximum((~np.isnan(train.values)).sum(0), 1)
 
+    def impute(variables: Variables) -> Variables:
+        return Variables(np.where(np.isnan(variables.values), means, variables.values), variables.outcomes)
+
+    return impute(train), impute(tuning)
+
+
+def _fit_label(
+    train: Variables, tuning: Variables, label: int, candidates: NDArray[np.intp], top_variables: int, seed: int
+) -> _LabelFit:
+    """Fit one label's L1 logistic regression. Its important labs are those with the largest coefficients."""
+
+    def matrix_and_outcomes(variables: Variables) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
+        is_known = variables.outcomes[:, label] >= 0
+        matrix = variables.values[is_known][:, candidates].reshape(-1, _VARIABLES_PER_LAB * len(candidates))
+        return matrix, variables.outcomes[is_known, label]
+
+    model = LogisticRegression(l1_ratio=1, solver="liblinear", random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = LogisticRegression(l1_ratio=1, solver="liblinear", random_state=seed).fit(*table(train))
-    variables, outcomes = table(tuning)
-    f1 = 100 * f1_score(outcomes, fitted.predict(variables), zero_division=0) if len(outcomes) else 0.0
-    sizes = np.abs(fitted.coef_[0])
-    return f1, {int(candidates[at // 2]) for at in np.argsort(-sizes, kind="stable")[:top] if sizes[at] > 0}
+        model.fit(*matrix_and_outcomes(train))
+    matrix, outcomes = matrix_and_outcomes(tuning)
+    f1 = 100 * f1_score(outcomes, model.predict(matrix), zero_division=0) if len(outcomes) else 0.0
+    magnitudes = np.abs(model.coef_[0])
+    largest = np.argsort(-magnitudes, kind="stable")[:top_variables]
+    return _LabelFit(
+        f1, {int(candidates[column // _VARIABLES_PER_LAB]) for column in largest if magnitudes[column] > 0}
+    )
 
 
 def _variables(
@@ -155,20 +200,29 @@ def _variables(
     transforms: list[PowerTransformer],
     lookback: timedelta,
 ) -> Variables:
-    by_row = {}
+    """Summarise each stay's power-transformed results, as its last moment sees them."""
+    summaries = {}  # by the cohort's row
     for charts in data.timeline.charts(cohort.moments, pl.col("kind") == "lab"):
         signals = numbered(charts.events, labs)
         values = charts.events["numeric_value"].to_numpy().astype(float)
         for lab in np.unique(signals[signals >= 0]):
-            values[signals == lab] = transforms[lab].transform(values[signals == lab, None])[:, 0].clip(-10, 10)
-        drawn = charts.events["time"].to_physical().fill_null(0).to_numpy()
+            is_lab = signals == lab
+            z_scores = transforms[lab].transform(values[is_lab, None])[:, 0]
+            values[is_lab] = z_scores.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE)
+        times = charts.events["time"].to_physical().fill_null(0).to_numpy()
         for span in spans(charts, lookback):
             rows = span.events[signals[span.events] >= 0]
-            rows = rows[np.lexsort((drawn[rows], signals[rows]))]
-            present, first, counts = np.unique(signals[rows], return_index=True, return_counts=True)
-            table = by_row[int(span.rows[-1])] = np.full((len(labs), 2), np.nan)
-            table[present, 0] = np.bincount(signals[rows], values[rows], len(labs))[present] / counts
-            change = values[rows[first + counts - 1]] - values[rows[first]]
-            table[present, 1] = change / np.where(counts > 1, counts - 1, np.nan)
-    order = sorted(by_row)
-    return Variables(np.stack([by_row[row] for row in order]), cohort.outcomes[order].toarray())
+            rows = rows[np.lexsort((times[rows], signals[rows]))]
+            summaries[int(span.rows[-1])] = _summarise_stay(signals[rows], values[rows], len(labs))
+    order = sorted(summaries)
+    return Variables(np.stack([summaries[row] for row in order]), cohort.outcomes[order].toarray())
+
+
+def _summarise_stay(signals: NDArray[np.int32], values: NDArray[np.float64], lab_count: int) -> NDArray[np.float64]:
+    """Return each lab's mean and mean successive difference, from results sorted by lab and then by time."""
+    measured, firsts, counts = np.unique(signals, return_index=True, return_counts=True)
+    summary = np.full((lab_count, _VARIABLES_PER_LAB), np.nan)
+    summary[measured, _MEAN] = np.bincount(signals, values, lab_count)[measured] / counts
+    total_change = values[firsts + counts - 1] - values[firsts]
+    summary[measured, _MEAN_CHANGE] = total_change / np.where(counts > 1, counts - 1, np.nan)
+    return summary

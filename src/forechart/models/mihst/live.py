@@ -1,6 +1,8 @@
-"""A stay's state in MIHST, which a new position extends without the earlier ones being run again."""
+"""Incremental scoring with MIHST: a new position extends a stay's state without the earlier ones being run again."""
 
 from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,61 +16,82 @@ from forechart.models.mihst.network.mihst import Batch, Network
 from forechart.timeline import Charts
 
 
+class _WindowPlan(NamedTuple):
+    window_starts: list[int]  # the positions that open a new window
+    chunk_order: list[int]  # each chunk's index within its window
+    last_window_positions: int
+    last_window_chunks: int
+
+
 class StayState:
-    """The open window's keys and values, and three numbers for each label and head."""
+    """One stay's state: the KV cache of its current window, and an online softmax for each label and head."""
 
     def __init__(
         self, network: Network, sequencer: Sequencer, collate: Callable[[list[Sequence]], Batch], chart: Charts
     ) -> None:
-        """`chart` has one moment, which names the stay."""
+        """Start from what `chart` shows. It must have one moment, which names the stay."""
         self._network, self._sequencer, self._collate = network, sequencer, collate
         self._stay_start = chart.moments["stay_start"].item()
-        self._directions, self._constant = self._network.label_attention.folded_projections()
-        self._peak = torch.full_like(self._network.label_attention.recency, -torch.inf)
-        self._mass, self._total = torch.zeros_like(self._peak), torch.zeros_like(self._peak)
+        self._projections, self._logit_offset = network.label_attention.folded_projections()
+        # Each is [labels, heads]. A position's weight is exp(its score - the largest score so far).
+        self._max_score = torch.full_like(network.label_attention.recency, -torch.inf)
+        self._weight_sum = torch.zeros_like(self._max_score)
+        self._weighted_value_sum = torch.zeros_like(self._max_score)
         self._open_window()
-        self._take(next(sequencer(chart)), first=0)
+        self._append(next(sequencer(chart)), first=0)
 
     def extend(self, events: pl.DataFrame) -> None:
-        """The stay's own events, in order, that became known after all that the state has seen."""
-        self._take(self._sequencer.of_stay(events, self._stay_start), first=1)
+        """Add events of the stay. They must be in order, and known later than all that the state has seen."""
+        self._append(self._sequencer.of_stay(events, self._stay_start), first=1)  # position 0 is already there
 
     def scores(self) -> NDArray[np.float32]:
-        return ((self._total / self._mass).sum(-1) + self._constant).sigmoid().float().cpu().numpy()
+        """Return each label's current score."""
+        logits = (self._weighted_value_sum / self._weight_sum).sum(-1) + self._logit_offset
+        return logits.sigmoid().float().cpu().numpy()
 
     def _open_window(self) -> None:
-        self._memories: list[list[Tensor]] = [[] for _ in self._network.layers]
-        self._positions = self._chunks = 0
+        self._kv_caches: list[list[Tensor]] = [[] for _ in self._network.layers]
+        self._window_positions = self._window_chunks = 0
 
     @torch.inference_mode()
-    def _take(self, sequence: Sequence, first: int) -> None:
-        chunk_positions, orders, starts = set(sequence.chunk_position.tolist()), [], []
-        positions, chunks = self._positions, self._chunks
+    def _append(self, sequence: Sequence, first: int) -> None:
+        """Run a sequence's positions from `first` onward, and open a new window whenever one is full."""
+        plan = self._plan_windows(sequence, first)
+        batch = self._collate([sequence])
+        batch = batch._replace(chunk_order=torch.tensor(plan.chunk_order, dtype=torch.long, device=batch.hours.device))
+        embedded, log_hours = self._network.embed(batch), self._network.log_hours(batch)[0]
+        for index, (start, stop) in enumerate(pairwise([first, *plan.window_starts, len(embedded)])):
+            if index > 0:
+                self._open_window()
+            if stop > start:
+                self._attend(embedded[start:stop], log_hours[start:stop])
+        self._window_positions, self._window_chunks = plan.last_window_positions, plan.last_window_chunks
+
+    def _plan_windows(self, sequence: Sequence, first: int) -> _WindowPlan:
+        """Divide the new positions among the current window and any further ones."""
+        chunk_positions = set(sequence.chunk_position.tolist())
+        window_starts, chunk_order = [], []
+        positions, chunks = self._window_positions, self._window_chunks
         for position in range(first, len(sequence.hours)):
             is_chunk = position in chunk_positions
             if positions == WINDOW_POSITIONS or (is_chunk and chunks == self._network.shape.max_chunks):
-                starts.append(position)
+                window_starts.append(position)
                 positions = chunks = 0
-            orders += [chunks] * is_chunk
-            positions, chunks = positions + 1, chunks + is_chunk
+            positions += 1
+            if is_chunk:
+                chunk_order.append(chunks)
+                chunks += 1
+        return _WindowPlan(window_starts, chunk_order, positions, chunks)
 
-        batch = self._collate([sequence])
-        batch = batch._replace(chunk_order=torch.tensor(orders, dtype=torch.long, device=batch.hours.device))
-        embedded, clock = self._network.embed(batch), self._network.log_hours(batch)[0]
-        for number, (start, stop) in enumerate(zip([first, *starts], [*starts, len(embedded)], strict=True)):
-            if number:
-                self._open_window()
-            if stop > start:
-                self._attend(embedded[start:stop], clock[start:stop])
-        self._positions, self._chunks = positions, chunks
-
-    def _attend(self, hidden: Tensor, clock: Tensor) -> None:
-        for layer, memory in zip(self._network.layers, self._memories, strict=True):
-            hidden = layer(hidden[None], memory)[0]
-        scores, values = self._directions @ hidden.T  # labels, heads, positions
-        scores = scores + self._network.label_attention.recency[..., None] * clock
-        peak = torch.maximum(self._peak, scores.amax(-1))
-        faded, weights = (self._peak - peak).exp(), (scores - peak[..., None]).exp()
-        self._mass = self._mass * faded + weights.sum(-1)
-        self._total = self._total * faded + (weights * values).sum(-1)
-        self._peak = peak
+    def _attend(self, hidden: Tensor, log_hours: Tensor) -> None:
+        """Pass new positions of the current window through the layers, and add them to the online softmax."""
+        for layer, kv_cache in zip(self._network.layers, self._kv_caches, strict=True):
+            hidden = layer(hidden[None], kv_cache)[0]
+        scores, values = self._projections @ hidden.T  # each [labels, heads, positions]
+        scores = scores + self._network.label_attention.recency[..., None] * log_hours
+        max_score = torch.maximum(self._max_score, scores.amax(-1))
+        rescale = (self._max_score - max_score).exp()
+        weights = (scores - max_score[..., None]).exp()
+        self._weight_sum = self._weight_sum * rescale + weights.sum(-1)
+        self._weighted_value_sum = self._weighted_value_sum * rescale + (weights * values).sum(-1)
+        self._max_score = max_score
