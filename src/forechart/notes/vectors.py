@@ -1,4 +1,4 @@
-"""Note vectors, each made once. They are patient data, so the cache is the owner's alone."""
+"""A cache of note vectors, so that each note is encoded once. They are patient data, so only its owner can read it."""
 
 import hashlib
 import sqlite3
@@ -20,13 +20,16 @@ if TYPE_CHECKING:
     from forechart.notes.encoder import TextEncoder
 
 _CHARACTERS_PER_COMMIT = 400_000
-_NOTES_HELD_IN_MEMORY = 20_000
+_MAX_NOTES_IN_MEMORY = 20_000
+_LOCK_TIMEOUT_SECONDS = 600  # other processes may be writing to the same cache
+
+_ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tokens
 
 
 @dataclass(frozen=True)
 class EncodedNote:
-    vectors: NDArray[np.float16]  # chunks, width
-    spans: NDArray[np.int32]  # chunks, 2: where each lies in the text
+    vectors: NDArray[np.float16]  # [chunks, width]
+    spans: NDArray[np.int32]  # [chunks, 2]: each chunk's start and stop in the text
 
 
 def encoder_config(settings: ModelSettings) -> EncoderConfig:
@@ -40,21 +43,24 @@ def encoder_config(settings: ModelSettings) -> EncoderConfig:
 
 
 class NoteVectors:
-    """Vectors by the content of a note and the recipe of its encoder. With no folder, only in memory."""
+    """Encodes notes, through a cache that is keyed by the text, the encoder's settings and this package's code.
+
+    With no folder, the cache is in memory and holds only the newest notes.
+    """
 
     def __init__(self, encoder: "TextEncoder", folder: Path | None = None) -> None:
         self.encoder = encoder
         self._folder = folder
         settings = encoder.config.model_dump(exclude={"source", "revision"})
-        code = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
-        self._key_prefix = fingerprint(settings, code).encode()
+        code_fingerprints = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+        self._key_prefix = fingerprint(settings, code_fingerprints).encode()
         self._lock = threading.Lock()
         path: Path | str = ":memory:"
         if folder is not None:
             path = private_folder(folder) / "vectors.sqlite"
             path.touch(mode=0o600)
-        self._store = sqlite3.connect(path, timeout=600, check_same_thread=False)
-        self._store.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
+        self._database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_SECONDS, check_same_thread=False)
+        self._database.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
 
     @classmethod
     def load(cls, config: EncoderConfig, folder: Path | None) -> Self:
@@ -67,54 +73,65 @@ class NoteVectors:
         return cls.load(encoder_config(settings), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A cluster's worker gets the config, and loads the encoder once."""
-        return _loaded_once, (self.encoder.config, self._folder)
+        """Pickle only the config and the folder, so that a cluster's worker loads the encoder itself, once."""
+        return _load_once, (self.encoder.config, self._folder)
 
     def __call__(self, texts: list[str]) -> list[EncodedNote]:
+        """Return each text's vectors, encoding those that are not in the cache."""
         with self._lock:
-            known = {text: self._recall(text) for text in dict.fromkeys(texts)}
-            notes = {text: note for text, note in known.items() if note is not None}
-            if new := [text for text in known if text not in notes]:
-                self._encode(new, notes)
+            cached = {text: self._read_cached(text) for text in dict.fromkeys(texts)}
+            notes = {text: note for text, note in cached.items() if note is not None}
+            if missing := [text for text in cached if text not in notes]:
+                notes |= self._encode(missing)
         return [notes[text] for text in texts]
 
-    def _encode(self, texts: list[str], notes: dict[str, EncodedNote]) -> None:
+    def _encode(self, texts: list[str]) -> dict[str, EncodedNote]:
+        """Encode the texts in batches. Each batch is cached at once, so an interruption loses little."""
         lengths = np.array([len(text) for text in texts])
-        rounds = np.cumsum(lengths) // _CHARACTERS_PER_COMMIT
-        seen: dict[tuple[int, ...], NDArray[np.float16]] = {}
+        batch_numbers = np.cumsum(lengths) // _CHARACTERS_PER_COMMIT
+        chunk_vectors: _ChunkVectors = {}
+        notes: dict[str, EncodedNote] = {}
         with step("Encoding notes", int(lengths.sum())) as advance:
-            for number in np.unique(rounds):
-                part = [texts[at] for at in np.flatnonzero(rounds == number)]
-                chunked = self.encoder.chunk(part)
-                fresh = list(dict.fromkeys(c.tokens for chunks in chunked for c in chunks if c.tokens not in seen))
-                seen.update(zip(fresh, self.encoder.encode(fresh), strict=True))
-                for text, chunks in zip(part, chunked, strict=True):
-                    notes[text] = EncodedNote(
-                        np.array([seen[chunk.tokens] for chunk in chunks], np.float16).reshape(-1, self.encoder.width),
-                        np.array([(chunk.start, chunk.stop) for chunk in chunks], np.int32).reshape(-1, 2),
-                    )
-                self._remember({text: notes[text] for text in part})
-                advance(sum(map(len, part)))
+            for number in np.unique(batch_numbers):
+                batch = [texts[index] for index in np.flatnonzero(batch_numbers == number)]
+                encoded = self._encode_batch(batch, chunk_vectors)
+                self._write_cached(encoded)
+                notes |= encoded
+                advance(sum(map(len, batch)))
+        return notes
+
+    def _encode_batch(self, texts: list[str], chunk_vectors: _ChunkVectors) -> dict[str, EncodedNote]:
+        """Encode one batch. `chunk_vectors` is read and extended, so that a repeated chunk is encoded only once."""
+        chunked = self.encoder.chunk(texts)
+        distinct = dict.fromkeys(chunk.tokens for chunks in chunked for chunk in chunks)
+        unseen = [tokens for tokens in distinct if tokens not in chunk_vectors]
+        chunk_vectors.update(zip(unseen, self.encoder.encode(unseen), strict=True))
+        notes = {}
+        for text, chunks in zip(texts, chunked, strict=True):
+            vectors = np.array([chunk_vectors[chunk.tokens] for chunk in chunks], np.float16)
+            spans = np.array([(chunk.start, chunk.stop) for chunk in chunks], np.int32)
+            notes[text] = EncodedNote(vectors.reshape(-1, self.encoder.width), spans.reshape(-1, 2))
+        return notes
 
     def _key(self, text: str) -> bytes:
         return hashlib.sha256(self._key_prefix + text.encode()).digest()
 
-    def _recall(self, text: str) -> EncodedNote | None:
-        row = self._store.execute("SELECT vectors, spans FROM notes WHERE key = ?", (self._key(text),)).fetchone()
+    def _read_cached(self, text: str) -> EncodedNote | None:
+        row = self._database.execute("SELECT vectors, spans FROM notes WHERE key = ?", (self._key(text),)).fetchone()
         if row is None:
             return None
         vectors, spans = np.frombuffer(row[0], np.float16), np.frombuffer(row[1], np.int32)
         return EncodedNote(vectors.reshape(-1, self.encoder.width), spans.reshape(-1, 2))
 
-    def _remember(self, notes: dict[str, EncodedNote]) -> None:
+    def _write_cached(self, notes: dict[str, EncodedNote]) -> None:
         rows = [(self._key(text), note.vectors.tobytes(), note.spans.tobytes()) for text, note in notes.items()]
-        with self._store:
-            self._store.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?, ?)", rows)
+        with self._database:
+            self._database.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?, ?)", rows)
             if self._folder is None:
-                oldest = "DELETE FROM notes WHERE rowid <= (SELECT max(rowid) FROM notes) - ?"
-                self._store.execute(oldest, (_NOTES_HELD_IN_MEMORY,))
+                delete_oldest = "DELETE FROM notes WHERE rowid <= (SELECT max(rowid) FROM notes) - ?"
+                self._database.execute(delete_oldest, (_MAX_NOTES_IN_MEMORY,))
 
 
 @lru_cache(maxsize=2)
-def _loaded_once(config: EncoderConfig, folder: Path | None) -> NoteVectors:
+def _load_once(config: EncoderConfig, folder: Path | None) -> NoteVectors:
     return NoteVectors.load(config, folder)
