@@ -23,11 +23,15 @@ from forechart.timeline.cohort import UNKNOWN
 from forechart.timeline.schema import MOMENTS
 
 DEFAULT_LABEL = "outcome"  # where the table has no `label` column
-_KEY = list(MOMENTS)
+_MOMENT_KEY = list(MOMENTS)
+_REQUIRED_COLUMNS = ("subject_id", "prediction_time", "boolean_value")
+_OPTIONAL_COLUMNS = ("label", "cutoff", "stay_id", "onset_time")
 
 
 class LabelsSettings(Mapped, RedactableSettings):
-    COLUMNS = ("subject_id", "prediction_time", "boolean_value", "label", "cutoff", "stay_id", "onset_time")
+    """The [task] section for `kind = "labels"`."""
+
+    COLUMNS = (*_REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS)
 
     kind: Literal["labels"]
     path: StudyPath
@@ -40,11 +44,14 @@ class LabelsSettings(Mapped, RedactableSettings):
         return [*super().input_files(), *self.label_files()]
 
     def label_files(self) -> list[Path]:
+        """Return the Parquet files under `path` if it is a folder that has some, or else `path` itself."""
         shards = sorted(self.path.rglob("*.parquet")) if self.path.is_dir() else []
         return shards or [self.path]
 
 
 class LabelsTask(Task, frozen=True):
+    """Predicts the outcomes that the user's table gives for its moments."""
+
     def build_cohort(self, context: CohortContext) -> Cohort:
         return _build_cohort(context.settings(LabelsSettings), context)
 
@@ -63,6 +70,7 @@ class LabelsTask(Task, frozen=True):
         )
 
     def _timing(self) -> str:
+        """Say in words when the model is meant to be used."""
         if self.hours_in_stay is None:
             return "at the moments of its label table"
         earliest, latest = self.hours_in_stay
@@ -71,10 +79,11 @@ class LabelsTask(Task, frozen=True):
 
 
 def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
+    """Build the cohort from the label table's moments whose subjects are in the data and in a split."""
     timeline = context.timeline
-    given = _read(task, timeline, context.conventions)
+    label_rows = _read_labels(task, timeline, context.conventions)
     flow = Flow("all", "moments")
-    moments = flow.start("moments in the label table", given.group_by(_KEY).agg(pl.col("onset_time").min()))
+    moments = flow.start("moments in the label table", label_rows.group_by(_MOMENT_KEY).agg(pl.col("onset_time").min()))
     moments = flow.exclude(moments, ~among("subject_id", timeline.subjects["subject_id"]), "subject is not in the data")
     moments = assign_splits(moments, context, flow)
     if moments.is_empty():
@@ -84,30 +93,40 @@ def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
         )
     moments = moments.sort("subject_id", "prediction_time", "stay_id", "cutoff")
 
-    labels = given["label"].unique().sort()
-    cells = given.join(moments.select(_KEY).with_row_index("row"), on=_KEY, nulls_equal=True).join(
-        labels.to_frame().with_row_index("column"), on="label"
-    )
-    outcomes = np.full((moments.height, len(labels)), UNKNOWN, np.int8)
-    outcomes[cells["row"].to_numpy(), cells["column"].to_numpy()] = cells["outcome"].to_numpy()
-    lag = (pl.col("prediction_time") - pl.col("prediction_time").min().over("subject_id", "stay_id")).alias("lag")
-    cutoffs = moments.select("cutoff", lag).group_by("cutoff").mean().sort("lag", "cutoff")["cutoff"]
+    labels = label_rows["label"].unique().sort()
     return Cohort(
         subjects=moments.select("subject_id", "split").unique().sort("subject_id"),
         moments=moments.select(*MOMENTS, "split", pl.col("subject_id").alias("group"), "onset_time"),
-        outcomes=sparse.csr_array(outcomes),
+        outcomes=_outcome_matrix(label_rows, moments, labels),
         labels=tuple(labels),
-        cutoffs=tuple(cutoffs),
+        cutoffs=_cutoffs_in_time_order(moments),
         flow=tuple(flow.steps),
     )
 
 
-def _read(task: LabelsSettings, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
-    wanted = ColumnSpec(LabelsSettings.COLUMNS[:3], LabelsSettings.COLUMNS[3:], task.columns)
+def _outcome_matrix(label_rows: pl.DataFrame, moments: pl.DataFrame, labels: pl.Series) -> sparse.csr_array:
+    """Return one row per moment and one column per label, with `UNKNOWN` where the table gives no outcome."""
+    cells = label_rows.join(moments.select(_MOMENT_KEY).with_row_index("row"), on=_MOMENT_KEY, nulls_equal=True)
+    cells = cells.join(labels.to_frame().with_row_index("column"), on="label")
+    outcomes = np.full((moments.height, len(labels)), UNKNOWN, np.int8)
+    outcomes[cells["row"].to_numpy(), cells["column"].to_numpy()] = cells["outcome"].to_numpy()
+    return sparse.csr_array(outcomes)
+
+
+def _cutoffs_in_time_order(moments: pl.DataFrame) -> tuple[str, ...]:
+    """Order the cutoffs by their mean time since the first moment of the same subject and stay."""
+    time = pl.col("prediction_time")
+    lags = moments.select("cutoff", lag=time - time.min().over("subject_id", "stay_id"))
+    return tuple(lags.group_by("cutoff").mean().sort("lag", "cutoff")["cutoff"])
+
+
+def _read_labels(task: LabelsSettings, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+    """Read the label table into one row per moment and label. Repeats are merged, and contradictions refused."""
+    spec = ColumnSpec(_REQUIRED_COLUMNS, _OPTIONAL_COLUMNS, task.columns)
     account = conventions.ledger.table("labels")
     parts = []
     for path in task.label_files():
-        for rows in read_rows(path, wanted, conventions, "labels"):
+        for rows in read_rows(path, spec, conventions, "labels"):
             rows = rows.drop(rows.booleans("boolean_value").is_null(), "no outcome")
             label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit(DEFAULT_LABEL)
             parts.append(
@@ -119,13 +138,13 @@ def _read(task: LabelsSettings, timeline: Timeline, conventions: Conventions) ->
             )
     if not parts:
         raise InputError(f"{task.path} has no rows.", "Give a table of subject_id, prediction_time and boolean_value.")
-    given = pl.concat(parts)
-    account.cover(given["prediction_time"])
-    distinct = given.group_by(*_KEY, "label", "outcome").agg(pl.col("onset_time").min())
-    account.count_dropped("repeats a row", given.height - distinct.height)
-    if clashes := distinct.height - distinct.n_unique([*_KEY, "label"]):
+    label_rows = pl.concat(parts)
+    account.cover(label_rows["prediction_time"])
+    distinct = label_rows.group_by(*_MOMENT_KEY, "label", "outcome").agg(pl.col("onset_time").min())
+    account.count_dropped("repeats a row", label_rows.height - distinct.height)
+    if conflicts := distinct.height - distinct.n_unique([*_MOMENT_KEY, "label"]):
         raise InputError(
-            f"{task.path} gives {clashes} moments both outcomes.",
+            f"{task.path} gives {conflicts} moments both outcomes.",
             "Keep one, or tell them apart in a `label` column.",
         )
     return distinct

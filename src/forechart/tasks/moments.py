@@ -10,29 +10,34 @@ from forechart.study.section import duration
 from forechart.timeline import Timeline
 from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY, conform
 
-_TIMED = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)
-
+_HAS_KNOWN_TIME = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)  # neither static nor held back
+_SECONDS_PER_HOUR = 3600
 
 # The last instant before discharge or the discharge summary. No timed cutoff is later.
 BEFORE_SUMMARY = pl.min_horizontal("end", "first_summary") - INSTANT
 
 
 def cutoff_moments(stays: pl.DataFrame, cutoffs: Sequence[str]) -> pl.DataFrame:
-    """A moment for each closed stay and cutoff. Timed cutoffs count from the stay's `clock`."""
-    named = {"before_summary": BEFORE_SUMMARY, "end": pl.col("closed_at")}
+    """Return one moment per closed stay and cutoff. Timed cutoffs count from the stay's `clock`."""
+    moments = [stays.with_columns(prediction_time=_cutoff_time(cutoff), cutoff=pl.lit(cutoff)) for cutoff in cutoffs]
+    return pl.concat(moments).sort("subject_id", "start", "stay_id", maintain_order=True)
 
-    def at(cutoff: str) -> pl.Expr:
-        if cutoff in named:
-            return named[cutoff]
-        return pl.min_horizontal(pl.max_horizontal(pl.col("clock") + duration(cutoff), "start"), BEFORE_SUMMARY)
 
-    return pl.concat([stays.with_columns(prediction_time=at(c), cutoff=pl.lit(c)) for c in cutoffs]).sort(
-        "subject_id", "start", "stay_id", maintain_order=True
-    )
+def _cutoff_time(cutoff: str) -> pl.Expr:
+    """Return a cutoff's time in each stay. A timed one is kept between the stay's start and `BEFORE_SUMMARY`."""
+    if cutoff == "before_summary":
+        return BEFORE_SUMMARY
+    if cutoff == "end":
+        return pl.col("closed_at")
+    not_before_start = pl.max_horizontal(pl.col("clock") + duration(cutoff), "start")
+    return pl.min_horizontal(not_before_start, BEFORE_SUMMARY)
 
 
 def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
-    """A date with no time is the start of that day, which is the reading that cannot leak."""
+    """Parse a batch of rows as moments, and count those that name an unknown stay.
+
+    A date with no time is read as the start of that day, which cannot leak.
+    """
     moments = pl.DataFrame(
         {
             "subject_id": rows.require("subject_id", rows.ids("subject_id")),
@@ -41,25 +46,24 @@ def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
             "cutoff": rows.text("cutoff").fill_null("all"),
         }
     )
-    known = moments.join(stays.select(*STAY_KEY, known=True), on=STAY_KEY, how="left", maintain_order="left")
-    rows.account.remark(
-        "name a stay that is not among the stays: read as naming none",
-        (known["stay_id"].is_not_null() & known["known"].is_null()).sum(),
-    )
+    joined = moments.join(stays.select(*STAY_KEY, is_listed=True), on=STAY_KEY, how="left", maintain_order="left")
+    names_unknown_stay = joined["stay_id"].is_not_null() & joined["is_listed"].is_null()
+    rows.account.remark("name a stay that is not among the stays: read as naming none", names_unknown_stay.sum())
     return moments
 
 
 def read_moments(table: Table, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+    """Read the user's table of moments, and refuse any whose subject is not in the data."""
+    spec = ColumnSpec(["subject_id", "prediction_time"], ["stay_id", "cutoff"])
     parts = [pl.DataFrame(schema=MOMENTS)]
-    for rows in read_rows(
-        table, ColumnSpec(["subject_id", "prediction_time"], ["stay_id", "cutoff"]), conventions, "moments"
-    ):
-        parts.append(moment_columns(rows, timeline.stays))
+    for rows in read_rows(table, spec, conventions, "moments"):
+        moments = moment_columns(rows, timeline.stays)
         rows.column("subject_id").refuse(
-            ~parts[-1]["subject_id"].is_in(timeline.subjects["subject_id"].implode()),
+            ~moments["subject_id"].is_in(timeline.subjects["subject_id"].implode()),
             "moments are of subjects who are not in the data",
             "Remove them, or check that both write ids alike, leading zeros too.",
         )
+        parts.append(moments)
     return pl.concat(parts)
 
 
@@ -70,43 +74,47 @@ def one_moment(subject: str, stay_id: str | None, time: datetime) -> pl.DataFram
 def hours_in_stay(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.Series:
     """Return the hours from the start of each moment's stay, or null where it names none."""
     starts = moments.select(*STAY_KEY, "prediction_time").join(stays, on=STAY_KEY, how="left", maintain_order="left")
-    return (starts["prediction_time"] - starts["start"]).dt.total_seconds() / 3600
+    return (starts["prediction_time"] - starts["start"]).dt.total_seconds() / _SECONDS_PER_HOUR
 
 
 def name_current_stays(moments: pl.DataFrame, stays: pl.DataFrame, *, even_if_closed: bool) -> pl.DataFrame:
-    """Give each moment that names no stay the last of `stays` to have begun by then."""
+    """Give each moment that names no stay the last of `stays` to have begun by then.
+
+    Unless `even_if_closed`, that stay must still be open, or be closing at that very instant.
+    """
     now = pl.col("prediction_time")
     # Between discharge and the summary, nobody knows yet that a summary will come.
     is_current = ((now <= pl.col("end")) | (now == pl.col("closed_at"))).fill_null(True) | even_if_closed
-    begun = stays.select("subject_id", "start_known_at", "end", "closed_at", current="stay_id").sort(
-        "start_known_at", "current"
-    )
+    candidates = stays.select("subject_id", "start_known_at", "end", "closed_at", latest_stay="stay_id")
     return (
         moments.with_row_index("row")
         .sort("prediction_time")
         .join_asof(
-            begun,
+            candidates.sort("start_known_at", "latest_stay"),
             left_on="prediction_time",
             right_on="start_known_at",
             by="subject_id",
             check_sortedness=False,
         )
         .sort("row")
-        .with_columns(stay_id=pl.coalesce("stay_id", pl.when(is_current).then("current")))
+        .with_columns(stay_id=pl.coalesce("stay_id", pl.when(is_current).then("latest_stay")))
         .select(moments.columns)
     )
 
 
 def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
-    """A moment whenever something became known: in each of `stays` up to its close, or at any time."""
+    """Return a moment for each time at which an event became known.
+
+    With `stays`, keep only the times from a stay's start to its close, and name that stay.
+    """
     parts = [pl.DataFrame(schema=MOMENTS)]
-    for events in timeline.events(_TIMED, subjects=subjects):
+    for events in timeline.events(_HAS_KNOWN_TIME, subjects=subjects):
         moments = events.select("subject_id", prediction_time="known_at").unique()
         if stays is not None:
-            spans = stays.select(*STAY_KEY, "start_known_at", pl.col("closed_at").fill_null(NEVER))
-            moments = moments.join(spans, on="subject_id").filter(
-                pl.col("prediction_time").is_between("start_known_at", pl.max_horizontal("closed_at", "start_known_at"))
-            )
+            stay_times = stays.select(*STAY_KEY, "start_known_at", pl.col("closed_at").fill_null(NEVER))
+            last_time = pl.max_horizontal("closed_at", "start_known_at")
+            is_in_stay = pl.col("prediction_time").is_between("start_known_at", last_time)
+            moments = moments.join(stay_times, on="subject_id").filter(is_in_stay)
         parts.append(conform(moments.with_columns(cutoff=pl.lit("all")), MOMENTS))
     return pl.concat(parts).sort("subject_id", "prediction_time", "stay_id")
 
@@ -115,7 +123,7 @@ def at_next_event(moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     """Move each moment on to when the subject's next event became known. Drop those that no event follows."""
     parts = [moments.clear()]
     moments = moments.sort("prediction_time")
-    for events in timeline.events(_TIMED, subjects=moments["subject_id"].unique()):
+    for events in timeline.events(_HAS_KNOWN_TIME, subjects=moments["subject_id"].unique()):
         times = events.select("subject_id", next_event="known_at")
         moved = moments.join_asof(
             times,

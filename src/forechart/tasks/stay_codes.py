@@ -25,17 +25,21 @@ from forechart.tasks.splits import assign_splits
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.cohort import OPEN_STAY, CohortTables
-from forechart.timeline.schema import MOMENTS, STAY_KEY, TIME
+from forechart.timeline.schema import IS_NOTE, MOMENTS, STAY_KEY, TIME
 
 NAMED_CUTOFFS = ("before_summary", "end")
 # Training draws one moment between each two of these hours after admission, for as long as the stay is open.
 _OPEN_STAY_HOURS = (0, 0, 2, 8, 24, 3 * 24, 9 * 24, 27 * 24, 81 * 24, 243 * 24)
+_FRACTION_MOVED_TO_EVENTS = 0.5
 _COURSE_CUTOFFS = ("3h", "12h", "1d", "2d", "3d", "5d", "8d", "13d")
 _MAX_COURSE_PREDICTIONS = 2_000_000  # per cutoff
-_VERSION = pl.when(pl.col("code").str.starts_with("ICD9")).then(9).otherwise(10)
+_SECONDS_PER_HOUR = 3600
+_ICD_VERSION = pl.when(pl.col("code").str.starts_with("ICD9")).then(9).otherwise(10)
 
 
 class StayCodesSettings(RedactableSettings):
+    """The [task] section for `kind = "stay_codes"`."""
+
     kind: Literal["stay_codes"]
     top_codes: int = Field(50, ge=1)
     codes: Literal["caml-50", "mihst-50"] | tuple[str, ...] | None = None
@@ -47,6 +51,7 @@ class StayCodesSettings(RedactableSettings):
     @field_validator("cutoffs")
     @classmethod
     def _in_time_order(cls, cutoffs: tuple[str, ...]) -> tuple[str, ...]:
+        """Check the cutoffs and sort them: timed ones by their duration, then the named ones."""
         if len(set(cutoffs)) < len(cutoffs):
             raise ValueError("a cutoff is listed twice.")
         try:
@@ -61,6 +66,8 @@ class StayCodesSettings(RedactableSettings):
 
 
 class StayCodesTask(Task, frozen=True):
+    """Predicts a stay's ICD codes from what its chart shows at any time in the stay."""
+
     labels_are_billing_codes = True
 
     cutoffs: list[str] = []  # empty for a model of format 1, which was not trained on open stays
@@ -111,6 +118,7 @@ class StayCodesTask(Task, frozen=True):
         return _with_moments(stays, moments, _COURSE_CUTOFFS)
 
     def is_mistimed(self, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
+        """Flag the moments that the model was not trained for. For a model of format 1, those are in open stays."""
         if self.cutoffs:
             return super().is_mistimed(prepared, moments)
         stays = moments.join(prepared.stays, on=STAY_KEY, how="left", maintain_order="left")
@@ -118,7 +126,7 @@ class StayCodesTask(Task, frozen=True):
 
     @classmethod
     def settings_to_validate(cls, settings: Any, trained: Task, labels: Sequence[str]) -> StayCodesSettings:
-        """The model decides the codes."""
+        """Return the settings with the trained model's labels as their codes."""
         super().settings_to_validate(settings, trained, labels)
         if not all(label.startswith("ICD") for label in labels):
             raise StudyError("The model does not predict ICD codes.", 'Validate it with kind = "labels".')
@@ -144,105 +152,136 @@ def _open_stay_moments(stays: pl.DataFrame, timeline: Timeline, seed: int, at_ev
     Half of them, or all with `at_events`, then move on to the next event, since that is when most scores are asked for.
     """
     random = np.random.default_rng(seed)
+    fraction_moved = 1 if at_events else _FRACTION_MOVED_TO_EVENTS
     draws = []
     for earliest, latest in itertools.pairwise(_OPEN_STAY_HOURS):
         hours = pl.Series(random.uniform(earliest, latest, stays.height))
         draws.append(
             stays.with_columns(
                 prediction_time=(pl.col("start") + pl.lit(timedelta(hours=1)) * hours).cast(TIME),
-                waits=pl.Series(random.random(stays.height) < (1 if at_events else 0.5)),
+                moves_to_event=pl.Series(random.random(stays.height) < fraction_moved),
             )
         )
     drawn = pl.concat(draws).filter(pl.col("prediction_time") < pl.col("end"))
-    moments = pl.concat([drawn.filter(~pl.col("waits")), at_next_event(drawn.filter("waits"), timeline)])
+    moments = pl.concat(
+        [drawn.filter(~pl.col("moves_to_event")), at_next_event(drawn.filter("moves_to_event"), timeline)]
+    )
     is_open = pl.col("prediction_time").is_between("start_known_at", "end", closed="left")
     distinct = moments.filter(is_open).unique(["origin", "prediction_time"])
-    return distinct.with_columns(cutoff=pl.lit(OPEN_STAY)).drop("waits")
+    return distinct.with_columns(cutoff=pl.lit(OPEN_STAY)).drop("moves_to_event")
 
 
 def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
+    """Build the cohort of ended, ICD-coded stays, with one moment per stay and cutoff."""
     timeline = context.timeline
     flow = Flow("all", "stays")
     stays = flow.start("stays in the data", timeline.stays)
     stays = flow.exclude(stays, ~pl.col("stay_type").is_in(task.stay_types), f"not {' or '.join(task.stay_types)}")
     stays = flow.exclude(stays, pl.col("end").is_null(), "not yet ended")
 
-    is_icd = system_of(pl.col("code")).is_in(ICD_SYSTEMS)
-    codes = pl.concat(
-        [events.select(*STAY_KEY, "code").unique() for events in timeline.events(is_icd)] or [timeline.select(is_icd)]
-    )
-    versions = codes.group_by(STAY_KEY).agg(oldest=_VERSION.min(), newest=_VERSION.max())
+    codes = _icd_codes(timeline)
+    versions = codes.group_by(STAY_KEY).agg(min_version=_ICD_VERSION.min(), max_version=_ICD_VERSION.max())
     stays = stays.join(versions, on=STAY_KEY, how="left", maintain_order="left")
-    stays = flow.exclude(stays, pl.col("oldest").is_null(), "no ICD code")
+    stays = flow.exclude(stays, pl.col("min_version").is_null(), "no ICD code")
     stays = assign_splits(stays, context, flow)
 
     # A stay coded in the other version would look negative for every label, and give away its era.
-    version = _version(task, stays.filter(pl.col("split") == "train"))
-    other = (pl.col("oldest") != version) | (pl.col("newest") != version)
-    stays = flow.exclude(stays, other, f"not coded in ICD-{version} alone")
+    is_train = pl.col("split") == "train"
+    version = _choose_icd_version(task, stays.filter(is_train))
+    has_other_version = (pl.col("min_version") != version) | (pl.col("max_version") != version)
+    stays = flow.exclude(stays, has_other_version, f"not coded in ICD-{version} alone")
     stays = _with_clock(stays, task, timeline, flow)
     if stays.is_empty():
         raise StudyError(f"No stay is left for the task ({flow}).", "Run `forechart check` to see what was read.")
 
-    labels = _labels(task, version, codes.join(stays.filter(pl.col("split") == "train"), on=STAY_KEY, how="semi"))
-    moments = cutoff_moments(stays, task.cutoffs).with_row_index("row")
-    hits = moments.join(codes, on=STAY_KEY).join(
-        pl.DataFrame({"code": labels}, {"code": pl.String}).with_row_index("label"), on="code"
-    )
-    outcomes = sparse.csr_array(
-        (np.ones(hits.height, np.int8), (hits["row"].to_numpy(), hits["label"].to_numpy())),
-        shape=(moments.height, len(labels)),
-    )
-    ended = pl.col("prediction_time") >= BEFORE_SUMMARY
-    hours = (pl.col("prediction_time") - pl.col("start")).dt.total_seconds() / 3600
-    by_cutoff = moments.group_by("split", "cutoff", maintain_order=True).agg(
-        stays=pl.len(), ended=ended.sum(), median_hours=hours.median()
-    )
+    labels = _choose_labels(task, version, codes.join(stays.filter(is_train), on=STAY_KEY, how="semi"))
+    moments = cutoff_moments(stays, task.cutoffs)
     return Cohort(
         subjects=stays.select("subject_id", "split").unique().sort("subject_id"),
         moments=moments.select(*MOMENTS, "split", group="subject_id", onset_time=pl.lit(None, TIME)),
-        outcomes=outcomes,
+        outcomes=_outcome_matrix(moments, codes, labels),
         labels=tuple(labels),
         cutoffs=task.cutoffs,
         flow=tuple(flow.steps),
-        tables=CohortTables(cutoffs=by_cutoff),
+        tables=CohortTables(cutoffs=_summarise_cutoffs(moments)),
     )
 
 
-def _version(task: StayCodesSettings, training_stays: pl.DataFrame) -> int:
-    listed = CODE_LISTS[task.codes] if isinstance(task.codes, str) else task.codes or ()
-    named = normalise_codes(pl.Series(listed, dtype=pl.String), None).str.extract(r"^ICD(9|10)").drop_nulls()
-    versions = {*map(int, named), *([task.icd_version] if task.icd_version else [])}
+def _icd_codes(timeline: Timeline) -> pl.DataFrame:
+    """Return each stay's distinct ICD codes."""
+    is_icd = system_of(pl.col("code")).is_in(ICD_SYSTEMS)
+    per_shard = [events.select(*STAY_KEY, "code").unique() for events in timeline.events(is_icd)]
+    return pl.concat(per_shard) if per_shard else timeline.select(is_icd)
+
+
+def _outcome_matrix(moments: pl.DataFrame, codes: pl.DataFrame, labels: Sequence[str]) -> sparse.csr_array:
+    """Return one row per moment and one column per label, with 1 where the moment's stay has that code."""
+    label_columns = pl.DataFrame({"code": labels}, {"code": pl.String}).with_row_index("column")
+    positives = moments.with_row_index("row").join(codes, on=STAY_KEY).join(label_columns, on="code")
+    cells = (positives["row"].to_numpy(), positives["column"].to_numpy())
+    return sparse.csr_array((np.ones(positives.height, np.int8), cells), shape=(moments.height, len(labels)))
+
+
+def _summarise_cutoffs(moments: pl.DataFrame) -> pl.DataFrame:
+    """Return, per split and cutoff, the number of stays, how many have ended by then, and their median hours."""
+    has_ended = pl.col("prediction_time") >= BEFORE_SUMMARY
+    hours = (pl.col("prediction_time") - pl.col("start")).dt.total_seconds() / _SECONDS_PER_HOUR
+    return moments.group_by("split", "cutoff", maintain_order=True).agg(
+        stays=pl.len(), ended=has_ended.sum(), median_hours=hours.median()
+    )
+
+
+def _choose_icd_version(task: StayCodesSettings, training_stays: pl.DataFrame) -> int:
+    """Return the ICD version that the settings name or imply, or else that of most training stays."""
+    listed = CODE_LISTS[task.codes] if isinstance(task.codes, str) else task.codes
+    normalised = normalise_codes(pl.Series(listed or (), dtype=pl.String), None)
+    versions = {int(version) for version in normalised.str.extract(r"^ICD(9|10)").drop_nulls()}
+    if task.icd_version:
+        versions.add(task.icd_version)
     if len(versions) > 1:
         raise StudyError("task.codes and icd_version mix ICD-9 with ICD-10.", "Use one version.")
     if versions:
         return versions.pop()
-    return 9 if (training_stays["newest"] == 9).sum() > (training_stays["oldest"] == 10).sum() else 10
+    only_icd9 = (training_stays["max_version"] == 9).sum()
+    only_icd10 = (training_stays["min_version"] == 10).sum()
+    return 9 if only_icd9 > only_icd10 else 10
 
 
 def _with_clock(stays: pl.DataFrame, task: StayCodesSettings, timeline: Timeline, flow: Flow) -> pl.DataFrame:
+    """Add `clock`, the time from which a stay's timed cutoffs count, and exclude the stays that have none."""
     if task.clock == "admission":
         return stays.with_columns(clock="start")
-    is_note = pl.col("kind") == "note"
-    firsts = [notes.group_by(STAY_KEY).agg(clock=pl.col("known_at").min()) for notes in timeline.events(is_note)]
-    stays = stays.join(pl.concat(firsts), on=STAY_KEY, how="left", maintain_order="left")
+    first_notes = [notes.group_by(STAY_KEY).agg(clock=pl.col("known_at").min()) for notes in timeline.events(IS_NOTE)]
+    stays = stays.join(pl.concat(first_notes), on=STAY_KEY, how="left", maintain_order="left")
     return flow.exclude(stays, pl.col("clock").is_null(), "no note to start the clock")
 
 
-def _labels(task: StayCodesSettings, version: int, training_codes: pl.DataFrame) -> Sequence[str]:
+def _choose_labels(task: StayCodesSettings, version: int, training_codes: pl.DataFrame) -> Sequence[str]:
+    """Return a bundled list of codes, the user's own list, or the commonest codes in training."""
     if isinstance(task.codes, str):
         return CODE_LISTS[task.codes]
-    if task.codes is None:
-        counts = training_codes.group_by("code").len().sort("len", "code", descending=[True, False])
-        return counts["code"].head(task.top_codes).to_list()
-    listed = pl.Series(task.codes, dtype=pl.String).str.strip_chars()
-    seen = training_codes["code"].unique().implode()
+    if task.codes is not None:
+        return _normalise_listed_codes(task.codes, version, training_codes)
+    counts = training_codes.group_by("code").len().sort("len", "code", descending=[True, False])
+    return counts["code"].head(task.top_codes).to_list()
+
+
+def _normalise_listed_codes(codes: Sequence[str], version: int, training_codes: pl.DataFrame) -> list[str]:
+    """Give the user's codes their systems.
+
+    A code with no dot could be a diagnosis or a procedure. It is read as a procedure if training has that procedure,
+    and is refused if training has both.
+    """
+    listed = pl.Series(codes, dtype=pl.String).str.strip_chars()
+    in_training = training_codes["code"].unique().implode()
     as_written = normalise_codes(listed, f"ICD{version}")
     as_procedure = normalise_codes(listed, f"ICD{version}", "procedure")
-    either = ~listed.str.contains(r"\.") & (as_written != as_procedure) & as_procedure.is_in(seen)
-    if (clashes := listed.filter(either & as_written.is_in(seen))).len():
+    has_two_readings = ~listed.str.contains(r"\.") & (as_written != as_procedure)
+    is_procedure = has_two_readings & as_procedure.is_in(in_training)
+    ambiguous = listed.filter(is_procedure & as_written.is_in(in_training))
+    if ambiguous.len():
         raise StudyError(
-            f"task.codes: '{clashes[0]}' is both a diagnosis and a procedure.",
-            f"Write its dot, or its system, as in 'ICD{version}CM/{clashes[0]}'.",
+            f"task.codes: '{ambiguous[0]}' is both a diagnosis and a procedure.",
+            f"Write its dot, or its system, as in 'ICD{version}CM/{ambiguous[0]}'.",
         )
-    return as_procedure.zip_with(either, as_written).unique(maintain_order=True).to_list()
+    return as_procedure.zip_with(is_procedure, as_written).unique(maintain_order=True).to_list()

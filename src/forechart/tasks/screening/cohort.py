@@ -21,10 +21,15 @@ from forechart.timeline.schema import MOMENTS, conform, years_between
 
 DEVELOPMENT = "development"
 _BAND_YEARS = 5
+_AGE_AT_INDEX = years_between(pl.col("birth_date"), pl.col("index_date"))
+_PAIRS = pl.Schema({"case_id": pl.String(), "control_id": pl.String(), "distance": pl.Float64()})
 
 
 def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Cohort:
-    """Cases and controls come from the whole timeline, and their moments from the `prepared` one."""
+    """Draw the cases and matched controls of the development cohort and of each validation cohort.
+
+    Subjects are chosen from the whole timeline, and their moments come from the `prepared` one.
+    """
     timeline, condition = context.timeline, task.load_condition()
     sources: dict[str, CaseSource] = {context.single_split or DEVELOPMENT: task, **task.validation}
     enrolments = {
@@ -33,7 +38,8 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
         if source.cases
     }
     moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
-    sampler = _Sampler(context, task, condition, _people(timeline, condition, enrolments, moments))
+    histories = _subject_histories(timeline, condition, enrolments, moments)
+    sampler = _CohortSampler(context, task, condition, histories)
     for name, source in sources.items():
         sampler.add(name, source, enrolments.get(name))
 
@@ -52,20 +58,26 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
         cutoffs=("all",),
         flow=tuple(sampler.flow),
         tables=CohortTables(
-            balance=pl.concat(sampler.balance, how="vertical_relaxed"), age_bands=pl.concat(sampler.bands)
+            balance=pl.concat(sampler.balance, how="vertical_relaxed"), age_bands=pl.concat(sampler.age_bands)
         ),
     )
 
 
 def _eligible_moments(moments: pl.DataFrame, subjects: pl.DataFrame, condition: Condition) -> pl.DataFrame:
+    """Keep the moments at which the subject is of an eligible age."""
     age = years_between(pl.col("birth_date"), pl.col("prediction_time"))
-    born = moments.join(subjects.select("subject_id", "birth_date"), on="subject_id")
-    return born.filter(condition.is_eligible_age(age)).drop("birth_date")
+    with_birth_dates = moments.join(subjects.select("subject_id", "birth_date"), on="subject_id")
+    return with_birth_dates.filter(condition.is_eligible_age(age)).drop("birth_date")
 
 
-def _people(
+def _subject_histories(
     timeline: Timeline, condition: Condition, enrolments: dict[str, pl.DataFrame], moments: pl.DataFrame
 ) -> pl.DataFrame:
+    """Return the subjects with the times that decide who can be a case or a control.
+
+    A sign is an enrolment, a case code or a positive screen. For a subject with none, `enrolled`, `first_sign`,
+    `first_code` and `index_date` are null. `first_seen` is the first moment at an eligible age.
+    """
     signs = recorded_signs(timeline, condition)
     reports = [table.select("subject_id", time="report_date", enrolled=True) for table in enrolments.values()]
     signs = pl.concat([signs.with_columns(enrolled=False), *reports], how="diagonal")
@@ -74,56 +86,45 @@ def _people(
         first_sign=pl.col("time").min(),
         first_code=pl.col("time").filter("coded").min(),
     )
+    first_moments = moments.group_by("subject_id").agg(first_seen=pl.col("prediction_time").min())
     return (
         timeline.subjects.join(summary, on="subject_id", how="left")
         .join(index_dates(signs, timeline.stays), on="subject_id", how="left")
-        .join(
-            moments.group_by("subject_id").agg(first_seen=pl.col("prediction_time").min()),
-            on="subject_id",
-            how="left",
-        )
+        .join(first_moments, on="subject_id", how="left")
         .sort("subject_id")
     )
 
 
 @dataclass
-class _Sampler:
+class _CohortSampler:
     """Draws one cohort after another, so that no subject is in two."""
 
     context: CohortContext
     task: ScreeningSettings
     condition: Condition
-    people: pl.DataFrame
-    weights: Weights | None = None
+    subjects: pl.DataFrame  # from `_subject_histories`
+    weights: Weights | None = None  # for matching; fitted on the first cohort and reused for the others
     chosen: list[pl.DataFrame] = field(default_factory=list)
     flow: list[FlowStep] = field(default_factory=list)
     balance: list[pl.DataFrame] = field(default_factory=list)
-    bands: list[pl.DataFrame] = field(default_factory=list)
+    age_bands: list[pl.DataFrame] = field(default_factory=list)
 
     def add(self, name: str, source: CaseSource, enrolled: pl.DataFrame | None) -> None:
+        """Draw one cohort, and record its flow, its balance and its age bands."""
         case_flow, control_flow = Flow(name, "cases"), Flow(name, "controls")
-        cases, candidates = self._cases(source, enrolled, case_flow), self._candidates(source, control_flow)
-        context = self.context if name == DEVELOPMENT else replace(self.context, single_split=name)
-        # Each in the same shares, and before any matching.
-        cases, candidates = (
-            assign_splits(cases, context, case_flow),
-            assign_splits(candidates, context, control_flow),
-        )
-        if self.weights is None:
-            first = pl.col("split") == (context.single_split or "train")
-            self.weights = fit_weights(cases.filter(first), candidates.filter(first), DEMOGRAPHICS)
+        cases = self._select_cases(source, enrolled, case_flow)
+        candidates = self._select_candidates(source, control_flow)
 
-        matched = [
-            self._match(own, candidates.filter(pl.col("split") == split))
-            for (split,), own in cases.sort("split").group_by("split", maintain_order=True)
-        ]
-        pairs = pl.concat(
-            [
-                pl.DataFrame(schema={"case_id": pl.String, "control_id": pl.String, "distance": pl.Float64}),
-                *matched,
-            ]
-        )
-        self.bands.append(self._bands(name, cases, pairs))
+        # Cases and candidates are each split in the same proportions, and before any matching.
+        context = self.context if name == DEVELOPMENT else replace(self.context, single_split=name)
+        cases = assign_splits(cases, context, case_flow)
+        candidates = assign_splits(candidates, context, control_flow)
+        if self.weights is None:
+            is_fitted_on = pl.col("split") == (context.single_split or "train")
+            self.weights = fit_weights(cases.filter(is_fitted_on), candidates.filter(is_fitted_on), DEMOGRAPHICS)
+
+        pairs = self._match_within_splits(cases, candidates)
+        self.age_bands.append(self._count_by_age_band(name, cases, pairs))
         cases = case_flow.exclude(cases, ~among("subject_id", pairs["case_id"]), "no control in their age band")
         controls = control_flow.exclude(candidates, ~among("subject_id", pairs["control_id"]), "not matched")
         if cases.is_empty():
@@ -131,66 +132,74 @@ class _Sampler:
                 f"The cohort '{name}' has no matched case. Cases ({case_flow}). Controls ({control_flow}).",
                 "Check its years and sites, and that subjects have a birth date and a sex.",
             )
-        cases = cases.with_row_index("matched_set", 1 + sum(int(table["is_case"].sum()) for table in self.chosen))
-        sets = pairs.join(cases.select("matched_set", "index_date", case_id="subject_id"), on="case_id")
-        controls = controls.drop("index_date").join(sets, left_on="subject_id", right_on="control_id")
+        cases, controls = self._number_matched_sets(cases, controls, pairs)
         columns = ("subject_id", "split", "matched_set", "index_date", "first_sign")
         self.chosen.append(pl.concat([cases.select(*columns, is_case=True), controls.select(*columns, is_case=False)]))
 
-        age = years_between(pl.col("birth_date"), pl.col("index_date"))
+        # Candidates have no index date, so their age is taken at the cases' median one.
         candidates = candidates.with_columns(index_date=cases["index_date"].median())
-        self.balance.append(balance(name, *(table.with_columns(age=age) for table in (cases, candidates, controls))))
+        with_ages = [group.with_columns(age=_AGE_AT_INDEX) for group in (cases, candidates, controls)]
+        self.balance.append(balance(name, *with_ages))
         self.flow += case_flow.steps + control_flow.steps
 
-    def _eligible(self, people: pl.DataFrame, source: CaseSource, flow: Flow) -> pl.DataFrame:
+    def _number_matched_sets(
+        self, cases: pl.DataFrame, controls: pl.DataFrame, pairs: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Give each case the next `matched_set` number, and each control its case's number and index date."""
+        earlier_sets = sum(int(cohort["is_case"].sum()) for cohort in self.chosen)
+        cases = cases.with_row_index("matched_set", offset=earlier_sets + 1)
+        sets = pairs.join(cases.select("matched_set", "index_date", case_id="subject_id"), on="case_id")
+        return cases, controls.drop("index_date").join(sets, left_on="subject_id", right_on="control_id")
+
+    def _keep_eligible(self, subjects: pl.DataFrame, source: CaseSource, flow: Flow) -> pl.DataFrame:
+        """Apply the rules that cases and controls share."""
         if source.sites:
             at_site = pl.col("site").str.to_lowercase().is_in([site.lower() for site in source.sites]).fill_null(False)
-            people = flow.exclude(people, ~at_site, "at another site")
+            subjects = flow.exclude(subjects, ~at_site, "at another site")
         if self.condition.sexes:
             is_included = pl.col("sex").is_in(self.condition.sexes).fill_null(False)
-            people = flow.exclude(people, ~is_included, f"not recorded as {' or '.join(self.condition.sexes)}")
-        people = flow.exclude(people, pl.col("birth_date").is_null(), "no birth date")
+            subjects = flow.exclude(subjects, ~is_included, f"not recorded as {' or '.join(self.condition.sexes)}")
+        subjects = flow.exclude(subjects, pl.col("birth_date").is_null(), "no birth date")
         for earlier in self.chosen:
-            people = flow.exclude(people, among("subject_id", earlier["subject_id"]), "in an earlier cohort")
-        return people
+            subjects = flow.exclude(subjects, among("subject_id", earlier["subject_id"]), "in an earlier cohort")
+        return subjects
 
-    def _cases(self, source: CaseSource, enrolled: pl.DataFrame | None, flow: Flow) -> pl.DataFrame:
+    def _select_cases(self, source: CaseSource, enrolled: pl.DataFrame | None, flow: Flow) -> pl.DataFrame:
+        """Return the eligible cases: the `enrolled` subjects or, with no such table, those with a case code."""
         if enrolled is None:
-            cases = flow.start(
-                "with a case code",
-                self.people.drop_nulls("first_code").with_columns(report_date="first_code"),
-            )
+            coded = self.subjects.drop_nulls("first_code").with_columns(report_date="first_code")
+            cases = flow.start("with a case code", coded)
             cases = flow.exclude(cases, pl.col("enrolled"), "enrolled")
         else:
-            cases = flow.start("enrolled", enrolled.join(self.people, on="subject_id", how="left").sort("subject_id"))
+            cases = flow.start("enrolled", enrolled.join(self.subjects, on="subject_id", how="left").sort("subject_id"))
             cases = flow.exclude(cases, pl.col("shard").is_null(), "not in the data")
+
         year = pl.col("report_date").dt.year()
-        in_years = (year.is_in(source.years) if source.years else True) & ~year.is_in(source.exclude_years)
-        cases = self._eligible(flow.exclude(cases, ~in_years, "reported in another year"), source, flow)
-        age = years_between(pl.col("birth_date"), pl.col("index_date"))
-        cases = flow.exclude(
-            cases,
-            ~self.condition.is_eligible_age(age),
-            "outside the ages",
-        )
+        is_in_years = ~year.is_in(source.exclude_years)
+        if source.years:
+            is_in_years &= year.is_in(source.years)
+        cases = flow.exclude(cases, ~is_in_years, "reported in another year")
+        cases = self._keep_eligible(cases, source, flow)
+        cases = flow.exclude(cases, ~self.condition.is_eligible_age(_AGE_AT_INDEX), "outside the ages")
         if self.task.follow_up == "all":
             return flow.exclude(cases, pl.col("first_seen").is_null(), "never seen")
-        return flow.exclude(
-            cases,
-            ~(pl.col("first_seen") < pl.col("index_date")).fill_null(False),
-            "not seen before the report",
-        )
+        is_seen_before = (pl.col("first_seen") < pl.col("index_date")).fill_null(False)
+        return flow.exclude(cases, ~is_seen_before, "not seen before the report")
 
-    def _candidates(self, source: CaseSource, flow: Flow) -> pl.DataFrame:
-        people = flow.start("subjects in the data", self.people)
-        people = flow.exclude(
-            people, pl.col("enrolled").is_not_null(), "enrolled, or with a case code or positive screen"
-        )
-        return flow.exclude(
-            self._eligible(people, source, flow),
-            pl.col("first_seen").is_null(),
-            "never seen at an eligible age",
-        )
+    def _select_candidates(self, source: CaseSource, flow: Flow) -> pl.DataFrame:
+        """Return the eligible subjects with no sign of the condition, from whom controls are drawn."""
+        has_sign = pl.col("enrolled").is_not_null()
+        subjects = flow.start("subjects in the data", self.subjects)
+        subjects = flow.exclude(subjects, has_sign, "enrolled, or with a case code or positive screen")
+        subjects = self._keep_eligible(subjects, source, flow)
+        return flow.exclude(subjects, pl.col("first_seen").is_null(), "never seen at an eligible age")
+
+    def _match_within_splits(self, cases: pl.DataFrame, candidates: pl.DataFrame) -> pl.DataFrame:
+        """Return the pairs of a case and a control. Both are always of the same split."""
+        pairs = [pl.DataFrame(schema=_PAIRS)]
+        for (split,), split_cases in cases.sort("split").group_by("split", maintain_order=True):
+            pairs.append(self._match(split_cases, candidates.filter(pl.col("split") == split)))
+        return pl.concat(pairs)
 
     def _match(self, cases: pl.DataFrame, candidates: pl.DataFrame) -> pl.DataFrame:
         if self.task.candidates_per_case:
@@ -204,11 +213,12 @@ class _Sampler:
             seed=self.context.study.seed,
         )
 
-    def _bands(self, name: str, cases: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
-        found = pairs.group_by(subject_id="case_id").len("controls")
-        band = years_between(pl.col("birth_date"), pl.col("index_date")) // _BAND_YEARS * _BAND_YEARS
+    def _count_by_age_band(self, name: str, cases: pl.DataFrame, pairs: pl.DataFrame) -> pl.DataFrame:
+        """Count each age band's cases, the controls that were wanted for them, and those that were found."""
+        controls_per_case = pairs.group_by(subject_id="case_id").len("controls")
+        band = _AGE_AT_INDEX // _BAND_YEARS * _BAND_YEARS
         return (
-            cases.join(found, on="subject_id", how="left")
+            cases.join(controls_per_case, on="subject_id", how="left")
             .group_by(band.alias("from_age"))
             .agg(
                 cases=pl.len(),

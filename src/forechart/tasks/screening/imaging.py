@@ -17,7 +17,7 @@ _CPT_RANGES = {
     "abdomen": (74018, 74190),
     "breast": (77046, 77067),
 }
-_NAMED_SITES = {  # the first that matches
+_SITE_WORDS = {  # each matches the start of a word, and the first site to match is taken
     "breast": "breast|mammo",
     "spine and pelvis": "spine|spinal|lumbar|sacr|coccyx",
     "head and neck": "head|brain|skull|facial|face|maxill|mandib|orbit|nasal|sinus|neck",
@@ -26,10 +26,14 @@ _NAMED_SITES = {  # the first that matches
     "chest": "chest|thora|rib|lung|cxr",
     "abdomen": "abdom|liver|renal|kidney|kub",
 }
-_OFFICE_HOURS = (8, 17)  # first and last
+_PELVIS_WORD = "pelvi"  # tried last, so that a study of the abdomen and pelvis counts as of the abdomen
+_CPT_CODE = r"^(?:CPT|HCPCS)/(\d{5})$"
+_OFFICE_HOURS = (8, 17)  # the first and the last, inclusive
+_SATURDAY = 6  # Monday is 1
 
 
 def holiday_calendar(place: str, years: list[int]) -> holidays.HolidayBase:
+    """Return the public holidays of a country or region, such as "US" or "US-MA"."""
     country, _, region = place.partition("-")
     try:
         return holidays.country_holidays(country, subdiv=region or None, years=years)
@@ -38,35 +42,40 @@ def holiday_calendar(place: str, years: list[int]) -> holidays.HolidayBase:
 
 
 def imaging_events(events: pl.DataFrame, descriptions: Mapping[str, str], place: str) -> pl.DataFrame:
+    """Derive events from each imaging study: one for its body site, and one for each unusual timing that it has."""
     studies = events.filter(pl.col("kind") == "imaging", pl.col("time").is_not_null())
-    cpt = pl.col("code").str.extract(r"^(?:CPT|HCPCS)/(\d{5})$").cast(pl.Int32)
-    own = {code: descriptions[code] for code in studies["code"].unique() if code in descriptions}
-    name = (
-        pl.coalesce(pl.col("code").replace_strict(own, default=None, return_dtype=pl.String), "description", "code")
-        .str.to_lowercase()
-        .str.replace_all("_", " ")
-    )
-    site = pl.coalesce(
-        *(pl.when(cpt.is_between(*span)).then(pl.lit(site)) for site, span in _CPT_RANGES.items()),
-        *(pl.when(name.str.contains(rf"\b({words})")).then(pl.lit(site)) for site, words in _NAMED_SITES.items()),
-        pl.when(name.str.contains(r"\bpelvi")).then(pl.lit("spine and pelvis")),
-        pl.lit("unclassified site"),
-    )
-    time = pl.col("time")
-    days_off = pl.Series(list(holiday_calendar(place, studies["time"].dt.year().unique().to_list())), dtype=pl.Date)
-    is_date_only = (time.dt.time() == pl.time(0)) & (pl.col("known_at") >= end_of_day(time))
-    timings = {
-        "at a weekend": time.dt.weekday() >= 6,
-        "on a holiday": time.dt.date().is_in(days_off.implode()),
-        "out of hours": ~time.dt.hour().is_between(*_OFFICE_HOURS) & ~is_date_only,
-    }
-    derived = [studies.with_columns(code="SITE/imaging, " + site)]
-    derived += [
-        studies.filter(when).with_columns(code=pl.lit(f"SITE/imaging {timing}")) for timing, when in timings.items()
-    ]
+    derived = [studies.with_columns(code="SITE/imaging, " + _body_site(studies, descriptions))]
+    for timing, has_timing in _unusual_timings(studies, place).items():
+        derived.append(studies.filter(has_timing).with_columns(code=pl.lit(f"SITE/imaging {timing}")))
     return pl.concat(derived).with_columns(
         kind=pl.lit("site"),
         numeric_value=pl.lit(None, pl.Float32),
         text_value=pl.lit(None, pl.String),
         description=pl.lit(None, pl.String),
     )
+
+
+def _body_site(studies: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.Expr:
+    """Return a study's body site, from its CPT code or else from the words of its name."""
+    cpt = pl.col("code").str.extract(_CPT_CODE).cast(pl.Int32)
+    by_cpt = [pl.when(cpt.is_between(*bounds)).then(pl.lit(site)) for site, bounds in _CPT_RANGES.items()]
+
+    study_descriptions = {code: descriptions[code] for code in studies["code"].unique() if code in descriptions}
+    from_dictionary = pl.col("code").replace_strict(study_descriptions, default=None, return_dtype=pl.String)
+    name = pl.coalesce(from_dictionary, "description", "code").str.to_lowercase().str.replace_all("_", " ")
+    site_words = [*_SITE_WORDS.items(), ("spine and pelvis", _PELVIS_WORD)]
+    by_name = [pl.when(name.str.contains(rf"\b({words})")).then(pl.lit(site)) for site, words in site_words]
+    return pl.coalesce(*by_cpt, *by_name, pl.lit("unclassified site"))
+
+
+def _unusual_timings(studies: pl.DataFrame, place: str) -> dict[str, pl.Expr]:
+    """Return the test for each unusual timing, by its name. A study with only a date is never out of hours."""
+    time = pl.col("time")
+    years = studies["time"].dt.year().unique().to_list()
+    holiday_dates = pl.Series(list(holiday_calendar(place, years)), dtype=pl.Date)
+    is_date_only = (time.dt.time() == pl.time(0)) & (pl.col("known_at") >= end_of_day(time))
+    return {
+        "at a weekend": time.dt.weekday() >= _SATURDAY,
+        "on a holiday": time.dt.date().is_in(holiday_dates.implode()),
+        "out of hours": ~time.dt.hour().is_between(*_OFFICE_HOURS) & ~is_date_only,
+    }
