@@ -29,7 +29,7 @@ Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class Mapped(Section):
-    """A table whose columns may go by the user's own names."""
+    """Settings for a table whose `columns` may go by the user's own names."""
 
     COLUMNS: ClassVar[tuple[str, ...]] = ()
 
@@ -37,13 +37,16 @@ class Mapped(Section):
 
     @model_validator(mode="after")
     def _refuse_unknown_columns(self) -> Self:
-        for ours in self.columns:
-            if ours not in (*self.COLUMNS, *getattr(self, "wide", ())):
-                raise ValueError(f"'{ours}' is no column of this table. {suggestion(ours, [*self.COLUMNS])}")
+        known = (*self.COLUMNS, *getattr(self, "wide", ()))  # only `EventFiles` has wide columns
+        for column in self.columns:
+            if column not in known:
+                raise ValueError(f"'{column}' is no column of this table. {suggestion(column, [*self.COLUMNS])}")
         return self
 
 
 class MappedFiles(Mapped):
+    """Files that hold one kind of table, for `format = "tables"`."""
+
     files: Annotated[tuple[str, ...], OneOrMore]
 
 
@@ -80,10 +83,13 @@ class SubjectFiles(MappedFiles):
 
 
 class Data(Section):
+    """The [data] section of a study."""
+
     format: Format
     path: StudyPath
     synthetic: bool = False
 
+    # How values are written.
     encoding: str = "utf-8"
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal[".", ","] | None = None
@@ -91,12 +97,14 @@ class Data(Section):
     timezone: Zone | None = None
     summary_types: tuple[str, ...] = ()
 
+    # Settings that only some formats use.
     lab_delay: Duration = "3h"
     skip_tables: tuple[str, ...] = ()
     admission_codes: Annotated[tuple[str, ...], OneOrMore] = ("HOSPITAL_ADMISSION", "ADMISSION")
     discharge_codes: Annotated[tuple[str, ...], OneOrMore] = ("HOSPITAL_DISCHARGE", "DISCHARGE")
     encounter_types: dict[str, StayType | Literal["ignore"]] = {}
 
+    # The user's own files, for `format = "tables"`.
     events: Annotated[tuple[EventFiles, ...], OneOrMore] = ()
     notes: Annotated[tuple[NoteFiles, ...], OneOrMore] = ()
     stays: Annotated[tuple[StayFiles, ...], OneOrMore] = ()
@@ -112,7 +120,7 @@ class Data(Section):
         return name
 
     @model_validator(mode="after")
-    def _mappings_need_tables(self) -> Self:
+    def _refuse_mappings_for_other_formats(self) -> Self:
         if self.format != "tables" and (self.events or self.notes or self.stays or self.subjects):
             raise ValueError('files and columns can be mapped only with format = "tables".')
         return self

@@ -21,16 +21,21 @@ from pydantic import (
 
 from forechart.errors import StudyError
 
-_HOURS_IN = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
-_LONGEST_HOURS = 150 * 365 * 24
+_HOURS_PER_UNIT = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
+_MAX_HOURS = 150 * _HOURS_PER_UNIT["y"]
+_DURATION = re.compile(r"(?P<amount>\d+(?:\.\d+)?) ?(?P<unit>[hdwy])")
+_FOLDER_NAME = re.compile(r"\w[\w.+-]{0,59}")
 
 
 def suggestion(word: str, choices: list[str]) -> str:
+    """Return a hint for an unknown word: the nearest choice, or all of them if none is near."""
     nearest = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"The choices are: {', '.join(choices)}."
 
 
 class Section(BaseModel):
+    """The base class of all settings. They are immutable, and an unknown key is refused with a suggestion."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -44,10 +49,12 @@ class Section(BaseModel):
 
 
 def duration(text: str) -> timedelta:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([hdwy])", text.strip().lower())
-    if not found or (hours := float(found[1]) * _HOURS_IN[found[2]]) > _LONGEST_HOURS:
-        raise ValueError(f"'{text}' is no duration. Write it like '12h', '2d', '4w' or '1y'.")
-    return timedelta(hours=hours)
+    """Parse a duration such as "12h", "2d", "4w" or "1y". A year is 365 days."""
+    if parsed := _DURATION.fullmatch(text.strip().lower()):
+        hours = float(parsed["amount"]) * _HOURS_PER_UNIT[parsed["unit"]]
+        if hours <= _MAX_HOURS:
+            return timedelta(hours=hours)
+    raise ValueError(f"'{text}' is no duration. Write it like '12h', '2d', '4w' or '1y'.")
 
 
 def _checked_duration(text: str) -> str:
@@ -55,23 +62,25 @@ def _checked_duration(text: str) -> str:
     return text
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _resolve_from_study_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).resolve()
 
 
 def checked_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
+    """Return the name, or refuse it if it could not also name a folder."""
+    if not _FOLDER_NAME.fullmatch(name):
         raise ValueError("a name is also a folder's: use up to 60 letters, digits and . _ + -")
     return name
 
 
 def as_list(given: Any) -> Any:
+    """Wrap a single value in a list, so that a setting may be given as either."""
     return [given] if isinstance(given, str | int | Path | Mapping) else given
 
 
 Duration = Annotated[str, AfterValidator(_checked_duration)]
-StudyPath = Annotated[Path, AfterValidator(_beside_the_file)]
+StudyPath = Annotated[Path, AfterValidator(_resolve_from_study_folder)]
 Name = Annotated[str, AfterValidator(checked_name)]
 OneOrMore = BeforeValidator(as_list)
 
@@ -101,10 +110,11 @@ def without_paths(settings: Any) -> Any:
     return "(path)" if isinstance(settings, Path | str) and Path(settings).is_absolute() else settings
 
 
-S = TypeVar("S", bound=Section)
+SectionT = TypeVar("SectionT", bound=Section)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file, and raise a `StudyError` with a hint if that fails."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (FileNotFoundError, IsADirectoryError):
@@ -118,24 +128,33 @@ def read_toml(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def validated(section: type[S], given: Mapping[str, Any], *, folder: Path, source: str) -> S:
+def validated(section: type[SectionT], given: Mapping[str, Any], *, folder: Path, source: str) -> SectionT:
+    """Validate settings, or raise a `StudyError` that lists their problems.
+
+    Relative paths are taken from `folder`. `source` names the settings in the error.
+    """
     try:
         return section.model_validate(given, context={"folder": folder})
     except ValidationError as error:
-        by_place: dict[str, list[str]] = {}
-        for problem in error.errors():
-            place = _place(given, problem["loc"], missing=problem["type"] == "missing")
-            message = problem["msg"].removeprefix("Value error, ").replace("Field required", "is missing")
-            by_place.setdefault(place, []).append(message)
-        lines = [
-            f"{source}{f', {place}' if place else ''}: {'; or '.join(dict.fromkeys(messages))}"
-            for place, messages in by_place.items()
-        ]
-        raise StudyError("\n".join(lines)) from None
+        raise StudyError(_describe_problems(error, given, source)) from None
 
 
-def _place(given: Any, location: tuple[int | str, ...], *, missing: bool) -> str:
-    """The keys that lead to a problem, without the names that pydantic gives to union members."""
+def _describe_problems(error: ValidationError, given: Mapping[str, Any], source: str) -> str:
+    """Return one line per faulty key. A key whose type is a union has a message for each member."""
+    messages_by_key: dict[str, list[str]] = {}
+    for problem in error.errors():
+        key = _key_path(given, problem["loc"], missing=problem["type"] == "missing")
+        message = problem["msg"].removeprefix("Value error, ").replace("Field required", "is missing")
+        messages_by_key.setdefault(key, []).append(message)
+    lines = []
+    for key, messages in messages_by_key.items():
+        place = f"{source}, {key}" if key else source
+        lines.append(f"{place}: {'; or '.join(dict.fromkeys(messages))}")
+    return "\n".join(lines)
+
+
+def _key_path(given: Any, location: tuple[int | str, ...], *, missing: bool) -> str:
+    """Return the dotted keys that lead to a problem, without the names that pydantic gives to union members."""
     keys = []
     for key in location:
         if isinstance(given, Mapping) and key in given:
