@@ -9,193 +9,259 @@ from typing import Any
 
 import polars as pl
 
-from forechart.synthetic.illnesses import COMPLAINTS, ILLNESSES, LABS, PLANS, ROUTINE, Illness
+from forechart.synthetic.illnesses import COMPLAINTS, ILLNESSES, LABS, PLANS, ROUTINE, Illness, Lab
 
-_ETHNICITIES = {"WHITE": 6, "BLACK/AFRICAN AMERICAN": 2, "HISPANIC OR LATINO": 1, "ASIAN": 1}
-_HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
+_MINUTE, _HOUR, _DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
+
+_ETHNICITY_WEIGHTS = {"WHITE": 6, "BLACK/AFRICAN AMERICAN": 2, "HISPANIC OR LATINO": 1, "ASIAN": 1}
+_AGES = (25, 88)
+_TYPICAL_AGE = 56  # a chronic illness has its base prevalence at this age
+_FIRST_DAY = datetime(2150, 1, 1)
+_ENROLMENT_MINUTES = 3 * 365 * 24 * 60  # the period in which first admissions fall
+_FIRST_ADMISSION_ID = 100_001
+_READMISSION_RATE = 0.12
+_DAYS_TO_READMISSION = (20, 300)
+
 # Some patients are only observed, and go home within a day. Nothing in their first hours gives that away.
 _SHORT_STAY_FRACTION = 0.2
 _SHORT_STAY_HOURS = (6, 20)
 _SHORT_STAY_CODE = "78659"  # other chest pain
-_MALAISE = "78079"
+_MALAISE_CODE = "78079"
+
+_RISK_IF_PREDISPOSED, _RISK_OTHERWISE = 1.8, 0.9  # multiples of an acute illness's base prevalence
+_DAYS_TO_ONSET = (-0.5, 1.5)  # from admission
+_DAYS_TO_RECOGNITION = (1.5, 5)  # from onset
+_TIME_TO_FULL_EFFECT = 18 * _HOUR  # on labs, from onset
+_SEVERITIES = (0.5, 1.3)
+_SEVERITY_IF_TREATED = 1.3  # a multiple
+_PROCEDURE_RATE = 0.5
+_PRESCRIPTION_RATE = 0.6
+_UNRELATED_DRUGS = [*(illness.drug for illness in ILLNESSES if illness.drug), *["Acetaminophen"] * 6]
+
+# Records are incomplete. These are the chances that a stay lacks a table, and that an illness is written down.
+_NO_LABS_RATE = _NO_NOTES_RATE = 0.05
+_CODING_RATE = 0.95
+_HISTORY_MENTION_RATE, _PROGRESS_MENTION_RATE, _SUMMARY_MENTION_RATE = 0.8, 0.75, 0.93
+
+# The chances that a round of tests includes a lab.
+_ROUTINE_ORDER_RATE, _ABNORMAL_ORDER_RATE, _OTHER_ORDER_RATE = 0.9, 0.55, 0.3
+_BASELINE_STD = _NOISE_STD = 0.7  # between and within stays, in multiples of the lab's spread
 
 
 @dataclass(frozen=True, eq=False)
 class Course:
+    """One illness in one stay."""
+
     illness: Illness
     onset: datetime
     recognised: datetime
     treated: bool  # with its procedure, a day after it is recognised
 
+    @property
+    def procedure(self) -> tuple[str, str, str] | None:
+        """The code, name and wording of the procedure that was done, if any."""
+        return self.illness.procedure if self.treated else None
+
+    def effect_at(self, time: datetime) -> float:
+        """Return how much of its full effect on labs the illness has by this time, from 0 to 1."""
+        return min(1, max(0, (time - self.onset) / _TIME_TO_FULL_EFFECT))
+
+
+@dataclass(frozen=True)
+class Admission:
+    ids: dict[str, int]  # the subject_id and hadm_id of each of its rows
+    admitted: datetime
+    discharged: datetime
+    courses: list[Course]
+    is_short: bool
+
 
 @dataclass
 class Hospital:
-    draw: random.Random
+    """Simulates patients one by one, and collects their rows by table."""
+
+    rng: random.Random
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, table: str, **row: Any) -> None:
+    def add_row(self, table: str, **row: Any) -> None:
         rows = self.tables[table]
         rows.append({"ROW_ID": len(rows) + 1, **{name.upper(): value for name, value in row.items()}})
 
-    def patient(self, subject: int) -> None:
-        draw = self.draw
-        admitted = datetime(2150, 1, 1) + timedelta(minutes=draw.randrange(3 * 365 * 24 * 60))
-        age, sex = draw.randint(25, 88), draw.choice("FM")
-        ethnicity = draw.choices([*_ETHNICITIES], [*_ETHNICITIES.values()])[0]
-        self.add("PATIENTS", subject_id=subject, gender=sex, dob=datetime(admitted.year - age, 1, 1))
-        chronic = [illness for illness in ILLNESSES if illness.chronic and draw.random() < illness.share * age / 56]
-        for _ in range(1 + (draw.random() < 0.12)):
-            if is_short := draw.random() < _SHORT_STAY_FRACTION:
-                courses = _chronic_courses(chronic, admitted)
-                hours = draw.uniform(*_SHORT_STAY_HOURS)
-            else:
-                courses = self._courses(chronic, admitted)
-                hours = 24 * (2 + 0.9 * len(courses) + draw.gammavariate(2, 1.4))
-            discharged = admitted + timedelta(minutes=round(hours * 60))
-            keys = {"subject_id": subject, "hadm_id": 100_001 + len(self.tables["ADMISSIONS"])}
-            self.add(
+    def add_patient(self, subject: int) -> None:
+        """Simulate a patient with one or two admissions."""
+        rng = self.rng
+        admitted = _FIRST_DAY + rng.randrange(_ENROLMENT_MINUTES) * _MINUTE
+        age, sex = rng.randint(*_AGES), rng.choice("FM")
+        (ethnicity,) = rng.choices(list(_ETHNICITY_WEIGHTS), list(_ETHNICITY_WEIGHTS.values()))
+        self.add_row("PATIENTS", subject_id=subject, gender=sex, dob=datetime(admitted.year - age, 1, 1))
+        chronic = [
+            illness for illness in ILLNESSES if illness.chronic and rng.random() < illness.share * age / _TYPICAL_AGE
+        ]
+        admission_count = 2 if rng.random() < _READMISSION_RATE else 1
+        for _ in range(admission_count):
+            admission = self._draw_admission(subject, chronic, admitted)
+            self.add_row(
                 "ADMISSIONS",
-                **keys,
+                **admission.ids,
                 admittime=admitted,
-                dischtime=discharged,
+                dischtime=admission.discharged,
                 admission_type="EMERGENCY",
                 ethnicity=ethnicity,
             )
-            self._codes_and_drugs(keys, courses, admitted, discharged, is_short)
-            if draw.random() > 0.05:
-                self._labs(keys, courses, admitted, discharged)
-            if draw.random() > 0.05:
-                self._notes(keys, courses, admitted, discharged, f"{age}-year-old {'woman' if sex == 'F' else 'man'}")
-            self._summary(keys, courses, admitted, discharged)
-            admitted = discharged + draw.randint(20, 300) * _DAY
+            self._add_codes(admission)
+            self._add_prescriptions(admission)
+            if rng.random() > _NO_LABS_RATE:
+                self._add_labs(admission)
+            if rng.random() > _NO_NOTES_RATE:
+                self._add_notes(admission, f"{age}-year-old {'woman' if sex == 'F' else 'man'}")
+            self._add_summary(admission)
+            admitted = admission.discharged + rng.randint(*_DAYS_TO_READMISSION) * _DAY
 
-    def _courses(self, chronic: list[Illness], admitted: datetime) -> list[Course]:
-        draw = self.draw
-        courses = _chronic_courses(chronic, admitted)
+    def _draw_admission(self, subject: int, chronic: list[Illness], admitted: datetime) -> Admission:
+        """Draw an admission's illnesses and its length, which grows with their number."""
+        courses = [Course(illness, admitted - 30 * _DAY, admitted, treated=False) for illness in chronic]
+        is_short = self.rng.random() < _SHORT_STAY_FRACTION
+        if is_short:
+            hours = self.rng.uniform(*_SHORT_STAY_HOURS)
+        else:
+            courses = self._with_acute_courses(courses, admitted)
+            days = 2 + 0.9 * len(courses) + self.rng.gammavariate(2, 1.4)
+            hours = 24 * days
+        ids = {"subject_id": subject, "hadm_id": _FIRST_ADMISSION_ID + len(self.tables["ADMISSIONS"])}
+        return Admission(ids, admitted, admitted + round(hours * 60) * _MINUTE, courses, is_short)
+
+    def _with_acute_courses(self, chronic_courses: list[Course], admitted: datetime) -> list[Course]:
+        """Draw the acute illnesses. Some are likelier if the patient already has another illness."""
+        rng = self.rng
+        courses = list(chronic_courses)
         for illness in ILLNESSES:
-            likelier = any(course.illness.code == illness.made_likelier_by for course in courses)
-            if not illness.chronic and draw.random() < illness.share * (1.8 if likelier else 0.9):
-                onset = admitted + draw.uniform(-0.5, 1.5) * _DAY
-                courses.append(
-                    Course(
-                        illness,
-                        onset,
-                        onset + draw.uniform(1.5, 5) * _DAY,
-                        bool(illness.procedure) and draw.random() < 0.5,
-                    )
-                )
+            is_predisposed = any(course.illness.code == illness.made_likelier_by for course in courses)
+            risk = illness.share * (_RISK_IF_PREDISPOSED if is_predisposed else _RISK_OTHERWISE)
+            if not illness.chronic and rng.random() < risk:
+                onset = admitted + rng.uniform(*_DAYS_TO_ONSET) * _DAY
+                recognised = onset + rng.uniform(*_DAYS_TO_RECOGNITION) * _DAY
+                treated = bool(illness.procedure) and rng.random() < _PROCEDURE_RATE
+                courses.append(Course(illness, onset, recognised, treated))
         return courses
 
-    def _codes_and_drugs(
-        self, keys: dict[str, int], courses: list[Course], admitted: datetime, discharged: datetime, is_short: bool
-    ) -> None:
-        # Coders miss a few illnesses, and every stay is billed with something.
-        coded = [course.illness.code for course in courses if self.draw.random() < 0.95]
-        coded += [_SHORT_STAY_CODE] * is_short
-        for place, code in enumerate(coded or [_MALAISE], 1):
-            self.add("DIAGNOSES_ICD", **keys, seq_num=place, icd9_code=code)
-        for place, procedure in enumerate(
-            (c.illness.procedure for c in courses if c.treated and c.illness.procedure), 1
-        ):
-            self.add("PROCEDURES_ICD", **keys, seq_num=place, icd9_code=procedure[0])
-        started = [(c.recognised, c.illness.drug) for c in courses if c.illness.drug and self.draw.random() < 0.6]
-        unrelated = self.draw.choice([*(illness.drug for illness in ILLNESSES if illness.drug), *["Acetaminophen"] * 6])
-        for time, drug in [(admitted, unrelated), *started]:
-            if time < discharged:
-                self.add("PRESCRIPTIONS", **keys, startdate=_midnight(time), drug=drug)
+    def _add_codes(self, admission: Admission) -> None:
+        """Add the billing codes. Coders miss a few illnesses, and every stay is billed with something."""
+        diagnoses = [course.illness.code for course in admission.courses if self.rng.random() < _CODING_RATE]
+        if admission.is_short:
+            diagnoses.append(_SHORT_STAY_CODE)
+        for number, code in enumerate(diagnoses or [_MALAISE_CODE], 1):
+            self.add_row("DIAGNOSES_ICD", **admission.ids, seq_num=number, icd9_code=code)
+        procedures = [course.procedure for course in admission.courses if course.procedure]
+        for number, (code, _, _) in enumerate(procedures, 1):
+            self.add_row("PROCEDURES_ICD", **admission.ids, seq_num=number, icd9_code=code)
 
-    def _labs(self, keys: dict[str, int], courses: list[Course], admitted: datetime, discharged: datetime) -> None:
-        draw = self.draw
-        own_level = {lab: draw.gauss(0, 0.7) for lab in LABS}
-        severity = {course: draw.uniform(0.5, 1.3) * (1.3 if course.treated else 1) for course in courses}
-        time = admitted + draw.randint(10, 120) * timedelta(minutes=1)
-        while time < discharged - 4 * _HOUR:
+    def _add_prescriptions(self, admission: Admission) -> None:
+        """Add one unrelated drug on admission, and for some illnesses their drug once they are recognised."""
+        treatments = [
+            (course.recognised, course.illness.drug)
+            for course in admission.courses
+            if course.illness.drug and self.rng.random() < _PRESCRIPTION_RATE
+        ]
+        for time, drug in [(admission.admitted, self.rng.choice(_UNRELATED_DRUGS)), *treatments]:
+            if time < admission.discharged:
+                self.add_row("PRESCRIPTIONS", **admission.ids, startdate=_midnight(time), drug=drug)
+
+    def _add_labs(self, admission: Admission) -> None:
+        """Add rounds of tests: about two per day at first, and fewer after the second day."""
+        rng = self.rng
+        baselines = {lab: rng.gauss(0, _BASELINE_STD) for lab in LABS}
+        severities = {
+            course: rng.uniform(*_SEVERITIES) * (_SEVERITY_IF_TREATED if course.treated else 1)
+            for course in admission.courses
+        }
+        time = admission.admitted + rng.randint(10, 120) * _MINUTE
+        while time < admission.discharged - 4 * _HOUR:
             for lab in LABS:
-                shift = sum(
-                    course.illness.labs.get(lab.name, 0)
-                    * severity[course]
-                    * min(1, max(0, (time - course.onset) / (18 * _HOUR)))
-                    for course in courses
-                    if lab.fluid == "Blood"
-                )
-                if draw.random() < (0.9 if lab.routine else 0.55 if abs(shift) > 1 else 0.3):
-                    value = round(
-                        max(
-                            lab.mean / 10,
-                            lab.mean + lab.spread * (own_level[lab] + shift + draw.gauss(0, 0.7)),
-                        ),
-                        lab.digits + (lab.mean < 0.1),
-                    )
-                    self.add(
-                        "LABEVENTS",
-                        **keys,
-                        itemid=lab.item,
-                        charttime=time,
-                        value=f"{value:g}",
-                        valuenum=value,
-                        valueuom=lab.unit or None,
-                    )
-            time += draw.randint(10, 14 if time < admitted + 2 * _DAY else 36) * _HOUR
+                shift = _shift_by_illnesses(lab, severities, time)
+                if rng.random() < _order_rate(lab, shift):
+                    self._add_result(admission, lab, time, z_score=baselines[lab] + shift + rng.gauss(0, _NOISE_STD))
+            max_hours_between_rounds = 14 if time < admission.admitted + 2 * _DAY else 36
+            time += rng.randint(10, max_hours_between_rounds) * _HOUR
 
-    def _notes(
-        self,
-        keys: dict[str, int],
-        courses: list[Course],
-        admitted: datetime,
-        discharged: datetime,
-        person: str,
-    ) -> None:
-        draw = self.draw
-        history = " ".join(draw.choice(c.illness.phrases) for c in courses if c.illness.chronic and draw.random() < 0.8)
-        text = (
-            f"Admission note\n\n{person} admitted with {draw.choice(COMPLAINTS)}.\n\nPast history: "
-            f"{history or 'None reported.'}\n\nPlan: {draw.choice(PLANS)}"
+    def _add_result(self, admission: Admission, lab: Lab, time: datetime, z_score: float) -> None:
+        lowest_value = lab.mean / 10
+        digits = lab.digits + 1 if lab.mean < 0.1 else lab.digits
+        value = round(max(lowest_value, lab.mean + lab.spread * z_score), digits)
+        self.add_row(
+            "LABEVENTS",
+            **admission.ids,
+            itemid=lab.item,
+            charttime=time,
+            value=f"{value:g}",
+            valuenum=value,
+            valueuom=lab.unit or None,
         )
-        time = admitted + draw.randint(1, 5) * _HOUR
-        self._note(keys, "Physician ", time, text)
-        while (time := time + draw.randint(24, 52) * _HOUR) < discharged - 3 * _HOUR:
-            known = [course for course in courses if not course.illness.chronic and course.recognised < time]
-            problems = [draw.choice(course.illness.phrases) for course in known if draw.random() < 0.75]
-            problems += [
-                c.illness.procedure[2]
-                for c in known
-                if c.treated and c.illness.procedure and _DAY < time - c.recognised < 3 * _DAY
-            ]
-            text = (
-                f"{' '.join(draw.sample(ROUTINE, 2))}\n\nAssessment: {' '.join(problems) or 'Stable.'}\n\nPlan: "
-                f"{draw.choice(PLANS)}"
-            )
-            self._note(keys, draw.choice(["Physician ", "Nursing", "Nursing/other"]), time, text)
 
-    def _note(self, keys: dict[str, int], category: str, time: datetime, text: str) -> None:
-        stored = time + self.draw.randint(5, 150) * timedelta(minutes=1)
-        self.add(
+    def _add_notes(self, admission: Admission, person: str) -> None:
+        """Add an admission note, then a progress note every day or two."""
+        rng = self.rng
+        text = self._admission_note(admission, person)
+        time = admission.admitted + rng.randint(1, 5) * _HOUR
+        self._add_note(admission, "Physician ", time, text)
+        while (time := time + rng.randint(24, 52) * _HOUR) < admission.discharged - 3 * _HOUR:
+            text = self._progress_note(admission, time)
+            self._add_note(admission, rng.choice(["Physician ", "Nursing", "Nursing/other"]), time, text)
+
+    def _admission_note(self, admission: Admission, person: str) -> str:
+        """Write a note that names most of the chronic illnesses, and none of the acute ones."""
+        rng = self.rng
+        history = " ".join(
+            rng.choice(course.illness.phrases)
+            for course in admission.courses
+            if course.illness.chronic and rng.random() < _HISTORY_MENTION_RATE
+        )
+        return (
+            f"Admission note\n\n{person} admitted with {rng.choice(COMPLAINTS)}.\n\n"
+            f"Past history: {history or 'None reported.'}\n\nPlan: {rng.choice(PLANS)}"
+        )
+
+    def _progress_note(self, admission: Admission, time: datetime) -> str:
+        """Write a note that names most of the acute illnesses recognised by then, and any recent procedure."""
+        rng = self.rng
+        recognised = [course for course in admission.courses if not course.illness.chronic and course.recognised < time]
+        problems = [
+            rng.choice(course.illness.phrases) for course in recognised if rng.random() < _PROGRESS_MENTION_RATE
+        ]
+        for course in recognised:
+            if course.procedure and _DAY < time - course.recognised < 3 * _DAY:
+                _, _, wording = course.procedure
+                problems.append(wording)
+        routine = " ".join(rng.sample(ROUTINE, 2))
+        return f"{routine}\n\nAssessment: {' '.join(problems) or 'Stable.'}\n\nPlan: {rng.choice(PLANS)}"
+
+    def _add_note(self, admission: Admission, category: str, time: datetime, text: str) -> None:
+        self.add_row(
             "NOTEEVENTS",
-            **keys,
+            **admission.ids,
             chartdate=time.date(),
             charttime=time,
-            storetime=stored,
+            storetime=time + self.rng.randint(5, 150) * _MINUTE,
             category=category,
             iserror=None,
             text=text,
         )
 
-    def _summary(self, keys: dict[str, int], courses: list[Course], admitted: datetime, discharged: datetime) -> None:
-        listed = [course for course in courses if self.draw.random() < 0.93]
+    def _add_summary(self, admission: Admission) -> None:
+        """Add a discharge summary that lists nearly every illness. As in MIMIC-III, it has a date but no time."""
+        listed = [course for course in admission.courses if self.rng.random() < _SUMMARY_MENTION_RATE]
         diagnoses = "\n\n".join(f"{course.illness.name}." for course in listed) or "Malaise, resolved."
-        procedures = (
-            " ".join(f"{c.illness.procedure[1]}." for c in listed if c.treated and c.illness.procedure) or "None."
-        )
+        done = [course.procedure for course in listed if course.procedure]
+        procedures = " ".join(f"{name}." for _, name, _ in done) or "None."
+        days = (admission.discharged - admission.admitted).days
         text = (
-            f"Discharge summary\n\nThe patient improved over {(discharged - admitted).days} days and went home "
-            "in a stable condition.\n\n"
+            f"Discharge summary\n\nThe patient improved over {days} days and went home in a stable condition.\n\n"
             f"Discharge diagnoses:\n{diagnoses}\n\nProcedures: {procedures}\n\n"
             "Follow up with primary care in two weeks."
         )
-        self.add(
+        self.add_row(
             "NOTEEVENTS",
-            **keys,
-            chartdate=discharged.date(),
+            **admission.ids,
+            chartdate=admission.discharged.date(),
             charttime=None,
             storetime=None,
             category="Discharge summary",
@@ -204,8 +270,21 @@ class Hospital:
         )
 
 
-def _chronic_courses(chronic: list[Illness], admitted: datetime) -> list[Course]:
-    return [Course(illness, admitted - 30 * _DAY, admitted, False) for illness in chronic]
+def _shift_by_illnesses(lab: Lab, severities: dict[Course, float], time: datetime) -> float:
+    """Return how far the illnesses have moved a lab by this time, in standard deviations. Only blood tests move."""
+    if lab.fluid != "Blood":
+        return 0
+    return sum(
+        course.illness.labs.get(lab.name, 0) * severity * course.effect_at(time)
+        for course, severity in severities.items()
+    )
+
+
+def _order_rate(lab: Lab, shift: float) -> float:
+    """Return the chance that a round includes a lab. One that is not routine is ordered more often when abnormal."""
+    if lab.routine:
+        return _ROUTINE_ORDER_RATE
+    return _ABNORMAL_ORDER_RATE if abs(shift) > 1 else _OTHER_ORDER_RATE
 
 
 def _midnight(time: datetime) -> datetime:
@@ -213,13 +292,13 @@ def _midnight(time: datetime) -> datetime:
 
 
 def simulate_hospital(folder: Path, patients: int, seed: int) -> None:
+    """Simulate this many patients, and write their tables to `folder` as CSV files."""
     hospital = Hospital(random.Random(seed))
     for subject in range(1, patients + 1):
-        hospital.patient(subject)
+        hospital.add_patient(subject)
     for lab in LABS:
-        hospital.add("D_LABITEMS", itemid=lab.item, label=lab.name, fluid=lab.fluid)
+        hospital.add_row("D_LABITEMS", itemid=lab.item, label=lab.name, fluid=lab.fluid)
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in hospital.tables.items():
-        pl.DataFrame(rows, infer_schema_length=None).write_csv(
-            folder / f"{name}.csv", datetime_format="%Y-%m-%d %H:%M:%S"
-        )
+        table = pl.DataFrame(rows, infer_schema_length=None)
+        table.write_csv(folder / f"{name}.csv", datetime_format="%Y-%m-%d %H:%M:%S")
