@@ -14,7 +14,7 @@ import torch
 import forechart
 import literal
 from forechart.features.sequences import Sequencer
-from forechart.features.signals import collect_signal_stats, numbered
+from forechart.features.signals import collect_signal_stats, signal_indices
 from forechart.features.vocabulary import Vocabulary
 from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.lab_selection import PAPER_LABS, named_labs
@@ -132,7 +132,7 @@ def lab_encoder() -> None:
         age=False,
     )
     events = timeline.select(_IS_RESULT)
-    signals = numbered(events, vocabulary.signals)
+    signals = signal_indices(events, vocabulary.signals)
     values, bins = vocabulary.scaled(signals, events["numeric_value"].to_numpy())
     results = (
         torch.tensor(signals).long()[signals >= 0],

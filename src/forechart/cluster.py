@@ -70,7 +70,7 @@ class _OpaqueTask(Generic[Item, Result]):
             raise RuntimeError(type(error).__name__).with_traceback(error.__traceback__) from None
 
 
-def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_shards(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Apply `work` to each item, on the cluster if there is one, and yield the results in order.
 
     `work` must be safe to repeat, since a lost worker's tasks are run again.
@@ -90,7 +90,7 @@ def each(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Resu
         yield pending.pop(0).result()
 
 
-def streamed(work: Callable[[Item], Iterable[Result]], items: Sequence[Item]) -> Iterator[Result]:
+def flat_map_shards(work: Callable[[Item], Iterable[Result]], items: Sequence[Item]) -> Iterator[Result]:
     """Apply `work` to each item as `each` does, and chain the results that it yields.
 
     Without a cluster they are passed on one by one, and never all held at once.
@@ -99,5 +99,5 @@ def streamed(work: Callable[[Item], Iterable[Result]], items: Sequence[Item]) ->
     def collect(item: Item) -> Iterable[Result]:
         return list(work(item))  # a worker cannot send a generator back
 
-    for results in each(work if current_client() is None else collect, items):
+    for results in map_shards(work if current_client() is None else collect, items):
         yield from results

@@ -29,7 +29,9 @@ def cleanup_on_termination() -> Iterator[None]:
             raise SystemExit(128 + number)
 
     in_main_thread = threading.current_thread() is threading.main_thread()
-    handled = [own for own in _TERMINATION_SIGNALS if in_main_thread and signal.getsignal(own) == signal.SIG_DFL]
+    handled = [
+        number for number in _TERMINATION_SIGNALS if in_main_thread and signal.getsignal(number) == signal.SIG_DFL
+    ]
     for number in handled:
         signal.signal(number, unwind)
     try:

@@ -25,7 +25,7 @@ def private_folder(path: Path) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path for a file or folder, which replaces `path` when the block ends without an error.
 
     A process that is killed therefore never leaves `path` half written.
@@ -55,7 +55,7 @@ def _sync_and_restrict(root: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Write an owner-only UTF-8 file atomically."""
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(text, encoding="utf-8")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import forechart
 from forechart.report import page
-from forechart.report.spreadsheet import inert
+from forechart.report.spreadsheet import escape_formulas
 from forechart.results.suppression import Suppression
 
 
@@ -34,9 +34,9 @@ def test_small_counts_are_suppressed_in_the_page_and_its_tables(screening_run):
 
 
 def test_a_suppressed_count_cannot_be_had_by_subtraction():
-    assert Suppression(10).shares([3, 47, 150]) == ["≤10", "about 40", "150 (75%)"]
+    assert Suppression(10).counts_with_percentages([3, 47, 150]) == ["≤10", "about 40", "150 (75%)"]
     assert Suppression(10).part(97, whole=100) == "all but ≤10"
-    assert Suppression(0).shares([3, 1]) == ["3 (75%)", "1 (25%)"]
+    assert Suppression(0).counts_with_percentages([3, 1]) == ["3 (75%)", "1 (25%)"]
 
 
 def test_the_figures_on_the_page_are_the_runs_own(screening_run, forecast_run):
@@ -51,7 +51,7 @@ def test_the_figures_on_the_page_are_the_runs_own(screening_run, forecast_run):
 
 def test_a_formula_stays_text_in_a_table():
     cells = ["=1+1", "@SUM(A1)", "-2+3", " +cmd", "-12", "plain"]
-    assert inert(pl.DataFrame({"cell": cells}))["cell"].to_list() == [
+    assert escape_formulas(pl.DataFrame({"cell": cells}))["cell"].to_list() == [
         "'=1+1",
         "'@SUM(A1)",
         "'-2+3",

@@ -59,7 +59,7 @@ def print_run(run: Run) -> None:
         stacked = headlines.with_columns(pl.exclude("model").str.replace(" (", "\n(", literal=True))
         _print_table(title, [name.replace(", ", "\n") for name in stacked.columns], stacked.iter_rows())
     if (path := run.path / "tables" / "table_1.csv").is_file():
-        _print_table("Table 1. Held-out performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
+        _print_table("Table 1. Performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
     if (path := run.path / "tables" / "table_2.csv").is_file():
         _print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
     print()

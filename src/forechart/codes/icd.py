@@ -33,22 +33,22 @@ def icd_descriptions() -> pl.DataFrame:
     return pl.concat(tables)
 
 
-def describe(codes: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
-    """Look up the description of each code that has one: in the dataset's `own` first, then in the ICD tables."""
+def describe(codes: Iterable[str], dataset_descriptions: Mapping[str, str]) -> dict[str, str]:
+    """Look up the description of each code that has one: the dataset's first, and then the ICD tables'."""
     codes = list(codes)
-    descriptions = {code: own[code] for code in codes if code in own}
+    descriptions = {code: dataset_descriptions[code] for code in codes if code in dataset_descriptions}
     if icd_codes := _undescribed_icd_codes(codes, descriptions):
         descriptions.update(icd_descriptions().filter(pl.col("code").is_in(icd_codes)).iter_rows())
     return descriptions
 
 
-def describe_with_fallback(codes: Iterable[str], own: Mapping[str, str]) -> dict[str, str]:
+def describe_with_fallback(codes: Iterable[str], dataset_descriptions: Mapping[str, str]) -> dict[str, str]:
     """Look up descriptions as `describe` does, with a fallback for an ICD code that has since been subdivided.
 
     Such a code takes the description of its least specific child.
     """
     codes = list(codes)
-    descriptions = describe(codes, own)
+    descriptions = describe(codes, dataset_descriptions)
     for code in dict.fromkeys(_undescribed_icd_codes(codes, descriptions)):
         child_descriptions = icd_descriptions().filter(pl.col("code").str.starts_with(code))["description"]
         if len(child_descriptions):

@@ -12,7 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from forechart.features.signals import Signal, SignalStats, numbered
+from forechart.features.signals import Signal, SignalStats, signal_indices
 from forechart.features.sweep import LONG_AGO, STATISTICS, sweep
 from forechart.study.models import TabularSettings
 from forechart.study.section import duration
@@ -101,7 +101,7 @@ class History(BaseModel, frozen=True):
 
     def series(self, charts: Charts) -> "Series":
         """Group the events of the chosen signals by chart and signal, each group in time order."""
-        signals = numbered(charts.events, self.signals)
+        signals = signal_indices(charts.events, self.signals)
         rows = np.flatnonzero(signals >= 0)
         signal_count = max(1, len(self.signals))
         keys = charts.events["chart"].to_numpy()[rows].astype(np.int64) * signal_count + signals[rows]

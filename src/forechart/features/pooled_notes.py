@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forechart.features.history import Feature, stay_window
-from forechart.features.signals import Signal, numbered, seen_events
+from forechart.features.signals import Signal, seen_events, signal_indices
 from forechart.features.sweep import LONG_AGO
 from forechart.notes.vectors import NoteVectors
 from forechart.timeline import Charts, Timeline
@@ -94,7 +94,7 @@ class PooledNotes:
             for index, note in enumerate(self.vectors(texts), first):
                 sums[index] = note.vectors.sum(0, dtype=np.float64) @ projection
                 chunk_counts[index] = len(note.vectors)
-        types = numbered(notes, self.types).astype(np.int64)
+        types = signal_indices(notes, self.types).astype(np.int64)
         return Notes(
             rows=notes["event"].to_numpy().astype(np.int64),
             types=np.where(types < 0, len(self.types), types),

@@ -97,7 +97,7 @@ def seen_events(charts: Charts) -> pl.DataFrame:
     return events.filter(pl.col("event") < pl.col("stop")).drop("stop")
 
 
-def numbered(events: pl.DataFrame, signals: Sequence[Signal]) -> NDArray[np.int32]:
+def signal_indices(events: pl.DataFrame, signals: Sequence[Signal]) -> NDArray[np.int32]:
     """Return each event's index in `signals`, or -1 if it is none of them."""
     keys = pl.Enum([signal.key for signal in signals])
     indices = events.select(SIGNAL.cast(keys, strict=False).to_physical().cast(pl.Int32).fill_null(-1))
@@ -170,14 +170,14 @@ def elapsed_hours(charts: Charts) -> pl.DataFrame:
     return moments.select(in_stay=since("stay_start"), in_record=since("first_known"), after_stay=since("stay_end"))
 
 
-def readable(code: str, descriptions: Mapping[str, str]) -> str:
+def readable_name(code: str, descriptions: Mapping[str, str]) -> str:
     """Return a code's name for people: its description, a phrase made from the code, or else the code itself."""
     system, _, value = code.partition("/")
     if code in descriptions:
         return f"{descriptions[code]} ({value})" if system.startswith("ICD") else descriptions[code]
     for suffix in (" systolic", " diastolic"):
         if code.endswith(suffix):
-            return readable(code.removesuffix(suffix), descriptions) + suffix
+            return readable_name(code.removesuffix(suffix), descriptions) + suffix
     if system not in _NAME_TEMPLATES:
         return code
     name = _NAME_TEMPLATES[system].format(value.strip("/"))
@@ -193,4 +193,4 @@ def _signal(row: dict[str, object], descriptions: Mapping[str, str]) -> Signal:
         detail = f", {row['unit']}"
     else:
         detail = ""
-    return Signal.model_validate({**row, "key": key, "name": readable(code, descriptions) + detail})
+    return Signal.model_validate({**row, "key": key, "name": readable_name(code, descriptions) + detail})

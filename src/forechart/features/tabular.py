@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors.numpy import load_file, save_file
 
-from forechart.cluster import current_client, streamed
+from forechart.cluster import current_client, flat_map_shards
 from forechart.features.history import Feature, History
 from forechart.features.pooled_notes import PooledNotes
 from forechart.features.signals import OLDEST_AGE, Signal, collect_signal_stats, elapsed_hours, kinds_read
@@ -153,7 +153,7 @@ class TabularFeatures:
         matrix = np.empty((moments.height, len(self.columns)), np.float32)
         if current_client():
             tasks = timeline.shard_tasks(moments)
-            for block_moments, block in streamed(lambda task: self.blocks(task.charts(self.reads)), tasks):
+            for block_moments, block in flat_map_shards(lambda task: self.blocks(task.charts(self.reads)), tasks):
                 matrix[block_moments["row"].to_numpy()] = block
         else:
             for charts in timeline.charts(moments, self.reads):

@@ -45,14 +45,14 @@ class Vocabulary(BaseModel, frozen=True):
     note_types: list[Signal]  # any other type shares one more embedding
 
     @classmethod
-    def fit(cls, survey: SignalStats, labs: set[str] | None, *, age: bool) -> Self:
+    def fit(cls, stats: SignalStats, labs: set[str] | None, *, age: bool) -> Self:
         """Keep the commonest signals and note types. `labs` holds the keys of the labs to keep, or None for all."""
-        note_types = [signal for signal in survey.signals if signal.kind == "note"]
-        signals = [signal for signal in survey.signals if signal.kind != "note"]
+        note_types = [signal for signal in stats.signals if signal.kind == "note"]
+        signals = [signal for signal in stats.signals if signal.kind != "note"]
         if labs is not None:
             signals = [signal for signal in signals if signal.kind != "lab" or signal.key in labs]
         signals = signals[:_MAX_SIGNALS]
-        scales = {signal.key: Scale.fit(survey.values[signal.key]) for signal in signals if signal.numeric}
+        scales = {signal.key: Scale.fit(stats.values[signal.key]) for signal in signals if signal.numeric}
         if age:
             signals.append(AGE)
             scales[AGE.key] = Scale(values=[0, OLDEST_AGE], ranks=list(_AGE_RANKS))

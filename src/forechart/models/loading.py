@@ -28,14 +28,14 @@ def load_estimator(
 
         return SklearnEstimator.load_with_encoder(folder, encoder, cache, [*map(qualified_name, trusted)])
     if card.family == CUSTOM_FAMILY:
-        found, folder = _custom_class(folder, card, trusted), folder / CUSTOM_FOLDER
+        cls, folder = _custom_class(folder, card, trusted), folder / CUSTOM_FOLDER
     elif card.family == FREQUENCY_FAMILY:
-        found = FrequencyEstimator
+        cls = FrequencyEstimator
     elif card.family in FAMILIES:
-        found = pkgutil.resolve_name(FAMILIES[card.family]).estimator_class()
+        cls = pkgutil.resolve_name(FAMILIES[card.family]).estimator_class()
     else:
         raise InputError(f"{folder} holds a model of a family that this forechart lacks.", "Upgrade forechart.")
-    return found.load_with_encoder(folder, encoder, cache) if issubclass(found, EncodesNotes) else found.load(folder)
+    return cls.load_with_encoder(folder, encoder, cache) if issubclass(cls, EncodesNotes) else cls.load(folder)
 
 
 def code_needed_by(estimator: Estimator) -> list[Any]:

@@ -18,7 +18,7 @@ from forechart.models.estimator import Estimator, HasVocabulary
 from forechart.models.loading import CUSTOM_FOLDER, load_estimator
 from forechart.models.scoring import score_batches
 from forechart.registry import TASKS
-from forechart.storage import file_fingerprint, replacing
+from forechart.storage import atomic_write, file_fingerprint
 from forechart.tasks.task import Task, TaskDescription, task_class
 from forechart.timeline import Timeline
 from forechart.timeline.codebook import Codebook
@@ -129,7 +129,7 @@ class Model:
         path = Path(path)
         if path.exists() and not (path / CARD_FILE).is_file() and (path.is_file() or any(path.iterdir())):
             raise InputError(f"{path} holds something other than a model.", "Choose a new folder.")
-        with replacing(path) as folder:
+        with atomic_write(path) as folder:
             estimator_folder = folder / CUSTOM_FOLDER if self.card.family == CUSTOM_FAMILY else folder
             estimator_folder.mkdir(parents=True)
             self.estimator.save(estimator_folder)

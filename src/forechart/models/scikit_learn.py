@@ -142,10 +142,10 @@ def _is_trusted(name: str) -> bool:
     if not name.startswith("sklearn.") or {"tests", "conftest", "externals"} & set(name.split(".")):
         return False
     try:
-        found = pkgutil.resolve_name(name)
+        resolved = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError):
         return False
-    return isinstance(found, type) and found.__module__.startswith("sklearn.")
+    return isinstance(resolved, type) and resolved.__module__.startswith("sklearn.")
 
 
 def _takes_missing_values(classifier: Any) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forechart.cluster import streamed
+from forechart.cluster import flat_map_shards
 from forechart.errors import TrainingError
 from forechart.models.estimator import Estimator, HasVocabulary, Scores
 from forechart.timeline import Charts, ShardTask, Timeline
@@ -32,7 +32,7 @@ def map_charts(
         for charts in shard.charts(reads).batches(batch_size):
             yield charts.moments["row"].to_numpy(), work(charts)
 
-    return streamed(on_shard, timeline.shard_tasks(moments))
+    return flat_map_shards(on_shard, timeline.shard_tasks(moments))
 
 
 def score_batches(

@@ -13,7 +13,7 @@ import torch
 from huggingface_hub import cached_assets_path
 from numpy.typing import NDArray
 
-from forechart.storage import file_fingerprint, replacing
+from forechart.storage import atomic_write, file_fingerprint
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "distilbert")
 _LOG_ERRORS_ONLY = 3  # ONNX Runtime's severity level
@@ -67,7 +67,7 @@ def _export(network: Any, path: Path) -> None:
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     device, disabled_log_level = network.device, logging.root.manager.disable
-    with replacing(path) as draft, warnings.catch_warnings(action="ignore"):
+    with atomic_write(path) as draft, warnings.catch_warnings(action="ignore"):
         float_path = draft.with_name("float.onnx")
         logging.disable(logging.WARNING)
         try:

@@ -9,7 +9,7 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.progress import warn
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
-from forechart.results.assess import Plan, assess
+from forechart.results.assess import AssessmentSettings, assess
 from forechart.study.frames import Frame, as_polars
 
 _ALIASES = {"score": ["predicted_boolean_probability", "probability"], "outcome": ["boolean_value"]}
@@ -77,7 +77,7 @@ def evaluate(
         if missing := frame[column].null_count():
             warn(f"{missing:,} of {frame.height:,} predictions have no {column}, and are in no metric.")
     thresholds = {} if threshold is None else dict.fromkeys(frame["model"].unique(), float(threshold))
-    return assess(frame.lazy(), Plan(resamples, seed, thresholds, subgroups=subgroups)).metrics_and_counts
+    return assess(frame.lazy(), AssessmentSettings(resamples, seed, thresholds, subgroups=subgroups)).metrics_and_counts
 
 
 def _typed(rows: Rows, subgroups: Sequence[str]) -> pl.DataFrame:

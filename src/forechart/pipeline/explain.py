@@ -11,7 +11,7 @@ import polars as pl
 from forechart.codes.icd import describe_with_fallback
 from forechart.codes.systems import undotted, value_of
 from forechart.errors import InputError
-from forechart.features.signals import readable
+from forechart.features.signals import readable_name
 from forechart.models.estimator import Explains
 from forechart.models.evidence import COLUMNS, MOMENT, deletion_checks, evidence_table
 from forechart.pipeline.inference import (
@@ -29,7 +29,7 @@ from forechart.timeline import Timeline
 from forechart.timeline.schema import STAY_KEY
 
 _MAX_MOMENTS = 40
-_LABELS = 5
+_DEFAULT_LABELS = 5
 
 
 @dataclass(frozen=True)
@@ -160,23 +160,24 @@ def _named_events(prepared: Timeline, subjects: pl.Series, moments: pl.DataFrame
     own_wordings = dict(events.select("code", "description").drop_nulls().iter_rows())
     descriptions = describe_with_fallback(events["code"].unique(), own_wordings | prepared.descriptions())
     return events.with_columns(
-        name=pl.Series([readable(code, descriptions) for code in events["code"]], dtype=pl.String)
+        name=pl.Series([readable_name(code, descriptions) for code in events["code"]], dtype=pl.String)
     )
 
 
 def _chosen_labels(predictions: pl.DataFrame, asked: list[str] | None) -> list[str]:
+    """Return the labels that were asked for, with or without their system and dot, or else the likeliest."""
     labels = predictions.group_by("label").agg(pl.col("score").last()).sort("score", "label", descending=[True, False])
     if not asked:
-        return labels["label"].head(_LABELS).to_list()
+        return labels["label"].head(_DEFAULT_LABELS).to_list()
     chosen = []
     for name in asked:
         label, bare = pl.col("label"), name.upper().replace(".", "")
-        found = labels.filter((label == name) | (value_of(label) == name.upper()))
-        if found.is_empty():
-            found = labels.filter(undotted(value_of(label)) == bare)
-        if found.height != 1:
+        matches = labels.filter((label == name) | (value_of(label) == name.upper()))
+        if matches.is_empty():
+            matches = labels.filter(undotted(value_of(label)) == bare)
+        if matches.height != 1:
             raise InputError(
                 f"'{name}' does not name one label of the model.", f"Write it like '{labels['label'][0]}'."
             )
-        chosen.append(found["label"][0])
+        chosen.append(matches["label"][0])
     return list(dict.fromkeys(chosen))

@@ -14,7 +14,7 @@ from forechart.pipeline.folder import VERSION, RunFolder, claimed
 from forechart.pipeline.preparation import prepare_study, read_without_task
 from forechart.progress import say, step
 from forechart.scratch import cleanup_on_termination
-from forechart.storage import replacing, write_json
+from forechart.storage import atomic_write, write_json
 from forechart.study import StudyLike, load_study
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import ALWAYS, EVENTS, NEVER, conform
@@ -61,7 +61,7 @@ def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder:
     out = folder.path
     id_map = _integer_ids(timeline.subjects["subject_id"])
     folder.remove(out / "metadata", out / "labels")  # without its metadata, a half-written export is no dataset
-    with replacing(out / "metadata") as metadata:
+    with atomic_write(out / "metadata") as metadata:
         metadata.mkdir()
         codes = _write_data(timeline, id_map, out / "data")
         _write_meds_table(_code_metadata(codes, timeline), meds.CodeMetadataSchema, metadata / "codes.parquet")
@@ -115,7 +115,7 @@ def _write_data(timeline: Timeline, id_map: pl.DataFrame, path: Path) -> pl.Data
     """Write one file of events per shard. Return each `code` as written, beside its `timeline_code`."""
     codes = [pl.DataFrame(schema={"code": pl.String, "timeline_code": pl.String})]
     never_known = 0
-    with replacing(path) as folder, step("Writing MEDS", len(timeline.shards)) as advance:
+    with atomic_write(path) as folder, step("Writing MEDS", len(timeline.shards)) as advance:
         folder.mkdir()
         for (shard,), subjects in timeline.subjects.group_by("shard"):
             events = _events_with_births_and_sites(timeline, subjects)
@@ -157,7 +157,7 @@ def _write_labels(cohort: Cohort, id_map: pl.DataFrame, path: Path) -> pl.DataFr
     """Write one file per label and cutoff, as a MEDS label table holds one outcome. Return an index of the files."""
     moments = _with_meds_ids(cohort.moments, id_map)
     files = []
-    with replacing(path) as folder:
+    with atomic_write(path) as folder:
         folder.mkdir()
         for label_index, label in enumerate(cohort.labels):
             outcomes = cohort.outcome(label_index)

@@ -26,7 +26,7 @@ from forechart.progress import warn
 from forechart.study.data import EventKind
 from forechart.tasks.moments import one_moment
 from forechart.timeline import Timeline, TimelineWriter
-from forechart.timeline.records import stored_shard
+from forechart.timeline.records import store_shard
 from forechart.timeline.schema import EVENT_ORDER, EVENTS, NEVER
 
 _NEW_STAY_ID = "live"
@@ -203,10 +203,10 @@ class LiveStay:
     def _score_afresh(self, at: datetime | None) -> pl.DataFrame:
         model, task = self._model, self._model.task
         self._events = [pl.concat(self._events, rechunk=True)]
-        prepared = model.prepare(replace(self._timeline, shards=(stored_shard(self._events[0], None, 0),)))
+        prepared = model.prepare(replace(self._timeline, shards=(store_shard(self._events[0], None, 0),)))
         moment = self._moment(at or self._latest)
-        if at is None and not task.stay_types and (own := task.serving_moments(prepared, latest_only=True)).height:
-            moment = own
+        if at is None and not task.stay_types and (latest := task.serving_moments(prepared, latest_only=True)).height:
+            moment = latest
         warn_of_unsuitable_moments(model, prepared, moment)
         answer = model.collect(model.batches(prepared, moment))
         goes_in_as_added = task.stay_types and not task.rules
@@ -277,8 +277,8 @@ def follow(
 
 def _in_memory(timeline: Timeline, subject: str) -> Timeline:
     """Return one subject's timeline, which no longer needs the files of the whole one."""
-    own = timeline.only(pl.Series([subject]))
-    return replace(own, shards=(own.select().lazy(),), subjects=own.subjects.with_columns(shard=0))
+    chart = timeline.only(pl.Series([subject]))
+    return replace(chart, shards=(chart.select().lazy(),), subjects=chart.subjects.with_columns(shard=0))
 
 
 def _new_stay(model: Model, person: pl.DataFrame, start: datetime) -> Timeline:

@@ -181,8 +181,8 @@ def _for_frames(trained_with: Mapping[str, Any], frames: Mapping[str, Any]) -> d
 def _mapping_of(table: pl.DataFrame, trained_with: Mapping[str, Any]) -> dict[str, Any]:
     """Return a training table's mapping for a frame, whose columns may go by the file's names or by ours."""
     renamed = {
-        ours: theirs
-        for ours, theirs in trained_with.get("columns", {}).items()
-        if theirs in table.columns or ours not in table.columns
+        column: header
+        for column, header in trained_with.get("columns", {}).items()
+        if header in table.columns or column not in table.columns
     }
     return {**trained_with, "columns": renamed, "files": table}

@@ -63,10 +63,10 @@ class LiveReader:
     def read_note(self, row: Row) -> ParsedRow:
         """Read a row of a notes table."""
         mappings = self._data.notes or (NoteFiles(files=()),)
-        own_type = [
+        of_this_type = [
             mapping for mapping in mappings if (mapping.note_type or "").lower() == str(row["note_type"]).lower()
         ]
-        candidates = own_type or [mapping for mapping in mappings if not mapping.note_type] or mappings
+        candidates = of_this_type or [mapping for mapping in mappings if not mapping.note_type] or mappings
         account = self._conventions.ledger.table(_TABLE)
         notes = [parse_notes(self._rows(row), mapping) for mapping in candidates]
         latest = max(notes, key=lambda note: note["known_at"].item())  # where several delays could apply
@@ -92,9 +92,9 @@ class LiveReader:
         for mapping in self._data.events:
             has_system = code.startswith(f"{(mapping.code_system or '').upper()}/")
             if not mapping.wide or code.rpartition("/")[2] in mapping.wide or code in mapping.wide:
-                own = {"wide": (), "code_system": None if has_system else mapping.code_system}
+                for_one_row = {"wide": (), "code_system": None if has_system else mapping.code_system}
                 try:
-                    yield self._read(rows, mapping.model_copy(update=own))
+                    yield self._read(rows, mapping.model_copy(update=for_one_row))
                 except InputError:  # it is no row of that table
                     continue
 

@@ -8,8 +8,8 @@ from pyarrow import parquet
 
 from forechart.errors import InputError
 from forechart.pipeline.folder import refuse_reserved
-from forechart.report.spreadsheet import inert
-from forechart.storage import replacing
+from forechart.report.spreadsheet import escape_formulas
+from forechart.storage import atomic_write
 
 _ROWS_PER_GROUP = 500_000
 _REPORT_MARK = b'<table id="model_card">'
@@ -41,11 +41,11 @@ def write_table(table: pl.DataFrame, path: Path) -> None:
 
 def write_batches(batches: Iterable[pl.DataFrame], schema: pl.Schema, path: Path) -> None:
     empty = pl.DataFrame(schema=schema)
-    with replacing(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as draft, draft.open("wb") as file:
         if path.suffix.lower() == ".csv":
             file.write(empty.write_csv().encode())
             for batch in batches:
-                file.write(inert(batch.select(list(schema))).write_csv(include_header=False).encode())
+                file.write(escape_formulas(batch.select(list(schema))).write_csv(include_header=False).encode())
             return
         with parquet.ParquetWriter(file, empty.to_arrow().schema, compression="zstd") as writer:
             held, rows = [empty], 0

@@ -11,7 +11,7 @@ from forechart.pipeline.folder import RunFolder
 from forechart.progress import step
 from forechart.reading import Conventions
 from forechart.sources import locate_files, read_timeline
-from forechart.storage import code_fingerprint, file_fingerprint, fingerprint, replacing
+from forechart.storage import atomic_write, code_fingerprint, file_fingerprint, fingerprint
 from forechart.study import Study
 from forechart.study.data import Data
 from forechart.study.section import without_paths
@@ -101,7 +101,7 @@ def _open_data(data: Data, folder: RunFolder) -> _OpenData:
     key = fingerprint(code_fingerprint(*_PRESENTATION_CODE), without_paths(data.model_dump()), _contents(inputs))
     place = folder.work / "timeline"
     if not folder.is_done("timeline", key, place):
-        with folder.doing("timeline", key), replacing(place) as draft:
+        with folder.doing("timeline", key), atomic_write(place) as draft:
             read_timeline(data, draft)
     return _OpenData(Timeline.open(place), inputs, key)
 
@@ -112,7 +112,7 @@ def _prepare(task: Task, timeline: Timeline, data_key: str, place: Path, folder:
         return task.prepare(timeline)
     key = fingerprint(data_key, task.rules.model_dump(), timeline.descriptions())
     if not folder.is_done(place.name, key, place):
-        with folder.doing(place.name, key), replacing(place) as draft, step("Redacting and mapping"):
+        with folder.doing(place.name, key), atomic_write(place) as draft, step("Redacting and mapping"):
             draft.mkdir()
             task.prepare(timeline, draft)
     return timeline.with_shards_in(place)

@@ -21,7 +21,7 @@ from forechart.results.findings import Findings, ModelFacts
 from forechart.results.leaks import audit
 from forechart.results.participants import describe_data
 from forechart.results.warnings import find_warnings
-from forechart.storage import code_fingerprint, fingerprint, replacing, write_text
+from forechart.storage import atomic_write, code_fingerprint, fingerprint, write_text
 from forechart.study.section import without_paths
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort
@@ -66,7 +66,7 @@ def score_and_report(
 
     with folder.doing("report", key):
         predictions = folder.path / "predictions.parquet"
-        with replacing(predictions) as draft:
+        with atomic_write(predictions) as draft:
             pl.scan_parquet(files["predictions"], glob=False).sink_parquet(draft)
         reasons = trained_task.exclusion_reasons(prepared.timeline, prepared.cohort.moments)
         results = evaluate_predictions(predictions, prepared, [model.card for model in models], reasons)
@@ -134,7 +134,7 @@ def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:
         section=model.section,
         inputs=tuple(card.inputs),
         method=f"{method} on {' and '.join(card.inputs)}" if card.inputs else method,
-        same_but_for_inputs=tuple(other.card.name for other in siblings),
+        input_variants=tuple(other.card.name for other in siblings),
         threshold=card.calibration.threshold,
         threshold_rule=card.calibration.rule,
         calibration_skipped=card.calibration.skipped,

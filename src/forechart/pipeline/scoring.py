@@ -11,7 +11,7 @@ from forechart.models.model import Model
 from forechart.pipeline.outputs import write_batches
 from forechart.pipeline.preparation import PreparedStudy
 from forechart.progress import step
-from forechart.results.assess import Plan, assess
+from forechart.results.assess import AssessmentSettings, assess
 from forechart.results.bootstrap import Undefined
 from forechart.results.participants import SUBGROUPS, with_subgroups
 from forechart.results.tables import MetricTables
@@ -56,12 +56,14 @@ def evaluate_predictions(
         maintain_order="left",
     )
     thresholds = {card.name: _threshold(card) for card in cards}
-    plan = Plan(study.evaluation.resamples, study.seed, thresholds, study.evaluation.prevalence, SUBGROUPS)
+    settings = AssessmentSettings(
+        study.evaluation.resamples, study.seed, thresholds, study.evaluation.prevalence, SUBGROUPS
+    )
 
     splits = ["held_out", *sorted(set(cohort.subjects["split"]) - {"held_out", "tuning"}), "tuning"]
     orders = {"model": [card.name for card in cards], "split": splits, "cutoff": list(cohort.cutoffs)}
     ranks = [pl.col(name).cast(pl.Enum(order)) for name, order in orders.items()]
-    return assess(predictions, plan).map(lambda table: table.sort(ranks, maintain_order=True))
+    return assess(predictions, settings).map(lambda table: table.sort(ranks, maintain_order=True))
 
 
 def _threshold(card: ModelCard) -> float | Undefined:
@@ -72,7 +74,11 @@ def _threshold(card: ModelCard) -> float | Undefined:
 def evaluate_course(paths: list[Path], prepared: PreparedStudy) -> pl.DataFrame:
     """Return each model's AUROC at fixed `days` since admission."""
     study = prepared.study
-    plan = Plan(min(_MAX_COURSE_RESAMPLES, study.evaluation.resamples), study.seed, brief=True)
-    metrics = assess(pl.scan_parquet(paths, glob=False), plan).metrics.filter(pl.col("metric").str.ends_with("auroc"))
+    settings = AssessmentSettings(
+        min(_MAX_COURSE_RESAMPLES, study.evaluation.resamples), study.seed, headline_only=True
+    )
+    metrics = assess(pl.scan_parquet(paths, glob=False), settings).metrics.filter(
+        pl.col("metric").str.ends_with("auroc")
+    )
     days = [duration(cutoff) / duration("1d") for cutoff in metrics["cutoff"]]
     return metrics.with_columns(days=pl.Series(days, dtype=pl.Float64)).sort("days", maintain_order=True)

@@ -35,7 +35,7 @@ def write_new(path: Path, text: str) -> None:
 def simulate_demo(name: str, out: Path, patients: int | None = None) -> Path:
     """Write a demo's data and study into the folder that will hold its run, and return the study's path."""
     from forechart.pipeline.folder import claimed
-    from forechart.storage import replacing, write_text
+    from forechart.storage import atomic_write, write_text
     from forechart.synthetic.community import simulate_community
     from forechart.synthetic.hospital import simulate_hospital
 
@@ -44,7 +44,7 @@ def simulate_demo(name: str, out: Path, patients: int | None = None) -> Path:
         if is_in_use and not folder.manifest.get("demo"):
             raise InputError(f"{out} holds a run that is no demo.", "Give --out a new or empty folder.")
         folder.record(demo=name)
-        with replacing(out / "data") as draft:
+        with atomic_write(out / "data") as draft:
             simulate = simulate_hospital if name == "forecast" else simulate_community
             simulate(draft, patients or DEMO_PATIENTS[name], _DEMO_SEED)
         write_text(out / "study.toml", _read_bundled(f"demo-{name}"))

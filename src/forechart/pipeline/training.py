@@ -33,7 +33,7 @@ from forechart.pipeline.folder import VERSION, RunFolder
 from forechart.pipeline.jobs import TrainingJob
 from forechart.pipeline.preparation import PreparedStudy
 from forechart.progress import say
-from forechart.storage import fingerprint, private_folder, read_json, replacing, write_json
+from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
 from forechart.study.models import ModelSettings
 from forechart.study.tasks import Evaluation
 from forechart.timeline import Cohort
@@ -150,7 +150,7 @@ def _save_artifacts(estimator: Estimator, result: FitResult, data: TrainingData,
         "outcomes": np.concatenate([cohort.outcomes.toarray() for cohort, _ in parts]),
         "subjects": pl.concat([cohort.moments["subject_id"] for cohort, _ in parts]).rank("dense").to_numpy(),
     }
-    with replacing(place) as draft:
+    with atomic_write(place) as draft:
         draft.mkdir()
         save_file(unseen, draft / _SCORES_FILE)
         write_json(draft / _WARNINGS_FILE, result.warnings)

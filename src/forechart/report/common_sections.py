@@ -91,7 +91,7 @@ def _loss_figure(findings: Findings, plotter: Plotter) -> Figure:
             markers=True,
             integer_x=True,
         )
-    best_epochs = epochs.filter("kept", pl.col("model").is_in(findings.shown)).select("model", "epoch")
+    best_epochs = epochs.filter("kept", pl.col("model").is_in(findings.shown_names)).select("model", "epoch")
     kept = ", ".join(f"{model} {epoch}" for model, epoch in best_epochs.iter_rows())
     caption = f"A tuning loss that turns upward shows overfitting, so the best epoch is kept ({kept})."
     return Figure("Training curves", panels, caption)
@@ -107,7 +107,7 @@ def _lab_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]
     already_listed: list[pl.DataFrame] = []
     for (model,), model_labs in findings.training.labs.group_by("model", maintain_order=True):
         labs = model_labs.drop("model")
-        if model not in findings.shown or any(labs.equals(earlier) for earlier in already_listed):
+        if model not in findings.shown_names or any(labs.equals(earlier) for earlier in already_listed):
             continue
         already_listed.append(labs)
         rows = [

@@ -149,10 +149,10 @@ def _auroc_table(findings: Findings) -> Table:
     rows = []
     for split, cutoff in product(findings.test_splits, findings.cutoffs):
         aurocs = overall_metrics(findings, split=split, cutoff=cutoff, metric="auroc")
-        cells = [with_interval(first_row(where(aurocs, model=model))) for model in findings.shown]
+        cells = [with_interval(first_row(where(aurocs, model=model))) for model in findings.shown_names]
         rows.append([split + cutoff_suffix(cutoff), *cells])
     caption = "Over all moments, with the 95% interval from resampling patients."
-    return Table("auroc", "AUROC in each cohort", ["Cohort", *findings.shown], rows, caption)
+    return Table("auroc", "AUROC in each cohort", ["Cohort", *findings.shown_names], rows, caption)
 
 
 def _all_metrics_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
@@ -163,8 +163,8 @@ def _all_metrics_tables(findings: Findings, suppression: Suppression) -> Iterato
         yield Table(
             f"metrics_{split}_{index + 1}",
             f"All metrics: {split_name(split)}{cutoff_suffix(cutoff)}",
-            ["Metric", *findings.shown],
-            _metric_rows(findings, suppression, split, cutoff, metrics, findings.shown),
+            ["Metric", *findings.shown_names],
+            _metric_rows(findings, suppression, split, cutoff, metrics, findings.shown_names),
             f"Thresholds were fixed before this cohort was scored. {_probability_caveat(findings)}",
             folded=index > 0,
         )
@@ -245,7 +245,7 @@ def _decision_curve_figure(findings: Findings, plotter: Plotter) -> Block:
     """Draw each model's net benefit in the main split, beside that of flagging everyone."""
     curves = where(findings.results.curves, split=findings.main_split, cutoff=findings.cutoffs[0])
     points = where(curves, curve="decision")
-    flag_everyone = where(curves, curve="decision_flag_all", model=findings.shown[0])
+    flag_everyone = where(curves, curve="decision_flag_all", model=findings.shown_names[0])
     panels = []
     if points.height:
         max_benefit = max(points["y"].to_numpy().max(), flag_everyone["y"].to_numpy().max(), _MIN_NET_BENEFIT_SCALE)
@@ -267,7 +267,7 @@ def _lead_time(findings: Findings, suppression: Suppression, plotter: Plotter) -
     """Yield one table of lead-time metrics per test split, and a figure of the cases, if lead times were computed."""
     if overall_metrics(findings, metric="found_before_onset").is_empty():
         return
-    models = [name for name in findings.shown if name != FREQUENCY_BASELINE]
+    models = [name for name in findings.shown_names if name != FREQUENCY_BASELINE]
     caption = (
         "Given enough visits a coin flags nearly everyone, "
         "so read each figure beside the random flag's and the controls'."

@@ -12,11 +12,11 @@ from forechart.report.one_label import one_label_sections
 from forechart.report.participants import participants_section
 from forechart.report.rendering import render
 from forechart.report.several_labels import several_label_sections
-from forechart.report.spreadsheet import inert
+from forechart.report.spreadsheet import escape_formulas
 from forechart.report.summary import build_summary
 from forechart.results.findings import SYNTHETIC, Findings
 from forechart.results.suppression import Suppression
-from forechart.storage import replacing, write_text
+from forechart.storage import atomic_write, write_text
 
 _MAX_ROWS_ON_PAGE = 300  # per table; its CSV file has them all
 
@@ -45,7 +45,7 @@ def write_report(findings: Findings, folder: Path) -> None:
 def _write_figures_and_tables(sections: list[Section], folder: Path, synthetic: bool) -> None:
     """Write each table as CSV, and each panel as SVG with a CSV file of its numbers."""
     blocks = [block for section in sections for block in section.blocks]
-    with replacing(folder / "figures") as figures, replacing(folder / "tables") as tables:
+    with atomic_write(folder / "figures") as figures, atomic_write(folder / "tables") as tables:
         figures.mkdir()
         tables.mkdir()
         if synthetic:
@@ -54,11 +54,11 @@ def _write_figures_and_tables(sections: list[Section], folder: Path, synthetic: 
             if isinstance(block, Table):
                 # The header is written as a row, since its names may repeat and must be escaped too.
                 cells = pl.DataFrame([_csv_header(block), *block.rows], orient="row")
-                inert(cells).write_csv(tables / f"{block.name}.csv", include_header=False)
+                escape_formulas(cells).write_csv(tables / f"{block.name}.csv", include_header=False)
             elif isinstance(block, Figure):
                 for panel in block.panels:
                     (figures / f"{panel.name}.svg").write_text(panel.svg, encoding="utf-8")
-                    inert(panel.numbers).write_csv(tables / f"figure_{panel.name}.csv")
+                    escape_formulas(panel.numbers).write_csv(tables / f"figure_{panel.name}.csv")
 
 
 def _csv_header(table: Table) -> list[str]:

@@ -85,7 +85,7 @@ def _characteristic_rows(
     columns = []
     for split in splits:
         subjects_per_value = [int(counts.filter(split=split, value=value)["subjects"].sum()) for value in values]
-        columns.append(suppression.shares(subjects_per_value))
+        columns.append(suppression.counts_with_percentages(subjects_per_value))
     rows = []
     for index, value in enumerate(values):
         heading = characteristic.capitalize() if index == 0 else ""
@@ -126,8 +126,8 @@ def _balance_rows(
     else:
         heading = characteristic.capitalize()
         values = values.filter(pl.col("cases_count") + pl.col("candidates_count") > suppression.limit)
-        case_cells = suppression.shares(values["cases_count"].to_list())
-        control_cells = suppression.shares(values["controls_count"].to_list())
+        case_cells = suppression.counts_with_percentages(values["cases_count"].to_list())
+        control_cells = suppression.counts_with_percentages(values["controls_count"].to_list())
 
     is_total = characteristic == "subjects"
     rows = []

@@ -76,7 +76,7 @@ def _percent_over_seeds(findings: Findings, section: str, split: str | None, cut
 def _paper_tables(findings: Findings) -> Iterator[Table]:
     """Yield tables laid out like the MIHST paper's Tables 1 and 2."""
     footnotes = ""
-    if len(findings.shown) < len(findings.models):
+    if len(findings.shown_names) < len(findings.models):
         footnotes += " Where a model has several seeds, their mean ± standard deviation."
     if findings.is_paper_benchmark:
         footnotes += " Rows or columns marked published are the MIHST paper's, and were not measured here."
@@ -90,7 +90,7 @@ def _table_1(findings: Findings, footnotes: str) -> Table:
     cutoffs = [cutoff for cutoff in reversed(findings.cutoffs) if cutoff != "before_summary"] or list(findings.cutoffs)
     columns = list(product(cutoffs, _TABLE_1_HEADINGS))
     rows = []
-    for model in findings.shown:
+    for model in findings.shown_names:
         cells = [_percent_over_seeds(findings, model, findings.main_split, *column) for column in columns]
         rows.append([model, *cells])
     if findings.is_paper_benchmark:
@@ -115,7 +115,7 @@ def _table_2(findings: Findings, footnotes: str) -> Table:
     """Tabulate micro-F1 in the tuning split, with one row per cutoff and one column per model."""
     cutoffs = findings.cutoffs
     columns = {}
-    for model in findings.shown:
+    for model in findings.shown_names:
         columns[model] = [_percent_over_seeds(findings, model, "tuning", cutoff, "micro_f1") for cutoff in cutoffs]
     if findings.is_paper_benchmark:
         for model in published.TABLE_2:
@@ -174,7 +174,7 @@ def _interval_tables(findings: Findings) -> Iterator[Table]:
     caption = "Under each figure is its 95% interval from resampling patients."
     for index, metric in enumerate(estimates["metric"].unique(maintain_order=True)):
         rows = []
-        for model in findings.shown:
+        for model in findings.shown_names:
             by_cutoff = estimates.filter(model=model, metric=metric)
             cells = [with_interval(first_row(by_cutoff.filter(cutoff=cutoff))) for cutoff in findings.cutoffs]
             rows.append([model, *cells])
@@ -200,7 +200,7 @@ def _modality_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
     differences = where(findings.results.differences, split=findings.main_split, metric="micro_auroc")
     panels = []
     for model, other in product(findings.trained, repeat=2):
-        is_ablation = other.name in model.same_but_for_inputs and set(other.inputs) < set(model.inputs)
+        is_ablation = other.name in model.input_variants and set(other.inputs) < set(model.inputs)
         if not is_ablation:
             continue
         added_inputs = " and ".join(name for name in model.inputs if name not in other.inputs)
@@ -221,7 +221,7 @@ def _modality_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
 
 def _label_table(findings: Findings, suppression: Suppression) -> Block:
     """Tabulate the first model's AUROC and F1 per label, at the first and last cutoffs."""
-    model = findings.shown[0]
+    model = findings.shown_names[0]
     results = where(findings.results.labels, model=model, split=findings.main_split)
     if results.is_empty():
         return Paragraph("This table cannot be made: there are no predictions to evaluate.", "Results by label")

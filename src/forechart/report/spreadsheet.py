@@ -6,7 +6,7 @@ _FORMULA_START = r"^(\s*[=+\-@]|[\t\r])"
 _PLAIN_NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
-def inert(table: pl.DataFrame) -> pl.DataFrame:
+def escape_formulas(table: pl.DataFrame) -> pl.DataFrame:
     """Put an apostrophe before any text that a spreadsheet would run as a formula."""
     text = pl.selectors.string().as_expr()
     is_formula = text.str.contains(_FORMULA_START) & ~text.str.contains(_PLAIN_NUMBER)

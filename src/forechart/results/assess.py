@@ -26,7 +26,7 @@ _Estimates = dict[str, Estimate]  # by metric
 
 
 @dataclass(frozen=True)
-class Plan:
+class AssessmentSettings:
     """The settings of an evaluation."""
 
     resamples: int = 1000
@@ -34,10 +34,10 @@ class Plan:
     thresholds: Mapping[str, float | Undefined] = field(default_factory=dict)  # by model, on probability
     prevalence: float | None = None
     subgroups: Sequence[str] = ()  # the columns whose values define subgroups
-    brief: bool = False  # only the headline metric
+    headline_only: bool = False  # only the headline metric
 
 
-def assess(predictions: pl.LazyFrame, plan: Plan) -> MetricTables:
+def assess(predictions: pl.LazyFrame, settings: AssessmentSettings) -> MetricTables:
     """Compute every table of results, reading one model, split and cutoff at a time."""
     labels = predictions.select(pl.col("label").unique()).collect()["label"].sort().to_list()
     parts = [MetricTables(left_out=count_left_out(predictions, len(labels)))]
@@ -47,11 +47,11 @@ def assess(predictions: pl.LazyFrame, plan: Plan) -> MetricTables:
         for (split, cutoff), models in keys.group_by("split", "cutoff", maintain_order=True):
             rows = predictions.filter(pl.col("split") == split, pl.col("cutoff") == cutoff)
             subjects = rows.select(pl.col("subject_id").unique()).collect()["subject_id"].sort()
-            resamples = Resamples(len(subjects), plan.resamples, plan.seed)
+            resamples = Resamples(len(subjects), settings.resamples, settings.seed)
             estimates_by_model = {}
             for model in models["model"]:
-                encoded = _encode_rows(rows.filter(pl.col("model") == model), subjects, labels, plan)
-                estimates_by_model[model], tables = _assess_model(encoded, resamples, labels, plan, model)
+                encoded = _encode_rows(rows.filter(pl.col("model") == model), subjects, labels, settings)
+                estimates_by_model[model], tables = _assess_model(encoded, resamples, labels, settings, model)
                 parts.append(_with_keys(tables, model=model, split=split, cutoff=cutoff))
                 advance(1)
             differences = _paired_differences(estimates_by_model)
@@ -65,7 +65,9 @@ def _with_keys(tables: dict[str, pl.DataFrame], **keys: str) -> MetricTables:
     return MetricTables(**{name: table.with_columns(**columns) for name, table in tables.items() if table.height})
 
 
-def _encode_rows(rows: pl.LazyFrame, subjects: pl.Series, labels: list[str], plan: Plan) -> pl.DataFrame:
+def _encode_rows(
+    rows: pl.LazyFrame, subjects: pl.Series, labels: list[str], settings: AssessmentSettings
+) -> pl.DataFrame:
     """Load the columns that metrics need, with subjects, labels and moments as integers."""
     has_onsets = len(labels) == 1 and "onset_time" in rows.collect_schema()
     time_columns = ["prediction_time", "onset_time"] if has_onsets else []
@@ -74,7 +76,7 @@ def _encode_rows(rows: pl.LazyFrame, subjects: pl.Series, labels: list[str], pla
         "probability",
         "outcome",
         *time_columns,
-        *(pl.col(name).cast(pl.String).cast(pl.Categorical).alias(f"by {name}") for name in plan.subgroups),
+        *(pl.col(name).cast(pl.String).cast(pl.Categorical).alias(f"by {name}") for name in settings.subgroups),
         subject=pl.col("subject_id").cast(pl.Enum(subjects)).to_physical().cast(pl.UInt32),
         label_number=pl.col("label").cast(pl.Enum(labels)).to_physical().cast(pl.UInt32),
         moment=pl.struct("subject_id", "stay_id", "prediction_time").hash(0),
@@ -82,24 +84,24 @@ def _encode_rows(rows: pl.LazyFrame, subjects: pl.Series, labels: list[str], pla
 
 
 def _assess_model(
-    rows: pl.DataFrame, resamples: Resamples, labels: list[str], plan: Plan, model: str
+    rows: pl.DataFrame, resamples: Resamples, labels: list[str], settings: AssessmentSettings, model: str
 ) -> tuple[_Estimates, dict[str, pl.DataFrame]]:
     """Evaluate one model in one split and cutoff. Return its overall estimates, and its `MetricTables` by name."""
     scored = Scored.of(rows)
     has_several_labels = len(labels) > 1
-    threshold = plan.thresholds.get(model, Undefined("no threshold was given"))
+    threshold = settings.thresholds.get(model, Undefined("no threshold was given"))
     headline_metrics = several_labels.micro_metrics if has_several_labels else one_label.ranking_metrics
     tables: dict[str, pl.DataFrame] = {}
-    if plan.brief:
+    if settings.headline_only:
         estimates = headline_metrics(scored, resamples)
     elif has_several_labels:
         estimates, tables["labels"] = several_labels.coding_metrics(scored, resamples, labels, threshold)
         tables["curves"] = curves(scored, None, decisions=False)
     else:
-        estimates, tables = _assess_one_label(rows, scored, resamples, threshold, plan.prevalence)
+        estimates, tables = _assess_one_label(rows, scored, resamples, threshold, settings.prevalence)
 
     metric_rows = [_metric_rows("all", scored, estimates)]
-    for name, subgroup in _subgroups(rows, scored, plan.subgroups):
+    for name, subgroup in _subgroups(rows, scored, settings.subgroups):
         subgroup_estimates = headline_metrics(subgroup, resamples)
         if not has_several_labels:
             at_threshold = one_label.threshold_metrics(subgroup, resamples, threshold, None)

@@ -20,7 +20,7 @@ class ModelFacts:
     section: str  # repeats with other seeds share it
     inputs: tuple[str, ...]
     method: str
-    same_but_for_inputs: tuple[str, ...]  # the names of other models
+    input_variants: tuple[str, ...]  # the names of other models
     threshold: float | None
     threshold_rule: str
     calibration_skipped: str | None
@@ -57,7 +57,7 @@ class Findings:
         return "micro_auroc" if len(self.labels) > 1 else "auroc"
 
     @property
-    def shown(self) -> list[str]:
+    def shown_names(self) -> list[str]:
         """The names of the models that figures show: the first seed of each."""
         return [model.name for model in self.models if model.name == model.section]
 

@@ -24,11 +24,11 @@ class Suppression:
         return f"{count:,}"
 
     def rounded(self, count: int) -> str:
-        """Format a count to the nearest multiple of twice the limit, and never as zero.
+        """Format a count to the nearest multiple of twice the limit. Only zero is shown as zero.
 
         This is for a count whose exact value would give a suppressed one away by subtraction.
         """
-        if self.is_small(count):
+        if count <= self.limit:
             return self.count(count)
         step = 2 * self.limit
         steps = max(1, round(count / step))
@@ -41,7 +41,7 @@ class Suppression:
             return f"all but ≤{self.limit}"
         return self.count(part)
 
-    def shares(self, counts: list[int]) -> list[str]:
+    def counts_with_percentages(self, counts: list[int]) -> list[str]:
         """Format counts that add up to a total that is shown, each with its percentage.
 
         If any is suppressed, the smallest of the large ones is rounded, so that subtraction cannot recover it.

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr, SerializeAsAny, model_validator
 
 from forechart.errors import StudyError
 from forechart.registry import FAMILIES, TASKS
-from forechart.storage import replacing
+from forechart.storage import atomic_write
 from forechart.study.data import Data
 from forechart.study.frames import Frames, extract_frames, relocated, write_frames
 from forechart.study.models import ModelSettings
@@ -94,7 +94,7 @@ class Study(Section):
         """Write any frames that the study was given into `folder`, and return the study that reads them there."""
         if not self._frames:
             return self
-        with replacing(folder) as draft:
+        with atomic_write(folder) as draft:
             write_frames(self._frames, draft)
         saved = relocated(self, folder.resolve())
         saved._frames = {}

@@ -28,7 +28,7 @@ Format = Annotated[str, AfterValidator(_known_format)]
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
-class Mapped(Section):
+class ColumnMapping(Section):
     """Settings for a table whose `columns` may go by the user's own names."""
 
     COLUMNS: ClassVar[tuple[str, ...]] = ()
@@ -44,7 +44,7 @@ class Mapped(Section):
         return self
 
 
-class MappedFiles(Mapped):
+class MappedFiles(ColumnMapping):
     """Files that hold one kind of table, for `format = "tables"`."""
 
     files: Annotated[tuple[str, ...], OneOrMore]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from forechart.study.data import Mapped
+from forechart.study.data import ColumnMapping
 from forechart.study.section import Section, StudyPath
 
 SPLITS = ("train", "tuning", "held_out")
@@ -55,7 +55,7 @@ class RedactableSettings(TaskSettings):
         return self.redact is not None
 
 
-class Split(Mapped):
+class Split(ColumnMapping):
     COLUMNS = ("subject_id", "stay_id", "split")
 
     path: StudyPath | None = None

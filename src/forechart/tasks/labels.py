@@ -10,7 +10,7 @@ from scipy import sparse
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
-from forechart.study.data import Mapped
+from forechart.study.data import ColumnMapping
 from forechart.study.section import StudyPath
 from forechart.study.tasks import RedactableSettings
 from forechart.tasks.context import CohortContext
@@ -28,7 +28,7 @@ _REQUIRED_COLUMNS = ("subject_id", "prediction_time", "boolean_value")
 _OPTIONAL_COLUMNS = ("label", "cutoff", "stay_id", "onset_time")
 
 
-class LabelsSettings(Mapped, RedactableSettings):
+class LabelsSettings(ColumnMapping, RedactableSettings):
     """The [task] section for `kind = "labels"`."""
 
     COLUMNS = (*_REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS)
@@ -139,7 +139,7 @@ def _read_labels(task: LabelsSettings, timeline: Timeline, conventions: Conventi
     if not parts:
         raise InputError(f"{task.path} has no rows.", "Give a table of subject_id, prediction_time and boolean_value.")
     label_rows = pl.concat(parts)
-    account.cover(label_rows["prediction_time"])
+    account.extend_time_range(label_rows["prediction_time"])
     distinct = label_rows.group_by(*_MOMENT_KEY, "label", "outcome").agg(pl.col("onset_time").min())
     account.count_dropped("repeats a row", label_rows.height - distinct.height)
     if conflicts := distinct.height - distinct.n_unique([*_MOMENT_KEY, "label"]):

@@ -151,5 +151,5 @@ class Task(BaseModel, ABC, frozen=True):
 
 
 def task_class(kind: str) -> type[Task]:
-    found: type[Task] = pkgutil.resolve_name(TASKS[kind]).task_class()
-    return found
+    cls: type[Task] = pkgutil.resolve_name(TASKS[kind]).task_class()
+    return cls

@@ -7,7 +7,7 @@ import polars as pl
 
 from forechart.timeline import billing
 from forechart.timeline.ledger import NO_TIME, Ledger
-from forechart.timeline.records import stored_shard
+from forechart.timeline.records import store_shard
 from forechart.timeline.schema import ALWAYS, DEMOGRAPHICS, EVENTS, KEPT_IF_UNDATED, STAY_KEY, SUMMARY, UNDATED, conform
 
 _NEVER_STATIC = ("diagnosis", "procedure", "medication", "imaging", "note")
@@ -53,7 +53,7 @@ def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) 
     members = pl.concat([events.select("subject_id"), raw.subjects.select("subject_id")]).unique()
     undated_counts = undated.filter(~KEPT_IF_UNDATED).group_by("table", "code").len("rows")
     return FinalizedShard(
-        events=stored_shard(events, folder, raw.number),
+        events=store_shard(events, folder, raw.number),
         stays=stays,
         members=members.with_columns(shard=raw.number),
         codes=events["code"].unique(),

@@ -37,7 +37,7 @@ class TableAccount(BaseModel):
         self.count_dropped(reason, int(mask.sum()))
         return rows.filter(~mask) if mask.any() else rows
 
-    def cover(self, times: pl.Series) -> None:
+    def extend_time_range(self, times: pl.Series) -> None:
         """Widen the range from `first` to `last` to include these times."""
         bounds = [t for t in (self.first, self.last, times.min(), times.max()) if isinstance(t, datetime)]
         if bounds:

@@ -7,8 +7,8 @@ from typing import Self
 
 import polars as pl
 
-from forechart.cluster import each
-from forechart.storage import replacing
+from forechart.cluster import map_shards
+from forechart.storage import atomic_write
 from forechart.timeline.ledger import Ledger
 from forechart.timeline.schema import EVENT_ORDER, EVENTS, MOMENTS, conform
 from forechart.timeline.visibility import Charts, open_charts
@@ -16,13 +16,13 @@ from forechart.timeline.visibility import Charts, open_charts
 Transform = Callable[[pl.DataFrame], pl.DataFrame]
 
 
-def stored_shard(events: pl.DataFrame, folder: Path | None, number: int) -> pl.LazyFrame:
+def store_shard(events: pl.DataFrame, folder: Path | None, number: int) -> pl.LazyFrame:
     """Sort a shard's events and write them under `folder`, or keep them in memory if there is none."""
     ordered = events.sort("subject_id", *EVENT_ORDER)
     if folder is None:
         return ordered.lazy()
     path = folder / f"{number:05}.parquet"
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         ordered.write_parquet(draft, compression="lz4")
     return pl.scan_parquet(path, glob=False)
 
@@ -105,9 +105,9 @@ class Timeline:
 
         def transform_shard(job: tuple[int, pl.LazyFrame, pl.Series]) -> pl.LazyFrame:
             number, shard, subject_ids = job
-            return stored_shard(transform(_read(shard, subject_ids)), folder, number)
+            return store_shard(transform(_read(shard, subject_ids)), folder, number)
 
-        shards = each(transform_shard, jobs) if folder else map(transform_shard, jobs)
+        shards = map_shards(transform_shard, jobs) if folder else map(transform_shard, jobs)
         return replace(self, shards=tuple(shards))
 
     def with_shards_in(self, folder: Path) -> Self:

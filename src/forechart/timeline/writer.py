@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from forechart.cluster import each
+from forechart.cluster import map_shards
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
@@ -40,7 +40,7 @@ def clean_events(events: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
         known_at=pl.max_horizontal("time", "known_at"),
         billing=pl.col("billing").fill_null(False) | IS_BILLING,
     )
-    account.cover(events["time"])
+    account.extend_time_range(events["time"])
     return events
 
 
@@ -76,7 +76,7 @@ class TimelineWriter:
         stays = account.drop(stays, pl.any_horizontal(pl.col(STAY_KEY).is_null()), "no subject or stay id")
         stays = account.drop(stays, pl.col("start").is_null(), "no start")
         stays = account.drop(stays, pl.col("end") < pl.col("start"), "ends before it starts")
-        account.cover(stays["start"])
+        account.extend_time_range(stays["start"])
         outpatient_end = pl.when(pl.col("stay_type") == "outpatient").then(end_of_day(pl.col("start")))
         self._stays.append(
             stays.with_columns(
@@ -125,7 +125,7 @@ class TimelineWriter:
         finalize = partial(finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty())
         shards = []
         with step("Building the timeline", self._shard_count) as advance:
-            for shard in each(finalize, raw_shards):
+            for shard in map_shards(finalize, raw_shards):
                 shards.append(shard)
                 self.ledger.add_counts(shard.ledger)
                 advance(1)

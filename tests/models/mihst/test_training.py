@@ -8,7 +8,7 @@ import torch
 import forechart
 from forechart.models.mihst import training
 from forechart.models.mihst.estimator import MihstEstimator
-from forechart.models.mihst.lab_selection import Variables, choose
+from forechart.models.mihst.lab_selection import LabVariables, score_labs
 from forechart.models.mihst.settings import LabSelection, MihstSettings
 from forechart.pipeline.folder import claimed
 from forechart.pipeline.preparation import prepare_study
@@ -81,13 +81,13 @@ def test_lab_selection_widens_its_search_only_for_hard_labels():
         outcomes = np.stack([values[:, 0, 0] > 0.5, values[:, 1, 1] > 0.5, values[:, 2, 0] > 0.5], axis=1)
         rare = random.random(count) > 0.4
         values[rare, 2], outcomes[rare, 2] = np.nan, False
-        return Variables(values, outcomes.astype(np.int8))
+        return LabVariables(values, outcomes.astype(np.int8))
 
     def chosen(**settings):
         selection = LabSelection(
             stays=(500, 100, 10), top_variables=1, hard_codes_to_keep=9, codes_to_carry=9, **settings
         )
-        return choose(stays(600), stays(300), selection, 0)["chosen"].to_list()
+        return score_labs(stays(600), stays(300), selection, 0)["chosen"].to_list()
 
     assert chosen() == [True, True, True, False]
     assert chosen(retry_below_f1=(0, 0))[2] is False

@@ -20,7 +20,7 @@ Attributions = NDArray[np.float64]
 EvidenceItem = tuple[str, float, list[int]]  # its detail, its attribution and its rows of the chart
 
 
-def summaries(features: TabularFeatures, learned: LabelModel, matrix: Matrix) -> dict[str, pl.DataFrame]:
+def shap_summaries(features: TabularFeatures, learned: LabelModel, matrix: Matrix) -> dict[str, pl.DataFrame]:
     """Return the report's two SHAP tables for a sample of moments, or none if no feature has any effect."""
     attributions = learned.contributions(matrix)[:, :-1]  # the last column is the baseline
     importance = np.abs(attributions).mean(0)

@@ -5,9 +5,9 @@ import polars as pl
 
 from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import FitResult, TrainingData, TrainingTables
-from forechart.models.haim.attributions import summaries
+from forechart.models.haim.attributions import shap_summaries
 from forechart.models.haim.learners import LabelModel
-from forechart.models.haim.note_audit import telling_note_types
+from forechart.models.haim.note_audit import note_leak_warnings
 from forechart.models.haim.search import FeatureSet, candidates, fit_label, subsample
 from forechart.models.haim.settings import HaimSettings
 from forechart.progress import step
@@ -39,13 +39,13 @@ def fit_learners(
 
     explained = tuning_part.matrix if len(tuning_part.matrix) else train_part.matrix
     explained = explained[np.random.default_rng(data.seed).permutation(len(explained))[:_EXPLAINED_MOMENTS]]
-    tables = TrainingTables.of(search=trials, **summaries(features, learners[0], explained))
+    tables = TrainingTables.of(search=trials, **shap_summaries(features, learners[0], explained))
     out_of_fold = None
     if fits[0].out_of_fold:
         rows, scores = fits[0].out_of_fold
         out_of_fold = train.take(rows), scores[:, None]
     return learners, FitResult(
-        telling_note_types(features, train_part, train.outcome(), data.seed), tables, out_of_fold
+        note_leak_warnings(features, train_part, train.outcome(), data.seed), tables, out_of_fold
     )
 
 

@@ -12,7 +12,7 @@ _MAX_MOMENTS = 5000
 _MIN_GROUPS_PER_CLASS = 20
 
 
-def telling_note_types(features: TabularFeatures, part: FeatureSet, outcomes: Outcomes, seed: int) -> list[str]:
+def note_leak_warnings(features: TabularFeatures, part: FeatureSet, outcomes: Outcomes, seed: int) -> list[str]:
     """Return a warning for each note type whose wording alone separates the classes."""
     warnings = []
     for name in features.notes.names if features.notes else ():

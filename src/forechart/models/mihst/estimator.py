@@ -112,11 +112,11 @@ class MihstEstimator:
             described = position_evidence(sequence, charts.events, self.config.vocabulary, self.vectors)
             for row, last in zip(sequence.rows, sequence.moment_position, strict=True):
                 weights = scores[0, ..., : last + 1].softmax(-1)
-                shares = (weights * values[0, ..., : last + 1]).sum(1)  # labels, positions
-                shares[:, 0] += constant
+                attributions = (weights * values[0, ..., : last + 1]).sum(1)  # labels, positions
+                attributions[:, 0] += constant
                 parts += [
-                    described[: last + 1].with_columns(row=row, label=label, share=own).pipe(conform, EVIDENCE)
-                    for label, own in zip(labels, shares.cpu().numpy(), strict=True)
+                    described[: last + 1].with_columns(row=row, label=label, share=by_position).pipe(conform, EVIDENCE)
+                    for label, by_position in zip(labels, attributions.cpu().numpy(), strict=True)
                 ]
         return pl.concat(parts)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from forechart.features.sequences import Sequence
-from forechart.features.signals import readable
+from forechart.features.signals import readable_name
 from forechart.features.vocabulary import Vocabulary
 from forechart.notes.vectors import NoteVectors
 
@@ -76,7 +76,7 @@ def _describe_chunks(sequence: Sequence, events: pl.DataFrame, vectors: NoteVect
     """Describe each position that holds a chunk, by its note's type and the chunk's text."""
     descriptions = {}
     for row in dict.fromkeys(sequence.chunk_row.tolist()):
-        text, note_type = events["text_value"][row], readable(events["code"][row], {})
+        text, note_type = events["text_value"][row], readable_name(events["code"][row], {})
         positions = sequence.chunk_position[sequence.chunk_row == row]
         for position, (start, stop) in zip(positions, vectors([text])[0].spans, strict=True):
             descriptions[position] = _Description("notes", note_type, text[start:stop], [row])

@@ -10,7 +10,7 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from forechart.cluster import streamed
+from forechart.cluster import flat_map_shards
 from forechart.errors import StudyError
 from forechart.features.sequences import Sequencer
 from forechart.features.signals import SignalStats, collect_signal_stats, kinds_read
@@ -216,7 +216,7 @@ def _examples(settings: MihstSettings, data: TrainingData, cohort: Cohort, seque
     """Build and store a cohort's sequences, with each moment's weight in the loss."""
     tasks = data.timeline.shard_tasks(cohort.moments)
     sequences = SequenceStore(
-        streamed(lambda task: sequencer(task.charts(_events_read(settings, data.train))), tasks), data.work
+        flat_map_shards(lambda task: sequencer(task.charts(_events_read(settings, data.train))), tasks), data.work
     )
     weights = moment_weights(settings.loss_weights, data.train_at_cutoffs.cutoffs, cohort)
     stay_ends = np.flatnonzero([signal.code.startswith(_STAY_END) for signal in sequencer.vocabulary.signals])

@@ -17,7 +17,7 @@ from sklearn.preprocessing import PowerTransformer
 
 from forechart.codes.benchmark import BENCHMARK_STAYS
 from forechart.errors import StudyError
-from forechart.features.signals import Signal, SignalStats, numbered
+from forechart.features.signals import Signal, SignalStats, signal_indices
 from forechart.features.spans import spans
 from forechart.models.estimator import TrainingData
 from forechart.models.mihst.settings import LabSelection
@@ -43,10 +43,10 @@ _MEAN, _MEAN_CHANGE = range(_VARIABLES_PER_LAB)
 
 
 def named_labs(
-    names: tuple[str, ...], survey: SignalStats, descriptions: dict[str, str], *, all_needed: bool
+    names: tuple[str, ...], stats: SignalStats, descriptions: dict[str, str], *, all_needed: bool
 ) -> list[Signal]:
     """Find labs by code or description. A bare name means the blood test, never its namesake in urine."""
-    labs = [signal for signal in survey.signals if signal.kind == "lab"]
+    labs = [signal for signal in stats.signals if signal.kind == "lab"]
 
     def spellings(lab: Signal) -> set[str]:
         return {lab.code.lower(), lab.code.partition("/")[2].lower(), descriptions.get(lab.code, "").lower()}
@@ -63,7 +63,7 @@ def named_labs(
 
 
 @dataclass(frozen=True)
-class Variables:
+class LabVariables:
     """The regressions' inputs and outcomes, with one row per stay."""
 
     values: NDArray[np.float64]  # [stays, labs, 2]: the mean and the mean successive difference
@@ -88,13 +88,13 @@ def select_labs(
         train = _variables(data, data.train, labs, transforms, lookback)
         tuning = _variables(data, data.tuning, labs, transforms, lookback) if data.tuning.moments.height else train
     names = pl.Series([lab.name for lab in labs], dtype=pl.String)
-    counts = choose(train, tuning, settings, data.seed).with_columns(lab=names)
+    counts = score_labs(train, tuning, settings, data.seed).with_columns(lab=names)
     chosen = [lab for lab, is_chosen in zip(labs, counts["chosen"], strict=True) if is_chosen]
     table = counts.filter("chosen").select("lab", "stays", "codes", "hard_codes")
     return chosen, table.sort("codes", "lab", descending=[True, False])
 
 
-def choose(train: Variables, tuning: Variables, settings: LabSelection, seed: int) -> pl.DataFrame:
+def score_labs(train: LabVariables, tuning: LabVariables, settings: LabSelection, seed: int) -> pl.DataFrame:
     """Return one row per lab: how many `stays` measure it, how many labels it matters to, and whether it is `chosen`.
 
     Labels are counted after the `first_round`, after the last (`codes`), and among those still predicted badly
@@ -133,8 +133,8 @@ def _commonest_labels(outcomes: NDArray[np.int8]) -> list[int]:
 
 
 def _run_rounds(
-    train: Variables,
-    tuning: Variables,
+    train: LabVariables,
+    tuning: LabVariables,
     labels: list[int],
     stays_per_lab: NDArray[np.int64],
     settings: LabSelection,
@@ -161,22 +161,22 @@ def _run_rounds(
     return rounds
 
 
-def _impute_means(train: Variables, tuning: Variables) -> tuple[Variables, Variables]:
+def _impute_means(train: LabVariables, tuning: LabVariables) -> tuple[LabVariables, LabVariables]:
     """Replace each missing value with its variable's mean in training."""
     means = np.nansum(train.values, 0) / np.maximum((~np.isnan(train.values)).sum(0), 1)
 
-    def impute(variables: Variables) -> Variables:
-        return Variables(np.where(np.isnan(variables.values), means, variables.values), variables.outcomes)
+    def impute(variables: LabVariables) -> LabVariables:
+        return LabVariables(np.where(np.isnan(variables.values), means, variables.values), variables.outcomes)
 
     return impute(train), impute(tuning)
 
 
 def _fit_label(
-    train: Variables, tuning: Variables, label: int, candidates: NDArray[np.intp], top_variables: int, seed: int
+    train: LabVariables, tuning: LabVariables, label: int, candidates: NDArray[np.intp], top_variables: int, seed: int
 ) -> _LabelFit:
     """Fit one label's L1 logistic regression. Its important labs are those with the largest coefficients."""
 
-    def matrix_and_outcomes(variables: Variables) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
+    def matrix_and_outcomes(variables: LabVariables) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
         is_known = variables.outcomes[:, label] >= 0
         matrix = variables.values[is_known][:, candidates].reshape(-1, _VARIABLES_PER_LAB * len(candidates))
         return matrix, variables.outcomes[is_known, label]
@@ -199,11 +199,11 @@ def _variables(
     labs: list[Signal],
     transforms: list[PowerTransformer],
     lookback: timedelta,
-) -> Variables:
+) -> LabVariables:
     """Summarise each stay's power-transformed results, as its last moment sees them."""
     summaries = {}  # by the cohort's row
     for charts in data.timeline.charts(cohort.moments, pl.col("kind") == "lab"):
-        signals = numbered(charts.events, labs)
+        signals = signal_indices(charts.events, labs)
         values = charts.events["numeric_value"].to_numpy().astype(float)
         for lab in np.unique(signals[signals >= 0]):
             is_lab = signals == lab
@@ -215,7 +215,7 @@ def _variables(
             rows = rows[np.lexsort((times[rows], signals[rows]))]
             summaries[int(span.rows[-1])] = _summarise_stay(signals[rows], values[rows], len(labs))
     order = sorted(summaries)
-    return Variables(np.stack([summaries[row] for row in order]), cohort.outcomes[order].toarray())
+    return LabVariables(np.stack([summaries[row] for row in order]), cohort.outcomes[order].toarray())
 
 
 def _summarise_stay(signals: NDArray[np.int32], values: NDArray[np.float64], lab_count: int) -> NDArray[np.float64]:

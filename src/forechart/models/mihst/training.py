@@ -24,7 +24,7 @@ from forechart.models.mihst.network.mihst import weighted_temporal_loss
 from forechart.models.mihst.optimization import make_ema, make_optimizer, make_schedule
 from forechart.models.mihst.settings import MihstSettings
 from forechart.progress import step
-from forechart.storage import replacing
+from forechart.storage import atomic_write
 
 _POSITIONS_PER_PASS = 4096
 _TUNING_SEQUENCES_IN_MEMORY = 128
@@ -258,7 +258,7 @@ class Trainer:
         if not self.accelerator.is_main_process:
             return
         state = {name: part.state_dict() for name, part in self._checkpointed_parts().items()}
-        with replacing(self.checkpoint) as draft, draft.open("wb") as file:
+        with atomic_write(self.checkpoint) as draft, draft.open("wb") as file:
             torch.save({**state, "best": self.best_weights, "progress": asdict(self.progress)}, file)
 
     def _load_checkpoint(self) -> None:

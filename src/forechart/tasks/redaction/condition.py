@@ -126,7 +126,7 @@ class Condition(Section):
 
     def is_eligible_age(self, age: pl.Expr) -> pl.Expr:
         old_enough = age >= (self.min_age or 0)
-        return old_enough & (age <= self.max_age) if self.max_age else old_enough
+        return old_enough if self.max_age is None else old_enough & (age <= self.max_age)
 
     def is_case_code(self) -> pl.Expr:
         return matches(self.case_codes)

@@ -22,7 +22,7 @@ def read_enrolments(source: CaseSource, conventions: Conventions, known_ids: pl.
     parts = []
     for rows in read_rows(source.cases, ColumnSpec(CaseSource.COLUMNS, renamed=source.columns), conventions):
         report_dates = rows.require("report_date", rows.times("report_date").earliest)
-        rows.account.cover(report_dates)
+        rows.account.extend_time_range(report_dates)
         subject_ids = rows.require("subject_id", rows.ids("subject_id"))
         parts.append(pl.DataFrame({"subject_id": subject_ids, "report_date": report_dates}))
     if not parts:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from forechart.study.data import Mapped
+from forechart.study.data import ColumnMapping
 from forechart.study.section import Name, OneOrMore, Section, StudyPath
 from forechart.study.tasks import SPLITS, ConditionName, TaskSettings
 from forechart.tasks.redaction.condition import Condition, load_condition
@@ -25,7 +25,7 @@ def _years(given: Any) -> Any:
 Years = Annotated[tuple[int, ...], BeforeValidator(_years)]
 
 
-class CaseSource(Mapped):
+class CaseSource(ColumnMapping):
     """Who counts as a case: the subjects of an enrolment table or, with no table, those with a case code."""
 
     COLUMNS = ("subject_id", "report_date")

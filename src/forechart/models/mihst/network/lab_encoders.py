@@ -89,8 +89,8 @@ class TpBertaEncoder(nn.Module):
         }
         for part in ("weight", "bias"):
             state[f"norm.{part}"] = saved[f"tpberta.embeddings.LayerNorm.{part}"]
-            for ours, theirs in {"query": "W_q", "key": "W_k", "value": "W_v", "output": "W_out"}.items():
-                state[f"{ours}.{part}"] = saved[f"tpberta.intra_attention.{theirs}.{part}"]
+            for module, published in {"query": "W_q", "key": "W_k", "value": "W_v", "output": "W_out"}.items():
+                state[f"{module}.{part}"] = saved[f"tpberta.intra_attention.{published}.{part}"]
         encoder = cls(names, len(words), word.shape[1], heads)
         encoder.load_state_dict(state)
         return encoder
