@@ -53,7 +53,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         try:
             with FileLock(folder / _LOCK, mode=0o600):
                 (folder / _CONTENTS).mkdir(mode=0o700)
-                yield folder / _CONTENTS
+                yield folder.resolve() / _CONTENTS
         finally:
             try:
                 shutil.rmtree(folder, ignore_errors=True)

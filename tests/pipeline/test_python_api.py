@@ -58,8 +58,9 @@ def test_frames_give_what_their_files_give(files, kind, tmp_path):
     }
     assert forechart.check(in_memory).sizes.equals(forechart.check(study).sizes)
     if kind == "pandas":
-        assert_frame_equal(forechart.run(forechart.load_study(in_memory), tmp_path).predictions, run.predictions)
-        assert_frame_equal(forechart.run(tmp_path / "study.toml", tmp_path).predictions, run.predictions)
+        assert_frame_equal(forechart.run(forechart.load_study(in_memory), tmp_path / "a").predictions, run.predictions)
+        moved = (tmp_path / "a").rename(tmp_path / "b")
+        assert_frame_equal(forechart.run(moved / "study.toml", moved).predictions, run.predictions)
 
     model = run.model("linear")
     expected = forechart.predict(model, folder / "data", at=folder / "labels.csv")
@@ -94,6 +95,20 @@ def test_a_pandas_frame_with_an_index_mixed_cells_and_ids_turned_to_floats(files
             for frame in (messy.set_index("subject_id"), clean)
         )
     )
+
+
+@pytest.mark.quick
+def test_nothing_about_a_frame_goes_wrong_in_silence(files):
+    model, tables = files[2].model("linear"), frames_in(files[0] / "data")
+    with pytest.raises(forechart.InputError, match="No table is named 'note'"):
+        forechart.predict(model, {"results": tables["results"], "note": tables["notes"]})
+    with pytest.raises(forechart.InputError, match="No table is named 'labs'"):
+        forechart.check({"data": {"path": {"stays": tables["stays"], "labs": tables["results"]}}})
+    with pytest.raises(forechart.InputError, match=r"^The frame 'stays'.*'start'"):
+        forechart.predict(model, {"events": tables["results"], "stays": tables["stays"].drop("start")})
+    with pytest.warns(forechart.ForechartWarning) as caught:
+        forechart.predict(model, {"events": tables["results"].drop("time", "known_at"), "stays": tables["stays"]})
+    assert any("rows dropped: no time" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.quick

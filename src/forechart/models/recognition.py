@@ -38,6 +38,11 @@ class Recognition:
     def is_poor(self) -> bool:
         return self.recognised < _WELL_RECOGNISED_FRACTION * self.events
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the model reads events or notes, and the charts hold none of either."""
+        return bool({"events", "notes"} & set(self.inputs)) and not self.events and not self.notes
+
     def require(self) -> str:
         """Return a sentence for the user, or refuse data of which the model recognises next to nothing."""
         parts = []

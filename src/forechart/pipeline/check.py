@@ -8,6 +8,7 @@ import polars as pl
 
 from forechart.errors import StudyError
 from forechart.pipeline.folder import claimed
+from forechart.pipeline.frames import naming_frames
 from forechart.pipeline.jobs import study_jobs
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, read_without_task, require_trainable
@@ -95,7 +96,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         if study.task is None or not study.task.redacts:
             raise StudyError("This study removes no text from notes.", "Leave out --removed-text, or set `redact`.")
     ledger, data, problem = None, DataTables(), None
-    with scratch_folder() as scratch, claimed(scratch, "check") as folder:
+    with scratch_folder() as scratch, claimed(scratch, "check") as folder, naming_frames(folder.inputs):
         study = study.with_frames_saved(folder.inputs)
         try:
             if study.task:

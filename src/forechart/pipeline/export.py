@@ -46,14 +46,14 @@ def export(study: StudyLike, out: str | PathLike[str]) -> None:
     study = load_study(study)
     with cleanup_on_termination(), claimed(Path(out), "export") as folder:
         try:
-            study = study.with_frames_saved(folder.work / "inputs")
+            study = study.with_frames_saved(folder.inputs)
             if study.task:
                 prepared = prepare_study(study, folder)
                 _write_dataset(study.data.path.name, prepared.prepared, prepared.cohort, folder)
             else:
                 _write_dataset(study.data.path.name, read_without_task(study.data, folder), None, folder)
         finally:  # the work folder holds the notes as they were before redaction
-            folder.remove(folder.work)
+            folder.remove(folder.work, folder.inputs)
 
 
 def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder: RunFolder) -> None:

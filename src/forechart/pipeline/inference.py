@@ -13,6 +13,7 @@ from forechart.cluster import current_client
 from forechart.errors import InputError
 from forechart.models.model import Model
 from forechart.models.recognition import recognition
+from forechart.pipeline.frames import naming_frames, require_frames_read
 from forechart.progress import say, warn
 from forechart.reading import Conventions
 from forechart.scratch import scratch_folder
@@ -58,11 +59,11 @@ class InferenceData:
         return self.model.task.with_stays_named(read_moments(table, self.timeline, self.conventions), self.timeline)
 
     def prepare(self, subjects: pl.Series | None = None) -> Timeline:
-        """Prepare these subjects' charts, or everyone's, and say which rows of the data were dropped."""
+        """Prepare these subjects' charts, or everyone's, and warn of any rows of the data that were dropped."""
         prepared = self.model.prepare(self.timeline, self.scratch / "prepared", subjects)
         for table, account in self.timeline.ledger.tables.items():
             for reason, rows in account.dropped.items():
-                say(f"{table}: {rows:,} of {account.read:,} rows dropped: {reason}")
+                warn(f"{table}: {rows:,} of {account.read:,} rows dropped: {reason}")
         return prepared
 
     def charts_to_score(self, at: "MomentsLike | None", every_event: bool) -> tuple[Timeline, pl.DataFrame]:
@@ -92,7 +93,11 @@ class InferenceData:
 def report_recognition(model: Model, prepared: Timeline, moments: pl.DataFrame) -> None:
     """Say how much of the data the model recognises, and refuse data of which it recognises next to nothing."""
     recognised = recognition(model, prepared, moments)
-    (warn if recognised.is_poor else say)(recognised.require())
+    sentence = recognised.require()
+    if recognised.is_poor or recognised.is_empty:
+        warn(sentence)
+    else:
+        say(sentence)
 
 
 def warn_of_unsuitable_moments(model: Model, prepared: Timeline, moments: pl.DataFrame) -> None:
@@ -116,9 +121,11 @@ def open_data(model: Model, data: DataLike, **overrides: Any) -> Iterator[Infere
     """Read the data into a scratch folder, which is removed at the end."""
     settings, frames = data_settings(model.card.data, data, overrides)
     # A cluster's workers share the current folder, but not this machine's temporary one.
-    with scratch_folder(Path.cwd() if current_client() else None) as scratch:
+    with scratch_folder(Path.cwd() if current_client() else None) as scratch, naming_frames(scratch / "frames"):
         write_frames(frames, scratch / "frames")
         settings = relocated(settings, scratch / "frames")
+        if frames:
+            require_frames_read(settings)
         yield InferenceData(model, settings, read_timeline(settings, scratch / "timeline"), scratch)
 
 

@@ -8,6 +8,7 @@ import polars as pl
 from forechart.errors import StudyError
 from forechart.models.model import Model
 from forechart.pipeline.folder import RunFolder
+from forechart.pipeline.frames import require_frames_read
 from forechart.progress import step
 from forechart.reading import Conventions
 from forechart.sources import locate_files, read_timeline
@@ -97,6 +98,8 @@ def require_trainable(cohort: Cohort) -> None:
 
 def _open_data(data: Data, folder: RunFolder) -> _OpenData:
     """Read the data into the folder, unless the same files were read there by the same code."""
+    if data.path.is_relative_to(folder.inputs.resolve()):
+        require_frames_read(data)
     inputs = {table: _fingerprints(paths) for table, paths in locate_files(data).items() if paths}
     key = fingerprint(code_fingerprint(*_PRESENTATION_CODE), without_paths(data.model_dump()), _contents(inputs))
     place = folder.work / "timeline"

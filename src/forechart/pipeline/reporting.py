@@ -37,7 +37,7 @@ def record_study(prepared: PreparedStudy, folder: RunFolder, model_keys: list[st
         folder.remove(*(folder.path / name for name in RESULT_FILES))
     seeds = {"study": study.seed} | {name: seed for name, _, seed in study.repeats()}
     folder.record(study=key, cohort=None, versions=_versions(), seeds=seeds, inputs=prepared.inputs)
-    write_text(folder.path / "study.toml", study.to_toml())
+    write_text(folder.path / "study.toml", study.to_toml(folder.path))
     write_table(prepared.cohort.subjects, folder.path / "cohort.parquet")
     folder.record(cohort=prepared.key)
 

@@ -121,7 +121,7 @@ def _fit_to_the_model(model: Model, prepared: PreparedStudy) -> list[str]:
     sentence = recognised.require()
     say(sentence)
     prepared.timeline.ledger.assume(sentence)
-    warnings = [sentence] if recognised.is_poor else []
+    warnings = [sentence] if recognised.is_poor or recognised.is_empty else []
     if model.task.is_mistimed(prepared.prepared, moments).any():
         warnings.append(f"The model was trained to score {model.description.timing}, and some of these moments differ.")
     return warnings

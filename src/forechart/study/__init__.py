@@ -14,7 +14,7 @@ from forechart.storage import atomic_write
 from forechart.study.data import Data
 from forechart.study.frames import Frames, extract_frames, relocated, write_frames
 from forechart.study.models import ModelSettings
-from forechart.study.section import Name, Section, chosen_by, read_toml, suggestion, validated
+from forechart.study.section import Name, Section, chosen_by, read_toml, relative_to, suggestion, validated
 from forechart.study.tasks import Evaluation, Report, Split, TaskSettings
 
 FREQUENCY_BASELINE = "label_frequency"
@@ -100,8 +100,9 @@ class Study(Section):
         saved._frames = {}
         return saved
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+    def to_toml(self, folder: Path) -> str:
+        """Write the study for a file in `folder`. Paths within that are relative, so that the folder can be moved."""
+        return tomli_w.dumps(relative_to(self.model_dump(mode="json", exclude_none=True), folder.resolve()))
 
 
 StudyLike = Study | Mapping[str, Any] | str | PathLike[str]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, TypeVar
 import polars as pl
 from pydantic import BaseModel
 
-from forechart.errors import StudyError
+from forechart.errors import InputError, StudyError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,6 +39,8 @@ def as_polars(frame: Frame) -> pl.DataFrame:
     """Convert a polars or pandas frame. A pandas index counts as columns if it has names."""
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
+    if not is_frame(frame):
+        raise InputError(f"A {type(frame).__name__} is no table.", "Give a polars or pandas frame, or a file's path.")
     named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     flat = frame.reset_index(level=named_levels) if named_levels else frame
     if flat.columns.has_duplicates:
@@ -128,7 +130,8 @@ def _with_files(entry: Any, stem: str, tables: dict[str, Frame]) -> Any:
 def write_frames(frames: Frames, folder: Path) -> None:
     for name, frame in frames.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        frame.rechunk().write_parquet(folder / name)
+        # No table has a column of objects, and Parquet cannot hold one.
+        frame.drop(pl.selectors.object() | pl.selectors.struct()).rechunk().write_parquet(folder / name)
 
 
 def relocated(settings: T, folder: Path) -> T:

@@ -101,6 +101,15 @@ def chosen_by(key: str, registry: Mapping[str, str]) -> BeforeValidator:
     return BeforeValidator(validate)
 
 
+def relative_to(settings: Any, folder: Path) -> Any:
+    """Return dumped settings in which each path within `folder` starts from there."""
+    if isinstance(settings, dict):
+        return {key: relative_to(value, folder) for key, value in settings.items()}
+    if isinstance(settings, str) and Path(settings).is_relative_to(folder):
+        return Path(settings).relative_to(folder).as_posix()
+    return settings
+
+
 def without_paths(settings: Any) -> Any:
     """Return dumped settings with every path blanked, so that their fingerprint survives a move of the files."""
     if isinstance(settings, dict):
