@@ -4,6 +4,7 @@ import json
 import pickle
 import sys
 
+import joblib
 import numpy as np
 import polars as pl
 import pytest
@@ -56,6 +57,13 @@ class ReadsOneRowTooMany(Honest):
         return [0.99 ** charts.events[first : stop + 1].filter(chart=chart).height for chart, first, stop in spans]
 
 
+class ReadsResultsAtTheirDraw(Honest):
+    def predict(self, charts):
+        moments = charts.moments.select("chart", "prediction_time").iter_rows()
+        drawn = [charts.events.filter(pl.col("time") <= now, chart=chart) for chart, now in moments]
+        return expit(np.array([creatinine(events) for events in drawn]))
+
+
 class CentresOnTheBatch(Honest):
     def predict(self, charts):
         scores = np.array([creatinine(chart.events) for chart in charts])
@@ -70,6 +78,16 @@ class LeavesDropoutOn(Honest):
 class Pickles(Honest):
     def save(self, folder):
         (folder / "weights.bin").write_bytes(pickle.dumps(self.centre))
+
+
+class PicklesCompressed(Honest):
+    def save(self, folder):
+        joblib.dump(self.centre, folder / "weights.bin", compress=3)
+
+
+class PicklesThroughNumpy(Honest):
+    def save(self, folder):
+        np.save(folder / "weights.npy", {"centre": self.centre})
 
 
 class KeepsIds(Honest):
@@ -108,6 +126,9 @@ def test_an_honest_estimator_passes_and_is_left_untrained():
         (ReadsOneRowTooMany, "reads the future"),
         (CentresOnTheBatch, "other subjects"),
         (LeavesDropoutOn, "scored again"),
+        (ReadsResultsAtTheirDraw, "reads the future"),
+        (PicklesCompressed, "with pickle"),
+        (PicklesThroughNumpy, "with pickle"),
         (Pickles, "with pickle"),
         (KeepsIds, "a subject's id"),
         (ForgetsWhatItLearnt, "saved and loaded"),
@@ -126,6 +147,14 @@ def test_our_own_families_pass(family, encoder):
         "m"
     ]
     forechart.check_estimator(settings.estimator_class()(settings), ward_study())
+
+
+def test_an_estimator_is_probed_only_at_moments_of_its_tasks_kind(tmp_path):
+    class HoursInStay(Honest):
+        def predict(self, charts):
+            return [0.5 ** (chart.prediction_time - chart.stay_start).days for chart in charts]
+
+    forechart.check_estimator(HoursInStay(), SMALL)
 
 
 def test_a_run_stops_for_an_estimator_that_reads_the_future(tmp_path):

@@ -1,7 +1,12 @@
 """Testing a trained estimator against the promises, on any timeline."""
 
+import bz2
+import gzip
+import lzma
 import zipfile
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +37,10 @@ def require_no_lookahead(
     subjects = sample["subject_id"].unique()
     timeline = timeline.transformed(lambda events: events, None, subjects)  # held in memory, for many small reads
     their_moments = moments.select(*MOMENTS).join(sample, on="subject_id", how="semi")
-    others = pl.concat([their_moments, latest_moments(timeline, None, subjects)])
+    # Each moment again at the end of its subject's record, so that it is of the task's own kind.
+    record_ends = latest_moments(timeline, None, subjects).select("subject_id", "prediction_time")
+    late_moments = sample.drop("prediction_time").join(record_ends, on="subject_id").select(*MOMENTS)
+    others = pl.concat([their_moments, late_moments])
 
     def scores(scored: pl.DataFrame, beside: pl.DataFrame | None = None) -> np.typing.NDArray[np.float32]:
         together = scored if beside is None else pl.concat([scored, beside])
@@ -72,7 +80,7 @@ def require_shareable(folder: Path, secrets: Iterable[str]) -> None:
     encoded = [secret.encode(encoding) for secret in secrets for encoding in ("utf-8", "utf-32-le")]  # numpy's too
     for file in sorted(path for path in folder.rglob("*") if path.is_file()):
         for content in _contents(file):
-            if content.startswith(_PICKLE_HEADERS) and not file.suffix == ".safetensors":
+            if _is_pickle(content) and file.suffix != ".safetensors":
                 raise PromiseError(
                     f"The estimator saves '{file.name}' with pickle, which runs code when it is loaded.",
                     "Use JSON, safetensors or skops.",
@@ -84,9 +92,19 @@ def require_shareable(folder: Path, secrets: Iterable[str]) -> None:
                 )
 
 
+def _is_pickle(content: bytes) -> bool:
+    """Return whether the bytes are a pickle, or a NumPy array of objects, which is one too."""
+    is_object_array = content.startswith(b"\x93NUMPY") and b"'|O'" in content.partition(b"\n")[0]
+    return is_object_array or content.startswith(_PICKLE_HEADERS)
+
+
 def _contents(file: Path) -> list[bytes]:
-    """Return the file's bytes or, if it is an archive such as torch and numpy write, those of its members."""
-    if not zipfile.is_zipfile(file):
-        return [file.read_bytes()]
-    with zipfile.ZipFile(file) as archive:
-        return [archive.read(name) for name in archive.namelist()]
+    """Return the file's bytes: decompressed if they are compressed, and member by member if it is an archive."""
+    if zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            return [archive.read(name) for name in archive.namelist()]
+    content = file.read_bytes()
+    for module in (zlib, gzip, bz2, lzma):
+        with suppress(zlib.error, lzma.LZMAError, OSError, EOFError, ValueError):
+            return [module.decompress(content)]
+    return [content]

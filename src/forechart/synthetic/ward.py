@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 _HOUR = timedelta(hours=1)
-_SCORED_AT_HOURS = (6, 24, 48)
+_SCORED_AT_HOURS = (10, 26, 48)  # the first two fall between a draw and its result
 _HOURS_BETWEEN_DRAWS = 8
 # Each lab's unit, normal mean and spread, and how far kidney injury moves it in a day.
 _LABS = {"creatinine": ("mg/dL", 1.0, 0.2, 0.6), "urea": ("mg/dL", 15, 4, 8), "sodium": ("mmol/L", 140, 3, 0)}
