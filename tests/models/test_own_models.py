@@ -9,8 +9,12 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
@@ -192,13 +196,19 @@ def run(tmp_path_factory, without_figures):
         "xgboost": XGBClassifier(n_estimators=5),
         "margin": LinearSVC(C=0.01),
         "piped": make_pipeline(FunctionTransformer(clipped), LogisticRegression()),
+        "searched": GridSearchCV(
+            make_pipeline(SelectKBest(k=5), LogisticRegression()),
+            {"selectkbest__k": [3, 9]},
+            cv=GroupKFold(2),
+            scoring="roc_auc",
+        ),
     }
     haim = {"haim": {"family": "haim", "inputs": ["events"], "search": "none", "windows": ["6h"]}}
     study = ward_study(400) | {"split": {"tuning": 0.35}, "models": haim, "evaluation": {"resamples": 10}}
     return forechart.run(study, tmp_path_factory.mktemp("own"), models=models)
 
 
-@pytest.mark.parametrize("name", ["own", "logistic", "forest", "boosting", "xgboost", "margin", "piped"])
+@pytest.mark.parametrize("name", ["own", "logistic", "forest", "boosting", "xgboost", "margin", "piped", "searched"])
 def test_a_callers_model_is_calibrated_evaluated_reported_and_saved(run, name):
     assert (
         run.metrics.filter(model=name, split="held_out", cutoff="48h", subgroup="all", metric="auroc")["value"][0] > 0.9
@@ -223,7 +233,7 @@ def test_the_callers_code_is_loaded_only_when_it_is_passed(run, name, code, tmp_
     assert forechart.Model.load(folder, trusted=code).card.name == name
 
 
-@pytest.mark.parametrize("name", ["logistic", "forest", "boosting", "xgboost"])
+@pytest.mark.parametrize("name", ["logistic", "forest", "boosting", "xgboost", "searched"])
 def test_a_plain_classifier_loads_by_itself(run, name):
     assert forechart.Model.load(run.path / "models" / name).card.family == "scikit-learn"
 
@@ -241,6 +251,17 @@ def test_a_folder_cannot_name_a_module_to_import(run, tmp_path):
 def test_a_callers_model_can_be_validated(run, tmp_path):
     validation = forechart.validate(run.model("own"), ward_study(60, seed=1), tmp_path, new_subjects=True)
     assert set(validation.metrics["model"]) == {"own", "label_frequency"}
+
+
+def test_a_rare_label_and_a_classifier_that_keeps_patients_rows_are_pointed_out(tmp_path):
+    labels = SMALL["task"]["path"].with_columns(label=pl.lit("injury"))
+    rare = labels.with_columns(label=pl.lit("rare"), boolean_value=pl.int_range(pl.len()).is_in([0, 30]))
+    study = SMALL | {"task": {"kind": "labels", "path": pl.concat([labels, rare])}}
+    model = forechart.SklearnEstimator(CalibratedClassifierCV(KNeighborsClassifier(), cv=3), inputs=["events"])
+    with pytest.warns(forechart.ForechartWarning, match="folder is patient data"):
+        warnings = "\n".join(forechart.run(study, tmp_path, models={"near": model}).warnings)
+    assert "near: A label was too rare" in warnings
+    assert "near: The classifier keeps rows" in warnings
 
 
 def test_a_classifier_learns_each_of_several_labels(hospital, tmp_path):

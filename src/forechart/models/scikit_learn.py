@@ -1,16 +1,20 @@
 """Any scikit-learn classifier as an estimator, on HAIM's features. It is saved with skops, without pickle."""
 
+import io
 import pkgutil
+import zipfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import skops.io
+from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import clone, is_classifier
 from sklearn.dummy import DummyClassifier
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GroupKFold, GroupShuffleSplit, StratifiedGroupKFold
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
@@ -19,7 +23,7 @@ from forechart.errors import InputError, TrainingError
 from forechart.features.tabular import Matrix, TabularFeatures
 from forechart.models.estimator import FitResult, Scores, TrainingData
 from forechart.models.tabular import TabularEstimator
-from forechart.progress import step
+from forechart.progress import step, warn
 from forechart.study.models import TabularSettings
 from forechart.study.section import validated
 from forechart.timeline import Cohort
@@ -27,6 +31,11 @@ from forechart.timeline import Cohort
 _FILE = "classifiers.skops"
 # Beside scikit-learn's own classes, these may be loaded without the caller's leave.
 _TRUSTED_NAMES = {"numpy.dtype", "xgboost.core.Booster", "xgboost.sklearn.XGBClassifier"}
+_SCORING_MODULES = ("sklearn.metrics.", "sklearn.feature_selection.")
+_GROUPED_SPLITTERS = (GroupKFold, GroupShuffleSplit, StratifiedGroupKFold)
+_RARE_BELOW = 10  # subjects or matched sets with an outcome
+_TRAINING_ROW_ATTRIBUTES = ("_fit_X", "support_vectors_", "X_train_", "X_fit_", "X_")
+_KEEPS_TRAINING_ROWS = "The classifier keeps rows of its training data, so its model folder is patient data."
 
 
 class SklearnEstimator(TabularEstimator):
@@ -76,33 +85,55 @@ class SklearnEstimator(TabularEstimator):
             ) from None
 
     def fit(self, data: TrainingData) -> FitResult:
-        absent_inputs = self._fit_features(data)
+        warnings = self._fit_features(data)
         # A uniform sample needs no weights, which not every classifier takes.
         train = data.train.sample(self.tabular.max_moments(self.settings, data.train), data.seed)
         with step("Computing features"):
             matrix = self.tabular.matrix(data.timeline, train.moments)
+        groups = train.moments["group"].rank("dense").to_numpy()
         self.classifiers = []
         with step(f"Training {type(self.classifier).__name__}", len(data.labels)) as advance:
-            for label in range(len(data.labels)):
-                self.classifiers.append(self._fit_label(matrix, train.outcome(label), data.seed))
+            for number, label in enumerate(data.labels):
+                is_known = train.outcome(number) >= 0
+                rows, outcomes = matrix[is_known].astype(np.float64), train.outcome(number)[is_known]
+                try:
+                    self.classifiers.append(self._fit_label(rows, outcomes, groups[is_known], data.seed))
+                except ValueError as error:
+                    if min(len(np.unique(groups[is_known][outcomes == outcome])) for outcome in (0, 1)) >= _RARE_BELOW:
+                        raise TrainingError(
+                            f"{self.method} could not be fitted for '{label}'.", "The cause is shown above."
+                        ) from error
+                    self.classifiers.append(_constant(outcomes))
+                    warnings.append("A label was too rare for the classifier, and is given its frequency instead.")
                 advance(1)
-        return FitResult(absent_inputs)
+        if self._keeps_training_rows():
+            warnings.append(_KEEPS_TRAINING_ROWS)
+            warn(f"{self.method}: {_KEEPS_TRAINING_ROWS}")
+        return FitResult(list(dict.fromkeys(warnings)))
 
-    def _fit_label(self, matrix: Matrix, outcomes: np.typing.NDArray[np.int8], seed: int) -> Any:
-        is_known = outcomes >= 0
-        if len(np.unique(outcomes[is_known])) < 2 or not matrix.shape[1]:
-            rate_only = outcomes[is_known] if is_known.any() else np.zeros(1, np.int8)
-            return DummyClassifier().fit(np.zeros((len(rate_only), 1)), rate_only)
+    def _fit_label(
+        self, rows: NDArray[np.float64], outcomes: NDArray[np.int8], groups: NDArray[np.integer], seed: int
+    ) -> Any:
+        if len(np.unique(outcomes)) < 2 or not rows.shape[1]:
+            return _constant(outcomes)
         classifier = clone(self.classifier)
         unseeded = [
             key for key, value in classifier.get_params().items() if key.endswith("random_state") and value is None
         ]
         classifier.set_params(**dict.fromkeys(unseeded, seed))
-        if not _takes_missing_values(classifier):
-            classifier = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), classifier)
-        rows = matrix[is_known].astype(np.float64)
         rows[:, np.isnan(rows).all(0)] = 0  # some classifiers take missing values, but not a whole column of them
-        return classifier.fit(rows, outcomes[is_known])
+        has_grouped_folds = isinstance(getattr(classifier, "cv", None), _GROUPED_SPLITTERS)
+        options = {"groups": groups} if has_grouped_folds else {}
+        if _takes_missing_values(classifier):
+            return classifier.fit(rows, outcomes, **options)
+        filling = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler()).fit(rows)
+        return make_pipeline(filling, classifier.fit(filling.transform(rows), outcomes, **options))
+
+    def _keeps_training_rows(self) -> bool:
+        """Return whether a classifier holds rows of its training data, as nearest neighbours and kernel methods do."""
+        with zipfile.ZipFile(io.BytesIO(skops.io.dumps(self.classifiers))) as archive:
+            attributes = archive.read("schema.json").decode()
+        return any(f'"{name}"' in attributes for name in _TRAINING_ROW_ATTRIBUTES)
 
     def _predict_matrix(self, matrix: Matrix) -> Scores:
         # In double precision, a score does not depend on how many moments are scored with it.
@@ -135,8 +166,14 @@ class SklearnEstimator(TabularEstimator):
         return loaded
 
 
+def _constant(outcomes: NDArray[np.int8]) -> Any:
+    """Return a classifier that gives every moment the outcome's frequency."""
+    known = outcomes if len(outcomes) else np.zeros(1, np.int8)
+    return DummyClassifier().fit(np.zeros((len(known), 1)), known)
+
+
 def _is_trusted(name: str) -> bool:
-    """Return whether the name is that of a class that scikit-learn defines, and does not merely import."""
+    """Return whether the name is that of one of scikit-learn's own classes, metrics or tests of features."""
     if name in _TRUSTED_NAMES:
         return True
     if not name.startswith("sklearn.") or {"tests", "conftest", "externals"} & set(name.split(".")):
@@ -145,7 +182,9 @@ def _is_trusted(name: str) -> bool:
         resolved = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError):
         return False
-    return isinstance(resolved, type) and resolved.__module__.startswith("sklearn.")
+    return str(getattr(resolved, "__module__", "")).startswith(
+        "sklearn." if isinstance(resolved, type) else _SCORING_MODULES
+    )
 
 
 def _takes_missing_values(classifier: Any) -> bool:
@@ -159,7 +198,7 @@ def _takes_missing_values(classifier: Any) -> bool:
     return True
 
 
-def _positive_scores(classifier: Any, rows: np.typing.NDArray[np.float64]) -> np.typing.NDArray[np.float32]:
+def _positive_scores(classifier: Any, rows: NDArray[np.float64]) -> NDArray[np.float32]:
     if 1 not in classifier.classes_:
         return np.zeros(len(rows), np.float32)
     if hasattr(classifier, "predict_proba"):

@@ -9,11 +9,12 @@ from forechart.cluster import on_cluster
 from forechart.errors import StudyError
 from forechart.pipeline.distributed import as_main_process
 from forechart.pipeline.finished import Run
-from forechart.pipeline.folder import claimed
+from forechart.pipeline.folder import RunFolder, claimed
 from forechart.pipeline.jobs import baseline_jobs, own_jobs, study_jobs
 from forechart.pipeline.preparation import prepare_study, require_trainable
 from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.training import check_jobs, is_trained, train
+from forechart.progress import warn
 from forechart.study import StudyLike, load_study
 
 
@@ -62,6 +63,12 @@ def run(
         jobs = [*study_jobs(prepared), *callers_jobs, *baseline_jobs(prepared)]
         check_jobs([job for job in jobs if not is_trained(job, folder)], prepared.cohort)
         record_study(prepared, folder, [job.key for job in jobs])
+        _warn_of_other_models(folder, [job.name for job in jobs])
         trained = [train(job, prepared, folder) for job in jobs]
         score_and_report(prepared, folder, trained, prepared.task)
     return Run(out, {model.card.name: model.trusted for model in trained})
+
+
+def _warn_of_other_models(folder: RunFolder, names: list[str]) -> None:
+    if others := sorted(path.name for path in folder.models.glob("*") if path.is_dir() and path.name not in names):
+        warn(f"These models of an earlier run are kept in the folder, but are not in this report: {', '.join(others)}.")
