@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -88,6 +89,13 @@ def test_an_event_that_the_model_does_not_know_is_counted_and_too_many_are_refus
         stay.add("troponin", hour(at), 0.3, unit="ng/L")
     with pytest.raises(forechart.InputError, match="recognises 0 of 10"):
         stay.predict()
+
+
+def test_cells_of_a_pandas_row_can_be_added(model):
+    plain, from_pandas = (forechart.follow(model, "p", start=hour(1)) for _ in range(2))
+    plain.add("culture", hour(2), text_value="positive")
+    from_pandas.add("culture", pd.Timestamp(hour(2)), pd.NA, text_value="positive", known_at=pd.NaT, unit=float("nan"))
+    assert from_pandas.predict().equals(plain.predict())
 
 
 def test_what_a_batch_run_refuses_is_refused(model):

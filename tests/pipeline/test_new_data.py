@@ -141,6 +141,13 @@ def test_following_a_stay_equals_a_batch_run_with_tied_and_late_events(models, n
             assert_frame_equal(live.predict(hour(99)), batch, abs_tol=1e-7)
 
 
+def test_a_result_from_long_before_the_stay_is_not_taken_for_part_of_it(models):
+    live = forechart.follow(models["mihst"], "p", start=hour(0))
+    before = live.predict(hour(9))
+    live.add("LAB/50912", hour(-300), 4.0, unit="mg/dL", known_at=hour(1))
+    assert_frame_equal(live.predict(hour(9)), before, abs_tol=1e-7)
+
+
 def test_a_stay_from_data_takes_a_new_event_without_being_scored_afresh(models, hospital, monkeypatch):
     live = forechart.follow(models["mihst"], "1", data=hospital)
     before = live.predict()

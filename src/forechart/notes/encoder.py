@@ -42,6 +42,11 @@ _PROBE_SENTENCES = (
 
 def _load_pretrained(config: EncoderConfig) -> tuple[Any, Any]:
     """Load a tokenizer and its network, and refuse a download that is incomplete."""
+    if Path(config.source).is_absolute() and not Path(config.source).is_dir():
+        raise StudyError(
+            f"The encoder's folder {config.source} is not there.",
+            "If it has moved, give its new place with --encoder, or with `encoder=` in Python.",
+        )
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     options: dict[str, Any] = {"revision": config.revision, "trust_remote_code": False}

@@ -175,7 +175,10 @@ class LiveStay:
         )
 
     def _take(self, parsed: ParsedRow) -> None:
-        self._pending += parsed.events
+        # What happened before the stay began is part of the chart, but not of the stay.
+        self._pending += [
+            event | {"stay_id": None} if event["time"] < self._stay["start"] else event for event in parsed.events
+        ]
         self._latest = max([self._latest, *(event["known_at"] for event in parsed.events)])
         self._recognition += parsed.recognition
         for code, unit, reason in parsed.ignored:
@@ -189,7 +192,8 @@ class LiveStay:
             return
         added = pl.DataFrame(self._pending, EVENTS)
         self._events.append(added.sort(EVENT_ORDER) if added.height > 1 else added)
-        if self._state is not None and min(event["known_at"] for event in self._pending) > self._state_time:
+        continues = all(event["stay_id"] and event["known_at"] > self._state_time for event in self._pending)
+        if self._state is not None and continues:
             self._state.extend(self._events[-1])
             self._state_time = self._latest
         else:

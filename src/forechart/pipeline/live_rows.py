@@ -1,5 +1,6 @@
 """Reading the rows that are added to a followed stay, with the code that reads the `tables` format."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
@@ -46,6 +47,7 @@ class LiveReader:
         Reading takes many times as long as MIHST takes to score one more event. So a plain number at a plain time is
         put into the event that the reader made of the first such row with the same code.
         """
+        row = _without_pandas_values(row)
         if not _is_plain(row):
             return self._parse_event(row)
         key = tuple(row[name] for name in ("code", "code_system", "kind", "unit", "description"))
@@ -62,6 +64,7 @@ class LiveReader:
 
     def read_note(self, row: Row) -> ParsedRow:
         """Read a row of a notes table."""
+        row = _without_pandas_values(row)
         mappings = self._data.notes or (NoteFiles(files=()),)
         of_this_type = [
             mapping for mapping in mappings if (mapping.note_type or "").lower() == str(row["note_type"]).lower()
@@ -74,17 +77,17 @@ class LiveReader:
 
     def read_subject(self, row: Row) -> pl.DataFrame:
         """Read a row of a subjects table."""
-        return parse_subjects(self._rows(row), SubjectFiles(files=()))
+        return parse_subjects(self._rows(_without_pandas_values(row)), SubjectFiles(files=()))
 
     def _parse_event(self, row: Row) -> ParsedRow:
-        """Read the row as the training table that holds its code would be read, or else as it stands."""
+        """Read the row as the training table that holds its code would be read, or its only table, or as it stands."""
         rows = self._rows(row)
         kinds = {(signal.code, signal.kind) for signal in self._model.vocabulary}
         readings = list(self._readings(rows))
         familiar = [events for events in readings if events.height and events.select("code", "kind").row(0) in kinds]
         if familiar:
             return self._judged(max(familiar, key=lambda events: events["known_at"][0]))  # doubt resolves late
-        return self._judged(self._read(rows, EventFiles(files=())))
+        return self._judged(readings[0] if len(readings) == 1 else self._read(rows, EventFiles(files=())))
 
     def _readings(self, rows: Rows) -> Iterator[pl.DataFrame]:
         """Yield the row's events under the code system, kind and delay of each of the training data's tables."""
@@ -128,6 +131,15 @@ class LiveReader:
             ignored = [("", None, "it has no code or no text")]
         kept = events.filter(~pl.col("billing")).select(list(EVENTS))
         return ParsedRow(kept.to_dicts(), ignored, count_recognised(model, kept))
+
+
+def _without_pandas_values(row: Row) -> Row:
+    """Return the row with None for pandas' missing values, and its timestamps as plain datetimes."""
+    pandas = sys.modules.get("pandas")
+    if pandas is None:
+        return row
+    plain = {name: None if pandas.isna(value) is True else value for name, value in row.items()}
+    return plain | {name: value.to_pydatetime() for name, value in plain.items() if isinstance(value, pandas.Timestamp)}
 
 
 def _is_plain(row: Row) -> bool:
