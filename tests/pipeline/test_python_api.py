@@ -88,7 +88,7 @@ def test_a_pandas_frame_with_an_index_mixed_cells_and_ids_turned_to_floats(files
     )
     messy = pd.DataFrame(
         {"subject_id": [7.0, 7.0, np.nan], "time": [hour(3), hour(4), pd.NaT], "numeric_value": [2.5, "<0.5", None]}
-    ).assign(code=pd.Categorical(["LAB/50912"] * 3))
+    ).assign(code=pd.Categorical(["LAB/50912"] * 3), unused=[{}, {}, {}])
     assert_frame_equal(
         *(
             forechart.predict(model, {"format": "tables", "events": frame})

@@ -37,10 +37,10 @@ def is_frame(given: object) -> TypeGuard[Frame]:
 
 def as_polars(frame: Frame) -> pl.DataFrame:
     """Convert a polars or pandas frame. A pandas index counts as columns if it has names."""
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy().collect()
     if not is_frame(frame):
         raise InputError(f"A {type(frame).__name__} is no table.", "Give a polars or pandas frame, or a file's path.")
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
     named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     flat = frame.reset_index(level=named_levels) if named_levels else frame
     if flat.columns.has_duplicates:
@@ -130,8 +130,14 @@ def _with_files(entry: Any, stem: str, tables: dict[str, Frame]) -> Any:
 def write_frames(frames: Frames, folder: Path) -> None:
     for name, frame in frames.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        # No table has a column of objects, and Parquet cannot hold one.
-        frame.drop(pl.selectors.object() | pl.selectors.struct()).rechunk().write_parquet(folder / name)
+        pl.DataFrame([_storable(column) for column in frame]).rechunk().write_parquet(folder / name)
+
+
+def _storable(column: pl.Series) -> pl.Series:
+    """Return a column of Python objects or of structs as text, since Parquet cannot hold all of those."""
+    if column.dtype not in (pl.Object, pl.Struct):
+        return column
+    return pl.Series(column.name, [None if cell is None else str(cell) for cell in column], pl.String)
 
 
 def relocated(settings: T, folder: Path) -> T:
