@@ -59,7 +59,5 @@ def test_at_hour_three_a_short_stay_is_as_likely_as_it_really_is(ward, settings,
     at = run.cohort.filter(split="held_out").select("subject_id", prediction_time=hour(4))
     early = forechart.predict(run.model("model"), ward, at=at).filter(label=SHORT_STAY_CODE)
     assert early["probability"].mean() == pytest.approx(0.3, abs=0.13)
-    if "end" in cutoffs:  # once the stay is over, its length is known
-        assert (
-            run.metrics.filter(model="model", split="held_out", cutoff="end", metric="micro_auroc")["value"][0] > 0.98
-        )
+    ended = forechart.predict(run.model("model"), ward).filter(label=SHORT_STAY_CODE)  # by then, the length is known
+    assert (ended["score"] > 0.5).equals(ended["prediction_time"] < hour(10))

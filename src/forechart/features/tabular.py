@@ -75,7 +75,7 @@ class TabularFeatures:
         stats = collect_signal_stats(timeline, train.moments, kinds_read(settings))
         clocks: list[Clock] = ["in_stay", "in_record"] if "events" in settings.inputs else []
         # Whatever else it reads, a model must be able to tell a short stay that has ended from one that has just begun.
-        if OPEN_STAY in train.cutoffs and "end" in train.cutoffs:
+        if OPEN_STAY in train.cutoffs:
             clocks.append("after_stay")
         if "demographics" in settings.inputs:
             clocks.append("age")

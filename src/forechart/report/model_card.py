@@ -84,7 +84,7 @@ def _tripod_items(findings: Findings) -> dict[str, tuple[str, str]]:
             "Performance is given by age, sex, race and ethnicity, where these are recorded.",
             "which gaps matter, and what was done about them.",
         ),
-        "Model output": (f"{outputs}.", ""),
+        "Model output": (f"Scored {findings.task.timing}. {outputs}.", ""),
         "Training and evaluation": (
             "Held-out subjects and validation cohorts took no part in fitting, tuning, "
             "calibration or the choice of threshold.",

@@ -88,6 +88,8 @@ def extract_data_frames(data: Mapping[str, Any]) -> tuple[dict[str, Any], Frames
         if entries:
             stems = [name] if len(entries) == 1 else [f"{name}-{number + 1}" for number in range(len(entries))]
             section[name] = [_with_files(*pair, tables) for pair in zip(entries, stems, strict=True)]
+            if name in tables and [{k: v for k, v in one.items() if v} for one in section[name]] == [{"files": [name]}]:
+                del section[name]  # a table under our own names needs no mapping
     if not tables:
         return dict(data), {}
     if has_folder:

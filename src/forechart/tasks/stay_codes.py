@@ -97,17 +97,20 @@ class StayCodesTask(Task, frozen=True):
         return super().trained_on(train, timeline).model_copy(update={"hours_in_stay": None})  # any hour will do
 
     def training_moments(self, cohort: Cohort, timeline: Timeline, seed: int, *, at_events: bool) -> Cohort:
-        """Return random moments of each open stay, with those cutoffs that could have been chosen at the time.
+        """Return random moments of each open stay, its end, and the timed cutoffs that it reached while open.
 
         A cutoff that was brought forward to just before discharge is left out. Only hindsight can pick that moment,
         and a model that trains on it learns that an early hour means that the patient is about to leave.
         """
         moments = _with_stays(cohort, timeline)
-        is_foreseeable = (pl.col("cutoff") == "end") | (pl.col("prediction_time") < BEFORE_SUMMARY)
-        at_cutoffs = moments.filter(is_foreseeable)
-        while_open = _open_stay_moments(moments.filter(cutoff=cohort.cutoffs[0]), timeline, seed, at_events)
-        chosen = pl.concat([at_cutoffs, while_open]).sort("subject_id", "start", "stay_id", "prediction_time", "cutoff")
-        cutoffs = (OPEN_STAY, *(cutoff for cutoff in cohort.cutoffs if cutoff in at_cutoffs["cutoff"]))
+        stays = moments.filter(cutoff=cohort.cutoffs[0])
+        timed = moments.filter(pl.col("prediction_time") < BEFORE_SUMMARY)
+        ended = stays.with_columns(prediction_time="closed_at", cutoff=pl.lit("end"))
+        chosen = pl.concat([timed, ended, _open_stay_moments(stays, timeline, seed, at_events)])
+        chosen = chosen.sort("subject_id", "start", "stay_id", "prediction_time", "cutoff")
+        # The study's own cutoffs come last, as early stopping may look at the last one.
+        studied = [cutoff for cutoff in cohort.cutoffs if cutoff in chosen["cutoff"]]
+        cutoffs = (*(cutoff for cutoff in (OPEN_STAY, "end") if cutoff not in studied), *studied)
         return _with_moments(cohort, chosen, cutoffs)
 
     def course_moments(self, cohort: Cohort, timeline: Timeline, seed: int) -> Cohort:

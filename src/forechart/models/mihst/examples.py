@@ -37,10 +37,11 @@ def cutoff_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...]) -> 
 
 
 def moment_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...], cohort: Cohort) -> NDArray[np.float64]:
-    """Return each moment's weight in the loss: its cutoff's, or a fixed one if it was drawn while the stay was open."""
+    """Return each moment's weight in the loss: its cutoff's, or a fixed one if the study has no such cutoff."""
     weights = cutoff_weights(scheme, cutoffs)
     only_the_end_counts = len(cutoffs) > 1 and weights.get("end") == 1
     weights[OPEN_STAY] = 0 if only_the_end_counts else _OPEN_STAY_WEIGHT
+    weights.setdefault("end", _OPEN_STAY_WEIGHT)
     return np.array([weights[cutoff] for cutoff in cohort.moments["cutoff"]])
 
 

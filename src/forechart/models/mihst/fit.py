@@ -102,7 +102,7 @@ def _events_read(settings: MihstSettings, train: Cohort) -> pl.Expr:
     A model that trains on both open and ended stays also reads the stay's end, whatever its inputs. Otherwise it
     could not tell a short stay that is over from one that has only begun.
     """
-    if OPEN_STAY in train.cutoffs and "end" in train.cutoffs:
+    if OPEN_STAY in train.cutoffs:
         return kinds_read(settings) | pl.col("code").str.starts_with(_STAY_END)
     return kinds_read(settings)
 
