@@ -5,6 +5,7 @@ import sys
 import speed_networks
 import speed_scale
 import speed_service
+import speed_shared
 import speed_tables
 
 BENCHMARKS = {
@@ -17,6 +18,7 @@ BENCHMARKS = {
     "training-step": speed_networks.training_step,
     "following": speed_networks.following,
     "service": speed_service.service,
+    "busy": speed_shared.busy_machine,
     "reading": speed_scale.reading,
     "growth": speed_scale.growth,
     "paper-size": speed_scale.paper_size,
