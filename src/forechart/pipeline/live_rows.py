@@ -87,7 +87,9 @@ class LiveReader:
         familiar = [events for events in readings if events.height and events.select("code", "kind").row(0) in kinds]
         if familiar:
             return self._judged(max(familiar, key=lambda events: events["known_at"][0]))  # doubt resolves late
-        return self._judged(readings[0] if len(readings) == 1 else self._read(rows, EventFiles(files=())))
+        if readings and len(self._data.events) == 1:
+            return self._judged(readings[0])
+        return self._judged(self._read(rows, EventFiles(files=())))
 
     def _readings(self, rows: Rows) -> Iterator[pl.DataFrame]:
         """Yield the row's events under the code system, kind and delay of each of the training data's tables."""
