@@ -12,6 +12,8 @@ from forechart.typed_tables import COUNT, NUMBER, TEXT, Tables, table
 
 UNKNOWN = -1
 OPEN_STAY = "open_stay"  # the `cutoff` of a training moment that was drawn at random while its stay was open
+# The weight in training of a moment that the task added to the study's own, whose weights add up to 1 per stay.
+ADDED_MOMENT_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)

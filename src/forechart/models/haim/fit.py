@@ -12,6 +12,7 @@ from forechart.models.haim.search import FeatureSet, candidates, fit_label, subs
 from forechart.models.haim.settings import HaimSettings
 from forechart.progress import step
 from forechart.timeline import Cohort
+from forechart.timeline.cohort import ADDED_MOMENT_WEIGHT
 
 _TUNING_SAMPLE_FRACTION = 0.25  # of the cap on training moments
 _EXPLAINED_MOMENTS = 1000
@@ -21,8 +22,8 @@ def fit_learners(
     settings: HaimSettings, data: TrainingData, features: TabularFeatures
 ) -> tuple[list[LabelModel], FitResult]:
     """Fit a learner for each label. With one label, also summarise its SHAP values and audit its notes."""
-    train, train_part = _sample(settings, data, data.train, features, None)
-    tuning, tuning_part = _sample(settings, data, data.tuning, features, train_part)
+    train, train_part = _sample(settings, data, data.train, data.train_at_cutoffs, features, None)
+    tuning, tuning_part = _sample(settings, data, data.tuning, data.tuning_at_cutoffs, features, train_part)
     grid = candidates(settings, len(train.labels))
     fits = []
     with step("Training HAIM", len(train.labels)) as advance:
@@ -50,7 +51,12 @@ def fit_learners(
 
 
 def _sample(
-    settings: HaimSettings, data: TrainingData, cohort: Cohort, features: TabularFeatures, train: FeatureSet | None
+    settings: HaimSettings,
+    data: TrainingData,
+    cohort: Cohort,
+    at_cutoffs: Cohort,
+    features: TabularFeatures,
+    train: FeatureSet | None,
 ) -> tuple[Cohort, FeatureSet]:
     """Subsample the cohort to `max_moments` and build its feature matrix. A tuning sample takes the bins of `train`."""
     max_moments = features.max_moments(settings, cohort)
@@ -61,5 +67,7 @@ def _sample(
     sample = cohort.take(rows)
     with step("Computing features"):
         matrix = features.matrix(data.timeline, sample.moments)
-    weights = sampling_weights * cohort.count_stays() / max(1, cohort.moments.height)
+    is_at_a_cutoff = sample.moments["cutoff"].is_in(at_cutoffs.cutoffs).to_numpy()
+    cutoff_weight = at_cutoffs.count_stays() / max(1, at_cutoffs.moments.height)
+    weights = sampling_weights * np.where(is_at_a_cutoff, cutoff_weight, ADDED_MOMENT_WEIGHT)
     return sample, FeatureSet(matrix, sample.moments["group"].rank("dense").to_numpy(), weights, train)

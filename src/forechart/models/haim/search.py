@@ -55,7 +55,7 @@ Fold = tuple[NDArray[np.intp], NDArray[np.intp]]  # training rows and validation
 class FeatureSet:
     """The feature matrix of one split, with each moment's group and sample weight.
 
-    Weights add up to the number of stays or subjects, so a setting means the same however often each is scored.
+    Weights add up to about one per stay or subject, so a setting means the same however often each is scored.
     """
 
     matrix: Matrix
@@ -186,7 +186,9 @@ def fit_label(
         # A fit on many more moments than the search saw finds its number of rounds by early stopping.
         if len(rows) < len(known) / 2 and early_stopping_set:
             del chosen["n_estimators"]
-    is_evenly_weighted = np.ptp(sample.weights) < _EVEN_WEIGHT_TOLERANCE * sample.weights.max()
+    # Out-of-fold scores can calibrate only if positives and negatives were sampled at the same rate.
+    class_weights = [sample.weights[outcomes[rows] == outcome].max() for outcome in (0, 1)]
+    is_evenly_weighted = np.ptp(class_weights) < _EVEN_WEIGHT_TOLERANCE * max(class_weights)
     return LabelFit(
         _fit(settings.learner, chosen, train, early_stopping_set, seed),
         [trial.row(is_chosen=trial is best) for trial in trials],

@@ -12,10 +12,9 @@ from forechart.features.sequences import Sequence
 from forechart.models.mihst.settings import MihstSettings
 from forechart.models.mihst.store import SequenceStore
 from forechart.timeline import Cohort
-from forechart.timeline.cohort import OPEN_STAY
+from forechart.timeline.cohort import ADDED_MOMENT_WEIGHT, OPEN_STAY
 
 _MAIN_CUTOFF_WEIGHT = 0.6
-_OPEN_STAY_WEIGHT = 0.1  # that of each of the paper's four earlier cutoffs
 
 
 def cutoff_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...]) -> dict[str, float]:
@@ -40,8 +39,8 @@ def moment_weights(scheme: str | dict[str, float], cutoffs: tuple[str, ...], coh
     """Return each moment's weight in the loss: its cutoff's, or a fixed one if the study has no such cutoff."""
     weights = cutoff_weights(scheme, cutoffs)
     only_the_end_counts = len(cutoffs) > 1 and weights.get("end") == 1
-    weights[OPEN_STAY] = 0 if only_the_end_counts else _OPEN_STAY_WEIGHT
-    weights.setdefault("end", _OPEN_STAY_WEIGHT)
+    weights[OPEN_STAY] = 0 if only_the_end_counts else ADDED_MOMENT_WEIGHT
+    weights.setdefault("end", ADDED_MOMENT_WEIGHT)
     return np.array([weights[cutoff] for cutoff in cohort.moments["cutoff"]])
 
 
