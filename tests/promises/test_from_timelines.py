@@ -127,8 +127,8 @@ def test_the_past_moves_the_score(model):
 def test_a_planted_leak_of_unreported_results_is_caught(model, monkeypatch):
     honest = visibility._with_known_rows
 
-    def early(moments, events, at="prediction_time"):
-        return honest(moments, events.with_columns(pl.col("known_at") - pl.duration(hours=12)), at)
+    def early(moments, events, time_column="prediction_time"):
+        return honest(moments, events.with_columns(pl.col("known_at") - pl.duration(hours=12)), time_column)
 
     monkeypatch.setattr(visibility, "_with_known_rows", early)
     with pytest.raises(AssertionError):
