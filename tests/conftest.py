@@ -85,7 +85,8 @@ def forecast_study(hospital, encoder):
         "task": {"kind": "stay_codes", "top_codes": 8},
         "evaluation": {"resamples": 50},
         "models": {
-            "mihst": small_mihst(encoder, inputs=inputs, epochs=8, stays_per_update=4, max_chunks=4),
+            # With fewer epochs on so few stays, whether it learns to read a lab depends on the seed.
+            "mihst": small_mihst(encoder, inputs=inputs, epochs=16, patience=16, stays_per_update=4, max_chunks=4),
             "notes_only": {"like": "mihst", "inputs": ["notes"]},
             "haim": {"family": "haim", "inputs": inputs, "encoder": encoder, "note_dimensions": 4},
         },
