@@ -42,3 +42,10 @@ def test_too_few_subjects_skip_calibration_and_say_so():
     calibration = fitted(60)
     assert (calibration.threshold, calibration(SCORES).tolist()) == (None, SCORES.tolist())
     assert "fewer than 25" in calibration.skipped
+
+
+def test_constant_scores_get_no_curve_and_no_threshold():
+    outcomes = np.tile([0, 1], 100).astype(np.int8)[:, None]
+    calibration = Calibration.fit(np.full((200, 1), 0.3), outcomes, np.arange(200), Evaluation())
+    assert (calibration.knots, calibration.threshold) == ([], None)
+    assert calibration.skipped == "every moment has the same score"

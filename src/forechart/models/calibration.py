@@ -52,6 +52,7 @@ class Calibration(BaseModel, frozen=True):
         """
         is_multilabel = scores.shape[1] > 1
         minority_subjects = min(len(np.unique(subjects[(outcomes == outcome).any(1)])) for outcome in (0, 1))
+        is_constant = scores.size > 0 and np.ptp(scores) == 0
         known = outcomes >= 0
         scores, positive = scores[known], outcomes[known] == 1
 
@@ -61,6 +62,9 @@ class Calibration(BaseModel, frozen=True):
             odds_factor = target_odds * (~positive).sum() / positive.sum()
         if minority_subjects < MIN_SUBJECTS:
             reason = f"fewer than {MIN_SUBJECTS} subjects with each outcome were available to fit them"
+            return cls(prevalence=settings.prevalence, odds_factor=odds_factor, skipped=reason)
+        if is_constant:
+            reason = "every moment has the same score"
             return cls(prevalence=settings.prevalence, odds_factor=odds_factor, skipped=reason)
 
         knots, levels = _fit_isotonic(scores, positive)

@@ -162,12 +162,6 @@ def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> Model
     unseen = load_file(artifacts / _SCORES_FILE)
     scores = unseen["scores"]
     calibration = Calibration.fit(scores, unseen["outcomes"], unseen["subjects"], settings)
-    if calibration.knots and np.ptp(scores) == 0:
-        calibration = Calibration(
-            prevalence=calibration.prevalence,
-            odds_factor=calibration.odds_factor,
-            skipped="every moment has the same score",
-        )
     if not calibration.knots:
         return card.model_copy(update={"calibration": calibration})
     deciles = np.quantile(scores, np.linspace(0.1, 0.9, 9))
