@@ -99,7 +99,7 @@ def _typed(rows: Rows, subgroups: Sequence[str]) -> pl.DataFrame:
             "score": score,
             "probability": numbers("probability").fill_null(score),
             "outcome": rows.booleans("outcome"),
-            **{name: rows.times(name).earliest for name in ("prediction_time", "onset_time")},
+            **{name: rows.exact_times(name).earliest for name in ("prediction_time", "onset_time")},
             **{name: rows.codes(name).fill_null(default) for name, default in _NAMED.items()},
             **{name: rows.text(name) for name in subgroups},
         }

@@ -1,11 +1,14 @@
 """Hold one column of a batch of rows, and report invalid cells by their row numbers."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.timeline import TableAccount
 
 # Spellings of an empty cell. BLANKS is for codes and notes, where a word such as "NA" can be a real value.
 BLANKS = ["", "NULL", "null", "Null", "\\N"]
@@ -14,15 +17,35 @@ MISSING = [*BLANKS, "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NAN", "NaT"
 _FLOAT_EXACT_INTEGER_LIMIT = 2**53
 
 
+@dataclass
+class Evidence:
+    """What one file's cells have shown so far about one of its conventions, such as the order of day and month."""
+
+    votes: Counter[str] = field(default_factory=Counter)  # cells that can be read in only one way
+    first_rows: dict[str, int] = field(default_factory=dict)  # of the cells that voted for each choice
+    ambiguous: int = 0  # cells whose meaning depends on the choice
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The table and the files that rows come from. Small files are read together, so a batch may have several."""
+
+    table: str
+    account: TableAccount
+    sources: Sequence[str]  # what messages call each file
+    delimiter: str | None = None
+    evidence: dict[tuple[int, str], Evidence] = field(default_factory=dict)  # by file number and setting
+
+
 @dataclass(frozen=True)
 class Column:
-    """A column's raw cells, with the file, column name and row numbers that an error message needs."""
+    """A column's raw cells, with the name, files and row numbers that an error message needs."""
 
-    source: str
     name: str
     values: pl.Series
     row_numbers: pl.Series
-    inferred_format: dict[str, str]  # what earlier batches of this file showed, such as the order of day and month
+    file_numbers: pl.Series  # positions in the origin's `sources`
+    origin: Origin
 
     def text(self, missing: list[str] = MISSING) -> pl.Series:
         """Return the cells as stripped strings, with null for each spelling in `missing`."""
@@ -43,9 +66,12 @@ class Column:
             self.fail(bad, problem, fix)
 
     def fail(self, bad: pl.Series, problem: str, fix: str) -> NoReturn:
-        """Raise an InputError that counts the `bad` cells and gives the row of the first.
+        """Raise an InputError that names the first file with `bad` cells, counts them and gives the first one's row.
 
         The cell itself is never quoted, because it may identify a patient.
         """
-        rows = self.row_numbers.filter(bad.fill_null(False))
-        raise InputError(f"{self.source}, column '{self.name}': {len(rows)} {problem} (first in row {rows[0]}).", fix)
+        bad = bad.fill_null(False)
+        file_number = self.file_numbers.filter(bad)[0]
+        rows = self.row_numbers.filter(bad & (self.file_numbers == file_number))
+        place = f"{self.origin.sources[file_number]}, column '{self.name}'"
+        raise InputError(f"{place}: {len(rows)} {problem} (first in row {rows[0]}).", fix)

@@ -21,6 +21,4 @@ class Conventions:
     @classmethod
     def of(cls, data: Data, ledger: Ledger) -> Self:
         """Take the conventions from a study's [data] section."""
-        # The other formats say which of their columns are dates.
-        midnight_is_a_date = data.midnight == "date" and data.format == "tables"
-        return cls(data.encoding, data.date_order, data.decimal, data.timezone, midnight_is_a_date, ledger)
+        return cls(data.encoding, data.date_order, data.decimal, data.timezone, data.midnight == "date", ledger)

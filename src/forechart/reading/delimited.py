@@ -76,6 +76,8 @@ def find_layout(path: Path, spec: ColumnSpec, encoding: str) -> Layout:
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=delimiter))
             candidates.append(Layout(cells, delimiter, line_number, has_rows=line_number < len(lines)))
+        if spec.required and any(spec.is_header(layout.header) for layout in candidates[-len(_DELIMITERS) :]):
+            break
     best = max(candidates, key=lambda layout: spec.header_score(layout.header))
     header_line = lines[best.skipped_lines - 1]
     is_unquoted = best.delimiter == "\t" and not spec.quotes_with_tabs and '"' not in header_line

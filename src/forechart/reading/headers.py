@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from forechart.errors import InputError
@@ -12,6 +13,7 @@ HEADER_SEARCH_ROWS = 30
 _MIN_SUGGESTION_SIMILARITY = 0.7
 
 
+@lru_cache(maxsize=4096)
 def normalise_name(name: str) -> str:
     """Return a column name in lower case, without spaces or punctuation other than % and #."""
     return re.sub(r"[^\w%#]|_", "", name.casefold())
@@ -33,6 +35,7 @@ class ColumnSpec:
     renamed: Mapping[str, str] = field(default_factory=dict)  # from the standard name to the user's
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to try, in order
     quotes_with_tabs: bool = True  # if False, a quote in a tab-separated file may be an ordinary character
+    can_be_renamed: bool = True  # whether the study has a `columns` key for this table
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
         """Return each column's position in the header. Raise an InputError if one is missing or repeated."""
@@ -46,6 +49,10 @@ class ColumnSpec:
             if len(positions) > 1:
                 raise InputError(f"{source} has two columns named '{self.renamed.get(column, column)}'.", "Remove one.")
         return {column: positions[0] for column, positions in matches.items()}
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        """Check whether a row has every required column, and is no title of one cell."""
+        return len(row) > 1 and set(self.required) <= set(self._matching_positions(row))
 
     def header_score(self, row: Iterable[str | None]) -> HeaderScore:
         """Score how much a row looks like the header: first by its column names, then by not being a title."""
@@ -77,7 +84,5 @@ class ColumnSpec:
         header_names = [header_name.lower() for header_name in header]
         nearest = difflib.get_close_matches(name, header_names, n=1, cutoff=_MIN_SUGGESTION_SIMILARITY)
         hint = f" (the nearest is '{nearest[0]}')" if nearest else ""
-        return InputError(
-            f"{source} has no column '{name}'{hint}.",
-            f'Add or rename it. A study can also map yours: columns = {{ {column} = "..." }}.',
-        )
+        mapping = f' A study can also map yours: columns = {{ {column} = "..." }}.' if self.can_be_renamed else ""
+        return InputError(f"{source} has no column '{name}'{hint}.", f"Add or rename it.{mapping}")

@@ -4,6 +4,7 @@ import polars as pl
 
 from forechart.reading.column import Column
 from forechart.reading.conventions import Conventions
+from forechart.reading.inference import Convention, infer
 
 MAX_MAGNITUDE = 3e38  # the timeline holds single precision
 
@@ -11,6 +12,8 @@ MAX_MAGNITUDE = 3e38  # the timeline holds single precision
 _NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?) ?%?$"
 # For each thousands mark, a number that uses it correctly: "1,234.5" and "1.234,5".
 _GROUPED_BY = {",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
+_THOUSANDS_MARKS = {".": ",", ",": "."}  # by decimal mark
+_PLAIN_NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?%?$"
 _GROUPED_BY_SPACE_OR_APOSTROPHE = r"(\d)[\s'\u2019](\d{3})\b"
 # The minus sign and full-width forms. NFKC would also turn a power's exponent into more digits.
 _FULL_WIDTH_OFFSET = 0xFEE0
@@ -19,60 +22,97 @@ _BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], False),
 }
+_DECIMAL_MARK = Convention(
+    setting="decimal",
+    name="decimal mark",
+    choices={".": "decimal-point", ",": "decimal-comma"},
+    cells="numbers",
+    ambiguity="like 1,234 could hold a decimal mark or a thousands mark",
+)
 
 
 def read_numbers(column: Column, conventions: Conventions) -> pl.Series:
     """Parse the cells as finite numbers, with null for any other cell. A bound such as "<0.5" is read as its limit."""
     if column.values.dtype.is_numeric() or column.values.dtype in (pl.Boolean, pl.Null):
         return _finite_or_null(column.values)
-    decimal_mark = conventions.decimal or column.inferred_format.get("decimal")
-    if column.values.dtype == pl.String and decimal_mark != ",":
-        # The fast path: every cell is empty or already an ordinary number.
-        numbers = column.values.cast(pl.Float64, strict=False)
-        all_parsed = (numbers.is_not_null() | (column.values == "")).all()
-        if all_parsed and not _dot_may_group_thousands(column):
-            return _finite_or_null(numbers)
+    if (numbers := _ordinary_numbers(column, conventions)) is not None:
+        return _finite_or_null(numbers)
 
     text = column.text().str.replace_many(_ASCII_EQUIVALENTS).str.replace_all(_GROUPED_BY_SPACE_OR_APOSTROPHE, "$1$2")
     numerals = text.str.extract(_NUMBER)
-    decimal_mark = decimal_mark or _infer_decimal_mark(numerals, column)
-    numerals = _remove_thousands_marks(numerals, decimal_mark, column)
-    return _finite_or_null(numerals.str.replace(decimal_mark, ".", literal=True).cast(pl.Float64, strict=False))
+    if conventions.decimal:
+        _refuse_other_mark(numerals, conventions.decimal, column)
+        return _finite_or_null(_as_floats(numerals, conventions.decimal))
+    has_decimal_comma = _infer_decimal_marks(numerals, column, conventions).eq_missing(",")
+    numbers = _as_floats(numerals, ".")
+    if has_decimal_comma.any():
+        numbers = _as_floats(numerals, ",").zip_with(has_decimal_comma, numbers)
+    return _finite_or_null(numbers)
+
+
+def numbers_in_text(texts: pl.Series) -> pl.Series:
+    """Parse the cells of free text that are plain numbers or bounds. Any other, such as "7,8", is null."""
+    numerals = texts.cast(pl.String).str.strip_chars().str.extract(_PLAIN_NUMBER)
+    return _finite_or_null(numerals.cast(pl.Float64, strict=False))
+
+
+def _ordinary_numbers(column: Column, conventions: Conventions) -> pl.Series | None:
+    """Return the numbers if every cell is empty or can be cast as it stands. This is the fast path."""
+    if column.values.dtype != pl.String or conventions.decimal == "," or _dot_may_group_thousands(column):
+        return None
+    numbers = column.values.cast(pl.Float64, strict=False)
+    if not (numbers.is_not_null() | (column.values == "")).all():
+        return None
+    if conventions.decimal:
+        return numbers
+    if any(evidence.votes[","] for evidence in column.origin.evidence.values()):
+        return None
+    no_cell = pl.repeat(False, len(numbers), eager=True)
+    infer(_DECIMAL_MARK, column, {".": numbers != numbers.floor()}, no_cell, conventions.ledger)
+    return numbers
 
 
 def _dot_may_group_thousands(column: Column) -> bool:
     """Check for a semicolon delimiter, which is usual where one thousand is written 1.000."""
-    return column.inferred_format.get("delimiter") == ";"
+    return column.origin.delimiter == ";"
 
 
-def _infer_decimal_mark(numerals: pl.Series, column: Column) -> str:
-    """Infer the decimal mark from a number in which it cannot be a thousands mark, and keep it for later batches."""
-    for mark in ",.":
-        is_last_mark = numerals.str.contains(rf"[{mark}]\d+(?:[eE].*)?$")
-        could_group_thousands = numerals.str.contains(_GROUPED_BY[mark])
-        if (is_last_mark & ~could_group_thousands).any():
-            column.inferred_format["decimal"] = mark
-            return mark
-    ambiguous_mark = "[.,]" if _dot_may_group_thousands(column) else ","
+def _shows_decimal_mark(numerals: pl.Series, mark: str) -> pl.Series:
+    """Mark the numbers that can be read only with this decimal mark, such as 1.5 or 1,234,567 for the point."""
+    ends_in_fraction = numerals.str.contains(rf"^[^{mark}]*[{mark}]\d+(?:[eE].*)?$")
+    could_group_thousands = numerals.str.contains(_GROUPED_BY[mark])
+    other = _THOUSANDS_MARKS[mark]
+    is_well_formed = ~numerals.str.contains(other, literal=True) | numerals.str.contains(_GROUPED_BY[other])
+    has_two_groups = numerals.str.count_matches(other, literal=True) > 1
+    return is_well_formed & ((ends_in_fraction & ~could_group_thousands) | has_two_groups)
+
+
+def _infer_decimal_marks(numerals: pl.Series, column: Column, conventions: Conventions) -> pl.Series:
+    """Infer the decimal mark of each number's file. With no sign of a decimal comma, 1.234 has a decimal point."""
+    votes = {mark: _shows_decimal_mark(numerals, mark) for mark in _THOUSANDS_MARKS}
+    files_with_commas = [file for (file, _), evidence in column.origin.evidence.items() if evidence.votes[","]]
+    files_with_commas += column.file_numbers.filter(votes[","]).unique().to_list()
+    dot_is_ambiguous = column.file_numbers.is_in(files_with_commas) | _dot_may_group_thousands(column)
+    has_one_group = numerals.str.contains(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
+    ambiguous = has_one_group & (numerals.str.contains(",", literal=True) | dot_is_ambiguous)
+    return infer(_DECIMAL_MARK, column, votes, ambiguous, conventions.ledger)
+
+
+def _refuse_other_mark(numerals: pl.Series, decimal_mark: str, column: Column) -> None:
+    other = _THOUSANDS_MARKS[decimal_mark]
     column.refuse(
-        numerals.str.contains(rf"^[-+]?\d+{ambiguous_mark}\d{{3}}$"),
-        "numbers like 1,234 could hold a decimal mark or a thousands mark",
-        'Set decimal = "." or "," under [data].',
-    )
-    return "."
-
-
-def _remove_thousands_marks(numerals: pl.Series, decimal_mark: str, column: Column) -> pl.Series:
-    """Remove the marks that group thousands. Raise an InputError where one is used as a decimal mark."""
-    thousands_mark = "." if decimal_mark == "," else ","
-    is_grouped = numerals.str.contains(_GROUPED_BY[thousands_mark])
-    column.refuse(
-        numerals.str.contains(rf"^[-+]?\d*[{thousands_mark}]\d+$") & ~is_grouped,
-        f"numbers have '{thousands_mark}' where '{decimal_mark}' is the decimal mark",
+        _shows_decimal_mark(numerals, other),
+        f"numbers have '{other}' where '{decimal_mark}' is the decimal mark",
         "Use one decimal mark in a file, and check `decimal` under [data].",
     )
-    ungrouped = numerals.str.replace_all(thousands_mark, "", literal=True)
-    return ungrouped.zip_with(is_grouped.fill_null(False), numerals)
+
+
+def _as_floats(numerals: pl.Series, decimal_mark: str) -> pl.Series:
+    """Remove the marks that group thousands, and cast."""
+    thousands_mark = _THOUSANDS_MARKS[decimal_mark]
+    is_grouped = numerals.str.contains(_GROUPED_BY[thousands_mark]).fill_null(False)
+    ungrouped = numerals.str.replace_all(thousands_mark, "", literal=True).zip_with(is_grouped, numerals)
+    return ungrouped.str.replace(decimal_mark, ".", literal=True).cast(pl.Float64, strict=False)
 
 
 def _finite_or_null(values: pl.Series) -> pl.Series:

@@ -1,11 +1,12 @@
 """Hold a batch of rows from any table, and parse its columns by type."""
 
+import zlib
 from dataclasses import dataclass, replace
 from typing import Self
 
 import polars as pl
 
-from forechart.reading.column import BLANKS, Column
+from forechart.reading.column import BLANKS, Column, Origin
 from forechart.reading.conventions import Conventions
 from forechart.reading.numbers import read_booleans, read_numbers
 from forechart.reading.times import Times, read_times
@@ -13,8 +14,15 @@ from forechart.timeline import TableAccount
 
 MAX_NOTE_CHARACTERS = 5_000_000
 ROW = "(row)"  # the column of row numbers
+FILE = "(file)"  # the column of file numbers
 
+_WHOLE_NUMBER_WITH_FRACTION = r"^(-?\d+)[.,]0{1,2}$"  # as pandas writes an integer column that has a gap
+_ROUND_NUMBER = r"^\de\+(0\d|1[0-4])$"  # as R writes 100000
 _SCIENTIFIC_NOTATION = r"^\d[.,]\d+[eE]\+\d+$"
+
+
+def file_id(source: str) -> int:
+    return zlib.crc32(source.encode(errors="surrogateescape"))
 
 
 @dataclass(frozen=True)
@@ -24,17 +32,33 @@ class Rows:
     A column that the table lacks reads as all missing.
     """
 
-    table: str
-    source: str
-    frame: pl.DataFrame  # with each row's number in ROW
+    frame: pl.DataFrame  # with each row's number in ROW, and its file's in FILE
     headers: dict[str, str]  # the user's name for each column
     conventions: Conventions
-    inferred_format: dict[str, str]  # shared by all batches of one file
+    origin: Origin
+
+    @property
+    def table(self) -> str:
+        return self.origin.table
 
     @property
     def account(self) -> TableAccount:
         """The ledger's counts for this table."""
-        return self.conventions.ledger.table(self.table)
+        return self.origin.account
+
+    @property
+    def source(self) -> str:
+        """What messages call the batch's first file."""
+        return self.origin.sources[self.frame[FILE][0]]
+
+    @property
+    def files(self) -> pl.Series:
+        """A number for each row's file, which tells it from every other file of the dataset."""
+        numbers = self.frame[FILE]
+        present = numbers.unique().to_list()
+        return numbers.replace_strict(
+            present, [file_id(self.origin.sources[n]) for n in present], return_dtype=pl.UInt32
+        )
 
     def has(self, name: str) -> bool:
         return name in self.frame.columns
@@ -42,7 +66,7 @@ class Rows:
     def column(self, name: str) -> Column:
         """Return a column's raw cells, which are all null if the table lacks it."""
         values = self.frame[name] if self.has(name) else pl.repeat(None, self.frame.height, eager=True)
-        return Column(self.source, self.headers.get(name, name), values, self.frame[ROW], self.inferred_format)
+        return Column(self.headers.get(name, name), values, self.frame[ROW], self.frame[FILE], self.origin)
 
     def drop(self, unwanted: pl.Series, reason: str) -> Self:
         """Return the batch without the `unwanted` rows, and count them in the ledger under `reason`."""
@@ -57,14 +81,18 @@ class Rows:
         return self.column(name).text(BLANKS)
 
     def ids(self, name: str) -> pl.Series:
-        """Read a column of ids as text. Raise an InputError for ids that a spreadsheet has rounded."""
+        """Read a column of ids as text, with 12.0 as 12. Raise an InputError for ids that a spreadsheet has rounded."""
         ids = self.text(name)
+        if not ids.str.contains_any([".", ",", "+"]).any():
+            return ids
         self.column(name).refuse(
             ids.str.contains(_SCIENTIFIC_NOTATION),
             "ids are in scientific notation, and have lost digits",
             "Export the column again, as text.",
         )
-        return ids
+        in_full = ids.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
+        ids = in_full.zip_with(ids.str.contains(_ROUND_NUMBER).fill_null(False), ids)
+        return ids.str.replace(_WHOLE_NUMBER_WITH_FRACTION, "$1")
 
     def note_text(self, name: str) -> pl.Series:
         """Read a column of notes, with uniform line breaks. Raise an InputError for a note that is too long."""
@@ -77,7 +105,12 @@ class Rows:
         return text.str.replace_all(r"\r\n?", "\n")
 
     def times(self, name: str) -> Times:
+        """Read a column of dates or times. By default, midnight stands for a date."""
         return read_times(self.column(name), self.conventions)
+
+    def exact_times(self, name: str) -> Times:
+        """Read a column of times in which midnight is as exact as any other."""
+        return read_times(self.column(name), replace(self.conventions, midnight_is_a_date=False))
 
     def births(self, name: str) -> pl.Series:
         """Read a column of birth dates, in which a year alone means January 1."""

@@ -1,7 +1,10 @@
 """Find a table's files and read them in batches, whichever format they were saved in."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +14,11 @@ import pyarrow as pa
 from pyarrow import feather, parquet
 
 from forechart.errors import InputError
+from forechart.reading.column import Origin
 from forechart.reading.conventions import Conventions
 from forechart.reading.delimited import find_layout, read_delimited
 from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec, HeaderScore, normalise_name
-from forechart.reading.rows import ROW, Rows
+from forechart.reading.rows import FILE, ROW, Rows
 from forechart.timeline import TableAccount
 
 TABLE_EXTENSION = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls)$", re.IGNORECASE)
@@ -22,6 +26,7 @@ _PART_NUMBER = r"[-_. ](part[-_]?)?\d+"  # as in "labs_2" or "labs-part-002"
 _HIDDEN_FILE_PREFIXES = (".", "~$")  # the second is that of Excel's lock files
 _DATE_AT_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
 _PARQUET_ROWS_PER_BATCH = 250_000
+_SMALL_BATCH_BYTES = 4 * 2**20
 
 Table = Path | pl.DataFrame
 
@@ -58,28 +63,61 @@ def find_table(folder: Path, name: str) -> list[Path]:
     for path in folder.iterdir():
         if path.is_dir() and path.name.lower() == name.lower():
             files += table_files(path)
-    stems = [table_name(path).lower() for path in files]
-    for path, stem in zip(files, stems, strict=True):
-        if stems.count(stem) > 1:
+    stems = Counter(table_name(path).lower() for path in files)
+    for path in files:
+        if stems[table_name(path).lower()] > 1:
             raise InputError(f"{folder} holds {table_name(path)} twice, with different endings.", "Remove one.")
     return files
 
 
-def read_rows(table: Table, wanted: ColumnSpec, conventions: Conventions, name: str | None = None) -> Iterator[Rows]:
-    """Yield a table in batches, and count its rows in the ledger under `name`. Empty rows are skipped."""
-    source = str(table) if isinstance(table, Path) else f"The {name} table"
-    name = name or Path(source).name
-    account = conventions.ledger.table(name)
-    opened = _open_table(table, wanted, source, conventions.encoding, account)
-    inferred_format = {"delimiter": opened.delimiter} if opened.delimiter else {}
-    headers = {column: opened.header[position].strip() for column, position in opened.positions.items()}
-    renamed_columns = [pl.col(str(position)).alias(column) for column, position in opened.positions.items()]
-    for batch in opened.batches:
-        frame = batch.select(pl.col("row").alias(ROW), *renamed_columns)
-        frame = _drop_empty_and_header_rows(frame, headers)
-        account.read += frame.height
+def read_rows(
+    table: Table | Sequence[Path], wanted: ColumnSpec, conventions: Conventions, name: str | None = None
+) -> Iterator[Rows]:
+    """Yield a table, or all of its files, in batches. Its rows are counted in the ledger under `name`.
+
+    Empty rows are skipped.
+    """
+    parts: Sequence[Table] = [table] if isinstance(table, Path | pl.DataFrame) else table
+    sources = [str(part) if isinstance(part, Path) else f"The {name} table" for part in parts]
+    name = name or Path(sources[0]).name
+    origin = Origin(name, conventions.ledger.table(name), sources)
+    for rows in _join_small_batches(_batches(parts, wanted, conventions, origin)):
+        frame = _drop_empty_and_header_rows(rows.frame, rows.headers)
+        origin.account.read += frame.height
         if frame.height:
-            yield Rows(name, source, frame, headers, conventions, inferred_format)
+            yield replace(rows, frame=frame)
+
+
+def _batches(parts: Sequence[Table], wanted: ColumnSpec, conventions: Conventions, origin: Origin) -> Iterator[Rows]:
+    for number, part in enumerate(parts):
+        opened = _open_table(part, wanted, origin.sources[number], conventions.encoding, origin.account)
+        headers = {column: opened.header[position].strip() for column, position in opened.positions.items()}
+        for batch in opened.batches:
+            columns = {column: batch[str(position)] for column, position in opened.positions.items()}
+            file_numbers = pl.Series([number], dtype=pl.UInt32).new_from_index(0, batch.height)
+            frame = pl.DataFrame({ROW: batch["row"], FILE: file_numbers, **columns})
+            yield Rows(frame, headers, conventions, replace(origin, delimiter=opened.delimiter))
+
+
+def _join_small_batches(batches: Iterable[Rows]) -> Iterator[Rows]:
+    """Join successive batches that are laid out alike, as parsing a small one costs nearly as much as a large one."""
+
+    def layout(rows: Rows) -> object:
+        return rows.headers, rows.frame.dtypes, rows.origin.delimiter
+
+    def joined(group: list[Rows]) -> Rows:
+        return replace(group[0], frame=pl.concat([rows.frame for rows in group], rechunk=len(group) > 1))
+
+    for _, alike in itertools.groupby(batches, layout):
+        group, size = [], 0.0
+        for rows in alike:
+            group.append(rows)
+            size += rows.frame.estimated_size()
+            if size >= _SMALL_BATCH_BYTES:
+                yield joined(group)
+                group, size = [], 0
+        if group:
+            yield joined(group)
 
 
 def read_header(path: Path, spec: ColumnSpec, encoding: str) -> list[str]:
@@ -112,11 +150,11 @@ def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) ->
 
     # Testing one column first spares nearly every row the test of all columns.
     first_column = next(iter(headers))
-    candidates = frame.filter(is_empty_or_header(first_column))
-    to_drop = candidates.filter(*map(is_empty_or_header, headers))
+    numbered = frame.with_row_index("(position)")
+    to_drop = numbered.filter(is_empty_or_header(first_column)).filter(*map(is_empty_or_header, headers))
     if to_drop.is_empty():
         return frame
-    return frame.filter(~pl.col(ROW).is_in(to_drop[ROW].implode()))
+    return numbered.join(to_drop, on="(position)", how="anti", maintain_order="left").drop("(position)")
 
 
 def _open_table(table: Table, spec: ColumnSpec, source: str, encoding: str, account: TableAccount) -> _OpenTable:

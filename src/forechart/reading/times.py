@@ -8,12 +8,30 @@ import polars as pl
 
 from forechart.reading.column import Column
 from forechart.reading.conventions import Conventions
-from forechart.timeline.schema import INSTANT, TIME
+from forechart.reading.inference import Convention, infer
+from forechart.timeline.schema import TIME, end_of_day
+
+PLACEHOLDER_REMARK = "placeholder dates, such as 1900-01-01 or 9999-12-31: read as missing"
 
 _MIN_YEAR, _MAX_YEAR = 1700, 2400
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MICROSECOND_DIGITS = 6
 _SECONDS_PER_HOUR = 3600
+
+# What databases, spreadsheets and record systems write where they have no date.
+_PLACEHOLDER_DATES = [
+    *(date(1753, 1, 1), date(1800, 1, 1), date(1840, 12, 31), date(1858, 11, 17), date(1899, 12, 30)),
+    *(date(1899, 12, 31), date(1900, 1, 1), date(2079, 6, 6), date(2099, 12, 31)),
+]
+_LAST_PLACEHOLDER_YEAR_BEFORE, _FIRST_PLACEHOLDER_YEAR_AFTER = 1, 2999
+_ZERO_DATE = r"^(0000[-/]00[-/]00|00/00/0000|1900-01-00|0?[01]/0?0/1900|0?0/0?1/1900|-?infinity)\b.*"
+_DATE_ORDER = Convention(
+    setting="date_order",
+    name="date order",
+    choices={"dmy": "day-first", "mdy": "month-first"},
+    cells="dates",
+    ambiguity="could be day-first or month-first",
+)
 
 _STANDARD_FORMAT = "%Y-%m-%d %H:%M:%S"
 _STANDARD_FORMAT_WIDTH = len("2024-03-31 14:05:00")
@@ -50,30 +68,46 @@ class Times(NamedTuple):
 
     earliest: pl.Series
     latest: pl.Series  # the end of the day, for a date with no time
+    is_placeholder: pl.Series  # such a cell, like 1900-01-01, has neither time
 
 
 def read_times(column: Column, conventions: Conventions, *, births: bool = False) -> Times:
-    """Parse a column of dates or times into local time.
+    """Parse a column of dates or times into local time. A date stays that date in any time zone.
 
     With `births`, a year alone is accepted, a two-digit year is refused, and no time zone is applied.
     """
     parsed = _parse(column, conventions, births)
-    local = parsed["local"]
-    column.refuse(
-        ~local.dt.year().is_between(_MIN_YEAR, _MAX_YEAR),
-        f"dates lie outside {_MIN_YEAR} to {_MAX_YEAR}",
-        "Empty those cells.",
-    )
+    is_placeholder = _find_placeholders(parsed["local"], column)
+    if is_placeholder.any():
+        parsed = parsed.with_columns(local=pl.when(~is_placeholder).then("local"))
     if births:
-        return Times(local, local)
-    # Databases and spreadsheets write a date as its midnight, which would show a day's facts at its start.
-    is_midnight = local == local.dt.truncate("1d")
-    is_whole_day = parsed["date_only"] | (is_midnight & conventions.midnight_is_a_date)
-    parsed = parsed.with_columns(date_only=is_whole_day & parsed["offset"].is_null())
-    earliest = _to_one_zone(parsed, column, conventions)
-    end_of_day = earliest + (timedelta(days=1) - INSTANT)
-    latest = pl.select(pl.when(is_whole_day).then(end_of_day).otherwise(earliest)).to_series()
-    return Times(earliest, latest)
+        return Times(parsed["local"], parsed["local"], is_placeholder)
+
+    # Databases and spreadsheets write a date as its midnight, in UTC or in the hospital's zone.
+    def is_midnight(time: str) -> pl.Expr:
+        return (pl.col(time) == pl.col(time).dt.truncate("1d")) & conventions.midnight_is_a_date
+
+    parsed = parsed.with_columns(date_only=pl.col("date_only") | is_midnight("local"))
+    parsed = parsed.with_columns(converted=_to_one_zone(parsed, column, conventions))
+    parsed = parsed.with_columns(earliest=pl.when("date_only").then("local").otherwise("converted"))
+    day_end = pl.when(pl.col("date_only") | is_midnight("earliest")).then(end_of_day(pl.col("earliest")))
+    latest = parsed.select(pl.max_horizontal("converted", day_end)).to_series()
+    return Times(parsed["earliest"], latest, is_placeholder)
+
+
+def _find_placeholders(times: pl.Series, column: Column) -> pl.Series:
+    """Mark and count the dates that stand for no date. Raise an InputError for any other that cannot be right."""
+    days = times.dt.date()
+    years = days.dt.year()
+    is_extreme = (years <= _LAST_PLACEHOLDER_YEAR_BEFORE) | (years >= _FIRST_PLACEHOLDER_YEAR_AFTER)
+    is_placeholder = (is_extreme | days.is_in(_PLACEHOLDER_DATES)).fill_null(False)
+    column.refuse(
+        ~is_placeholder & ~years.is_between(_MIN_YEAR, _MAX_YEAR),
+        f"dates lie outside {_MIN_YEAR} to {_MAX_YEAR}",
+        "Mend or empty those cells.",
+    )
+    column.origin.account.remark(PLACEHOLDER_REMARK, is_placeholder.sum())
+    return is_placeholder
 
 
 def _parse(column: Column, conventions: Conventions, births: bool) -> pl.DataFrame:
@@ -102,6 +136,7 @@ def _without_offsets(local: pl.Series, *, date_only: bool) -> pl.DataFrame:
 def _parse_any_format(column: Column, conventions: Conventions, births: bool) -> pl.DataFrame:
     """Parse text in any of the known formats. Raise an InputError for a cell that fits none."""
     text = column.text().str.to_lowercase().str.replace_all(r"\s+", " ").alias("text")
+    text = text.str.replace(_ZERO_DATE, "1900-01-01").str.replace(r"^0001([-/]0?1[-/]0?1)", "1900$1")
     if births:
         text = text.str.replace(_YEAR_ALONE, "$1-01-01")
     distinct_fields = _extract_fields(text.drop_nulls().unique())
@@ -156,32 +191,22 @@ def _offset_in_minutes(offset: pl.Expr) -> pl.Expr:
 
 def _resolve_day_and_month(fields: pl.DataFrame, column: Column, conventions: Conventions) -> pl.DataFrame:
     """Fill in the day and month of dates such as 03/04/2024, by the file's date order."""
-    order = conventions.date_order or column.inferred_format.get("date_order")
-    if order is None:
-        order = _infer_date_order(fields["left"], fields["middle"], column)
-    day, month = ("left", "middle") if order == "dmy" else ("middle", "left")
-    return fields.with_columns(day=pl.coalesce("day", day), month=pl.coalesce("month", month))
-
-
-def _infer_date_order(left: pl.Series, middle: pl.Series, column: Column) -> str | None:
-    """Infer the date order from a number too large to be a month, and keep it for later batches.
-
-    Return None if the order makes no difference to any date. Raise an InputError if it does and cannot be inferred.
-    """
-    is_day_first, is_month_first = left > len(_MONTHS), middle > len(_MONTHS)
-    if is_day_first.any():
-        column.refuse(is_month_first, "dates are month-first among day-first ones", "Write them all one way.")
-        column.inferred_format["date_order"] = "dmy"
-        return "dmy"
-    if is_month_first.any():
-        column.inferred_format["date_order"] = "mdy"
-        return "mdy"
-    column.refuse(
-        left != middle,
-        "dates could be day-first or month-first",
-        'Set date_order = "dmy" or "mdy" under [data].',
+    order: pl.Series | str | None = conventions.date_order
+    left, middle = fields["left"], fields["middle"]
+    if order is None and left.is_not_null().any():
+        # A number that is too large for a month shows the order.
+        is_placeholder = (fields["year"] >= _FIRST_PLACEHOLDER_YEAR_AFTER).fill_null(False)
+        is_day_first, is_month_first = left > len(_MONTHS), middle > len(_MONTHS)
+        votes = {"dmy": is_day_first & ~is_placeholder, "mdy": is_month_first & ~is_placeholder}
+        ambiguous = (left != middle) & ~is_day_first & ~is_month_first
+        order = infer(_DATE_ORDER, column, votes, ambiguous, conventions.ledger)
+    # A placeholder may be written the other way round from the file's own dates.
+    is_far_future = pl.col("year") >= _FIRST_PLACEHOLDER_YEAR_AFTER
+    starts_with_day = pl.when(is_far_future).then(left > len(_MONTHS)).otherwise(pl.lit(order, pl.String) == "dmy")
+    return fields.with_columns(
+        day=pl.coalesce("day", pl.when(starts_with_day).then("left").otherwise("middle")),
+        month=pl.coalesce("month", pl.when(starts_with_day).then("middle").otherwise("left")),
     )
-    return None
 
 
 def _datetime_from_fields() -> pl.Expr:
@@ -221,13 +246,18 @@ def _to_one_zone(parsed: pl.DataFrame, column: Column, conventions: Conventions)
 
 
 def _refuse_mixed_offsets(parsed: pl.DataFrame, column: Column, conventions: Conventions) -> None:
-    """Record the UTC offsets in the ledger, and raise an InputError once the dataset has shown more than one."""
+    """Record the dataset's UTC offset in the ledger, and raise an InputError for times that have another."""
     has_time_of_day = parsed["local"].is_not_null() & ~parsed["date_only"]
-    conventions.ledger.offsets.update(parsed["offset"].filter(has_time_of_day).unique())
-    if len(conventions.ledger.offsets) > 1:
+    offsets, seen = parsed["offset"].filter(has_time_of_day), conventions.ledger.offsets
+    if offsets.is_empty():
+        return
+    if not seen:
+        seen.add(offsets.mode().sort()[0])
+    differs = has_time_of_day & parsed["offset"].ne_missing(pl.Series(list(seen), dtype=pl.Int32))
+    if differs.any():
         column.fail(
-            has_time_of_day,
-            "times cannot be put in order, as the data mixes UTC offsets, or times with and without one",
+            differs,
+            "times differ from the rest: the data mixes UTC offsets, or times with and without one",
             'Set the hospital\'s zone under [data], such as timezone = "America/New_York".',
         )
 

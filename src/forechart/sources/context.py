@@ -29,13 +29,13 @@ class SourceContext:
 
     def rows(self, table: str, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
         """Yield the named columns of a table in batches."""
-        return self.rows_by_spec(table, ColumnSpec(required, optional))
+        return self.rows_by_spec(table, ColumnSpec(required, optional, can_be_renamed=False))
 
     def rows_by_spec(self, table: str, spec: ColumnSpec) -> Iterator[Rows]:
         """Yield batches from all of a table's files, and show the progress. An absent table yields nothing."""
-        for path in self.files.get(table, []):
-            with step(f"Reading {path.name}") as advance:
-                for rows in read_rows(path, spec, self.conventions, table):
+        if paths := self.files.get(table):
+            with step(f"Reading {table}") as advance:
+                for rows in read_rows(paths, spec, self.conventions, table):
                     yield rows
                     advance(rows.frame.height)
 

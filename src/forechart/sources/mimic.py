@@ -94,7 +94,7 @@ def read_labs(context: SourceContext) -> None:
 
 def rows_with_time(rows: Rows, column: str) -> tuple[Rows, pl.DataFrame]:
     """Drop the rows that have no time. Return the rest, and the `earliest` and `latest` reading of their times."""
-    times = pl.DataFrame(rows.times(column)._asdict())
+    times = pl.DataFrame(rows.exact_times(column)._asdict())
     return rows.drop(times["earliest"].is_null(), "no time"), times.drop_nulls()
 
 

@@ -100,7 +100,7 @@ def _read_emergency_department(context: SourceContext) -> None:
         arrival = rows.ids("stay_id").replace_strict(arrival_by_stay, default=None, return_dtype=pl.Datetime("us"))
         _add_ed_vitals(context, rows, arrival, arrival + _TRIAGE_DELAY)
     for rows in context.rows("vitalsign", ["subject_id", "stay_id", "charttime"], list(_ED_VITAL_BY_COLUMN)):
-        _add_ed_vitals(context, rows, *rows.times("charttime"))
+        _add_ed_vitals(context, rows, *rows.exact_times("charttime")[:2])
 
 
 def _add_ed_vitals(context: SourceContext, rows: Rows, time: pl.Series, known_at: pl.Series) -> None:

@@ -97,7 +97,7 @@ def _times(rows: Rows, prefix: str) -> Times:
     """Read a pair of _datetime and _date columns. Midnight stands for an unknown time of day."""
     time = rows.times(f"{prefix}_datetime").earliest.fill_null(rows.times(f"{prefix}_date").earliest)
     is_midnight = time == time.dt.truncate("1d")
-    return Times(time, pl.select(pl.when(is_midnight).then(day_end(time)).otherwise(time)).to_series())
+    return Times(time, pl.select(pl.when(is_midnight).then(day_end(time)).otherwise(time)).to_series(), time.is_null())
 
 
 def _id_columns(rows: Rows) -> pl.DataFrame:

@@ -133,7 +133,7 @@ def _read_labels(task: LabelsSettings, timeline: Timeline, conventions: Conventi
                 moment_columns(rows, timeline.stays).with_columns(
                     label=label,
                     outcome=rows.booleans("boolean_value"),
-                    onset_time=rows.times("onset_time").earliest,
+                    onset_time=rows.exact_times("onset_time").earliest,
                 )
             )
     if not parts:

@@ -42,7 +42,7 @@ def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
         {
             "subject_id": rows.require("subject_id", rows.ids("subject_id")),
             "stay_id": rows.ids("stay_id"),
-            "prediction_time": rows.require("prediction_time", rows.times("prediction_time").earliest),
+            "prediction_time": rows.require("prediction_time", rows.exact_times("prediction_time").earliest),
             "cutoff": rows.text("cutoff").fill_null("all"),
         }
     )
@@ -54,7 +54,7 @@ def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
 
 def read_moments(table: Table, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
     """Read the user's table of moments, and refuse any whose subject is not in the data."""
-    spec = ColumnSpec(["subject_id", "prediction_time"], ["stay_id", "cutoff"])
+    spec = ColumnSpec(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
     parts = [pl.DataFrame(schema=MOMENTS)]
     for rows in read_rows(table, spec, conventions, "moments"):
         moments = moment_columns(rows, timeline.stays)

@@ -7,6 +7,11 @@ import polars as pl
 from pydantic import BaseModel
 
 NO_TIME = "no time"
+MAPPINGS = pl.Schema({"field": pl.String(), "written": pl.String(), "read_as": pl.String(), "rows": pl.Int64()})
+BLANK = "(blank)"
+
+_MAX_LISTED_PER_FIELD = 40
+_MAX_WRITTEN_CHARACTERS = 80
 
 
 class TableAccount(BaseModel):
@@ -15,6 +20,7 @@ class TableAccount(BaseModel):
     read: int = 0
     dropped: dict[str, int] = {}
     remarks: dict[str, int] = {}
+    advice: dict[str, str] = {}  # what to do about the remarks that every command warns of
     first: datetime | None = None
     last: datetime | None = None
 
@@ -31,6 +37,12 @@ class TableAccount(BaseModel):
         if rows:
             self.remarks[remark] = self.remarks.get(remark, 0) + int(rows)
 
+    def warn(self, remark: str, rows: SupportsInt, advice: str) -> None:
+        """Count rows under a remark that every command must show, because the study may need mending."""
+        if rows:
+            self.remark(remark, rows)
+            self.advice[remark] = advice
+
     def drop(self, rows: pl.DataFrame, unwanted: pl.Expr, reason: str) -> pl.DataFrame:
         """Return the rows without the `unwanted` ones, which are counted under `reason`. A null counts as wanted."""
         mask = rows.select(unwanted.fill_null(False)).to_series()
@@ -45,11 +57,13 @@ class TableAccount(BaseModel):
 
 
 class Ledger(BaseModel):
-    """Each table's account, and the assumptions that were made while reading."""
+    """Each table's account, how its values were mapped, and the assumptions that were made while reading."""
 
     tables: dict[str, TableAccount] = {}
     assumptions: list[str] = []
-    # Each UTC offset met while no zone is set, in minutes; None stands for times with no offset.
+    # Rows by field, value as written, and value as read. These quote the data, so they never go into a report.
+    mappings: dict[str, dict[str, dict[str, int]]] = {}
+    # The data's one UTC offset while no zone is set, in minutes, once it is met. None stands for times with no offset.
     offsets: set[int | None] = set()
 
     def table(self, name: str) -> TableAccount:
@@ -63,6 +77,48 @@ class Ledger(BaseModel):
                 self.table(name).count_dropped(reason, rows)
             for remark, rows in account.remarks.items():
                 self.table(name).remark(remark, rows)
+            self.table(name).advice |= account.advice
+
+    def count_mapping(self, field: str, written: str | None, read_as: str, rows: int) -> None:
+        """Count rows in which a field's value, such as the visit class "IMP", was read as another."""
+        counts = self.mappings.setdefault(field, {}).setdefault(written or BLANK, {})
+        counts[read_as] = counts.get(read_as, 0) + rows
+
+    def count_mappings(self, field: str, written: pl.Series, read_as: pl.Series) -> None:
+        """Count each pair of a written value and how it was read. Rows that were not read as anything are skipped."""
+        pairs = pl.DataFrame({"written": written, "read_as": read_as}).drop_nulls("read_as")
+        for row in pairs.group_by("written", "read_as").len().iter_rows():
+            self.count_mapping(field, *row)
+
+    def values_read_as(self, field: str, read_as: str) -> list[str]:
+        """List a field's written values that were read as this, the commonest first."""
+        counts = {written: by[read_as] for written, by in self.mappings.get(field, {}).items() if read_as in by}
+        return sorted(counts, key=lambda written: (-counts[written], written))
+
+    def mapping_table(self) -> pl.DataFrame:
+        """Return the commonest mappings of each field, and the total of its others."""
+        rows = [
+            (field, written[:_MAX_WRITTEN_CHARACTERS], read_as, count)
+            for field, values in self.mappings.items()
+            for written, counts in values.items()
+            for read_as, count in counts.items()
+        ]
+        ranked = pl.DataFrame(rows, MAPPINGS, orient="row").sort("field", -pl.col("rows"), "written", "read_as")
+        is_listed = pl.int_range(pl.len()).over("field") < _MAX_LISTED_PER_FIELD
+        others = (
+            ranked.filter(~is_listed)
+            .group_by("field")
+            .agg(written=pl.format("({} others)", pl.len()), read_as=pl.lit(""), rows=pl.col("rows").sum())
+        )
+        return pl.concat([ranked.filter(is_listed), others]).sort("field", maintain_order=True)
+
+    def warnings(self) -> list[str]:
+        """Return a sentence for each remark that comes with advice."""
+        return [
+            f"{name}: {account.remarks[remark]:,} {remark}. {advice}"
+            for name, account in self.tables.items()
+            for remark, advice in account.advice.items()
+        ]
 
     def assume(self, *assumptions: str) -> None:
         """Record the assumptions that are not yet recorded."""

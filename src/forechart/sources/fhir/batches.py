@@ -7,7 +7,7 @@ from typing import Any, Literal
 import polars as pl
 
 from forechart.codes.systems import kind_of, normalise_codes
-from forechart.reading.column import Column
+from forechart.reading.column import Column, Origin
 from forechart.reading.numbers import MAX_MAGNITUDE
 from forechart.reading.times import Times, read_times
 from forechart.sources.context import SourceContext
@@ -133,11 +133,11 @@ class BatchWriter:
         time = self._parse_times(frame, table, "time")
         if frame["last_day"].equals(frame["time"]):
             return time
-        return Times(time.earliest, self._parse_times(frame, table, "last_day").latest)
+        return time._replace(latest=self._parse_times(frame, table, "last_day").latest)
 
     def _parse_times(self, frame: pl.DataFrame, table: str, name: str, *, births: bool = False) -> Times:
-        """Parse a column of times. An error names the file if the whole batch came from one."""
-        sources = frame["source"].unique()
-        source = sources[0] if len(sources) == 1 else f"A file of {self._context.data.path}"
-        column = Column(source, f"{table}'s {name.replace('_', ' ')}", frame[name], frame["number"], {})
+        sources = frame["source"].unique(maintain_order=True).to_list()
+        origin = Origin(table, self._context.writer.ledger.table(table), sources)
+        file_numbers = frame["source"].cast(pl.Enum(sources)).to_physical()
+        column = Column(f"{table}'s {name.replace('_', ' ')}", frame[name], frame["number"], file_numbers, origin)
         return read_times(column, self._context.conventions, births=births)

@@ -1,0 +1,80 @@
+"""Infer each file's date order and decimal mark, from the cells that can be read in only one way."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from forechart.errors import InputError
+from forechart.reading.column import Column, Evidence
+from forechart.timeline import Ledger
+
+# A typing slip must not decide how a file is read, so many ambiguous cells need several votes.
+_AMBIGUOUS_CELLS_PER_VOTE = 10
+_ENOUGH_VOTES = 20
+
+
+@dataclass(frozen=True)
+class Convention:
+    """Something that a file does in one of two ways, and that a setting of [data] can state."""
+
+    setting: str
+    name: str
+    choices: Mapping[str, str]  # each value of the setting, in words
+    cells: str  # what the cells are called
+    ambiguity: str  # ends the sentence "So many cells ..."
+
+    @property
+    def fix(self) -> str:
+        values = " or ".join(f'"{value}"' for value in self.choices)
+        return f"Set {self.setting} = {values} under [data]."
+
+
+def infer(
+    convention: Convention, column: Column, votes: Mapping[str, pl.Series], ambiguous: pl.Series, ledger: Ledger
+) -> pl.Series:
+    """Return the choice that each cell's file has made, or null where it has shown none and none is needed.
+
+    `votes` marks the cells that allow only one choice, and `ambiguous` those whose meaning depends on it. The evidence
+    adds up over a file's columns and batches. Raise an InputError if it conflicts or is too thin.
+    """
+    cells = pl.DataFrame({"file": column.file_numbers, "row": column.row_numbers, "ambiguous": ambiguous, **votes})
+    tallies = cells.group_by("file", maintain_order=True).agg(
+        pl.col("ambiguous", *votes).sum(),
+        *(pl.col("row").filter(choice).first().alias(f"first {choice}") for choice in votes),
+    )
+    choices = {}
+    for tally in tallies.iter_rows(named=True):
+        evidence = column.origin.evidence.setdefault((tally["file"], convention.setting), Evidence())
+        evidence.ambiguous += tally["ambiguous"]
+        for choice in filter(tally.get, votes):
+            evidence.votes[choice] += tally[choice]
+            evidence.first_rows.setdefault(choice, tally[f"first {choice}"])
+        if evidence.votes:
+            chosen = choices[tally["file"]] = _decide(convention, evidence, column.origin.sources[tally["file"]])
+            if decided := tally[chosen] + tally["ambiguous"]:
+                ledger.count_mapping(convention.name, column.origin.table, convention.choices[chosen], decided)
+        elif evidence.ambiguous:
+            problem = f"{convention.cells} {convention.ambiguity}"
+            column.fail(ambiguous & (column.file_numbers == tally["file"]), problem, convention.fix)
+    return column.file_numbers.replace_strict(choices, default=None, return_dtype=pl.String)
+
+
+def _decide(convention: Convention, evidence: Evidence, source: str) -> str:
+    """Return the choice that a file's votes make."""
+    (choice, votes), *others = evidence.votes.most_common()
+    words = convention.choices
+    if others:
+        other, other_votes = others[0]
+        raise InputError(
+            f"{source}: {other_votes} {convention.cells} are {words[other]} among {words[choice]} ones "
+            f"(first in row {evidence.first_rows[other]}).",
+            f"Write them all one way. {convention.fix}",
+        )
+    if votes < min(evidence.ambiguous / _AMBIGUOUS_CELLS_PER_VOTE, _ENOUGH_VOTES):
+        raise InputError(
+            f"{source}: {evidence.ambiguous} {convention.cells} {convention.ambiguity}, and only {votes} are clearly "
+            f"{words[choice]} (first in row {evidence.first_rows[choice]}).",
+            f"Check that row. {convention.fix}",
+        )
+    return choice
