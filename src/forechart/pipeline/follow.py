@@ -53,7 +53,8 @@ class LiveStay:
         self._events = [timeline.select()]
         self._pending: list[dict[str, Any]] = []
         known_times = self._events[0].filter(pl.col("known_at") < NEVER)["known_at"]
-        self._latest: datetime = max([stay["start_known_at"], *known_times])
+        withdrawals = self._events[0]["withdrawn_at"].drop_nulls()
+        self._latest: datetime = max([stay["start_known_at"], *known_times, *withdrawals])
         self._recognition = recognition(model, model.prepare(timeline), self._moment(self._latest))
         self._ignored = Counter[tuple[str, str | None, str]]()
         self._state: LiveState | None = None

@@ -17,7 +17,7 @@ from forechart.sources.tables import parse_events, parse_notes, parse_subjects
 from forechart.study.data import Data, EventFiles, NoteFiles, SubjectFiles
 from forechart.timeline import Ledger
 from forechart.timeline.schema import EVENTS, IS_NOTE
-from forechart.timeline.writer import clean_events
+from forechart.timeline.staging import clean_events
 
 Row = dict[str, Any]
 

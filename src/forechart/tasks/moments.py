@@ -103,20 +103,37 @@ def name_current_stays(moments: pl.DataFrame, stays: pl.DataFrame, *, even_if_cl
 
 
 def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
-    """Return a moment for each time at which an event became known.
+    """Return a moment for each time at which an event became known or was withdrawn.
 
     With `stays`, keep only the times from a stay's start to its close, and name that stay.
     """
     parts = [pl.DataFrame(schema=MOMENTS)]
     for events in timeline.events(_HAS_KNOWN_TIME, subjects=subjects):
-        moments = events.select("subject_id", prediction_time="known_at").unique()
+        withdrawals = events.select("subject_id", prediction_time="withdrawn_at").drop_nulls()
+        moments = pl.concat([events.select("subject_id", prediction_time="known_at"), withdrawals]).unique()
         if stays is not None:
-            stay_times = stays.select(*STAY_KEY, "start_known_at", pl.col("closed_at").fill_null(NEVER))
-            last_time = pl.max_horizontal("closed_at", "start_known_at")
-            is_in_stay = pl.col("prediction_time").is_between("start_known_at", last_time)
-            moments = moments.join(stay_times, on="subject_id").filter(is_in_stay)
+            moments = _within_stays(moments, stays)
         parts.append(conform(moments.with_columns(cutoff=pl.lit("all")), MOMENTS))
     return pl.concat(parts).sort("subject_id", "prediction_time", "stay_id")
+
+
+def _within_stays(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Return each moment once for every stay that it lies in, with that stay's id."""
+    moments = moments.sort("subject_id", "prediction_time")
+    numbered = moments.with_row_index("moment")
+    last_time = pl.max_horizontal(pl.col("closed_at").fill_null(NEVER), "start_known_at")
+    spans = stays.select(*STAY_KEY, before=pl.col("start_known_at") - INSTANT, last_time=last_time)
+    numbers = numbered.group_by("subject_id").agg(first=pl.col("moment").min())
+    spans = spans.join(numbers, on="subject_id")
+    for time, name in (("before", "last_before"), ("last_time", "last")):
+        spans = spans.sort(time).join_asof(
+            numbered.rename({"moment": name, "prediction_time": time}), on=time, by="subject_id", check_sortedness=False
+        )
+    spans = spans.with_columns(first=pl.coalesce(pl.col("last_before") + 1, "first")).filter(
+        pl.col("last") >= pl.col("first")
+    )
+    pairs = spans.select("stay_id", moment=pl.int_ranges("first", pl.col("last") + 1)).explode("moment")
+    return moments[pairs["moment"]].with_columns(pairs["stay_id"])
 
 
 def at_next_event(moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:

@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import polars as pl
 
-from forechart.timeline.schema import INSTANT, NEVER, STAY_KEY, SUMMARY, end_of_day
+from forechart.timeline.intervals import last_at_or_before, last_to_end
+from forechart.timeline.schema import INSTANT, NEVER, STAY_KEY, SUMMARY, UNCLASSIFIED, end_of_day
 
 # Every emergency visit's codes wait this long, or their absence would foretell an admission.
 ADMISSION_WAIT = timedelta(hours=6)
@@ -13,32 +14,38 @@ ADMISSION_WAIT = timedelta(hours=6)
 _MAX_OPEN_ADMISSION = timedelta(days=180)
 _MAX_OPEN_VISIT = timedelta(days=3)
 _MAX_SUMMARY_DELAY = timedelta(days=30)  # after discharge
+# A code whose stay is not in the data waits this long. In the MIMIC-IV demo, 99 admissions in 100 are over by then.
+_UNLISTED_STAY_WAIT = timedelta(days=30)
 
 _IS_INPATIENT = pl.col("stay_type") == "inpatient"
+_MAY_BE_INPATIENT = pl.col("stay_type").is_in(["inpatient", UNCLASSIFIED])
 _IS_SUMMARY = pl.col("code") == SUMMARY
-_MAX_OPEN_LENGTH = pl.when(_IS_INPATIENT).then(_MAX_OPEN_ADMISSION).otherwise(_MAX_OPEN_VISIT)
+_MAX_OPEN_LENGTH = pl.when(_MAY_BE_INPATIENT).then(_MAX_OPEN_ADMISSION).otherwise(_MAX_OPEN_VISIT)
 PRESUMED_END = pl.col("end").fill_null(pl.col("start") + _MAX_OPEN_LENGTH)
 
 BILLING_RULE = (
-    "Billing codes (ICD, DRG, HCPCS, CPT) are known just after their stay's `end` cutoff, whatever their "
-    "timestamp. An emergency visit's codes wait 6 hours, and then for any admission that has begun."
+    "A stay's diagnoses and coded procedures are known just after its `end` cutoff, whatever their timestamp "
+    "or code system. An emergency visit's codes wait 6 hours, and then for any admission that has begun."
 )
 
 
 def link_visits_to_admissions(stays: pl.DataFrame) -> pl.DataFrame:
     """Fill in `admission_id` for each visit that led to an inpatient stay, or lay within one.
 
-    If several admissions qualify, the latest is taken. A link that the source gave is kept.
+    The last admission to begin is taken or, if that was over, the last to end. A link from the source is kept.
     """
     visits = stays.filter(~_IS_INPATIENT)
     admissions = stays.filter(_IS_INPATIENT).select(
         "subject_id", led_to="stay_id", admitted="start", discharged=PRESUMED_END
     )
-    admitted_by_end_of_visit = pl.col("admitted") <= pl.col("end") + _wait_for_admission()
-    began_before_discharge = pl.col("start") < pl.col("discharged")
+    admissions, admitted_by = admissions.sort("led_to"), pl.col("end") + _wait_for_admission()
+    candidates = [
+        last_at_or_before(visits, admitted_by, admissions, pl.col("admitted")),
+        last_to_end(visits, admitted_by, admissions, pl.col("admitted"), pl.col("discharged")),
+    ]
     links = (
-        visits.join(admissions, on="subject_id")
-        .filter(admitted_by_end_of_visit, began_before_discharge)
+        pl.concat(candidates)
+        .filter(pl.col("start") < pl.col("discharged"))
         .group_by(STAY_KEY)
         .agg(pl.col("led_to").sort_by("admitted", "led_to").last())
     )
@@ -46,20 +53,45 @@ def link_visits_to_admissions(stays: pl.DataFrame) -> pl.DataFrame:
     return linked.with_columns(admission_id=pl.coalesce("admission_id", "led_to")).drop("led_to")
 
 
-def assign_to_stays(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Infer the stay of each billing code and discharge summary that does not name a known one."""
+def assign_to_stays(events: pl.DataFrame, stays: pl.DataFrame, *, lists_stays: bool) -> pl.DataFrame:
+    """Infer the stay of each billing code and discharge summary that does not name a known one.
+
+    Such a code may have been entered long after the time that it bears, so it also gets the stay in which it was
+    `entered`. `lists_stays` says whether the source has stays at all, so that one can be missing from it.
+    """
     events = events.with_row_index("event")
     unassigned = events.join(stays, on=STAY_KEY, how="anti").select(
         "event", "subject_id", "time", "known_at", is_summary=_IS_SUMMARY
     )
+    entered_later = unassigned.filter(~pl.col("is_summary"), pl.col("known_at") > end_of_day(pl.col("time")))
+    entered = _infer_stays(entered_later.with_columns(time="known_at"), stays).select("event", entered="inferred_stay")
+    events = events.join(_infer_stays(unassigned, stays), on="event", how="left").join(entered, on="event", how="left")
+
     # Until its day is over, an unassigned code could still belong to a stay that has yet to begin.
     is_unassigned_code = pl.col("billing") & pl.col("event").is_in(unassigned["event"].implode())
-    held_until = pl.when(is_unassigned_code).then(end_of_day(pl.col("time")))
-    assigned = events.join(_infer_stays(unassigned, stays), on="event", how="left").with_columns(
-        stay_id=pl.coalesce("inferred_stay", "stay_id"),
-        known_at=pl.max_horizontal("known_at", held_until),
+    lacks_its_stay = pl.col("stay_id").is_not_null() & lists_stays & ~pl.col("is_in_admission").fill_null(False)
+    wait = pl.when(lacks_its_stay).then(_UNLISTED_STAY_WAIT).otherwise(timedelta(0))
+    held_until = pl.when(is_unassigned_code).then(end_of_day(pl.col("time")) + wait)
+    assigned = events.with_columns(
+        stay_id=pl.coalesce("inferred_stay", "stay_id", "entered"), known_at=pl.max_horizontal("known_at", held_until)
     )
-    return assigned.drop("event", "inferred_stay")
+    return assigned.drop("event", "inferred_stay", "is_in_admission")
+
+
+def _candidate_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Pair each event with the few stays that could rank first for it."""
+    day, first_day = pl.col("time").dt.truncate("1d"), pl.col("start").dt.truncate("1d")
+    stays = stays.select(*STAY_KEY, "start", "end", "stay_type").sort("stay_id")
+    summaries = unassigned.filter("is_summary")
+    pairs = [unassigned.clear().join(stays, on="subject_id")]
+    if unassigned.is_empty():
+        return pairs[0]
+    for _, alike in stays.group_by(_IS_INPATIENT, pl.col("end").is_null(), maintain_order=True):
+        pairs.append(last_to_end(unassigned, day, alike, first_day, PRESUMED_END))
+        if summaries.height:
+            pairs.append(last_to_end(summaries, pl.col("known_at"), alike, pl.col("start"), PRESUMED_END))
+            pairs.append(last_at_or_before(summaries, end_of_day(day), alike, pl.col("end")))
+    return pl.concat(pairs)
 
 
 def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
@@ -72,8 +104,7 @@ def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
         & (pl.col("start") <= pl.col("known_at"))
         & (pl.col("time") <= pl.col("end") + _MAX_SUMMARY_DELAY)
     )
-    pairs = unassigned.join(stays.select(*STAY_KEY, "start", "end", "stay_type"), on="subject_id")
-    candidates = pairs.filter(is_during_stay | is_late_summary)
+    candidates = _candidate_stays(unassigned, stays).filter(is_during_stay | is_late_summary)
 
     # Of several stays on one day, a code waits for the last to end; a summary is for one that is over.
     has_ended = pl.col("end").dt.truncate("1d") <= day
@@ -85,8 +116,9 @@ def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
         "is_preferred": is_preferred,
         "ends": pl.col("end").fill_null(NEVER),
     }
-    best_stay = pl.col("stay_id").sort_by(*ranking, "stay_id").last()
-    return candidates.with_columns(**ranking).group_by("event").agg(inferred_stay=best_stay)
+    best = pl.col("stay_id", "is_inpatient").sort_by(*ranking, "stay_id").last()
+    chosen = candidates.with_columns(**ranking).group_by("event").agg(best)
+    return chosen.rename({"stay_id": "inferred_stay", "is_inpatient": "is_in_admission"})
 
 
 def close_stays(stays: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
@@ -95,7 +127,8 @@ def close_stays(stays: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     A stay that has ended closes at the later of its end and its first discharge summary.
     """
     # Only the first summary counts: an addendum must not take back codes that had been released.
-    summaries = events.filter(_IS_SUMMARY).group_by(STAY_KEY).agg(first_summary=pl.col("known_at").min())
+    known_summaries = events.filter(_IS_SUMMARY, pl.col("known_at") < NEVER)
+    summaries = known_summaries.group_by(STAY_KEY).agg(first_summary=pl.col("known_at").min())
     closed_at = pl.when(pl.col("end").is_not_null()).then(pl.max_horizontal("end", "first_summary"))
     closed = stays.drop("first_summary").join(summaries, on=STAY_KEY, how="left")
     return closed.with_columns(closed_at=closed_at).select(stays.columns)
@@ -107,14 +140,19 @@ def release_billing_codes(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataF
     A code with no time takes that of its stay. A code with no stay is left as it is.
     """
     is_billed = pl.col("billing") & pl.col("released_at").is_not_null()
+    releases = _release_times(stays)
+    releases_on_entry = releases.select("subject_id", entered="stay_id", entry_released_at="released_at")
+    known_at = pl.max_horizontal("known_at", "released_at", "entry_released_at")
     return (
-        events.join(_release_times(stays), on=STAY_KEY, how="left")
+        events.join(releases, on=STAY_KEY, how="left")
+        .join(releases_on_entry, on=["subject_id", "entered"], how="left")
         .with_columns(
             time=pl.when(is_billed).then(pl.coalesce("time", "stay_time")).otherwise("time"),
-            known_at=pl.when(is_billed).then(pl.max_horizontal("known_at", "released_at")).otherwise("known_at"),
+            known_at=pl.when("billing").then(known_at).otherwise("known_at"),
             billed_with=pl.when(is_billed).then("billing_stay"),
         )
         .select(events.columns)
+        .drop("entered")
     )
 
 
@@ -134,4 +172,4 @@ def _release_times(stays: pl.DataFrame) -> pl.DataFrame:
 
 
 def _wait_for_admission() -> pl.Expr:
-    return pl.when(pl.col("stay_type") == "emergency").then(ADMISSION_WAIT).otherwise(timedelta(0))
+    return pl.when(pl.col("stay_type").is_in(["emergency", UNCLASSIFIED])).then(ADMISSION_WAIT).otherwise(timedelta(0))

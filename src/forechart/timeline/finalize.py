@@ -1,6 +1,7 @@
 """The rules that every source shares, applied to one shard once all of its rows have been read."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import polars as pl
@@ -8,8 +9,25 @@ import polars as pl
 from forechart.timeline import billing
 from forechart.timeline.ledger import NO_TIME, Ledger
 from forechart.timeline.records import store_shard
-from forechart.timeline.schema import ALWAYS, DEMOGRAPHICS, EVENTS, KEPT_IF_UNDATED, STAY_KEY, SUMMARY, UNDATED, conform
+from forechart.timeline.schema import (
+    ALWAYS,
+    DEMOGRAPHICS,
+    EVENTS,
+    KEPT_IF_UNDATED,
+    NEVER,
+    STAY_KEY,
+    STAYS,
+    SUMMARY,
+    UNDATED,
+    conform,
+)
+from forechart.timeline.staging import ROWS
 
+# Where only the year of birth is shared, a birth date can be months late.
+_BIRTH_DATE_SLACK = timedelta(days=366)
+IS_BEFORE_BIRTH = (pl.col("time") < pl.col("birth_date") - _BIRTH_DATE_SLACK).fill_null(False)
+
+_UNIX_EPOCH = datetime(1970, 1, 1)
 _NEVER_STATIC = ("diagnosis", "procedure", "medication", "imaging", "note")
 
 
@@ -18,7 +36,7 @@ class RawShard:
     """One shard's rows as they were read, before the shared rules are applied."""
 
     number: int
-    events: pl.DataFrame  # with each row's `table`, and whether it is `billing`
+    events: pl.DataFrame  # with the columns of STAGED_EVENTS
     staged: list[Path]  # files of further events, which did not fit in the writer's buffer
     stays: pl.DataFrame
     subjects: pl.DataFrame
@@ -36,25 +54,26 @@ class FinalizedShard:
     ledger: Ledger
 
 
-def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) -> FinalizedShard:
+def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool, lists_stays: bool) -> FinalizedShard:
     """Apply the rules for billing codes and undated events, add visit and demographic events, and store the shard.
 
-    `lists_subjects` says whether the source has a table of subjects.
+    `lists_subjects` and `lists_stays` say whether the source has such tables.
     """
     ledger = Ledger()
     events = pl.concat([raw.events, *(pl.read_parquet(path.read_bytes()) for path in raw.staged)])
+    events = _without_placeholder_times(_without_repeats(events, ledger), raw)
     _count_unknown_ids(events, raw, ledger, lists_subjects=lists_subjects)
 
-    events, stays = _apply_billing_rules(events, raw.stays)
+    events, stays = _apply_billing_rules(events, raw.stays, lists_stays=lists_stays)
     undated = _possibly_static(events.filter(pl.col("time").is_null()), ledger)
-    recorded = pl.concat([events.drop_nulls("time"), undated]).drop("table", "billing")
+    recorded = pl.concat([events.drop_nulls("time"), undated]).select(list(EVENTS))
     events = pl.concat([recorded, _visit_events(stays), _demographic_events(raw.subjects)])
 
     members = pl.concat([events.select("subject_id"), raw.subjects.select("subject_id")]).unique()
-    undated_counts = undated.filter(~KEPT_IF_UNDATED).group_by("table", "code").len("rows")
+    undated_counts = undated.filter(~KEPT_IF_UNDATED).group_by("table", "code").agg(rows=ROWS)
     return FinalizedShard(
         events=store_shard(events, folder, raw.number),
-        stays=stays,
+        stays=stays.select(list(STAYS)),
         members=members.with_columns(shard=raw.number),
         codes=events["code"].unique(),
         undated=conform(undated_counts, UNDATED),
@@ -62,9 +81,55 @@ def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) 
     )
 
 
+def _count_dropped(events: pl.DataFrame, reason: str, ledger: Ledger) -> None:
+    for table, rows in events.group_by("table").agg(ROWS).iter_rows():
+        ledger.table(table).count_dropped(reason, rows)
+
+
+def _without_repeats(events: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+    """Drop the rows that another file repeats, as a backup or an overlapping export does.
+
+    A file may hold the same row twice, as for two doses, so the file with the most copies of a row keeps its own.
+    """
+    file = pl.col("file")
+    kinds = events.group_by("kind").agg(has_several_files=file.min() != file.max()).filter("has_several_files")["kind"]
+    if kinds.is_empty():
+        return events
+    numbered = events.with_row_index("event")
+    facts = [name for name in EVENTS if name != "description"]
+    candidates = numbered.filter(pl.col("kind").is_in(kinds.implode()), file.is_not_null())
+    candidates = candidates.filter(candidates.select(facts).hash_rows().is_duplicated())
+    candidates = candidates.with_columns(copy=pl.int_range(pl.len()).over("file", "table", *facts))
+    repeats = candidates.sort("table", "description").filter(~pl.struct("copy", *facts).is_first_distinct())
+    _count_dropped(repeats, "repeats a row of another file", ledger)
+    return numbered.join(repeats, on="event", how="anti").drop("event") if repeats.height else events
+
+
+def _without_placeholder_times(events: pl.DataFrame, raw: RawShard) -> pl.DataFrame:
+    """Remove the times that lie before birth, or at the Unix epoch. An event entered much later takes that time.
+
+    Data with no calendar may count its times from the epoch, and then has a stay that starts there.
+    """
+    births = raw.subjects.select("subject_id", "birth_date")
+    first_times = events.group_by("subject_id").agg(pl.col("time").min()).join(births, on="subject_id", how="left")
+    if first_times.filter(IS_BEFORE_BIRTH | (pl.col("time") <= _UNIX_EPOCH)).is_empty():
+        return events
+    at_epoch = raw.stays.filter((pl.col("start") - _UNIX_EPOCH).abs() <= timedelta(days=1))["subject_id"]
+    is_epoch = (pl.col("time") == _UNIX_EPOCH).fill_null(False) & ~pl.col("subject_id").is_in(at_epoch.implode())
+    is_placeholder = IS_BEFORE_BIRTH | is_epoch
+    is_real = (pl.col("known_at") > pl.col("time") + _BIRTH_DATE_SLACK) & (pl.col("known_at") < NEVER)
+    entered = pl.when(is_real & (pl.col("known_at") >= pl.col("birth_date")).fill_null(True)).then("known_at")
+    dated = events.join(births, on="subject_id", how="left").with_columns(
+        time=pl.when(is_placeholder).then(entered).otherwise("time"),
+        known_at=pl.when(is_placeholder).then(entered).otherwise("known_at"),
+        had_placeholder=pl.col("had_placeholder") | is_placeholder,
+    )
+    return dated.drop("birth_date")
+
+
 def _count_unknown_ids(events: pl.DataFrame, raw: RawShard, ledger: Ledger, *, lists_subjects: bool) -> None:
     """Record in the ledger how many events name a stay or a subject that is not listed. They are kept."""
-    counts = events.group_by("table", *STAY_KEY).len()
+    counts = events.group_by("table", *STAY_KEY).agg(len=ROWS)
 
     def record(remark: str, unknown: pl.DataFrame) -> None:
         for table, total in unknown.group_by("table").agg(pl.col("len").sum()).iter_rows():
@@ -75,14 +140,24 @@ def _count_unknown_ids(events: pl.DataFrame, raw: RawShard, ledger: Ledger, *, l
         record("name a subject who is not among the subjects", counts.join(raw.subjects, on="subject_id", how="anti"))
 
 
-def _apply_billing_rules(events: pl.DataFrame, stays: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _apply_billing_rules(
+    events: pl.DataFrame, stays: pl.DataFrame, *, lists_stays: bool
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the events with billing codes delayed until their release, and the stays with their closing times."""
     is_code_or_summary = pl.col("billing") | (pl.col("code") == SUMMARY)
     stays = billing.link_visits_to_admissions(stays)
-    codes_and_summaries = billing.assign_to_stays(events.filter(is_code_or_summary), stays)
+    codes_and_summaries = billing.assign_to_stays(events.filter(is_code_or_summary), stays, lists_stays=lists_stays)
     stays = billing.close_stays(stays, codes_and_summaries)
     released = billing.release_billing_codes(codes_and_summaries, stays)
-    return pl.concat([events.filter(~is_code_or_summary), released]), stays
+    is_listed_problem = ~pl.col("billing") & (pl.col("kind") == "diagnosis").fill_null(False)
+    problems = _known_from_their_stays(events.filter(is_listed_problem), stays)
+    return pl.concat([events.filter(~is_code_or_summary & ~is_listed_problem), problems, released]), stays
+
+
+def _known_from_their_stays(problems: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Hold each entry of a problem list until the stay that it names has begun, since an onset is often backdated."""
+    joined = problems.join(stays.select(*STAY_KEY, "start"), on=STAY_KEY, how="left")
+    return joined.with_columns(known_at=pl.max_horizontal("known_at", "start")).drop("start")
 
 
 def _possibly_static(undated: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
@@ -90,14 +165,17 @@ def _possibly_static(undated: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
 
     Each row is judged alone. Which of their codes really are static is learnt later, by the `Codebook`.
     """
+    had_placeholder = pl.col("had_placeholder").fill_null(False)
     could_be_static = pl.col("stay_id").is_null() & ~pl.col("billing") & ~pl.col("kind").is_in(_NEVER_STATIC)
-    for table, rows in undated.filter(~could_be_static)["table"].value_counts().iter_rows():
-        ledger.table(table).count_dropped(NO_TIME, rows)
+    could_be_static &= ~had_placeholder & pl.col("known_at").is_null()
+    _count_dropped(undated.filter(had_placeholder), "a placeholder date", ledger)
+    _count_dropped(undated.filter(~could_be_static, ~had_placeholder), NO_TIME, ledger)
     return undated.filter(could_be_static).with_columns(known_at=pl.lit(ALWAYS))
 
 
 def _visit_events(stays: pl.DataFrame) -> pl.DataFrame:
     """Return each stay's start and end as separate events, so that the end is hidden until it happens."""
+    stays = stays.filter(~pl.col("has_no_class").fill_null(False))  # it may be a call, or a cancelled booking
     starts = stays.with_columns(time="start", known_at="start_known_at", code="VISIT/" + pl.col("stay_type"))
     ends = stays.drop_nulls("end").with_columns(
         time="end",

@@ -43,6 +43,7 @@ class Timeline:
     subjects: pl.DataFrame  # with each subject's `shard`
     codes: pl.DataFrame  # code, description
     undated: pl.DataFrame  # table, code, rows: counts of the events that have no time
+    erased: pl.DataFrame  # subject_id, table: facts that were withdrawn, and are missing from every moment
     ledger: Ledger
 
     @classmethod
@@ -53,14 +54,14 @@ class Timeline:
             subjects=pl.read_parquet(folder / "subjects.parquet", glob=False),
             codes=pl.read_parquet(folder / "codes.parquet", glob=False),
             undated=pl.read_parquet(folder / "undated.parquet", glob=False),
+            erased=pl.read_parquet(folder / "erased.parquet", glob=False),
             ledger=Ledger.model_validate_json((folder / "ledger.json").read_bytes()),
         )
 
     def save_tables(self, folder: Path) -> None:
         """Write everything that `open` reads, except the shards."""
-        tables = {"stays": self.stays, "subjects": self.subjects, "codes": self.codes, "undated": self.undated}
-        for name, table in tables.items():
-            table.write_parquet(folder / f"{name}.parquet")
+        for name in ("stays", "subjects", "codes", "undated", "erased"):
+            getattr(self, name).write_parquet(folder / f"{name}.parquet")
         (folder / "ledger.json").write_text(self.ledger.model_dump_json(), encoding="utf-8")
 
     def events(self, *conditions: pl.Expr, subjects: pl.Series | None = None) -> Iterator[pl.DataFrame]:
@@ -122,6 +123,7 @@ class Timeline:
             stays=self.stays.filter(is_included),
             subjects=self.subjects.filter(is_included),
             undated=self.undated.clear(),
+            erased=self.erased.clear(),
             ledger=Ledger(),
         )
 

@@ -22,6 +22,7 @@ EVENTS = pl.Schema(
         "stay_id": pl.String(),
         "billed_with": pl.String(),  # the stay whose closing releases a billing code
         "description": pl.String(),  # the row's own wording of its code; dictionaries go in `Timeline.codes`
+        "withdrawn_at": TIME,  # from when the chart no longer showed it, as for a diagnosis that was refuted
     }
 )
 STAYS = pl.Schema(
@@ -54,6 +55,7 @@ SUBJECTS = pl.Schema(
 )
 DEMOGRAPHICS = ("sex", "race", "ethnicity")
 UNDATED = pl.Schema({"table": pl.String(), "code": pl.String(), "rows": pl.Int64()})
+ERASED = pl.Schema({"subject_id": pl.String(), "table": pl.String()})
 MOMENTS = pl.Schema({"subject_id": pl.String(), "stay_id": pl.String(), "prediction_time": TIME, "cutoff": pl.String()})
 MIN_SUBJECTS = 3  # a code or value that fewer subjects have could identify them
 
@@ -64,9 +66,11 @@ EVENT_ORDER = ["known_at", "time", "kind", "code", "unit", "numeric_value", "tex
 # These kinds have rules of their own for rows with no time.
 KEPT_IF_UNDATED = pl.col("kind").is_in(["demographic", "address", "area"])
 
+UNCLASSIFIED = "unclassified"  # the type of a stay whose class is blank or not recognised
 SUMMARY = "NOTE/discharge summary"
 BILLING_SYSTEMS = ("ICD[^/]*", "DRG", "HCPCS", "CPT")
 IS_NOTE = pl.col("kind") == "note"
+IS_STANDING = pl.col("withdrawn_at").is_null()
 IS_BILLING = pl.col("code").str.contains(f"^({'|'.join(BILLING_SYSTEMS)})/")
 
 

@@ -1,7 +1,7 @@
 """What a moment may see. Every model gets its events from here, and from nowhere else.
 
-A moment sees the events with `known_at <= prediction_time`. If it names a stay, it sees neither
-that stay's billing codes nor anything of a later stay.
+A moment sees the events with `known_at <= prediction_time` that have not been withdrawn by then. If it names a stay,
+it sees neither that stay's billing codes nor anything of a later stay.
 """
 
 from collections.abc import Iterator
@@ -104,7 +104,8 @@ def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame
     )
     moments = moments.join(subjects.drop("last_moment"), on="subject_id")
 
-    events, moments = _give_stays_their_own_charts(events, stays, moments, next_chart=subjects.height)
+    events, moments = _split_at_withdrawals(events, moments)
+    events, moments = _give_stays_their_own_charts(events.drop("withdrawn_at"), stays, moments)
     moments = _with_known_rows(moments, events)
     has_ended = pl.col("stay_end") <= pl.col("prediction_time")
     moments = moments.with_columns(stay_end=pl.when(has_ended).then("stay_end"))
@@ -140,8 +141,39 @@ def _with_known_rows(moments: pl.DataFrame, events: pl.DataFrame, time_column: s
     )
 
 
+def _next_chart(events: pl.DataFrame, moments: pl.DataFrame) -> int:
+    """Return the first chart number that is not in use."""
+    highest: int | None = pl.concat([events["chart"], moments["chart"]]).to_frame().max().item()
+    return 0 if highest is None else highest + 1
+
+
+def _split_at_withdrawals(events: pl.DataFrame, moments: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Move the moments that follow a withdrawal to a copy of their chart that lacks what has been withdrawn."""
+    withdrawals = events.select("chart", since="withdrawn_at").drop_nulls().unique().sort("since")
+    if withdrawals.is_empty():
+        return events, moments
+    next_chart = _next_chart(events, moments)
+    moments = moments.sort("prediction_time").join_asof(
+        withdrawals, left_on="prediction_time", right_on="since", by="chart", check_sortedness=False
+    )
+    periods = (
+        moments.drop_nulls("since")
+        .group_by("chart", "since")
+        .agg(until=pl.col("prediction_time").max())
+        .sort("chart", "since")
+        .with_row_index("new_chart", next_chart)
+    )
+    is_shown = (pl.col("withdrawn_at") > pl.col("since")).fill_null(True) & (pl.col("known_at") <= pl.col("until"))
+    copies = periods.join(events, on="chart", maintain_order="left_right").filter(is_shown)
+    moved = moments.join(periods, on=["chart", "since"], how="left")
+    return (
+        pl.concat([events, copies.with_columns(chart="new_chart").select(events.columns)]),
+        moved.with_columns(chart=pl.coalesce("new_chart", "chart")).drop("new_chart", "since", "until"),
+    )
+
+
 def _give_stays_their_own_charts(
-    events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame, next_chart: int
+    events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Copy a subject's chart without the hidden events, for the few stays from which some known event is hidden.
 
@@ -162,6 +194,7 @@ def _give_stays_their_own_charts(
     if hidden.is_empty():
         return events, moments
 
+    next_chart = _next_chart(events, moments)
     views_to_copy = views.join(hidden, on="view", how="semi")
     known = _one_row_per_event(views_to_copy, from_column="first")
     visible = known.join(hidden, on=["view", "event"], how="anti").sort("view", "event")

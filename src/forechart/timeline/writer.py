@@ -11,37 +11,14 @@ from forechart.cluster import map_shards
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
-from forechart.timeline.finalize import FinalizedShard, RawShard, finalize_shard
-from forechart.timeline.ledger import Ledger, TableAccount
+from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
+from forechart.timeline.ledger import Ledger
 from forechart.timeline.records import Timeline
-from forechart.timeline.schema import (
-    EVENTS,
-    IS_BILLING,
-    STAY_KEY,
-    STAYS,
-    SUBJECTS,
-    conform,
-    end_of_day,
-)
+from forechart.timeline.schema import ERASED, STAY_KEY, SUBJECTS, conform
+from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events, clean_stays
 
-_STAGED_EVENTS = pl.Schema({**EVENTS, "table": pl.String(), "billing": pl.Boolean()})
 _DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
 _BUFFER_BYTES = 96 * 2**20
-
-
-def clean_events(events: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
-    """Apply the rules for single events that every source shares, and mark the `billing` codes."""
-    events = conform(events, _STAGED_EVENTS)
-    events = account.drop(events, pl.col("subject_id").is_null(), "no subject")
-    events = account.drop(events, pl.col("code").is_null(), "no code")
-    account.remark("known before they happened: moved to their time", (events["known_at"] < events["time"]).sum())
-    events = events.with_columns(
-        time=pl.coalesce("time", "known_at"),
-        known_at=pl.max_horizontal("time", "known_at"),
-        billing=pl.col("billing").fill_null(False) | IS_BILLING,
-    )
-    account.extend_time_range(events["time"])
-    return events
 
 
 class TimelineWriter:
@@ -52,39 +29,33 @@ class TimelineWriter:
 
     def __init__(self, folder: Path | None, shards: int = 1) -> None:
         self.ledger = Ledger()
+        self.lists_stays = False  # set by a source that has stays, so that a code can name one that is missing
         self._folder = folder
         self._shard_count = shards
-        self._buffer = [pl.DataFrame(schema=_STAGED_EVENTS)]
+        self._buffer = [pl.DataFrame(schema=STAGED_EVENTS)]
         self._staged_files: dict[int, list[Path]] = defaultdict(list)
-        self._stays = [pl.DataFrame(schema={**STAYS, "table": pl.String()})]
+        self._stays = [pl.DataFrame(schema=STAGED_STAYS)]
         self._subjects = [pl.DataFrame(schema={**SUBJECTS, "table": pl.String()})]
         self._codes = [pl.DataFrame(schema=_DESCRIPTIONS)]
+        self._erased = [pl.DataFrame(schema=ERASED)]
+        self._buffered_bytes = 0.0
         if folder:
             (folder / "events").mkdir(parents=True)
 
     def add_events(self, table: str, events: pl.DataFrame) -> None:
-        """Add a batch of a table's events. A source may mark rows as `billing` that are not so by their code system."""
+        """Add a batch of a table's events. `STAGED_EVENTS` has the columns that a source may give."""
         events = clean_events(events.with_columns(table=pl.lit(table)), self.ledger.table(table))
         self._buffer.append(events)
-        if self._folder and sum(frame.estimated_size() for frame in self._buffer) > _BUFFER_BYTES:
+        self._buffered_bytes += events.estimated_size()
+        if self._folder and self._buffered_bytes > _BUFFER_BYTES:
             self._flush(self._folder)
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
-        """Add a batch of a table's stays. An outpatient visit with no end lasts until the end of its day."""
-        account = self.ledger.table(table)
-        stays = conform(stays, STAYS)
-        stays = account.drop(stays, pl.any_horizontal(pl.col(STAY_KEY).is_null()), "no subject or stay id")
-        stays = account.drop(stays, pl.col("start").is_null(), "no start")
-        stays = account.drop(stays, pl.col("end") < pl.col("start"), "ends before it starts")
-        account.extend_time_range(stays["start"])
-        outpatient_end = pl.when(pl.col("stay_type") == "outpatient").then(end_of_day(pl.col("start")))
-        self._stays.append(
-            stays.with_columns(
-                end=pl.coalesce("end", outpatient_end),
-                start_known_at=pl.coalesce("start_known_at", "start"),
-                table=pl.lit(table),
-            )
-        )
+        self._stays.append(clean_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
+
+    def add_erased(self, erased: pl.DataFrame) -> None:
+        """Record whose facts were withdrawn and are left out of every moment, as that can give an outcome away."""
+        self._erased.append(conform(erased, ERASED))
 
     def add_subjects(self, table: str, subjects: pl.DataFrame) -> None:
         kept = self.ledger.table(table).drop(conform(subjects, SUBJECTS), pl.col("subject_id").is_null(), "no subject")
@@ -97,8 +68,8 @@ class TimelineWriter:
     def finish(self) -> Timeline:
         """Finalize every shard and return the timeline, which is also saved if there is a folder."""
         self.ledger.assume(billing.BILLING_RULE)
-        stays = self._merge_duplicates(self._stays, STAY_KEY, "stay")
-        subjects = self._merge_duplicates(self._subjects, ["subject_id"], "subject")
+        subjects = self._merge_duplicates(pl.concat(self._subjects), ["subject_id"], "subject")
+        stays = self._merge_duplicates(self._stays_since_birth(subjects), STAY_KEY, "stay")
         shards = self._finalize_shards(stays, subjects)
 
         used_codes = pl.concat([shard.codes for shard in shards])
@@ -110,11 +81,20 @@ class TimelineWriter:
             subjects=members.select(*SUBJECTS, "shard").sort("subject_id"),
             codes=descriptions.group_by("code").agg(pl.col("description").min()).sort("code"),
             undated=pl.concat([shard.undated for shard in shards]),
+            erased=pl.concat(self._erased),
             ledger=self.ledger,
         )
         if self._folder:
             timeline.save_tables(self._folder)
         return timeline
+
+    def _stays_since_birth(self, subjects: pl.DataFrame) -> pl.DataFrame:
+        """Return the stays without those whose start can only be a placeholder."""
+        stays = pl.concat(self._stays).join(subjects.select("subject_id", "birth_date"), on="subject_id", how="left")
+        stays = stays.with_columns(time="start")
+        for table, rows in stays.filter(IS_BEFORE_BIRTH)["table"].value_counts().iter_rows():
+            self.ledger.table(table).count_dropped("a placeholder date", rows)
+        return stays.filter(~IS_BEFORE_BIRTH).drop("birth_date", "time")
 
     def _finalize_shards(self, stays: pl.DataFrame, subjects: pl.DataFrame) -> list[FinalizedShard]:
         """Apply the shared rules to each shard, add its counts to the ledger, and delete the staged files."""
@@ -122,7 +102,9 @@ class TimelineWriter:
             self._flush(self._folder)
         raw_shards = [self._raw_shard(number, stays, subjects) for number in range(self._shard_count)]
         events_folder = self._folder / "events" if self._folder else None
-        finalize = partial(finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty())
+        finalize = partial(
+            finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty(), lists_stays=self.lists_stays
+        )
         shards = []
         with step("Building the timeline", self._shard_count) as advance:
             for shard in map_shards(finalize, raw_shards):
@@ -149,15 +131,14 @@ class TimelineWriter:
     def _flush(self, folder: Path) -> None:
         """Move the buffered events to disk, in one staged file per shard."""
         events = pl.concat(self._buffer).with_columns(shard=self._shard_of_subject())
-        self._buffer = [pl.DataFrame(schema=_STAGED_EVENTS)]
+        self._buffer, self._buffered_bytes = [pl.DataFrame(schema=STAGED_EVENTS)], 0
         for (shard,), shard_events in events.partition_by("shard", as_dict=True, include_key=False).items():
             path = folder / f"staged-{shard}-{len(self._staged_files[shard])}"
             self._staged_files[shard].append(path)
             shard_events.write_parquet(path, compression="lz4", statistics=False)
 
-    def _merge_duplicates(self, frames: list[pl.DataFrame], key: list[str], noun: str) -> pl.DataFrame:
+    def _merge_duplicates(self, rows: pl.DataFrame, key: list[str], noun: str) -> pl.DataFrame:
         """Merge the rows into one per key. They may fill each other's gaps, but may not disagree."""
-        rows = pl.concat(frames)
         for (table,), table_rows in rows.group_by("table"):
             self.ledger.table(table).count_dropped(f"repeats a {noun}", table_rows.height - table_rows.n_unique(key))
         value_columns = pl.exclude(*key, "table")
