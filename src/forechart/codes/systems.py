@@ -7,22 +7,37 @@ ICD_PROCEDURES = ("ICD9PCS", "ICD10PCS")
 ICD_SYSTEMS = (*ICD_DIAGNOSES, *ICD_PROCEDURES)
 
 _SYSTEM_ALIASES = {
-    "ICD9": ("9", "ICD09", "ICD9CMDIAGNOSIS"),
-    "ICD10": ("10", "ICD10AM", "ICD10CA", "ICD10GM", "ICD10WHO"),
+    "ICD9": ("9", "09", "ICD09", "ICD9CMDIAGNOSIS", "I9", "I9C", "I9CDX", "CIM9", "CIE9", "CIE9MC", "CID9"),
+    "ICD10": ("10", "ICD10AM", "ICD10CA", "ICD10GM", "ICD10WHO", "I10", "I10C", "CIM10", "CIE10", "CIE10ES", "CID10"),
     "ICD9CM": ("ICD9DX", "ICD9DIAG"),
-    "ICD9PCS": ("ICD9PROC", "ICD9PX", "ICD9SG", "ICD9CMPROC", "ICD9PROCEDURE"),
+    "ICD9PCS": ("ICD9PROC", "ICD9PX", "ICD9SG", "ICD9CMPROC", "ICD9PROCEDURE", "I9CP"),
     "ICD10CM": ("ICD10DX", "ICD10DIAG"),
-    "ICD10PCS": ("ICD10PROC", "ICD10PX"),
-    "SNOMED": ("SNOMEDCT", "SCT"),
-    "CPT": ("CPT4",),
+    "ICD10PCS": ("ICD10PROC", "ICD10PX", "I10P"),
+    "SNOMED": ("SNOMEDCT", "SCT", "SNM"),
+    "CPT": ("CPT4", "C4"),
     "DRG": ("MSDRG", "APRDRG"),
-    "LOINC": (),
+    "LOINC": ("LN",),
     "RXNORM": (),
     "HCPCS": (),
     "NDC": (),
 }
 STANDARD_SYSTEMS = tuple(_SYSTEM_ALIASES)
 _SYSTEM_BY_NAME = {name: system for system, names in _SYSTEM_ALIASES.items() for name in (system, *names)}
+# Patterns of each system's URIs and OIDs, in order of preference where a concept has several codings.
+SYSTEM_BY_URI = {
+    r"icd-?10-?pcs|coding/icd10$|2\.16\.840\.1\.113883\.6\.4$": "ICD10PCS",
+    r"icd-?10|cim-?10|2\.16\.840\.1\.113883\.6\.(90|3)$": "ICD10",
+    r"2\.16\.840\.1\.113883\.6\.104$": "ICD9PCS",
+    r"icd-?9|2\.16\.840\.1\.113883\.6\.(103|2|42)$": "ICD9",
+    r"/cpt$|2\.16\.840\.1\.113883\.6\.12$": "CPT",
+    r"hcpcs|2\.16\.840\.1\.113883\.6\.(14|285)$": "HCPCS",
+    r"drg": "DRG",
+    r"loinc|2\.16\.840\.1\.113883\.6\.1$": "LOINC",
+    r"rxnorm|2\.16\.840\.1\.113883\.6\.88$": "RXNORM",
+    r"snomed|2\.16\.840\.1\.113883\.6\.96$": "SNOMED",
+    r"ndc$|2\.16\.840\.1\.113883\.6\.69$": "NDC",
+}
+_URI_OR_OID = r"(?i)^(https?://|urn:|[012](\.\d+){3})"
 _KIND_BY_SYSTEM = {
     **dict.fromkeys((*ICD_DIAGNOSES, "DRG"), "diagnosis"),
     **dict.fromkeys((*ICD_PROCEDURES, "CPT", "HCPCS"), "procedure"),
@@ -32,7 +47,10 @@ _KIND_BY_SYSTEM = {
 _RADIOLOGY_CODE = r"^(CPT|HCPCS)/7\d{4}$"
 _POSSIBLE_SYSTEM_PREFIX = r"^([A-Za-z][\w -]+)[/:]"  # as in "ICD10CM:I10"
 _UP_TO_FIRST_SEPARATOR = r"^.+?[/:]+"
+_URI_WITH_CODE = r"^((?:https?://|urn:)[^|]+)\|(.+)$"  # as a FHIR search writes a code
 _ICD9_PROCEDURE_SHAPE = r"^\d\d\.\d"
+_DIAGNOSIS_SHAPE = r"(?i)^(\d{3}\.|[A-Z]\d[0-9A-Z]\.|[A-Z]\d\d\d{0,3}$)"  # no ICD procedure looks so
+_NUMBER_WRITTEN_AS_FLOAT = r"^(\d+)\.0$"
 
 
 def system_of(code: pl.Expr) -> pl.Expr:
@@ -43,6 +61,11 @@ def system_of(code: pl.Expr) -> pl.Expr:
 def value_of(code: pl.Expr) -> pl.Expr:
     """Return a code without its system."""
     return code.str.replace(r"^[^/]+/", "")
+
+
+def category_of(code: pl.Expr) -> pl.Expr:
+    """Return an ICD code up to its dot."""
+    return code.str.replace(r"\..*", "")
 
 
 def undotted(code: pl.Expr) -> pl.Expr:
@@ -75,39 +98,68 @@ def normalise_codes(
     return raw.join(distinct, on=raw.columns, how="left", nulls_equal=True, maintain_order="left")["code"]
 
 
+def systems_of(values: pl.Series, systems: pl.Series) -> pl.Series:
+    """Return the name of each value's system as `normalise_codes` reads it, with ICD9 and ICD10 left incomplete."""
+    return _split_system_and_value(pl.DataFrame({"value": values, "system": systems}))["system_name"]
+
+
 def _split_system_and_value(codes: pl.DataFrame) -> pl.DataFrame:
     """Add `system_name` and `bare_value`. A standard system at the start of `value` overrides the `system` column."""
     value, system = pl.col("value"), pl.col("system")
-    system_in_value = _standard_system(value.str.extract(_POSSIBLE_SYSTEM_PREFIX))
-    without_prefix = value.str.replace(_UP_TO_FIRST_SEPARATOR, "")
+    uri, code_after_uri = (value.str.extract(_URI_WITH_CODE, group) for group in (1, 2))
+    system_in_value = _standard_system(pl.coalesce(uri, value.str.extract(_POSSIBLE_SYSTEM_PREFIX)))
+    without_prefix = pl.coalesce(code_after_uri, value.str.replace(_UP_TO_FIRST_SEPARATOR, ""))
+    # A slash ends a code's system, so a local URI is known by its last part.
+    last_part = system.str.strip_chars_end("/").str.extract(r"([^/:]+)$")
+    local_system = pl.when(system.str.contains(_URI_OR_OID)).then(last_part).otherwise(system)
     return codes.with_columns(
-        system_name=pl.coalesce(system_in_value, _standard_system(system), system.str.to_uppercase()),
+        system_name=pl.coalesce(system_in_value, _standard_system(system), local_system.str.to_uppercase()),
         bare_value=pl.when(system_in_value.is_null()).then(value).otherwise(without_prefix),
     )
 
 
 def _standard_system(name: pl.Expr) -> pl.Expr:
-    """Return the standard system that a name such as "icd-10-cm" stands for, or null."""
+    """Return the standard system that a name such as "icd-10-cm", a URI or an OID stands for, or null."""
     letters_and_digits = name.str.to_uppercase().str.replace_all(r"[^A-Z0-9]", "")
-    return letters_and_digits.replace_strict(_SYSTEM_BY_NAME, default=None, return_dtype=pl.String)
+    by_name = letters_and_digits.replace_strict(_SYSTEM_BY_NAME, default=None, return_dtype=pl.String)
+    by_uri = (pl.when(name.str.contains(f"(?i){uri}")).then(pl.lit(system)) for uri, system in SYSTEM_BY_URI.items())
+    return pl.coalesce(by_name, pl.when(name.str.contains(_URI_OR_OID)).then(pl.coalesce(by_uri)))
 
 
 def _with_icd_branch(system: pl.Expr, value: pl.Expr, kind: pl.Expr) -> pl.Expr:
-    """Complete a bare ICD9 or ICD10 with PCS for a procedure, or CM for a diagnosis."""
+    """Complete a bare ICD9 or ICD10 with PCS for a procedure, or CM for a diagnosis.
+
+    ICD-9-CM is also the name of its procedures' volume, and some diagnoses, such as Z51.11, are filed as procedures.
+    """
+    is_filed_as_procedure = kind.is_in(["procedure", "imaging"]) & ~value.str.contains(_DIAGNOSIS_SHAPE)
     looks_like_procedure = (system == "ICD9") & value.str.contains(_ICD9_PROCEDURE_SHAPE) & kind.is_null()
-    is_procedure = (kind.is_in(["procedure", "imaging"]) | looks_like_procedure).fill_null(False)
+    is_procedure = (is_filed_as_procedure | looks_like_procedure).fill_null(False)
     branch = pl.when(is_procedure).then(pl.lit("PCS")).otherwise(pl.lit("CM"))
-    return pl.when(system.is_in(["ICD9", "ICD10"])).then(system + branch).otherwise(system)
+    return (
+        pl.when(system.is_in(["ICD9", "ICD10"]))
+        .then(system + branch)
+        .when(
+            (system == "ICD9CM")
+            & is_procedure
+            & (value.str.len_chars() <= len("38.93"))
+            & ~value.str.contains(r"^\d{5}")
+        )
+        .then(pl.lit("ICD9PCS"))
+        .otherwise(system)
+    )
 
 
 def _normalise_value(system: pl.Expr, value: pl.Expr) -> pl.Expr:
     """Write ICD, CPT and HCPCS values in their standard form, and leave all others as they are."""
-    cleaned = value.str.to_uppercase().str.replace_all(r"\s", "").str.replace(",", ".")
+    cleaned = value.str.to_uppercase().str.replace_all(r"[\s*†!]", "").str.replace(",", ".")
+    value = (
+        pl.when(system.is_in(STANDARD_SYSTEMS)).then(value.str.replace(_NUMBER_WRITTEN_AS_FLOAT, "$1")).otherwise(value)
+    )
     return (
         pl.when(system.is_in(ICD_SYSTEMS))
         .then(_with_icd_dot(system, cleaned))
         .when(system.is_in(["CPT", "HCPCS"]) & ~value.str.contains(" "))
-        .then(cleaned)
+        .then(value.str.to_uppercase())
         .otherwise(value)
     )
 

@@ -1,0 +1,72 @@
+"""Find the ICD codes that cannot be right, and say what most likely happened to them."""
+
+import re
+from enum import Enum
+from functools import cache
+
+from forechart.codes.icd import billable_values
+
+_SHAPES = {
+    "ICD9CM": re.compile(r"\d{3,5}|V\d{2,4}|E\d{3,4}"),
+    "ICD9PCS": re.compile(r"\d{2,4}"),
+    "ICD10CM": re.compile(r"([A-Z]\d|QA)[0-9A-Z]{1,5}"),
+    "ICD10PCS": re.compile(r"[0-9A-HJ-NP-Z]{3,7}"),
+}
+_CATEGORY_LENGTHS = {"ICD9CM": 3, "ICD9PCS": 2, "ICD10CM": 3, "ICD10PCS": 3}
+
+
+class Fault(Enum):
+    """What is wrong with a code, and what to do about it. A fault with no advice is only counted."""
+
+    LOST_ZEROS = (
+        "ICD-9 codes are not billable unless leading zeros are restored",
+        "A spreadsheet or a column of numbers probably dropped them. Export the codes as text.",
+    )
+    OTHER_SYSTEM = (
+        "ICD codes exist only in another ICD version, or only as the other of diagnosis and procedure",
+        "Check the table's code system and kind.",
+    )
+    MALFORMED = (
+        "ICD codes cannot exist",
+        "They may be local codes, titles, or several codes run together. `forechart check` lists them.",
+    )
+    CUT_SHORT = ("ICD codes are categories that cannot be billed: perhaps cut short", "")
+    UNLISTED = ("ICD codes are in no bundled list: perhaps retired, recent or of another country", "")
+
+    def __init__(self, remark: str, advice: str) -> None:
+        self.remark, self.advice = remark, advice
+
+
+@cache
+def _prefixes(system: str) -> frozenset[str]:
+    shortest = _CATEGORY_LENGTHS[system]
+    return frozenset(value[:length] for value in billable_values(system) for length in range(shortest, len(value) + 1))
+
+
+def fault_of(code: str) -> Fault | None:
+    """Return what is wrong with a normalised ICD code, or None if it is billable."""
+    system, _, dotted = code.partition("/")
+    value = dotted.replace(".", "")
+    if value in billable_values(system):
+        return None
+    is_numeric_icd9 = system.startswith("ICD9") and value.isdigit()
+    if is_numeric_icd9 and any("0" * zeros + value in billable_values(system) for zeros in (1, 2)):
+        return Fault.LOST_ZEROS
+    is_well_formed = bool(_SHAPES[system].fullmatch(value))
+    if is_well_formed and value in _prefixes(system):
+        return Fault.CUT_SHORT
+    if any(value in billable_values(other) for other in _SHAPES if other != system):
+        return Fault.OTHER_SYSTEM
+    if is_well_formed and value[: _CATEGORY_LENGTHS[system]] in _prefixes(system):
+        return Fault.UNLISTED
+    return Fault.MALFORMED
+
+
+def could_be_icd(value: str) -> bool:
+    """Check whether a value with no system is an ICD code, with or without its dot, or an ICD-10-CM category."""
+    value = value.upper()
+    bare = value.replace(".", "")
+    dot = value.find(".")
+    systems = {-1: list(_SHAPES), 2: ["ICD9PCS"], 3: ["ICD9CM", "ICD10CM"], 4: ["ICD9CM"] * value.startswith("E")}
+    is_billable = any(bare in billable_values(system) for system in systems.get(dot, []))
+    return is_billable or (dot in (-1, 3) and bare in _prefixes("ICD10CM"))
