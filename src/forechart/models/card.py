@@ -28,6 +28,7 @@ class ModelCard(BaseModel, frozen=True):
     descriptions: dict[str, str]
     inputs: list[str]
     data: dict[str, Any]  # the [data] section, less its path
+    resource_types: list[str] = []  # that the training data had, if it was FHIR
     synthetic: bool
     cohort: str  # a fingerprint
     calibration: Calibration = Calibration()

@@ -8,6 +8,7 @@ from forechart.errors import StudyError
 from forechart.features.signals import Signal
 from forechart.models.card import CARD_FILE, ModelCard
 from forechart.storage import read_json
+from forechart.study.data import FORMATS_BY_KEY
 from forechart.study.section import read_toml
 from forechart.tasks.task import Task, task_class
 from forechart.timeline.codebook import Codebook
@@ -18,6 +19,20 @@ def read_task(folder: Path, card: ModelCard) -> Task:
     if "rules.json" in card.files:
         fields |= {"rules": read_json(folder / "rules.json"), "moment": _moment_of_its_run(folder, card)}
     return task_class(card.task).model_validate(fields)
+
+
+def with_data_as_read(card: ModelCard) -> ModelCard:
+    """Return the card with the [data] keys that say how its training data was in fact read.
+
+    Format 1 accepted keys that it ignored, added no delay to results in tables or MEDS, and read fewer FHIR types.
+    """
+    data_format = card.data["format"]
+    data = {key: value for key, value in card.data.items() if data_format in FORMATS_BY_KEY.get(key, [data_format])}
+    if data_format in ("tables", "meds"):
+        data |= {"lab_delay": "0h", "culture_delay": "0h", "encounter_types": {}}
+    elif data_format == "fhir":
+        data["skip_tables"] = ["MedicationAdministration", "MedicationStatement", "QuestionnaireResponse"]
+    return card.model_copy(update={"data": data})
 
 
 def codebook_of(vocabulary: list[Signal]) -> Codebook:

@@ -109,6 +109,7 @@ class Model:
             vocabulary = _VOCABULARY.validate_json((folder / _VOCABULARY_FILE).read_bytes())
         if card.format == 1:
             task, codebook = format_1.read_task(folder, card), format_1.codebook_of(vocabulary)
+            card = format_1.with_data_as_read(card)
         else:
             task = task_class(card.task).model_validate_json((folder / _TASK_FILE).read_bytes())
             codebook = Codebook.model_validate_json((folder / _CODEBOOK_FILE).read_bytes())

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
@@ -61,8 +62,8 @@ class _InvalidRows:
 
     def row_numbers(self, first_row: int, count: int) -> pl.Series:
         """Return the file's row numbers of the next `count` rows that were not skipped."""
-        numbers = pl.int_range(first_row, first_row + count + len(self.skipped), eager=True)
-        return numbers.filter(~numbers.is_in(self.skipped))[:count]
+        numbers = np.arange(first_row, first_row + count + len(self.skipped))
+        return pl.Series("row", numbers[~np.isin(numbers, self.skipped)][:count] if self.skipped else numbers)
 
 
 def find_layout(path: Path, spec: ColumnSpec, encoding: str) -> Layout:
@@ -76,12 +77,15 @@ def find_layout(path: Path, spec: ColumnSpec, encoding: str) -> Layout:
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:_MAX_HEADER_CHARACTERS]], delimiter=delimiter))
             candidates.append(Layout(cells, delimiter, line_number, has_rows=line_number < len(lines)))
-        if spec.required and any(spec.is_header(layout.header) for layout in candidates[-len(_DELIMITERS) :]):
-            break
+            if spec.is_header(cells) and delimiter == max(_DELIMITERS, key=line.count):
+                return _with_quoting(candidates[-1], line, spec)
     best = max(candidates, key=lambda layout: spec.header_score(layout.header))
-    header_line = lines[best.skipped_lines - 1]
-    is_unquoted = best.delimiter == "\t" and not spec.quotes_with_tabs and '"' not in header_line
-    return replace(best, quoted=not is_unquoted)
+    return _with_quoting(best, lines[best.skipped_lines - 1], spec)
+
+
+def _with_quoting(layout: Layout, header_line: str, spec: ColumnSpec) -> Layout:
+    is_unquoted = layout.delimiter == "\t" and not spec.quotes_with_tabs and '"' not in header_line
+    return replace(layout, quoted=not is_unquoted)
 
 
 def _read_sample(path: Path, encoding: str) -> str:
@@ -121,7 +125,7 @@ def read_delimited(
                 if not batch.num_rows:
                     continue
                 row_numbers = invalid_rows.row_numbers(next_row, batch.num_rows)
-                frame = pl.DataFrame(batch).with_columns(row=row_numbers)
+                frame = pl.DataFrame(batch).hstack([row_numbers])
                 next_row = row_numbers[-1] + 1
                 last_cell = frame[last_column][-1]
                 filled_rows = row_numbers.filter(frame[columns[0]] != "")

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from forechart.errors import InputError
@@ -51,8 +51,8 @@ class ColumnSpec:
         return {column: positions[0] for column, positions in matches.items()}
 
     def is_header(self, row: Sequence[str]) -> bool:
-        """Check whether a row has every required column, and is no title of one cell."""
-        return len(row) > 1 and set(self.required) <= set(self._matching_positions(row))
+        """Check whether a row has every required column, and there are enough of those to be sure."""
+        return len(self.required) > 1 and set(self.required) <= set(self._matching_positions(row))
 
     def header_score(self, row: Iterable[str | None]) -> HeaderScore:
         """Score how much a row looks like the header: first by its column names, then by not being a title."""
@@ -64,12 +64,16 @@ class ColumnSpec:
         """Return, for each column that the header has, every position at which it appears."""
         header_names = [normalise_name(name) for name in header]
         matches = {}
-        for column in (*self.required, *self.optional):
-            for name in self._accepted_names(column):
+        for column, accepted in self._names_by_column.items():
+            for name in accepted:
                 if name in header_names:
                     matches[column] = [position for position, other in enumerate(header_names) if other == name]
                     break
         return matches
+
+    @cached_property
+    def _names_by_column(self) -> dict[str, list[str]]:
+        return {column: self._accepted_names(column) for column in (*self.required, *self.optional)}
 
     def _accepted_names(self, column: str) -> list[str]:
         """List the normalised names that a column may have in the file, the preferred one first."""

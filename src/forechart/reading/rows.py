@@ -49,7 +49,7 @@ class Rows:
     @property
     def source(self) -> str:
         """What messages call the batch's first file."""
-        return self.origin.sources[self.frame[FILE][0]]
+        return self.origin.sources[int(self.frame[FILE][0])]
 
     @property
     def files(self) -> pl.Series:

@@ -1,6 +1,7 @@
 """Find a table's files and read them in batches, whichever format they were saved in."""
 
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -42,8 +43,10 @@ class _OpenTable(NamedTuple):
 
 def table_files(folder: Path) -> list[Path]:
     """List the files in a folder that have a table's extension, leaving out hidden ones."""
-    visible = (path for path in folder.iterdir() if path.is_file() and not path.name.startswith(_HIDDEN_FILE_PREFIXES))
-    return sorted(path for path in visible if TABLE_EXTENSION.search(path.name))
+    names = sorted(entry.name for entry in os.scandir(folder) if entry.is_file())
+    return [
+        folder / name for name in names if TABLE_EXTENSION.search(name) and not name.startswith(_HIDDEN_FILE_PREFIXES)
+    ]
 
 
 def table_name(path: Path) -> str:
@@ -61,7 +64,7 @@ def find_table(folder: Path, name: str) -> list[Path]:
     name_pattern = re.compile(rf"{re.escape(name)}({_PART_NUMBER})?", re.IGNORECASE)
     files = [path for path in table_files(folder) if name_pattern.fullmatch(table_name(path))]
     for path in folder.iterdir():
-        if path.is_dir() and path.name.lower() == name.lower():
+        if path.name.lower() == name.lower() and path.is_dir():
             files += table_files(path)
     stems = Counter(table_name(path).lower() for path in files)
     for path in files:

@@ -1,6 +1,7 @@
 """Gather a whole chart, from prefetch and from the client's own FHIR server. A partial chart is never scored."""
 
 import asyncio
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -20,21 +21,26 @@ _RESOURCE_TYPES_BY_KEY = {
     "reports": "DiagnosticReport",
     "documents": "DocumentReference",
     "imaging": "ImagingStudy",
+    "administrations": "MedicationAdministration",
+    "statements": "MedicationStatement",
+    "questionnaires": "QuestionnaireResponse",
 }
+_ONLY_IF_TRAINED_ON = ("MedicationAdministration", "MedicationStatement", "QuestionnaireResponse")
 _PATIENT_ID_TOKEN = "{{context.patientId}}"
 _INCOMPLETE_ISSUE_CODES = ("incomplete", "too-costly", "suppressed", "timeout", "throttled")
 
 
-def _prefetch_templates() -> dict[str, str]:
-    """Return the FHIR query for each part of a chart, by its prefetch key."""
+def prefetch_templates(trained_on: Collection[str] = ()) -> dict[str, str]:
+    """Return the FHIR query for each part of a chart, by its prefetch key.
+
+    Many servers lack some types, so those are asked for only if they are among those that the model was `trained_on`.
+    """
     templates = {"patient": f"Patient/{_PATIENT_ID_TOKEN}"}
     for key, resource_type in _RESOURCE_TYPES_BY_KEY.items():
-        templates[key] = f"{resource_type}?patient={_PATIENT_ID_TOKEN}"
+        if resource_type in trained_on or resource_type not in _ONLY_IF_TRAINED_ON:
+            templates[key] = f"{resource_type}?patient={_PATIENT_ID_TOKEN}"
     templates["medications"] += "&_include=MedicationRequest:medication"
     return templates
-
-
-PREFETCH = _prefetch_templates()
 
 
 def incomplete_chart(reason: str) -> Refusal:
@@ -45,8 +51,11 @@ def incomplete_chart(reason: str) -> Refusal:
 class ChartFetcher:
     """Gathers the chart for one call, within the limits on pages, bytes and time."""
 
-    def __init__(self, call: Call, client: Client, limits: Limits, http: httpx.AsyncClient) -> None:
+    def __init__(
+        self, call: Call, queries: Mapping[str, str], client: Client, limits: Limits, http: httpx.AsyncClient
+    ) -> None:
         self._call = call
+        self._queries = queries
         self._limits = limits
         self._http = http
         named_server = (call.fhir_server or "").rstrip("/")
@@ -69,7 +78,7 @@ class ChartFetcher:
 
     async def _all_parts(self) -> list[Entry]:
         """Read all parts concurrently. An error is raised only once all have ended, so that none is left running."""
-        parts = await asyncio.gather(*map(self._part, PREFETCH), return_exceptions=True)
+        parts = await asyncio.gather(*map(self._part, self._queries), return_exceptions=True)
         chart = []
         for part in parts:
             if isinstance(part, BaseException):
@@ -101,7 +110,7 @@ class ChartFetcher:
             page = prefetch[key]
             if page is None or page.get("resourceType") != "OperationOutcome":
                 return page
-        return await self._get(PREFETCH[key].replace(_PATIENT_ID_TOKEN, self._call.context.patient_id))
+        return await self._get(self._queries[key].replace(_PATIENT_ID_TOKEN, self._call.context.patient_id))
 
     async def _search_results(self, key: str, page: dict[str, Any] | None) -> list[Entry]:
         """Follow a search from its first page to its last, and check that nothing was left out."""

@@ -13,7 +13,7 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ValidationError
 
 from forechart.service.audit import AuditRecord, AuditStore
-from forechart.service.chart import PREFETCH, ChartFetcher
+from forechart.service.chart import ChartFetcher
 from forechart.service.config import BYTES_PER_MEGABYTE, Client, Config, Limits
 from forechart.service.model_service import ModelService
 from forechart.service.protocol import Call, Feedback, Refusal
@@ -110,7 +110,7 @@ class Endpoints:
             if reason := await asyncio.to_thread(model_service.reason_to_withhold, call):
                 await asyncio.to_thread(self._audit.write, replace(audited.record, kind="refusal", result=reason))
                 return {"cards": []}
-            chart = await ChartFetcher(call, client, self._config.limits, self.http).fetch()
+            chart = await ChartFetcher(call, model_service.prefetch, client, self._config.limits, self.http).fetch()
             return {"cards": await asyncio.to_thread(model_service.cards_for, call, chart, audited.record)}
 
         return await self._respond(request, service, handle)
@@ -182,5 +182,5 @@ def _describe(service: ModelService, hook: str) -> JsonObject:
         "hook": hook,
         "title": service.settings.title or service.name,
         "description": "A prompt for the clinician." if service.is_sensitive else "A forecast from the chart so far.",
-        "prefetch": PREFETCH,
+        "prefetch": service.prefetch,
     }

@@ -19,7 +19,7 @@ from forechart.pipeline.inference import data_settings
 from forechart.reading.times import wall_clock
 from forechart.service.audit import BELOW_THRESHOLD, SHOWN, SILENT, AuditRecord, AuditStore
 from forechart.service.cards import Card, forecast_card, screening_card
-from forechart.service.chart import incomplete_chart
+from forechart.service.chart import incomplete_chart, prefetch_templates
 from forechart.service.config import Service
 from forechart.service.protocol import Call
 from forechart.sources.context import SourceContext
@@ -42,6 +42,7 @@ class ModelService:
         self.name = name
         self.settings = settings
         self.model = Model.load(settings.model, encoder=str(settings.encoder) if settings.encoder else None)
+        self.prefetch = prefetch_templates(self.model.card.resource_types)
         self.is_sensitive = self.model.description.is_sensitive
         self._is_silent = self.is_sensitive if settings.silent is None else settings.silent
         self._audit = audit

@@ -7,6 +7,7 @@ from forechart.cluster import worker_count
 from forechart.errors import InputError
 from forechart.registry import SOURCES
 from forechart.sources.context import Files, SourceContext
+from forechart.sources.results import delay_assumption
 from forechart.study.data import Data
 from forechart.timeline import Timeline, TimelineWriter
 
@@ -40,5 +41,13 @@ def read_timeline(data: Data, folder: Path | None) -> Timeline:
         writer.ledger.assume(f"Not found, and so not read: {', '.join(absent)}.")
     if data.timezone:
         writer.ledger.assume(f"Times are in {data.timezone}. Those written with an offset were converted.")
-    import_module(SOURCES[data.format]).read(SourceContext(data, files, writer))
+    writer.ledger.assume(delay_assumption(data))
+    if data.midnight == "date":
+        writer.ledger.assume(
+            "A time of exactly midnight is taken for a date, and so for that day's end, except in the charted times "
+            'of MIMIC and MEDS. If your midnights are real, set midnight = "time".'
+        )
+    context = SourceContext(data, files, writer)
+    import_module(SOURCES[data.format]).read(context)
+    context.count_icd_faults()
     return writer.finish()

@@ -1,18 +1,27 @@
-"""Give each source format its files, their conventions and the timeline to write to."""
+"""Give each source format its files and conventions, and apply the rules that all share to what it adds."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
+from forechart.codes.systems import ICD_SYSTEMS, system_of
+from forechart.codes.validity import fault_of
+from forechart.errors import StudyError
 from forechart.progress import step
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
-from forechart.sources.facts import note_codes
+from forechart.sources.facts import UNKNOWN_SEXES, note_codes, sexes
+from forechart.sources.results import NO_VALUE, has_value, with_known_at
+from forechart.sources.visits import count_classes
 from forechart.study.data import Data
-from forechart.timeline import TableAccount, TimelineWriter
+from forechart.study.section import suggestion
+from forechart.timeline import Ledger, TableAccount, TimelineWriter
 
 Files = dict[str, list[Path]]  # the files of each table
+
+_MAX_QUOTED_CODE_CHARACTERS = len("ICD10PCS/0123456.789")  # a longer one may be anyone's words
 
 
 @dataclass(frozen=True)
@@ -22,10 +31,16 @@ class SourceContext:
     data: Data
     files: Files
     writer: TimelineWriter
+    dictionary: dict[str, str] = field(default_factory=dict)  # the data's own name for each code
+    _icd_codes: Counter[tuple[str, str]] = field(default_factory=Counter)  # rows by table and code
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.writer.ledger
 
     @property
     def conventions(self) -> Conventions:
-        return Conventions.of(self.data, self.writer.ledger)
+        return Conventions.of(self.data, self.ledger)
 
     def rows(self, table: str, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
         """Yield the named columns of a table in batches."""
@@ -39,13 +54,102 @@ class SourceContext:
                     yield rows
                     advance(rows.frame.height)
 
+    def describe(self, codes: pl.DataFrame) -> None:
+        """Add entries of a dictionary table, before the events that they describe."""
+        entries = codes.select("code", "description").drop_nulls().unique()
+        self.writer.describe(entries)
+        self.dictionary.update(entries.sort("description", descending=True).iter_rows())
+
+    def with_known_at(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        """Fill in when the events were known, as `results.with_known_at` does."""
+        return with_known_at(events, self.data, self.ledger.table(table), self.dictionary)
+
+    def add_events(self, table: str, events: pl.DataFrame) -> None:
+        """Add a batch of a table's events, and count its ICD codes and its measurements that have no value."""
+        if "numeric_value" in events.columns and "text_value" in events.columns:
+            self.ledger.table(table).remark(
+                NO_VALUE, events.select((pl.col("kind").is_in(["lab", "vital"]) & ~has_value()).sum()).item()
+            )
+        icd_codes = events["code"].filter(events["code"].str.starts_with("ICD"))
+        for code, rows in icd_codes.value_counts().iter_rows():
+            self._icd_codes[table, code] += rows
+        self.writer.add_events(table, events)
+
     def add_notes(self, table: str, notes: pl.DataFrame) -> None:
-        """Add a batch of a table's notes to the timeline, as events."""
-        account = self.writer.ledger.table(table)
-        self.writer.add_events(table, notes_as_events(notes, self.data.summary_types, account))
+        """Add a batch of a table's notes, which have a `note_type` in place of a code."""
+        events = notes_as_events(notes, self.data.summary_types, self.ledger.table(table))
+        self.count_note_types(events["note_type"], events["code"])
+        self.writer.add_events(table, events)
+
+    def add_stays(self, table: str, stays: pl.DataFrame) -> None:
+        """Add a batch of a table's stays, each with its class as it was `written`."""
+        self.writer.add_stays(table, count_classes(stays, table, self.ledger))
+
+    def count_note_types(self, written: pl.Series, codes: pl.Series) -> None:
+        self.ledger.count_mappings("note type", written, codes.str.strip_prefix("NOTE/"))
+
+    def count_systems(self, written: pl.Series, codes: pl.Series) -> None:
+        """Count how each code system was written, and how it was read."""
+        pairs = (
+            pl.DataFrame({"written": written.cast(pl.String), "code": codes})
+            .drop_nulls("code")
+            .group_by(pl.all())
+            .len()
+        )
+        systems = pairs.group_by("written", system_of(pl.col("code")).fill_null("no system")).agg(pl.col("len").sum())
+        for row in systems.iter_rows():
+            self.ledger.count_mapping("code system", *row)
+
+    def read_sexes(self, table: str, *written: pl.Series) -> pl.Series:
+        """Read each subject's sex from the first of these columns that says it, and count how it was read."""
+        columns = [column.cast(pl.String) for column in written]
+        deciding = (pl.when(sexes(column).is_not_null()).then(column) for column in columns)
+        chosen = pl.select(pl.coalesce(*deciding, *columns)).to_series()
+        sex = sexes(chosen)
+        is_not_understood = (sex.is_null() & ~chosen.str.to_lowercase().is_in(UNKNOWN_SEXES)).fill_null(False)
+        read_as = pl.when(is_not_understood).then(pl.lit("not understood")).otherwise(sex.fill_null("unknown"))
+        self.ledger.count_mappings("sex", chosen, pl.select(read_as).to_series())
+        self.ledger.table(table).warn(
+            "sexes were not understood, and are read as unknown",
+            is_not_understood.sum(),
+            "`forechart check` lists them.",
+        )
+        return sex
+
+    def count_icd_faults(self) -> None:
+        """Count the ICD codes that cannot be right, under their likely cause. They are kept as they were written."""
+        for (table, code), rows in sorted(self._icd_codes.items()):
+            if code.partition("/")[0] not in ICD_SYSTEMS or not (fault := fault_of(code)):
+                continue
+            if fault.advice:
+                self.ledger.table(table).warn(fault.remark, rows, fault.advice)
+                quoted = code if len(code) <= _MAX_QUOTED_CODE_CHARACTERS else "(a longer text)"
+                self.ledger.count_mapping("doubtful ICD code", quoted, fault.name.lower().replace("_", " "), rows)
+            else:
+                self.ledger.table(table).remark(fault.remark, rows)
 
 
 def notes_as_events(notes: pl.DataFrame, summary_types: Sequence[str], account: TableAccount) -> pl.DataFrame:
     """Turn notes, which have a `note_type` in place of a code, into events. Empty ones are dropped and counted."""
     notes = notes.with_columns(kind=pl.lit("note"), code=note_codes(notes["note_type"], summary_types))
     return account.drop(notes, pl.col("text_value").is_null(), "no text")
+
+
+def tables_to_read(data: Data, names: Sequence[str]) -> list[str]:
+    """Return the format's tables that the study does not skip. Raise a StudyError if it skips one that is not read."""
+    known = [name.lower() for name in names]
+    skipped = [name.lower() for name in data.skip_tables]
+    for name in skipped:
+        if name not in known:
+            raise StudyError(f"skip_tables: '{name}' is not read from {data.format}.", suggestion(name, known))
+    return [name for name in names if name.lower() not in skipped]
+
+
+def warn_of_numeric_icd9(rows: Rows, column: str, codes: pl.Series) -> None:
+    """Warn of ICD-9 codes in a column of numbers, where even one that exists may once have had more zeros."""
+    if rows.column(column).values.dtype.is_numeric():
+        rows.account.warn(
+            "ICD-9 codes are stored as numbers, which keep no leading or trailing zeros",
+            codes.str.starts_with("ICD9").sum(),
+            "So 03.31 reads as 33.1. Export the codes as text.",
+        )

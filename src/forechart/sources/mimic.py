@@ -5,13 +5,13 @@ from pathlib import Path
 
 import polars as pl
 
-from forechart.codes.systems import normalise_codes
-from forechart.errors import InputError, StudyError
+from forechart.codes.cells import with_codes
+from forechart.errors import InputError
 from forechart.reading import Rows, find_table
-from forechart.sources.context import SourceContext
-from forechart.sources.facts import day_end, normalise_names, result_columns
+from forechart.sources.context import SourceContext, tables_to_read, warn_of_numeric_icd9
+from forechart.sources.facts import day_end, normalise_names
+from forechart.sources.results import result_columns
 from forechart.study.data import Data
-from forechart.study.section import duration, suggestion
 
 _ITEM_IDS_BY_VITAL = {
     "heart rate": (211, 220045),
@@ -23,21 +23,19 @@ _ITEM_IDS_BY_VITAL = {
     "temperature (C)": (676, 223762),
     "oxygen saturation": (646, 220277),
 }
+_HIDDEN = "___"  # what de-identification leaves
+_FIRST_SENTENCE = r"(?s)^(.*?)[\s*]*(\.(\s.*)?)?$"  # without the star that marks it as abnormal
 _VITAL_BY_ITEM_ID = {str(item): f"VITAL/{name}" for name, items in _ITEM_IDS_BY_VITAL.items() for item in items}
 
 
 def locate_tables(data: Data, folders: dict[str, Sequence[str]]) -> dict[str, list[Path]]:
     """Find each table's files, in its module's folder or directly in the data folder."""
-    names = [name for tables in folders.values() for name in tables]
-    skipped = [name.lower() for name in data.skip_tables]
-    for name in skipped:
-        if name not in names:
-            raise StudyError(f"skip_tables: '{name}' is not read from {data.format}.", suggestion(name, names))
+    wanted = tables_to_read(data, [name for tables in folders.values() for name in tables])
     files = {
         name: find_table(data.path / module, name) or find_table(data.path, name)
         for module, tables in folders.items()
         for name in tables
-        if name not in skipped
+        if name in wanted
     }
     for name in ("patients", "admissions"):
         if not files.get(name):
@@ -49,22 +47,24 @@ def locate_tables(data: Data, folders: dict[str, Sequence[str]]) -> dict[str, li
 
 
 def id_columns(rows: Rows, stay_column: str = "hadm_id") -> pl.DataFrame:
-    """Return the rows' `subject_id` and `stay_id`, as a frame to which other columns can be added."""
-    return pl.DataFrame({"subject_id": rows.ids("subject_id"), "stay_id": rows.ids(stay_column)})
+    """Return the rows' `subject_id`, `stay_id` and `file`, as a frame to which other columns can be added."""
+    return pl.DataFrame({"subject_id": rows.ids("subject_id"), "stay_id": rows.ids(stay_column), "file": rows.files})
 
 
 def read_admissions(context: SourceContext, race_column: str) -> pl.DataFrame:
     """Add the stays, and return each subject's race as first recorded."""
+    context.writer.lists_stays = True
     races = [pl.DataFrame(schema={"subject_id": pl.String, "race": pl.String, "race_known_at": pl.Datetime("us")})]
     for rows in context.rows("admissions", ["subject_id", "hadm_id", "admittime", "dischtime"], [race_column]):
-        start = rows.times("admittime")
+        start = rows.exact_times("admittime")
         stays = id_columns(rows).with_columns(
             start=start.earliest,
             start_known_at=start.latest,
-            end=rows.times("dischtime").latest,
+            end=rows.times("dischtime").latest,  # midnight is written for a patient who died later that day
+            written=pl.lit(rows.table),
             stay_type=pl.lit("inpatient"),
         )
-        context.writer.add_stays(rows.table, stays)
+        context.add_stays(rows.table, stays)
         races.append(
             stays.select("subject_id", race=normalise_names(rows.text(race_column)), race_known_at="start_known_at")
         )
@@ -76,26 +76,36 @@ def read_labs(context: SourceContext) -> None:
     for rows in context.rows("d_labitems", ["itemid", "label"], ["fluid"]):
         fluid = " (" + rows.text("fluid").str.to_lowercase() + ")"
         codes = {"code": "LAB/" + rows.ids("itemid"), "description": rows.text("label") + fluid.fill_null("")}
-        context.writer.describe(pl.DataFrame(codes))
-    delay = duration(context.data.lab_delay)
+        context.describe(pl.DataFrame(codes))
     required = ["subject_id", "itemid", "charttime", "valuenum"]
-    for rows in context.rows("labevents", required, ["hadm_id", "storetime", "value", "valueuom"]):
+    for rows in context.rows("labevents", required, ["hadm_id", "storetime", "value", "valueuom", "comments"]):
         rows, times = rows_with_time(rows, "charttime")
         labs = id_columns(rows).with_columns(
             time=times["earliest"],
-            known_at=rows.times("storetime").latest.fill_null(times["latest"] + delay),
+            latest=times["latest"],
+            known_at=rows.exact_times("storetime").latest,
+            is_result=True,
             kind=pl.lit("lab"),
             code="LAB/" + rows.ids("itemid"),
             unit=rows.text("valueuom"),
-            **result_columns(rows.numbers("valuenum"), rows.text("value")),
+            **result_columns(rows.numbers("valuenum"), _lab_texts(rows), rows.account),
         )
-        context.writer.add_events(rows.table, labs)
+        context.add_events(rows.table, context.with_known_at(rows.table, labs))
+
+
+def _lab_texts(rows: Rows) -> pl.Series:
+    """Read each lab's result as text. MIMIC-IV keeps many in `comments`, as in "NEG." or "<0.01.  See the ranges."."""
+    values = rows.text("value").replace(_HIDDEN, None)
+    if not rows.has("comments"):
+        return values
+    comments = pl.select(pl.when(values.is_null()).then(rows.text("comments"))).to_series()
+    return values.fill_null(comments.str.extract(_FIRST_SENTENCE).replace([_HIDDEN, ""], None))
 
 
 def rows_with_time(rows: Rows, column: str) -> tuple[Rows, pl.DataFrame]:
     """Drop the rows that have no time. Return the rest, and the `earliest` and `latest` reading of their times."""
     times = pl.DataFrame(rows.exact_times(column)._asdict())
-    return rows.drop(times["earliest"].is_null(), "no time"), times.drop_nulls()
+    return rows.drop(times["earliest"].is_null(), "no time"), times.drop_nulls("earliest")
 
 
 def read_billing(context: SourceContext, table: str, kind: str, code_column: str, stay_column: str = "hadm_id") -> None:
@@ -105,8 +115,14 @@ def read_billing(context: SourceContext, table: str, kind: str, code_column: str
     if has_version:
         required.append("icd_version")
     for rows in context.rows(table, required):
-        codes = normalise_codes(rows.codes(code_column), rows.text("icd_version") if has_version else "ICD9", kind)
-        context.writer.add_events(rows.table, id_columns(rows, stay_column).with_columns(kind=pl.lit(kind), code=codes))
+        version = rows.ids("icd_version") if has_version else pl.lit("ICD9")
+        events = id_columns(rows, stay_column).with_columns(
+            kind=pl.lit(kind), code=rows.codes(code_column), system=version, written_system=version, billing=True
+        )
+        events = with_codes(events)
+        context.count_systems(events["written_system"], events["code"])
+        warn_of_numeric_icd9(rows, code_column, events["code"])
+        context.add_events(rows.table, events)
 
 
 def read_drugs(
@@ -114,30 +130,33 @@ def read_drugs(
 ) -> None:
     """Add a table of medications, each coded by its drug's name."""
     is_date_only = time_column == "startdate"
-    for rows in context.rows(table, ["subject_id", stay_column, time_column, name_column]):
+    for rows in context.rows(table, ["subject_id", stay_column, time_column, name_column], ["stoptime"]):
         rows, times = rows_with_time(rows, time_column)
+        stopped_first = rows.exact_times("stoptime").latest < times["earliest"]
+        rows.account.remark("stopped before their start: kept as orders", stopped_first.sum())
         drugs = id_columns(rows, stay_column).with_columns(
             time=times["earliest"],
             known_at=day_end(times["earliest"]) if is_date_only else times["latest"],
             kind=pl.lit("medication"),
             code="DRUG/" + normalise_names(rows.text(name_column)),
         )
-        context.writer.add_events(rows.table, drugs)
+        context.add_events(rows.table, drugs)
 
 
 def read_charted_vitals(context: SourceContext) -> None:
     """Add the vital signs from `chartevents`, and count its other rows as dropped."""
     required = ["subject_id", "hadm_id", "itemid", "charttime", "valuenum"]
-    for rows in context.rows("chartevents", required, ["storetime", "error"]):
+    for rows in context.rows("chartevents", required, ["storetime", "error", "warning"]):
         is_vital = rows.ids("itemid").is_in(list(_VITAL_BY_ITEM_ID)).fill_null(False)
         rows = rows.drop(~is_vital, "not a vital sign")
-        rows = rows.drop(rows.text("error") == "1", "marked as an error")
+        rows = rows.drop(rows.numbers("error") == 1, "marked as an error")
+        rows.account.remark("marked with a warning: kept", (rows.numbers("warning") == 1).sum())
         rows, times = rows_with_time(rows, "charttime")
         vitals = id_columns(rows).with_columns(
             time=times["earliest"],
-            known_at=rows.times("storetime").latest.fill_null(times["latest"]),
+            known_at=rows.exact_times("storetime").latest.fill_null(times["latest"]),
             kind=pl.lit("vital"),
             code=rows.ids("itemid").replace_strict(_VITAL_BY_ITEM_ID, return_dtype=pl.String),
-            numeric_value=rows.numbers("valuenum"),
+            **result_columns(rows.numbers("valuenum"), rows.text("value"), rows.account),
         )
-        context.writer.add_events(rows.table, vitals)
+        context.add_events(rows.table, vitals)

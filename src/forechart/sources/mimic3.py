@@ -4,7 +4,8 @@ import polars as pl
 
 from forechart.sources import mimic
 from forechart.sources.context import Files, SourceContext
-from forechart.sources.facts import day_end, sexes
+from forechart.sources.facts import day_end
+from forechart.sources.results import is_report
 from forechart.study.data import Data
 
 _TABLES = (
@@ -21,7 +22,7 @@ def locate(data: Data) -> Files:
 def read(context: SourceContext) -> None:
     """Write the stays, subjects, events and notes to the timeline."""
     context.writer.ledger.assume(
-        f"Labs have no result time: they are known {context.data.lab_delay} after `charttime` (lab_delay).",
+        "Labs and radiology reports have no result time.",
         "Notes are known at `storetime`, else `charttime`, else the end of `chartdate`.",
         "Prescriptions are known at the end of their start date, and vital signs at `storetime`.",
     )
@@ -40,23 +41,25 @@ def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
     for rows in context.rows("patients", ["subject_id", "gender", "dob"]):
         subjects = {
             "subject_id": rows.ids("subject_id"),
-            "sex": sexes(rows.text("gender")),
+            "sex": context.read_sexes(rows.table, rows.text("gender")),
             "birth_date": rows.births("dob"),
         }
         context.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
 
 
 def _read_notes(context: SourceContext) -> None:
-    """Add the notes, each known at its `storetime`, else its `charttime`, else the end of its `chartdate`."""
+    """Add the notes, each known at its `storetime`. A report that has none is delayed as a lab is."""
     required = ["subject_id", "hadm_id", "chartdate", "category", "text"]
     for rows in context.rows("noteevents", required, ["charttime", "storetime", "iserror"]):
         rows = rows.drop(rows.numbers("iserror") == 1, "marked as an error")
-        chart_time = rows.times("charttime")
+        chart_time = rows.exact_times("charttime")
         chart_date = rows.times("chartdate").earliest
         notes = mimic.id_columns(rows).with_columns(
             time=chart_time.earliest.fill_null(chart_date),
-            known_at=pl.coalesce(rows.times("storetime").latest, chart_time.latest, day_end(chart_date)),
+            latest=chart_time.latest.fill_null(day_end(chart_date)),
+            known_at=rows.exact_times("storetime").latest,
             note_type=rows.text("category").replace("Nursing/other", "Nursing"),
             text_value=rows.note_text("text"),
         )
-        context.add_notes(rows.table, notes)
+        notes = notes.with_columns(code="note_type", is_result=is_report(pl.col("note_type")))
+        context.add_notes(rows.table, context.with_known_at(rows.table, notes))

@@ -5,9 +5,11 @@ from datetime import timedelta
 import polars as pl
 
 from forechart.reading import Rows
+from forechart.reading.numbers import numbers_in_text
 from forechart.sources import mimic
 from forechart.sources.context import Files, SourceContext
-from forechart.sources.facts import day_end, result_columns, sexes, split_pressures
+from forechart.sources.facts import day_end
+from forechart.sources.results import has_value, result_columns, split_pressures
 from forechart.study.data import Data
 
 _TABLES_BY_MODULE = {
@@ -40,7 +42,7 @@ def locate(data: Data) -> Files:
 def read(context: SourceContext) -> None:
     """Write the stays, subjects, events and notes to the timeline."""
     context.writer.ledger.assume(
-        f"Labs and notes are known at `storetime`. A lab with none is known {context.data.lab_delay} after its draw.",
+        "Labs and notes are known at `storetime`.",
         "A discharge note is known no earlier than the end of its chart date.",
         "Prescriptions are known at `starttime`, `omr` rows at the end of their day, and triage 1h after arrival.",
     )
@@ -62,7 +64,7 @@ def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
         birth_year = (rows.numbers("anchor_year") - rows.numbers("anchor_age")).cast(pl.Int32, strict=False)
         subjects = {
             "subject_id": rows.ids("subject_id"),
-            "sex": sexes(rows.text("gender")),
+            "sex": context.read_sexes(rows.table, rows.text("gender")),
             "birth_date": (birth_year.cast(pl.String) + "-01-01").str.to_datetime("%Y-%m-%d", strict=False),
         }
         context.writer.add_subjects(rows.table, pl.DataFrame(subjects).join(races, on="subject_id", how="left"))
@@ -77,23 +79,32 @@ def _read_outpatient_measurements(context: SourceContext) -> None:
             known_at=day_end(times["earliest"]),
             kind=pl.lit("vital"),
             code="VITAL/" + rows.text("result_name"),
-            **result_columns(rows.numbers("result_value"), rows.text("result_value")),
+            **_free_text_results(rows, "result_value"),
         )
-        context.writer.add_events(rows.table, split_pressures(measurements))
+        context.add_events(rows.table, split_pressures(measurements))
+
+
+def _free_text_results(rows: Rows, column: str) -> dict[str, pl.Series | pl.Expr]:
+    """Read a column that people typed into, where "7,8" is two ratings and no decimal comma."""
+    texts = rows.text(column)
+    return result_columns(numbers_in_text(texts), texts, rows.account)
 
 
 def _read_emergency_department(context: SourceContext) -> None:
     """Add the ed module's stays, diagnoses, medications and vital signs. Triage takes its time from the arrival."""
     arrival_by_stay: dict[str, object] = {}
     for rows in context.rows("edstays", ["subject_id", "stay_id", "intime", "outtime"], ["hadm_id"]):
+        start = rows.exact_times("intime")
         stays = mimic.id_columns(rows, "stay_id").with_columns(
-            start=rows.times("intime").earliest,
+            start=start.earliest,
+            start_known_at=start.latest,
+            written=pl.lit(rows.table),
             end=rows.times("outtime").latest,
             stay_type=pl.lit("emergency"),
             admission_id=rows.ids("hadm_id"),
         )
-        context.writer.add_stays(rows.table, stays)
-        arrival_by_stay.update(stays.select("stay_id", "start").drop_nulls().iter_rows())
+        context.add_stays(rows.table, stays)
+        arrival_by_stay.update(stays.select("stay_id", "start_known_at").drop_nulls().iter_rows())
     mimic.read_billing(context, "diagnosis", "diagnosis", "icd_code", stay_column="stay_id")
     mimic.read_drugs(context, "pyxis", name_column="name", time_column="charttime", stay_column="stay_id")
     for rows in context.rows("triage", ["subject_id", "stay_id"], list(_ED_VITAL_BY_COLUMN)):
@@ -104,26 +115,38 @@ def _read_emergency_department(context: SourceContext) -> None:
 
 
 def _add_ed_vitals(context: SourceContext, rows: Rows, time: pl.Series, known_at: pl.Series) -> None:
-    """Unpivot a batch that has one column per vital sign, and add one event per value."""
-    values = {f"VITAL/{name}": rows.numbers(column) for column, name in _ED_VITAL_BY_COLUMN.items()}
-    wide = mimic.id_columns(rows, "stay_id").with_columns(time=time, known_at=known_at, kind=pl.lit("vital"), **values)
-    wide = rows.account.drop(wide, pl.col("time").is_null(), "no time")
-    wide = rows.account.drop(wide, pl.all_horizontal(pl.col(list(values)).is_null()), "no value")
-    shared_columns = [name for name in wide.columns if name not in values]
-    long = wide.unpivot(list(values), index=shared_columns, variable_name="code", value_name="numeric_value")
-    context.writer.add_events(rows.table, long.drop_nulls("numeric_value"))
+    """Add one event per value of a batch that has one column per vital sign."""
+    common = mimic.id_columns(rows, "stay_id").with_columns(time=time, known_at=known_at, kind=pl.lit("vital"))
+    rows, common = rows.drop(time.is_null(), "no time"), common.drop_nulls("time")
+    parts, has_event = [], pl.repeat(False, common.height, eager=True)
+    for column, name in _ED_VITAL_BY_COLUMN.items():
+        is_typed = column == "pain"
+        results = (
+            _free_text_results(rows, column)
+            if is_typed
+            else result_columns(rows.numbers(column), rows.text(column), rows.account)
+        )
+        cells = common.with_columns(code=pl.lit(f"VITAL/{name}"), is_extra=has_event, **results)
+        has_event = has_event | cells.select(has_value()).to_series()
+        parts.append(cells.filter(has_value()))
+    rows.account.count_dropped("no value", int((~has_event).sum()))
+    context.add_events(rows.table, split_pressures(pl.concat(parts)))
 
 
 def _read_notes(context: SourceContext) -> None:
     """Add the discharge and radiology notes, each known at its `storetime` but never before it was charted."""
     for table in _TABLES_BY_MODULE["note"]:
         for rows in context.rows(table, ["subject_id", "hadm_id", "charttime", "text"], ["storetime"]):
-            chart_time = rows.times("charttime")
-            not_before = day_end(chart_time.earliest) if table == "discharge" else chart_time.latest
+            chart_time = rows.exact_times("charttime")
+            latest = day_end(chart_time.earliest) if table == "discharge" else chart_time.latest
             notes = mimic.id_columns(rows).with_columns(
                 time=chart_time.earliest,
-                known_at=pl.max_horizontal(rows.times("storetime").latest, not_before),
+                latest=latest,
+                known_at=rows.exact_times("storetime").latest,
                 note_type=pl.lit(table),
+                code=pl.lit(table),
+                is_result=table == "radiology",
                 text_value=rows.note_text("text"),
             )
-            context.add_notes(rows.table, notes)
+            notes = context.with_known_at(rows.table, notes)
+            context.add_notes(rows.table, notes.with_columns(known_at=pl.max_horizontal("known_at", "latest")))

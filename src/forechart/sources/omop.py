@@ -1,26 +1,22 @@
 """Read the OMOP Common Data Model, versions 5.3 and 5.4."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.reading import Rows, find_table
-from forechart.reading.times import Times
-from forechart.sources.context import Files, SourceContext
-from forechart.sources.facts import (
-    VITAL_CODES,
-    day_end,
-    normalise_names,
-    note_codes,
-    result_columns,
-    sexes,
-    split_pressures,
-)
+from forechart.reading import ColumnSpec, Rows, find_table
+from forechart.reading.numbers import numbers_in_text
+from forechart.sources import omop_ids as ids
+from forechart.sources.context import Files, SourceContext, tables_to_read
+from forechart.sources.facts import normalise_names, note_codes
 from forechart.sources.omop_concepts import Concepts
+from forechart.sources.results import VITAL_CODES, is_report, result_columns, split_pressures
+from forechart.sources.visits import VisitClasses
 from forechart.study.data import Data
-from forechart.study.section import duration
-from forechart.timeline.schema import SUMMARY
+from forechart.timeline.schema import SUMMARY, end_of_day
 
 
 @dataclass(frozen=True)
@@ -41,32 +37,24 @@ _DOMAINS = {
 }
 _TABLES = ("person", "location", "visit_occurrence", *_DOMAINS, "note", "death", "concept")
 
-# Standard concept ids, which are understood even if the dataset has no vocabulary.
-_STAY_TYPES = {
-    **dict.fromkeys(["9201", "262", "8717", "32037"], "inpatient"),
-    **dict.fromkeys(["9203", "8870"], "emergency"),
+# These change what a fact means, in ways that no event can hold.
+_FIELDS_THAT_ARE_ONLY_COUNTED = {
+    "operator_concept_id": "results are bounds, such as <5: read as their limit",
+    "qualifier_concept_id": "have a qualifier, which is not read",
+    "modifier_concept_id": "have a modifier, which is not read",
+    "value_as_datetime": "have a time as their value, which is not read",
 }
-_SEXES = {"8507": "male", "8532": "female"}
-_RACES = {
-    "8527": "white",
-    "8516": "black or african american",
-    "8515": "asian",
-    "8657": "american indian or alaska native",
-    "8557": "native hawaiian or other pacific islander",
-}
-_ETHNICITIES = {"38003563": "hispanic or latino", "38003564": "not hispanic or latino"}
-# Problem lists, chief complaints and orders are written during care. Any other type may come from a bill.
-_TYPES_WRITTEN_DURING_CARE = ["32840", "38000245", "32822", "42894222", "32833", "38000275"]
-_DISCHARGE_SUMMARY_TYPES = ["32823", "44814637"]
-
+_NAME_OF_A_BILL = r"(?i)claim|billing|header|detail|discharge"
+_BIRTH_YEARS = (1700, 2400)
+_TIME_OF_DAY = r"^(\d{1,2}:\d\d(?::\d\d)?)$"
 _ICD_DIAGNOSIS = r"^ICD(9|10)CM/"
 _CPT_RADIOLOGY = r"^CPT/7\d{4}$"
 
 
 def locate(data: Data) -> Files:
     """Find the files of each table that the study does not skip. Only `person` is required."""
-    files = {table: [] if table in data.skip_tables else find_table(data.path, table) for table in _TABLES}
-    if not files["person"]:
+    files = {table: find_table(data.path, table) for table in tables_to_read(data, _TABLES)}
+    if not files.get("person"):
         raise InputError(f"{data.path} has no person table.", "Point the data path at the folder of OMOP tables.")
     return files
 
@@ -74,18 +62,14 @@ def locate(data: Data) -> Files:
 def read(context: SourceContext) -> None:
     """Write the subjects, stays, events and notes to the timeline."""
     context.writer.ledger.assume(
-        "OMOP does not say when a fact was known. A time of midnight is taken as unknown, "
-        "and so as the end of that day.",
-        f"Measurements other than vital signs are known {context.data.lab_delay} after their time (lab_delay).",
-        (
-            "Conditions and procedures wait for their visit's end, unless their type is a problem list, "
-            "chief complaint or order."
-        ),
+        "OMOP does not say when a fact was known, so each is known at its own time, or at the end of its date.",
+        "Conditions and procedures wait for their visit's end, unless their type is a problem list, chief complaint or "
+        "order. So does a row of any table whose type is a claim or a bill.",
         "A source value that is valid in both ICD-9 and ICD-10, with no source concept, is ICD-9 before October 2015.",
     )
     concepts = Concepts(context)
     _read_people(context, concepts)
-    _read_visits(context)
+    _read_visits(context, concepts)
     for table, domain in _DOMAINS.items():
         _read_domain(context, concepts, table, domain)
     _read_notes(context, concepts)
@@ -93,17 +77,49 @@ def read(context: SourceContext) -> None:
         rows.account.count_dropped("a death, which is never an input", rows.frame.height)
 
 
-def _times(rows: Rows, prefix: str) -> Times:
-    """Read a pair of _datetime and _date columns. Midnight stands for an unknown time of day."""
-    time = rows.times(f"{prefix}_datetime").earliest.fill_null(rows.times(f"{prefix}_date").earliest)
-    is_midnight = time == time.dt.truncate("1d")
-    return Times(time, pl.select(pl.when(is_midnight).then(day_end(time)).otherwise(time)).to_series(), time.is_null())
+def _rows(
+    context: SourceContext, table: str, required: Sequence[str], optional: Sequence[str], *time_prefixes: str
+) -> Iterator[Rows]:
+    """Yield a table's batches. For each of the `time_prefixes`, it needs a _date column, a _datetime one or both."""
+    dates = {f"{prefix}_date": [f"{prefix}_datetime"] for prefix in time_prefixes}
+    datetimes = [f"{prefix}_datetime" for prefix in time_prefixes]
+    spec = ColumnSpec([*required, *dates], [*optional, *datetimes], aliases=dates, can_be_renamed=False)
+    return context.rows_by_spec(table, spec)
+
+
+def _times(rows: Rows, prefix: str) -> pl.DataFrame:
+    """Read a pair of _datetime and _date columns, as the `time` and the `latest` instant that it could mean.
+
+    Where the two disagree, the _datetime is a filler or a placeholder, and the later one holds.
+    """
+    timed = rows.times(f"{prefix}_datetime")
+    is_one_column = rows.headers.get(f"{prefix}_date") == rows.headers.get(f"{prefix}_datetime")
+    dated = timed if is_one_column else rows.times(f"{prefix}_date")
+    times = pl.DataFrame(
+        {"time": timed.earliest, "latest": timed.latest, "date": dated.earliest, "date_end": dated.latest}
+    )
+    # The date may be that of UTC, where the time has been converted.
+    slack = timedelta(days=1 if rows.conventions.timezone else 0)
+    is_earlier = (pl.col("latest") + slack < pl.col("date")).fill_null(False)
+    rows.account.remark(
+        "have a time on an earlier day than their date: read at the date", times.filter(is_earlier).height
+    )
+    takes_date = is_earlier | pl.col("time").is_null()
+    return times.select(
+        time=pl.when(takes_date).then("date").otherwise("time"),
+        latest=pl.when(takes_date).then("date_end").otherwise("latest"),
+        is_placeholder=timed.is_placeholder | dated.is_placeholder,
+    )
 
 
 def _id_columns(rows: Rows) -> pl.DataFrame:
     """Return the rows' `subject_id` and `stay_id`. A visit id of 0 means that there is no visit."""
     return pl.DataFrame(
-        {"subject_id": rows.ids("person_id"), "stay_id": rows.ids("visit_occurrence_id").replace("0", None)}
+        {
+            "subject_id": rows.ids("person_id"),
+            "stay_id": rows.ids("visit_occurrence_id").replace("0", None),
+            "file": rows.files,
+        }
     )
 
 
@@ -116,17 +132,19 @@ def _read_people(context: SourceContext, concepts: Concepts) -> None:
     """Add the subjects, with the ZIP codes of their locations."""
     zip_by_location: dict[str, str] = {}
     for rows in context.rows("location", ["location_id"], ["zip"]):
-        zip_by_location.update(pl.DataFrame([rows.ids("location_id"), rows.text("zip")]).drop_nulls().iter_rows())
-    optional = ["month_of_birth", "day_of_birth", "location_id", "care_site_id"]
-    for name in ("gender", "race", "ethnicity"):
+        zip_by_location.update(pl.DataFrame([rows.ids("location_id"), rows.ids("zip")]).drop_nulls().iter_rows())
+    optional = ["year_of_birth", "month_of_birth", "day_of_birth", "birth_datetime", "location_id", "care_site_id"]
+    for name in ("gender", "sex_at_birth", "race", "ethnicity"):
         optional += [f"{name}_concept_id", f"{name}_source_value"]
-    for rows in context.rows("person", ["person_id", "year_of_birth"], optional):
-        birth_date = _birth_dates(rows)
-        race = _demographic(rows, concepts, "race", _RACES)
-        ethnicity = _demographic(rows, concepts, "ethnicity", _ETHNICITIES)
+    for rows in context.rows("person", ["person_id"], optional):
+        if not rows.has("year_of_birth") and not rows.has("birth_datetime"):
+            raise InputError(f"{rows.source} has no column 'year_of_birth' or 'birth_datetime'.", "Add one of them.")
+        race = _demographic(rows, concepts, "race", ids.RACES)
+        ethnicity = _demographic(rows, concepts, "ethnicity", ids.ETHNICITIES)
+        sexes = [*_sex_names(rows, concepts, "gender"), *_sex_names(rows, concepts, "sex_at_birth")]
         people = _id_columns(rows).with_columns(
-            birth_date=birth_date,
-            sex=_map_ids(rows.ids("gender_concept_id"), _SEXES).fill_null(sexes(rows.text("gender_source_value"))),
+            birth_date=_birth_dates(rows),
+            sex=context.read_sexes(rows.table, *sexes),
             zip=_map_ids(rows.ids("location_id"), zip_by_location),
             site=rows.ids("care_site_id"),
             race=race,
@@ -135,12 +153,29 @@ def _read_people(context: SourceContext, concepts: Concepts) -> None:
         context.writer.add_subjects(rows.table, people)
 
 
-def _birth_dates(rows: Rows) -> pl.Expr:
-    """Combine the year, month and day of birth. A missing month or day is taken as the first."""
-    year = rows.numbers("year_of_birth").cast(pl.Int32, strict=False)
-    month = rows.numbers("month_of_birth").cast(pl.Int32, strict=False).fill_null(1)
-    day = rows.numbers("day_of_birth").cast(pl.Int32, strict=False).fill_null(1)
-    return pl.format("{}-{}-{}", year, month, day).str.to_datetime("%Y-%m-%d", strict=False)
+def _sex_names(rows: Rows, concepts: Concepts, prefix: str) -> list[pl.Series]:
+    """Return each way in which a sex may be written: by its standard id, its concept's name, its source, or any id."""
+    concept = concepts.look_up(rows, f"{prefix}_concept_id")
+    concept_id = concept["id"].cast(pl.String)
+    return [_map_ids(concept_id, ids.SEXES), concept["name"], rows.text(f"{prefix}_source_value"), concept_id]
+
+
+def _birth_dates(rows: Rows) -> pl.Series:
+    """Read the birth date, or else combine its year, month and day. A missing month or day is taken as the first."""
+    year, month, day = (
+        rows.numbers(f"{part}_of_birth").cast(pl.Int32, strict=False) for part in ("year", "month", "day")
+    )
+    written = pl.select(
+        pl.format("{}-{}-{}", year, month.replace(0, 1).fill_null(1), day.replace(0, 1).fill_null(1))
+    ).to_series()
+    combined = written.str.to_datetime("%Y-%m-%d", time_unit="us", strict=False)
+    combined = pl.select(pl.when(year.is_between(*_BIRTH_YEARS)).then(combined)).to_series()
+    births = rows.births("birth_datetime")
+    # Where it disagrees with the year, which is the required field, the datetime is a filler.
+    is_consistent = (births.dt.year() == year).fill_null(births.is_not_null())
+    births = births.dt.truncate("1d").zip_with(is_consistent, combined)
+    rows.account.remark("have no birth date that can be read", births.null_count())
+    return births
 
 
 def _demographic(rows: Rows, concepts: Concepts, prefix: str, standard_names: dict[str, str]) -> pl.Series:
@@ -150,54 +185,85 @@ def _demographic(rows: Rows, concepts: Concepts, prefix: str, standard_names: di
     return normalise_names(names.fill_null(rows.text(f"{prefix}_source_value")))
 
 
-def _read_visits(context: SourceContext) -> None:
-    """Add the visits as stays. One of an unknown type is an outpatient visit."""
-    required = ["person_id", "visit_occurrence_id", "visit_concept_id", "visit_start_date", "visit_end_date"]
-    stay_types = _STAY_TYPES | dict(context.data.encounter_types)
-    for rows in context.rows("visit_occurrence", required, ["visit_start_datetime", "visit_end_datetime"]):
-        start = _times(rows, "visit_start")
-        stays = _id_columns(rows).with_columns(
-            start=start.earliest,
-            start_known_at=start.latest,
-            end=_times(rows, "visit_end").latest,
-            stay_type=_map_ids(rows.ids("visit_concept_id"), stay_types).fill_null("outpatient"),
+def _read_visits(context: SourceContext, concepts: Concepts) -> None:
+    """Add the visits as stays, classified by their concept, its name or their source value."""
+    context.writer.lists_stays = bool(context.files.get("visit_occurrence"))
+    classes = VisitClasses(context.data.encounter_types, ids.VISIT_NAMES)
+    required = ["person_id", "visit_occurrence_id", "visit_concept_id"]
+    optional = ["visit_type_concept_id", "visit_source_value"]
+    for rows in _rows(context, "visit_occurrence", required, optional, "visit_start", "visit_end"):
+        start, end = _times(rows, "visit_start"), _times(rows, "visit_end")
+        concept = concepts.look_up(rows, "visit_concept_id")
+        is_still_patient = (rows.ids("visit_type_concept_id") == ids.STILL_PATIENT).fill_null(False)
+        rows.account.remark("are of patients who are still there: read as open", is_still_patient.sum())
+        names = (rows.ids("visit_concept_id"), concept["name"], rows.text("visit_source_value"))
+        stays = (
+            _id_columns(rows)
+            .hstack(classes.columns(*names))
+            .with_columns(
+                start=start["time"],
+                start_known_at=start["latest"],
+                end=end["latest"],
+                is_open=is_still_patient | (end["is_placeholder"] & end["latest"].is_null()),
+            )
         )
-        stays = rows.account.drop(stays, pl.col("stay_type") == "ignore", "a type that the study ignores")
-        context.writer.add_stays(rows.table, stays)
+        context.add_stays(rows.table, stays)
 
 
 def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain: Domain) -> None:
     """Add the events of one clinical table, and the descriptions of their codes."""
-    required = ["person_id", f"{domain.prefix}_concept_id", f"{domain.time_prefix}_date"]
     optional = [
-        f"{domain.prefix}_source_value",
-        f"{domain.prefix}_source_concept_id",
-        f"{domain.prefix}_type_concept_id",
-        f"{domain.time_prefix}_datetime",
-        "visit_occurrence_id",
-        "value_as_number",
-        "value_as_string",
-        "value_as_concept_id",
-        "value_source_value",
-        "unit_concept_id",
-        "unit_source_value",
+        *(f"{domain.prefix}_{name}" for name in ("source_value", "source_concept_id", "type_concept_id")),
+        *("visit_occurrence_id", "condition_status_concept_id", "measurement_time"),
+        *("procedure_end_date", "procedure_end_datetime", "unit_concept_id", "unit_source_value"),
+        *("value_as_number", "value_as_string", "value_as_concept_id", "value_source_value"),
+        *_FIELDS_THAT_ARE_ONLY_COUNTED,
     ]
-    for rows in context.rows(table, required, optional):
-        times = _times(rows, domain.time_prefix)
-        codes = concepts.codes(rows, domain.prefix, domain.kind, times.earliest)
-        context.writer.describe(codes)
+    for rows in _rows(context, table, ["person_id", f"{domain.prefix}_concept_id"], optional, domain.time_prefix):
+        times = _with_time_of_day(_times(rows, domain.time_prefix), rows)
+        if rows.has("procedure_end_date") or rows.has("procedure_end_datetime"):
+            times = times.with_columns(latest=pl.max_horizontal("latest", _times(rows, "procedure_end")["latest"]))
+        is_from_bill = _is_from_bill(rows, concepts, domain)
+        codes = concepts.codes(rows, domain.prefix, domain.kind, times["time"], is_from_bill)
+        context.describe(codes)
+        context.count_systems(codes["written_system"], codes["code"])
+        _count_unread_fields(rows)
         events = _id_columns(rows).with_columns(
             codes["code"],
-            time=times.earliest,
+            *times,
+            known_at=pl.lit(None, times["time"].dtype),
+            wording=rows.codes(f"{domain.prefix}_source_value"),
             unit=_units(rows, concepts),
-            billing=_may_come_from_bill(rows, domain),
-            **result_columns(rows.numbers("value_as_number"), _result_texts(rows, concepts)),
+            billing=pl.when(is_from_bill | _waits_for_visit(rows, domain)).then(True),
+            **_results(rows, concepts),
         )
-        kind = _event_kind(domain)
-        lab_result_time = pl.when(kind == "lab").then(pl.col("time") + duration(context.data.lab_delay))
-        events = events.with_columns(kind=kind, known_at=pl.max_horizontal(times.latest, lab_result_time))
-        events = rows.account.drop(events, pl.col("time").is_null(), "no time")
-        context.writer.add_events(rows.table, split_pressures(events))
+        events = events.with_columns(kind=_event_kind(domain))
+        events = events.with_columns(is_result=pl.col("kind") == "lab", had_placeholder="is_placeholder")
+        # A billed fact can take its visit's time.
+        is_undated = pl.col("time").is_null() & ~pl.col("billing").fill_null(False) & ~pl.col("is_placeholder")
+        events = context.with_known_at(rows.table, rows.account.drop(events, is_undated, "no time"))
+        context.add_events(rows.table, split_pressures(events))
+
+
+def _with_time_of_day(times: pl.DataFrame, rows: Rows) -> pl.DataFrame:
+    """Complete the dates of measurements with `measurement_time`, where that is a time of day other than midnight."""
+    if not rows.has("measurement_time"):
+        return times
+    clock = rows.text("measurement_time").str.extract(_TIME_OF_DAY)
+    clock = clock.str.to_time("%H:%M:%S", strict=False).fill_null(clock.str.to_time("%H:%M", strict=False))
+    timed = pl.col("time").dt.combine(pl.lit(clock))
+    is_completed = (pl.col("latest") == end_of_day(pl.col("time"))) & (timed > pl.col("time"))
+    return times.with_columns(
+        pl.when(is_completed).then(timed).otherwise(name).alias(name) for name in ("time", "latest")
+    )
+
+
+def _count_unread_fields(rows: Rows) -> None:
+    for name, remark in _FIELDS_THAT_ARE_ONLY_COUNTED.items():
+        if rows.has(name):
+            rows.account.remark(remark, (~rows.ids(name).is_in(["0", ids.EQUALS])).sum())
+    is_preliminary = rows.ids("condition_status_concept_id").is_in(ids.PRELIMINARY_STATUSES)
+    rows.account.remark("are preliminary diagnoses: read as diagnoses", is_preliminary.sum())
 
 
 def _units(rows: Rows, concepts: Concepts) -> pl.Series:
@@ -206,17 +272,28 @@ def _units(rows: Rows, concepts: Concepts) -> pl.Series:
     return unit["value"].fill_null(rows.text("unit_source_value")).fill_null("OMOP/" + unit["id"].cast(pl.String))
 
 
-def _result_texts(rows: Rows, concepts: Concepts) -> pl.Series:
-    """Read each result as text: its string, else its concept's name, else its source value."""
-    concept_names = concepts.look_up(rows, "value_as_concept_id")["name"]
-    return rows.text("value_as_string").fill_null(concept_names).fill_null(rows.text("value_source_value"))
+def _results(rows: Rows, concepts: Concepts) -> dict[str, pl.Series | pl.Expr]:
+    """Read each result: its number, else its string, its concept's name, its source value or its concept's id."""
+    concept = concepts.look_up(rows, "value_as_concept_id")
+    texts = rows.text("value_as_string").fill_null(concept["name"]).fill_null(rows.text("value_source_value"))
+    numbers = rows.numbers("value_as_number").fill_null(numbers_in_text(texts))
+    return result_columns(numbers, texts.fill_null("OMOP/" + concept["id"].cast(pl.String)), rows.account)
 
 
-def _may_come_from_bill(rows: Rows, domain: Domain) -> pl.Series:
-    """Mark the diagnoses and procedures whose type does not show that they were written during care."""
+def _is_from_bill(rows: Rows, concepts: Concepts, domain: Domain) -> pl.Series:
+    """Mark the rows whose type or status says that they come from a claim, a bill or the discharge."""
+    type_concept = concepts.look_up(rows, f"{domain.prefix}_type_concept_id")
+    has_billed_type = type_concept["id"].cast(pl.String).is_in(ids.TYPES_FROM_BILLS)
+    is_final = rows.ids("condition_status_concept_id").is_in(ids.FINAL_STATUSES)
+    return (has_billed_type | type_concept["name"].str.contains(_NAME_OF_A_BILL) | is_final).fill_null(False)
+
+
+def _waits_for_visit(rows: Rows, domain: Domain) -> pl.Series:
+    """Mark the diagnoses and procedures that may not have been written during care, and the backdated drugs."""
     types = rows.ids(f"{domain.prefix}_type_concept_id")
-    is_written_during_care = types.is_in(_TYPES_WRITTEN_DURING_CARE).fill_null(False)
-    return ~is_written_during_care & (domain.kind in ("diagnosis", "procedure"))
+    if domain.kind in ("diagnosis", "procedure"):
+        return ~types.is_in(ids.TYPES_WRITTEN_DURING_CARE).fill_null(False)
+    return types.is_in(ids.TYPES_OF_PAST_MEDICATIONS).fill_null(False) & (domain.kind == "medication")
 
 
 def _event_kind(domain: Domain) -> pl.Expr:
@@ -234,23 +311,29 @@ def _event_kind(domain: Domain) -> pl.Expr:
 
 
 def _read_notes(context: SourceContext, concepts: Concepts) -> None:
-    optional = ["note_datetime", "note_type_concept_id", "note_class_concept_id", "note_title", "visit_occurrence_id"]
-    for rows in context.rows("note", ["person_id", "note_date", "note_text"], optional):
-        times = _times(rows, "note")
-        note_type = _note_types(rows, concepts, context.data)
+    optional = ["note_type_concept_id", "note_class_concept_id", "note_title", "visit_occurrence_id"]
+    for rows in _rows(context, "note", ["person_id", "note_text"], optional, "note"):
+        standard_type = _map_ids(rows.ids("note_type_concept_id"), ids.NOTE_TYPES)
         notes = _id_columns(rows).with_columns(
-            time=times.earliest, known_at=times.latest, note_type=note_type, text_value=rows.note_text("note_text")
+            *_times(rows, "note"),
+            note_type=_note_types(rows, concepts, standard_type, context.data),
+            wording=standard_type,
+            text_value=rows.note_text("note_text"),
         )
-        context.add_notes(rows.table, notes)
+        notes = notes.with_columns(
+            code="note_type",
+            known_at=pl.lit(None, notes["time"].dtype),
+            is_result=is_report(pl.concat_str("note_type", "wording", separator=" ", ignore_nulls=True)),
+        )
+        context.add_notes(rows.table, context.with_known_at(rows.table, notes))
 
 
-def _note_types(rows: Rows, concepts: Concepts, data: Data) -> pl.Expr:
+def _note_types(rows: Rows, concepts: Concepts, standard_type: pl.Series, data: Data) -> pl.Expr:
     """Name each note's type by its class and title, or else by its type concept. Discharge summaries get one name."""
     class_name = concepts.look_up(rows, "note_class_concept_id")["name"]
     type_name = concepts.look_up(rows, "note_type_concept_id")["name"]
     title = rows.text("note_title")
     class_and_title = pl.when(class_name.str.to_lowercase() != title.str.to_lowercase()).then(class_name + ": " + title)
-    has_summary_type = rows.ids("note_type_concept_id").is_in(_DISCHARGE_SUMMARY_TYPES)
-    has_summary_title = note_codes(title, data.summary_types) == SUMMARY
-    summary = pl.when(has_summary_type | has_summary_title).then(pl.lit("discharge summary"))
-    return pl.coalesce(summary, class_and_title, class_name, title, type_name)
+    says_summary = [note_codes(name, data.summary_types) == SUMMARY for name in (standard_type, title, class_name)]
+    summary = pl.when(pl.any_horizontal(says_summary)).then(pl.lit("discharge summary"))
+    return pl.coalesce(summary, class_and_title, class_name, title, type_name, standard_type)

@@ -25,7 +25,11 @@ class Concepts:
 
     def __init__(self, context: SourceContext) -> None:
         # Athena's files are tab-separated, and a quote in them is just a character.
-        spec = ColumnSpec(["concept_id", "concept_name", "vocabulary_id", "concept_code"], quotes_with_tabs=False)
+        spec = ColumnSpec(
+            ["concept_id", "concept_name", "vocabulary_id", "concept_code"],
+            quotes_with_tabs=False,
+            can_be_renamed=False,
+        )
         parts = [pl.DataFrame(schema=_SCHEMA)]
         for rows in context.rows_by_spec("concept", spec):
             columns = (
@@ -46,16 +50,17 @@ class Concepts:
         positions = self._table["id"].search_sorted(ids.fill_null(0)).clip(0, self._table.height - 1)
         return self._table[positions].select(ids, pl.when(pl.col("id") == ids).then(pl.exclude("id").cast(pl.String)))
 
-    def codes(self, rows: Rows, prefix: str, kind: str, times: pl.Series) -> pl.DataFrame:
-        """Choose each row's `code` and `description`.
+    def codes(self, rows: Rows, prefix: str, kind: str, times: pl.Series, is_from_bill: pl.Series) -> pl.DataFrame:
+        """Choose each row's `code` and `description`, and say in `written_system` what the code was taken from.
 
         A billing code is kept as it was billed. Any other takes its standard concept, where it has one.
         """
         standard = self.look_up(rows, f"{prefix}_concept_id")
         source = self.look_up(rows, f"{prefix}_source_concept_id")
         source_values = rows.codes(f"{prefix}_source_value")
-        if prefix in _PREFIXES_WITH_ICD_CODES:
-            icd_codes = _icd_codes(source_values, kind, times)
+        may_be_icd = is_from_bill | (prefix in _PREFIXES_WITH_ICD_CODES)
+        if prefix != "drug" and may_be_icd.any():
+            icd_codes = _icd_codes(pl.select(pl.when(may_be_icd).then(source_values)).to_series(), kind, times)
         else:
             icd_codes = source_values.clear(len(source_values))
         source_codes = normalise_codes(source["value"], source["vocabulary"], kind)
@@ -76,7 +81,14 @@ class Concepts:
             .when(pl.col("code") == standard_codes)
             .then(standard["name"])
         )
-        return pl.select(code=code).with_columns(description=description)
+        written_system = (
+            pl.when(pl.col("code") == source_codes)
+            .then(source["vocabulary"])
+            .when(pl.col("code") == standard_codes)
+            .then(standard["vocabulary"])
+            .otherwise(pl.lit("(no vocabulary)"))
+        )
+        return pl.select(code=code).with_columns(description=description, written_system=written_system)
 
 
 def _codes_by_shape(source_values: pl.Series, prefix: str) -> list[pl.Expr]:

@@ -1,15 +1,33 @@
 """The [data] section: where the records are, and how they are written."""
 
+import re
 import zoneinfo
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, field_validator, model_validator
 
 from forechart.registry import SOURCES
-from forechart.study.section import Duration, OneOrMore, Section, StudyPath, suggestion
+from forechart.study.section import Duration, OneOrMore, Section, StudyPath, duration, suggestion
 
 StayType = Literal["inpatient", "emergency", "outpatient"]
+VisitClasses = dict[str, StayType | Literal["ignore"]]
 EventKind = Literal["lab", "vital", "medication", "diagnosis", "procedure", "imaging", "visit", "address", "other"]
+
+# The keys of [data] that only some formats use.
+_TABLES_ONLY = ("tables",)
+FORMATS_BY_KEY = {
+    "skip_tables": ("mimic3", "mimic4", "omop", "fhir"),
+    "admission_codes": ("meds",),
+    "discharge_codes": ("meds",),
+    "encounter_types": ("tables", "meds", "omop", "fhir"),
+    **dict.fromkeys(["events", "notes", "stays", "subjects"], _TABLES_ONLY),
+}
+_NAME_OF_BILLED = re.compile(
+    r"diagnos[ei]s|procedure|billing|claim|(?<![a-z])(dx|px|drg|charges?)(?![a-z])", re.IGNORECASE
+)
+_NAME_OF_OTHERS = re.compile(r"lab|vital|med|order|result|event", re.IGNORECASE)
 
 
 def _known_zone(name: str) -> str:
@@ -59,21 +77,41 @@ class EventFiles(MappedFiles):
     kind: EventKind | None = None
     code_system: str | None = None
     wide: tuple[str, ...] = ()
-    delay: Duration = "0h"
+    delay: Duration | None = None
+    billed: bool | None = None  # by default, diagnoses and procedures are
+
+    @model_validator(mode="before")
+    @classmethod
+    def _billed_if_named_so(cls, given: Any) -> Any:
+        """Take a table with no `kind` for a bill if its file or its column of codes is named like one."""
+        if not isinstance(given, Mapping) or given.get("kind") or given.get("wide") or given.get("billed") is not None:
+            return given
+        files, columns = given.get("files"), given.get("columns")
+        names = [str(name).rpartition("/")[2] for name in (files if isinstance(files, list | tuple) else [files])]
+        names.append(str(columns.get("code")) if isinstance(columns, Mapping) else "")
+        is_billed = any(_NAME_OF_BILLED.search(name) and not _NAME_OF_OTHERS.search(name) for name in names)
+        return {**given, "billed": True} if is_billed else given
+
+    @model_validator(mode="after")
+    def _refuse_long_columns_if_wide(self) -> Self:
+        unused = [name for name in ("code", "numeric_value", "text_value", "description") if name in self.columns]
+        if self.wide and unused:
+            raise ValueError(f"a table with `wide` columns has no '{unused[0]}' column. Remove one of the two.")
+        return self
 
 
 class NoteFiles(MappedFiles):
     COLUMNS = ("subject_id", "time", "note_type", "text", "known_at", "stay_id")
 
     note_type: str | None = None
-    delay: Duration = "0h"
+    delay: Duration | None = None
 
 
 class StayFiles(MappedFiles):
-    COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type")
+    COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status")
 
     stay_type: StayType | None = None
-    types: dict[str, StayType] = {}
+    types: VisitClasses = {}
 
 
 class SubjectFiles(MappedFiles):
@@ -97,12 +135,15 @@ class Data(Section):
     timezone: Zone | None = None
     summary_types: tuple[str, ...] = ()
 
-    # Settings that only some formats use.
+    # How long after its specimen a result is known, where the data does not say.
     lab_delay: Duration = "3h"
+    culture_delay: Duration = "150h"
+
+    # Settings that only some formats use.
     skip_tables: tuple[str, ...] = ()
     admission_codes: Annotated[tuple[str, ...], OneOrMore] = ("HOSPITAL_ADMISSION", "ADMISSION")
     discharge_codes: Annotated[tuple[str, ...], OneOrMore] = ("HOSPITAL_DISCHARGE", "DISCHARGE")
-    encounter_types: dict[str, StayType | Literal["ignore"]] = {}
+    encounter_types: VisitClasses = {}
 
     # The user's own files, for `format = "tables"`.
     events: Annotated[tuple[EventFiles, ...], OneOrMore] = ()
@@ -120,7 +161,23 @@ class Data(Section):
         return name
 
     @model_validator(mode="after")
-    def _refuse_mappings_for_other_formats(self) -> Self:
-        if self.format != "tables" and (self.events or self.notes or self.stays or self.subjects):
-            raise ValueError('files and columns can be mapped only with format = "tables".')
+    def _refuse_keys_that_do_not_apply(self) -> Self:
+        for key, formats in FORMATS_BY_KEY.items():
+            if self.format not in formats and self._is_changed(key):
+                raise ValueError(f"'{key}' does not apply to the format {self.format}, only to: {', '.join(formats)}.")
+        delays = [table.delay for table in self.events] + [table.delay for table in self.notes]
+        has_own_delays = bool(self.events) and all(delays)
+        for key in ("lab_delay", "culture_delay"):
+            if has_own_delays and self._is_changed(key) and duration(getattr(self, key)):
+                raise ValueError(
+                    f"'{key}' does not apply, as every table has a `delay` of its own. Remove one of the two."
+                )
         return self
+
+    def own_splits(self) -> list[Path]:
+        """Return the file in which a MEDS dataset gives its splits, if it has one. Before 0.3.3 it had another name."""
+        paths = [self.path / "metadata" / f"{name}_splits.parquet" for name in ("subject", "patient")]
+        return [path for path in paths if self.format == "meds" and path.is_file()][:1]
+
+    def _is_changed(self, key: str) -> bool:
+        return bool(getattr(self, key) != type(self).model_fields[key].default)

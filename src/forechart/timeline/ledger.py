@@ -1,14 +1,18 @@
 """An account of what was read, dropped and assumed, so that nothing vanishes silently."""
 
+import json
 from datetime import datetime
 from typing import SupportsInt
 
 import polars as pl
 from pydantic import BaseModel
 
+from forechart.timeline.schema import UNCLASSIFIED
+
 NO_TIME = "no time"
 MAPPINGS = pl.Schema({"field": pl.String(), "written": pl.String(), "read_as": pl.String(), "rows": pl.Int64()})
 BLANK = "(blank)"
+VISIT_CLASS = "visit class"
 
 _MAX_LISTED_PER_FIELD = 40
 _MAX_WRITTEN_CHARACTERS = 80
@@ -68,7 +72,9 @@ class Ledger(BaseModel):
 
     def table(self, name: str) -> TableAccount:
         """Return a table's account, which is created on first use."""
-        return self.tables.setdefault(name, TableAccount())
+        if name not in self.tables:
+            self.tables[name] = TableAccount()
+        return self.tables[name]
 
     def add_counts(self, other: "Ledger") -> None:
         """Add another ledger's counts of dropped rows and remarks, but not of rows read."""
@@ -90,10 +96,16 @@ class Ledger(BaseModel):
         for row in pairs.group_by("written", "read_as").len().iter_rows():
             self.count_mapping(field, *row)
 
-    def values_read_as(self, field: str, read_as: str) -> list[str]:
-        """List a field's written values that were read as this, the commonest first."""
-        counts = {written: by[read_as] for written, by in self.mappings.get(field, {}).items() if read_as in by}
-        return sorted(counts, key=lambda written: (-counts[written], written))
+    def visit_classes_to_map(self) -> str:
+        """Return the setting to fill in for the visit classes that were not recognised, the commonest first."""
+        classes = self.mappings.get(VISIT_CLASS, {})
+        unknown = sorted((-counts[UNCLASSIFIED], name) for name, counts in classes.items() if UNCLASSIFIED in counts)
+        keys = [json.dumps(name[:_MAX_WRITTEN_CHARACTERS], ensure_ascii=False) for _, name in unknown]
+        entries = ", ".join(f'{key} = "?"' for key in keys[:_MAX_LISTED_PER_FIELD])
+        return (
+            'Under [data], give each as "inpatient", "emergency", "outpatient" or "ignore": '
+            f"encounter_types = {{ {entries} }}"
+        )
 
     def mapping_table(self) -> pl.DataFrame:
         """Return the commonest mappings of each field, and the total of its others."""

@@ -8,6 +8,7 @@ from forechart.sources.context import Files, SourceContext
 from forechart.sources.fhir.documents import FHIR_EXTENSION, Entry, read_entries
 from forechart.sources.fhir.links import Links
 from forechart.sources.fhir.reader import Reader
+from forechart.sources.fhir.versions import Versions
 from forechart.study.data import Data
 
 
@@ -27,30 +28,42 @@ def locate(data: Data) -> Files:
 def read(context: SourceContext) -> None:
     """Write the resources in all files to the timeline."""
 
+    empty_files = set()
+
     def all_entries() -> Iterable[Entry]:
         with step("Reading resources", len(context.files["resources"])) as advance:
             for path in context.files["resources"]:
-                yield from read_entries(path, context.data.encoding)
+                is_empty = True
+                for entry in read_entries(path, context.data.encoding):
+                    is_empty = False
+                    yield entry
+                if is_empty:
+                    empty_files.add(path)
                 advance(1)
 
     read_resources(context, all_entries)
+    if empty_files:
+        context.ledger.table("files").read = len(context.files["resources"])
+        context.ledger.table("files").warn("hold no resource", len(empty_files), "Check that the export is whole.")
 
 
 def read_resources(context: SourceContext, entries: Callable[[], Iterable[Entry]]) -> None:
     """Write resources to the timeline.
 
-    `entries` is called twice: once to resolve references, and once to read.
+    `entries` is called to find the current versions and resolve references, and again to read.
     """
-    context.writer.ledger.assume(
-        "Facts are known at `issued`, `recordedDate`, `authoredOn` or a document's `date`, else at their own time.",
-        f"A lab or report with no `issued` is known {context.data.lab_delay} after its time (lab_delay).",
-        (
-            "A condition with no `recordedDate` is known when its encounter ends. "
-            "A partial date is known at its period's end."
-        ),
+    context.ledger.assume(
+        "Facts are known at `issued`, `recordedDate`, `authoredOn`, `authored`, `dateAsserted` or a document's `date`, "
+        "else at their own time. A corrected one is known from `meta.lastUpdated`.",
+        "Procedures, and conditions other than a problem list's, wait for their encounter's end.",
+        "A partial date is known at its period's end.",
     )
-    links = Links(entries(), context.data.encounter_types)
-    reader = Reader(context, links)
-    for entry in entries():
-        reader.add(entry)
+    context.writer.lists_stays = True
+    versions = Versions()
+    links = Links(versions.watching(entries()), context.data.encounter_types)
+    if not versions.all_are_current:
+        links = Links(versions.current(entries()), context.data.encounter_types)
+    reader = Reader(context, links, versions)
+    for position, entry in enumerate(entries()):
+        reader.add(entry, position)
     reader.flush()

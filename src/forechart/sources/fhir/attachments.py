@@ -1,6 +1,7 @@
 """Extract a note's text from its inline attachments. An attachment's URL is never followed."""
 
 import base64
+from collections.abc import Sequence
 from email.message import Message
 from html.parser import HTMLParser
 
@@ -29,7 +30,7 @@ class _HtmlTextParser(HTMLParser):
             self.parts.append(data)
 
 
-def attachments_of(resource: DocumentReference | DiagnosticReport) -> list[Attachment]:
+def attachments_of(resource: DocumentReference | DiagnosticReport) -> Sequence[Attachment]:
     if isinstance(resource, DiagnosticReport):
         return resource.presented_form
     return [content.attachment for content in resource.content]
@@ -46,7 +47,7 @@ def note_text(resource: DocumentReference | DiagnosticReport) -> str:
     return text
 
 
-def inline_text(attachments: list[Attachment]) -> str:
+def inline_text(attachments: Sequence[Attachment]) -> str:
     """Decode the inline attachment of the most preferred text type. Return an empty string if there is none."""
     for content_type in _TEXT_CONTENT_TYPES:
         for attachment in attachments:

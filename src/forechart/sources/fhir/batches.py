@@ -6,33 +6,48 @@ from typing import Any, Literal
 
 import polars as pl
 
-from forechart.codes.systems import kind_of, normalise_codes
+from forechart.codes.cells import with_codes
+from forechart.codes.systems import kind_of
 from forechart.reading.column import Column, Origin
-from forechart.reading.numbers import MAX_MAGNITUDE
+from forechart.reading.numbers import MAX_MAGNITUDE, numbers_in_text
+from forechart.reading.rows import file_id
 from forechart.reading.times import Times, read_times
 from forechart.sources.context import SourceContext
-from forechart.sources.facts import normalise_names, note_codes, sexes, split_pressures
+from forechart.sources.facts import normalise_names, note_codes
+from forechart.sources.fhir.codes import Row
 from forechart.sources.fhir.documents import Entry
-from forechart.sources.fhir.events import Row
-from forechart.study.section import duration
-from forechart.timeline.schema import NEVER
+from forechart.sources.results import result_columns, split_pressures
+from forechart.timeline.schema import ERASED, NEVER, TIME
 
-Destination = Literal["events", "stays", "subjects"]
+Destination = Literal["events", "stays", "subjects", "erased"]
 
 _ROWS_PER_BATCH = 20_000
 _PARTIAL_DATE_LENGTHS = (len("2024"), len("2024-03"))
 
+# An event is known no earlier than any of these.
+_EARLIEST_KNOWN = ("end", "created", "revised_at")
+_LATE_TIMES = ("known_at", "withdrawn_at", *_EARLIEST_KNOWN)
 # `time` holds the first day of a partial date, and `last_day` its last.
-_TIME_COLUMNS = ("time", "known_at", "last_day")
-_EVENT_TEXT_COLUMNS = ("subject_id", "stay_id", "kind", "value", "system", "description", "text_value", "unit")
+_TIME_COLUMNS = ("time", "last_day", *_LATE_TIMES)
+_EVENT_TEXT_COLUMNS = (
+    *("subject_id", "stay_id", "kind", "value", "system", "written_system"),
+    *("description", "wording", "text_value", "unit"),
+)
 _SCHEMAS: dict[Destination, dict[str, Any]] = {
     "events": {
         **dict.fromkeys([*_EVENT_TEXT_COLUMNS, *_TIME_COLUMNS], pl.String),
-        **dict.fromkeys(["billing", "needs_lab_delay", "never_known"], pl.Boolean),
+        **dict.fromkeys(["billing", "is_result", "is_backdated", "never_known", "is_extra"], pl.Boolean),
         "numeric_value": pl.Float64,
+        "file": pl.UInt32,
     },
-    "stays": dict.fromkeys(["subject_id", "stay_id", "stay_type", "admission_id", "end", *_TIME_COLUMNS], pl.String),
-    "subjects": dict.fromkeys(["subject_id", "birth_date", "sex", "race", "ethnicity", "zip", "site"], pl.String),
+    "stays": {
+        **dict.fromkeys(["subject_id", "stay_id", "stay_type", "written", "admission_id", *_TIME_COLUMNS], pl.String),
+        **dict.fromkeys(["is_open", "began_in_emergency"], pl.Boolean),
+    },
+    "subjects": dict.fromkeys(
+        ["subject_id", "birth_date", "gender", "us_core_sex", "race", "ethnicity", "zip", "site"], pl.String
+    ),
+    "erased": dict(ERASED),
 }
 _ORIGIN_SCHEMA = {"source": pl.String, "number": pl.Int64}  # for error messages
 
@@ -66,12 +81,11 @@ class BatchWriter:
 
     def add(self, destination: Destination, entry: Entry, row: Row) -> None:
         """Buffer a row, with its partial dates completed and the position of the entry that it came from."""
-        times = {
-            "time": first_day(row.get("time")),
-            "last_day": last_day(row.get("time")),
-            "known_at": last_day(row.get("known_at")),
-        }
-        self._rows[destination, entry.type].append({**row, **times, "source": entry.source, "number": entry.number})
+        row = {**row, "time": first_day(row.get("time")), "last_day": last_day(row.get("time"))}
+        row |= {name: last_day(row[name]) for name in _LATE_TIMES if name in row}
+        if not entry.id:  # only its content can show that another file repeats it
+            row["file"] = file_id(entry.source)
+        self._rows[destination, entry.type].append(row | {"source": entry.source, "number": entry.number})
 
     def flush_if_full(self) -> None:
         if sum(map(len, self._rows.values())) >= _ROWS_PER_BATCH:
@@ -85,6 +99,8 @@ class BatchWriter:
                 self._write_subjects(table, frame)
             elif destination == "stays":
                 self._write_stays(table, frame)
+            elif destination == "erased":
+                self._context.writer.add_erased(frame)
             else:
                 self._write_events(table, frame)
         self._rows.clear()
@@ -92,7 +108,7 @@ class BatchWriter:
     def _write_subjects(self, table: str, subjects: pl.DataFrame) -> None:
         subjects = subjects.with_columns(
             birth_date=self._parse_times(subjects, table, "birth_date", births=True).earliest,
-            sex=sexes(subjects["sex"]),
+            sex=self._context.read_sexes(table, subjects["gender"], subjects["us_core_sex"]),
             race=normalise_names(subjects["race"]),
             ethnicity=normalise_names(subjects["ethnicity"]),
         )
@@ -101,32 +117,57 @@ class BatchWriter:
     def _write_stays(self, table: str, stays: pl.DataFrame) -> None:
         start = self._time_range(stays, table)
         end = self._parse_times(stays, table, "end")
-        stays = stays.with_columns(start=start.earliest, start_known_at=start.latest, end=end.latest)
-        self._context.writer.add_stays(table, stays)
+        stays = stays.with_columns(
+            start=start.earliest,
+            start_known_at=start.latest,
+            end=end.latest,
+            is_open=pl.col("is_open").fill_null(False) | end.is_placeholder,
+        )
+        self._context.add_stays(table, stays)
 
     def _write_events(self, table: str, events: pl.DataFrame) -> None:
-        """Write events, each known at the latest of its recorded time and any delay that applies to it."""
+        """Write events, each known at the latest of the times that bear on it."""
         time = self._time_range(events, table)
-        recorded_at = self._parse_times(events, table, "known_at").latest.fill_null(time.latest)
-        lab_delay = duration(self._context.data.lab_delay)
-        after_lab_delay = pl.when("needs_lab_delay").then(pl.lit(time.earliest) + lab_delay)
-        never = pl.when("never_known").then(pl.lit(NEVER))
-        known_at = pl.max_horizontal(recorded_at, after_lab_delay, never)
-        events = self._with_codes_and_results(events.with_columns(time=time.earliest, known_at=known_at))
-        self._context.writer.add_events(table, split_pressures(events))
-
-    def _with_codes_and_results(self, events: pl.DataFrame) -> pl.DataFrame:
-        """Give each event its normalised code, and read text such as "<0.5" as a number unless it is a note."""
-        is_note, text = pl.col("kind") == "note", pl.col("text_value")
-        codes = normalise_codes(events["value"], events["system"], events["kind"])
-        text_as_number = pl.when(~is_note).then(text.str.strip_chars("<>= ").cast(pl.Float64, strict=False))
-        number = pl.coalesce("numeric_value", text_as_number)
-        return events.with_columns(
-            code=pl.when(is_note).then(note_codes(events["value"], self._context.data.summary_types)).otherwise(codes),
-            kind=pl.when(kind_of(pl.lit(codes)) == "imaging").then(pl.lit("imaging")).otherwise("kind"),
-            numeric_value=pl.when(number.abs() < MAX_MAGNITUDE).then(number),
-            text_value=pl.when(number.is_null()).then(text.str.replace_all(r"\r\n?", "\n")),
+        late_times = {name: self._parse_times(events, table, name).latest for name in _LATE_TIMES}
+        events = self._with_codes_and_results(
+            events.with_columns(
+                time=time.earliest,
+                latest=pl.max_horizontal(time.latest, late_times["end"]),
+                had_placeholder=time.is_placeholder,
+                **late_times,
+            ),
+            table,
         )
+        # A placeholder in place of `recordedDate` leaves only an onset, which nobody may have known of.
+        is_only_backdated = pl.col("is_backdated") & pl.col("known_at").is_null() & pl.col("stay_id").is_null()
+        events = self._context.with_known_at(
+            table, events.with_columns(never_known=pl.col("never_known") | is_only_backdated)
+        )
+        never = pl.when("never_known").then(pl.lit(NEVER))
+        events = events.with_columns(known_at=pl.max_horizontal("known_at", never, *_EARLIEST_KNOWN))
+        self._context.add_events(table, split_pressures(events))
+
+    def _with_codes_and_results(self, events: pl.DataFrame, table: str) -> pl.DataFrame:
+        """Give each event its normalised code, and read text such as "<0.5" as a number unless it is a note."""
+        context, is_note = self._context, pl.col("kind") == "note"
+        notes, events = events.filter(is_note), events.filter(~is_note)
+        parts = []
+        if notes.height:
+            codes = note_codes(notes["value"], context.data.summary_types)
+            context.count_note_types(notes["value"], codes)
+            parts.append(notes.with_columns(pl.col("text_value").str.replace_all(r"\r\n?", "\n"), code=codes))
+        if events.height:
+            events = with_codes(events.with_columns(code="value"))
+            context.count_systems(events["written_system"], events["code"])
+            numbers = events["numeric_value"].fill_null(numbers_in_text(events["text_value"]))
+            numbers = pl.select(pl.when(numbers.abs() < MAX_MAGNITUDE).then(numbers)).to_series()
+            parts.append(
+                events.with_columns(
+                    kind=pl.when(kind_of(pl.col("code")) == "imaging").then(pl.lit("imaging")).otherwise("kind"),
+                    **result_columns(numbers, events["text_value"], context.ledger.table(table)),
+                )
+            )
+        return pl.concat(parts)
 
     def _time_range(self, frame: pl.DataFrame, table: str) -> Times:
         """Return the earliest and latest instant that each row's `time` could mean, allowing for partial dates."""
@@ -136,6 +177,9 @@ class BatchWriter:
         return time._replace(latest=self._parse_times(frame, table, "last_day").latest)
 
     def _parse_times(self, frame: pl.DataFrame, table: str, name: str, *, births: bool = False) -> Times:
+        if frame[name].null_count() == frame.height:
+            no_times = frame[name].cast(TIME)
+            return Times(no_times, no_times, no_times.is_not_null())
         sources = frame["source"].unique(maintain_order=True).to_list()
         origin = Origin(table, self._context.writer.ledger.table(table), sources)
         file_numbers = frame["source"].cast(pl.Enum(sources)).to_physical()

@@ -17,6 +17,7 @@ from forechart.sources.fhir.resources import RESOURCES, Resource
 FHIR_EXTENSION = re.compile(r"\.(ndjson|jsonl|json)(\.gz)?$", re.IGNORECASE)
 MAX_DOCUMENT_CHARACTERS = 256 * 2**20
 MAX_BUNDLE_DEPTH = 8
+DELETION = "deletions"  # the type of an entry that asks for a resource to be deleted
 _MAX_ERROR_PATH_KEYS = 6
 _RESOURCE_TYPE_SHAPE = r"[A-Z][A-Za-z]{1,40}"
 
@@ -30,6 +31,16 @@ class Entry:
     type: str
     content: dict[str, Any]
     full_url: str = ""
+
+    @property
+    def id(self) -> str:
+        """The resource's id, or else the id in its Bundle entry's URL, or else an empty string."""
+        return str(self.content.get("id") or self.full_url.rpartition("/")[2].removeprefix("urn:uuid:"))
+
+    def contained(self, resource: Resource) -> Iterator["Entry"]:
+        """Yield the resources that are contained in this one."""
+        for content in resource.contained:
+            yield Entry(self.source, self.number, _type_name(content.get("resourceType")), content)
 
     def parsed(self) -> Resource:
         """Validate the JSON as its resource type. An InputError names the invalid field, but never its value."""
@@ -69,8 +80,18 @@ def entries(document: Any, source: str, number: int, full_url: str = "", depth: 
             "Mend or remove it.",
         )
     for entry_number, entry in enumerate(bundle_entries, 1):
-        if "resource" in entry:
+        if field_of(entry, "request", "method") == "DELETE":
+            deleted_at = field_of(entry, "response", "lastModified") or field_of(document, "meta", "lastUpdated")
+            content = {"url": field_of(entry, "request", "url"), "meta": {"lastUpdated": deleted_at}}
+            yield Entry(source, entry_number, DELETION, content)
+        elif "resource" in entry:
             yield from entries(entry["resource"], source, entry_number, str(entry.get("fullUrl", "")), depth + 1)
+
+
+def field_of(content: dict[str, Any], name: str, part: str) -> str:
+    """Return a part of a field of raw JSON as text, which is empty if there is no such part."""
+    parts = content.get(name)
+    return str(parts.get(part) or "") if isinstance(parts, dict) else ""
 
 
 def _type_name(resource_type: Any) -> str:

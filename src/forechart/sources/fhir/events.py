@@ -1,63 +1,84 @@
-"""Turn each clinical resource into rows of events. Times are still text here."""
+"""Turn each clinical resource into rows of events. Times are still text here.
 
-import re
+A row `is_backdated` if its time may lie long before anyone entered it.
+"""
+
 from collections.abc import Iterator
-from typing import Any
 
 from forechart.sources.fhir import resources as r
-from forechart.sources.fhir.links import Links
+from forechart.sources.fhir.attachments import attachments_of
+from forechart.sources.fhir.codes import Row, codes_of, preferred_code
+from forechart.sources.fhir.documents import Entry
+from forechart.sources.fhir.links import Links, Report
+from forechart.sources.fhir.results import answer_rows, observation_rows, reported_times
+from forechart.sources.fhir.statuses import is_refuted
+from forechart.sources.fhir.versions import timestamp
 
-Row = dict[str, Any]
-
-# Patterns of each system's URLs and OIDs, in order of preference where a concept has several codings.
-_SYSTEM_BY_URI = {
-    r"icd-?10-?pcs|coding/icd10$|2\.16\.840\.1\.113883\.6\.4$": "ICD10PCS",
-    r"icd-?10|2\.16\.840\.1\.113883\.6\.90$": "ICD10",
-    r"icd-?9|2\.16\.840\.1\.113883\.6\.10[34]$": "ICD9",
-    r"/cpt$|2\.16\.840\.1\.113883\.6\.12$": "CPT",
-    r"hcpcs": "HCPCS",
-    r"loinc|2\.16\.840\.1\.113883\.6\.1$": "LOINC",
-    r"rxnorm|2\.16\.840\.1\.113883\.6\.88$": "RXNORM",
-    r"snomed|2\.16\.840\.1\.113883\.6\.96$": "SNOMED",
-    r"ndc$": "NDC",
-}
-_SYSTEM_PATTERNS = [(re.compile(pattern, re.IGNORECASE), system) for pattern, system in _SYSTEM_BY_URI.items()]
-_RADIOLOGY_CODES = ("RAD", "imaging", "LP29684-5", "18748-4")
-_DISCHARGE_SUMMARY_LOINC = "18842-5"
-_BOOLEAN_TEXT = {True: "yes", False: "no", None: ""}
+_RADIOLOGY_CODES = ("RAD", "imaging", "LP29684-5", "18748-4", "CT", "NMR", "RUS", "RX")
+_DISCHARGE_SUMMARY_CODES = ("18842-5", "11490-0", "34105-7")
+_PROBLEM_LIST_CATEGORIES = ("problem-list-item", "health-concern")
 
 
-def event_rows(resource: r.Resource, links: Links) -> Iterator[Row]:
-    """Yield the events that a resource records, apart from any note that it holds."""
+def event_rows(entry: Entry, resource: r.Clinical, report: Report | None, links: Links) -> Iterator[Row]:
+    """Yield the events that a resource records, apart from any note that it holds.
+
+    `report` has the times of an observation or a report.
+    """
     if isinstance(resource, r.Condition):
-        yield from _condition_rows(resource)
-    elif isinstance(resource, r.Observation):
-        yield from _observation_rows(resource)
+        yield from _condition_rows(resource, is_listed=bool(links.encounters_that_list(entry)))
+    elif isinstance(resource, r.Observation) and report:
+        yield from observation_rows(resource, report)
+    elif isinstance(resource, r.DiagnosticReport) and report:
+        kind = "imaging" if _is_radiology(resource) else "other"
+        remark = "have a coded conclusion, which is not read" if resource.conclusion_code else None
+        yield {
+            **preferred_code(resource.code),
+            **reported_times(report),
+            "kind": kind,
+            "is_result": True,
+            "remark": remark,
+        }
     elif isinstance(resource, r.Procedure):
-        yield _procedure_row(resource)
-    elif isinstance(resource, r.MedicationRequest):
-        yield {**_medication_code(resource, links), "kind": "medication", "time": resource.authored_on}
+        period = resource.performed_period
+        times = {"time": resource.performed_date_time or period.start, "end": period.end}
+        yield {**preferred_code(resource.code), **times, "kind": "procedure", "billing": True}
+    elif isinstance(resource, r.MedicationUse):
+        yield {**_medication_code(entry, resource, links), **_medication_times(resource), "kind": "medication"}
+    elif isinstance(resource, r.QuestionnaireResponse):
+        forms = (
+            form.parsed()
+            for form in entry.contained(resource)
+            if f"#{form.id}" == resource.questionnaire and form.type == "Questionnaire"
+        )
+        form = next(forms, None) or links.questionnaires.get(resource.questionnaire.split("|")[0] or "none")
+        yield from answer_rows(resource, form if isinstance(form, r.Questionnaire) else None)
     elif isinstance(resource, r.ImagingStudy):
         yield {**_imaging_code(resource), "kind": "imaging", "time": resource.started}
-    elif isinstance(resource, r.DiagnosticReport):
-        yield _report_row(resource)
 
 
 def note_row(resource: r.DocumentReference | r.DiagnosticReport, text: str) -> Row:
-    """Return the event for a note, with its type as the `value`."""
+    """Return the event for a note, with its type as the `value`. It is known no earlier than it was created."""
+    creations = [attachment.creation for attachment in attachments_of(resource) if attachment.creation]
+    created = max(creations, key=lambda creation: timestamp(creation) or 0, default=None)
     if isinstance(resource, r.DiagnosticReport):
         note_type = _note_type(resource.code, is_radiology_report=_is_radiology(resource))
-        times = _reported_times(resource)
+        times = {**reported_times(Report.of(resource)), "is_result": True}
     else:
         note_type = _note_type(resource.type, is_radiology_report=False)
-        written_at = resource.date or resource.context.period.end
-        times = {"time": written_at, "known_at": written_at}
-    return {"kind": "note", "value": note_type, "text_value": text, **times}
+        # Its context's period is that of the care that it describes, and says nothing of when it was written.
+        written_at = resource.date or created or resource.last_updated
+        period = resource.context.period
+        times = {
+            "time": written_at or period.end or period.start,
+            "known_at": written_at,
+            "never_known": not written_at,
+        }
+    return {"kind": "note", "value": note_type, "text_value": text, "created": created, **times}
 
 
 def _note_type(concept: r.Concept, *, is_radiology_report: bool) -> str | None:
     """Name a note's type: a fixed name for discharge summaries and radiology, and otherwise the concept's wording."""
-    if concept.has(_DISCHARGE_SUMMARY_LOINC):
+    if concept.has(*_DISCHARGE_SUMMARY_CODES):
         return "discharge summary"
     if is_radiology_report or concept.has(*_RADIOLOGY_CODES):
         return "radiology"
@@ -67,122 +88,73 @@ def _note_type(concept: r.Concept, *, is_radiology_report: bool) -> str | None:
     return ", ".join(wordings) or None
 
 
-def _codes(concept: r.Concept) -> list[Row]:
-    """List a concept's codes in standard systems, the preferred one first.
-
-    A concept with no such code gives its first code in any system, or else its text.
-    """
-
-    def code_row(coding: r.Coding, system: str) -> Row:
-        return {"value": coding.code, "system": system, "description": coding.display or concept.text or None}
-
-    codings = [coding for coding in concept.coding if coding.code]
-    if not codings:
-        return [{"value": concept.text.lower() or None, "system": "TEXT"}]
-    standard_codes: dict[int, Row] = {}  # by position, so that a coding takes only the first system that matches
-    for pattern, system in _SYSTEM_PATTERNS:
-        for position, coding in enumerate(codings):
-            if pattern.search(coding.system):
-                standard_codes.setdefault(position, code_row(coding, system))
-    if standard_codes:
-        return list(standard_codes.values())
-    last_part_of_uri = re.split(r"[/:]", codings[0].system.rstrip("/"))[-1]
-    return [code_row(codings[0], last_part_of_uri or "LOCAL")]
-
-
-def _preferred_code(concept: r.Concept) -> Row:
-    return _codes(concept)[0]
-
-
 def _is_radiology(report: r.DiagnosticReport) -> bool:
     return any(category.has(*_RADIOLOGY_CODES) for category in report.category)
 
 
-def _reported_times(resource: r.Reported) -> Row:
-    """Return the `time` at which an observation or report applied, and the `known_at` at which it was issued."""
-    time = resource.effective_date_time or resource.effective_instant or resource.effective_period.start
-    return {"time": time, "known_at": resource.issued or resource.effective_period.end}
-
-
-def _condition_rows(condition: r.Condition) -> Iterator[Row]:
-    """Yield one diagnosis per coding.
+def _condition_rows(condition: r.Condition, *, is_listed: bool) -> Iterator[Row]:
+    """Yield one diagnosis per coding. `is_listed` says whether an encounter has it among its diagnoses.
 
     Any one of the codings may be the one that makes a case, and any may restate a billing code.
     """
-    onset = condition.onset_date_time or condition.onset_period.start
-    codes = _codes(condition.code)
-    is_billing = not condition.recorded_date or codes[0]["system"].startswith("ICD")
+    asserted = (
+        extension.value_date_time for extension in condition.extension if extension.url.endswith("assertedDate")
+    )
+    recorded = condition.recorded_date or next(asserted, None)
+    codes = codes_of(condition.code)
+    is_problem = any(category.has(*_PROBLEM_LIST_CATEGORIES) for category in condition.category)
+    is_of_encounter = is_listed or any(category.has("encounter-diagnosis") for category in condition.category)
+    is_billed = is_of_encounter or not is_problem or not recorded or codes[0]["system"].startswith("ICD")
+    is_over = condition.clinical_status.has("inactive", "remission", "resolved")
     for code in codes:
-        yield {**code, "kind": "diagnosis", "time": onset, "known_at": condition.recorded_date, "billing": is_billing}
-
-
-def _procedure_row(procedure: r.Procedure) -> Row:
-    return {
-        **_preferred_code(procedure.code),
-        "kind": "procedure",
-        "time": procedure.performed_date_time or procedure.performed_period.start,
-        "known_at": procedure.performed_period.end,
-    }
-
-
-def _report_row(report: r.DiagnosticReport) -> Row:
-    return {
-        **_preferred_code(report.code),
-        **_reported_times(report),
-        "kind": "imaging" if _is_radiology(report) else "other",
-        "needs_lab_delay": not report.issued,
-    }
-
-
-def _observation_rows(observation: r.Observation) -> Iterator[Row]:
-    """Yield one event for an observation, or one for each of its parts that has a value if it has components."""
-    kind = _observation_kind(observation)
-    for result in (observation, *observation.component):
-        quantity = result.value_quantity
-        number = result.value_integer if quantity.value is None else quantity.value
-        text = (
-            result.value_string.strip() or result.value_codeable_concept.answer or _BOOLEAN_TEXT[result.value_boolean]
-        )
-        if number is not None or text or not observation.component:
-            yield {
-                **_preferred_code(result.code),
-                **_reported_times(observation),
-                "kind": kind,
-                "numeric_value": number,
-                "text_value": text or None,
-                "unit": quantity.code or quantity.unit,
-                "needs_lab_delay": kind == "lab" and not observation.issued,
-            }
-
-
-def _observation_kind(observation: r.Observation) -> str:
-    """Return the kind of event for an observation's categories. One with no category is taken for a lab."""
-    categories = observation.category
-    if any(category.has("vital-signs") for category in categories):
-        return "vital"
-    if not categories or any(category.has("laboratory") for category in categories):
-        return "lab"
-    return "other"
+        yield {
+            **code,
+            "kind": "diagnosis",
+            "time": condition.onset_date_time or condition.onset_period.start,
+            "known_at": recorded,
+            "withdrawn_at": condition.last_updated if is_refuted(condition) else None,
+            "billing": is_billed,
+            "is_backdated": True,
+            "remark": "are resolved or inactive: kept as history" if is_over else None,
+        }
 
 
 def _imaging_code(study: r.ImagingStudy) -> Row:
     """Code an imaging study by its procedure, else by its description, else by its body sites."""
     if study.procedure_code:
-        return _preferred_code(study.procedure_code[0])
+        return preferred_code(study.procedure_code[0])
     body_sites = " ".join(dict.fromkeys(series.body_site.display for series in study.series)).strip()
-    return _preferred_code(r.Concept(text=study.description or body_sites or "imaging study"))
+    return preferred_code(r.Concept(text=study.description or body_sites or "imaging study"))
 
 
-def _medication_code(request: r.MedicationRequest, links: Links) -> Row:
-    """Code a request's medication, which may be contained in it, referred to, or given as a concept."""
-    reference = request.medication_reference
-    contained = {f"#{medication.id}": medication for medication in request.contained}
-    medication = contained.get(reference.reference) or links.medications.get(links.id_of(reference) or "")
-    if medication is None:
+def _medication_times(use: r.MedicationUse) -> Row:
+    if isinstance(use, r.MedicationStatement):
+        # With no date, it is known when its encounter ends, as a billing code is.
+        return {
+            "time": use.effective.start,
+            "known_at": use.date_asserted,
+            "is_backdated": True,
+            "billing": not use.date_asserted,
+        }
+    if isinstance(use, r.MedicationAdministration):
+        return {"time": use.effective.start}
+    return {"time": use.authored_on} if isinstance(use, r.MedicationRequest) else {}
+
+
+def _medication_code(entry: Entry, use: r.MedicationUse, links: Links) -> Row:
+    """Code a medication, which may be contained in the resource, referred to, or given as a concept."""
+    reference = use.medication_reference
+    contained = (
+        part.parsed()
+        for part in entry.contained(use)
+        if part.type == "Medication" and f"#{part.id}" == reference.reference
+    )
+    medication = next(contained, None) or links.medications.get(links.id_of(reference, "Medication") or "")
+    if not isinstance(medication, r.Medication):
         if reference.reference or reference.display:
-            return _preferred_code(r.Concept(text=reference.display))
-        return _preferred_code(request.medication_codeable_concept)
-    code = _preferred_code(medication.code)
+            return preferred_code(r.Concept(text=reference.display))
+        return preferred_code(use.medication_codeable_concept)
+    code = preferred_code(medication.code)
     names = [identifier.value for identifier in medication.identifier if identifier.system.endswith(("name", "mix"))]
     if names and code["system"] != "RXNORM":
         return {"value": names[0].lower(), "system": "DRUG"}

@@ -1,37 +1,49 @@
 """Turn resources into rows of subjects, stays and events, and count the resources that are dropped."""
 
-from forechart.errors import InputError
-from forechart.reading.rows import MAX_NOTE_CHARACTERS
-from forechart.sources.context import SourceContext
+from typing import NamedTuple
+
+from forechart.sources.context import SourceContext, tables_to_read
 from forechart.sources.fhir import resources as r
-from forechart.sources.fhir.attachments import attachments_of, inline_text, note_text
-from forechart.sources.fhir.batches import BatchWriter, first_day, last_day
-from forechart.sources.fhir.documents import Entry
-from forechart.sources.fhir.events import Row, event_rows, note_row
-from forechart.sources.fhir.links import Links, encounter_of, is_void, resource_id
+from forechart.sources.fhir import statuses
+from forechart.sources.fhir.batches import BatchWriter, first_day
+from forechart.sources.fhir.codes import Row
+from forechart.sources.fhir.documents import DELETION, Entry
+from forechart.sources.fhir.events import event_rows, note_row
+from forechart.sources.fhir.links import Links, Report
+from forechart.sources.fhir.notes import Noted, checked_text, is_only_linked
+from forechart.sources.fhir.patients import sex_in_extension, us_core_group
+from forechart.sources.fhir.versions import Versions
 from forechart.timeline import TableAccount
 
 LINKED_TEXT = "text only behind a URL"
-_ONGOING_STATUSES = ("arrived", "triaged", "in-progress", "onleave")
 
 _DropReason = str | None  # as the ledger shows it; None means that the resource is kept
 
 
+class _Container(NamedTuple):
+    """What a contained resource takes from the one that holds it, where it does not say so itself."""
+
+    subject: str
+    encounter: str | None
+    report: Report | None
+
+
 class Reader:
-    """The second pass over an export. Call `add` for each entry, and then `flush`."""
+    """The last pass over an export. Call `add` for each entry, and then `flush`."""
 
-    def __init__(self, context: SourceContext, links: Links) -> None:
-        self._ledger = context.writer.ledger
-        self._links = links
+    def __init__(self, context: SourceContext, links: Links, versions: Versions) -> None:
+        self._ledger = context.ledger
+        self._links, self._versions = links, versions
+        self._types = set(tables_to_read(context.data, list(r.RESOURCES)))
         self._batches = BatchWriter(context)
-        self._seen: set[tuple[str, str]] = set()  # resource types and ids
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, position: int) -> None:
         """Add a resource to the timeline, or count in the ledger why it is dropped."""
-        account = self._account(entry)
-        account.read += 1
-        if drop_reason := self._add_resource(entry):
-            account.count_dropped(drop_reason, 1)
+        self._account(entry).read += 1
+        if entry.type != DELETION:
+            self._count(entry, self._versions.reason_to_drop(entry, position) or self._add_resource(entry))
+        if self._versions.is_deleted(entry.type, entry.id) and entry.type == "Condition":
+            self._record_erasure(entry, entry.parsed())
         self._batches.flush_if_full()
 
     def flush(self) -> None:
@@ -41,157 +53,179 @@ class Reader:
     def _account(self, entry: Entry) -> TableAccount:
         return self._ledger.table(entry.type)
 
-    def _add_resource(self, entry: Entry) -> _DropReason:
-        """Add a resource according to its type, unless it is void or a repeat."""
-        if entry.type not in r.RESOURCES:
+    def _count(self, entry: Entry, reason: _DropReason) -> None:
+        if reason:
+            self._account(entry).count_dropped(reason, 1)
+
+    def _add_resource(
+        self, entry: Entry, container: _Container | None = None, binary: r.Binary | None = None
+    ) -> _DropReason:
+        """Add a resource according to its type. `binary` holds the text of a note that has waited for it."""
+        if entry.type not in self._types:
             return "a type that is not read"
         resource = entry.parsed()
-        if is_void(resource) or _is_refuted(resource):
-            return "entered in error, refuted, cancelled or only planned"
-        if entry_id := resource_id(entry, resource):
-            if (entry.type, entry_id) in self._seen:
-                return "repeats a resource"
-            self._seen.add((entry.type, entry_id))
-
+        if reason := statuses.reason_to_drop(entry, resource):
+            self._record_erasure(entry, resource)
+            return reason
         if isinstance(resource, r.Patient):
-            self._add_patient(entry, resource)
-            return None
+            return self._add_patient(entry, resource)
+        if isinstance(resource, r.Binary):
+            for note in self._links.notes.entries_linking(entry.id):
+                self._count(note, self._add_resource(note, binary=resource) if note.type in self._types else None)
         if not isinstance(resource, r.Clinical):
-            return None  # a Medication, which is read through the requests that refer to it
-        subject = self._links.id_of(resource.subject)
+            return None  # it is read through the resources that refer to it
+        if isinstance(resource, Noted) and not binary and not container and self._waits_for_binary(resource):
+            return None
+
+        has_own_subject = resource.subject.is_given and not resource.subject.reference.startswith("#")
+        subject = container.subject if container and not has_own_subject else self._links.patient_of(resource.subject)
         if not subject:
-            return "no subject"
+            return "a subject that is no patient, or cannot be found" if has_own_subject else "no subject"
+        if self._versions.is_deleted("Patient", subject):
+            return "a patient who was deleted"
+        self._account(entry).warn(
+            "resources share an id with a different one, and nothing says which is later: the last one is read",
+            self._versions.is_unordered(entry),
+            "Export them with meta.versionId or meta.lastUpdated, or with ids of their own.",
+        )
         if isinstance(resource, r.Encounter):
             return self._add_encounter(entry, resource, subject)
-        return self._add_clinical(entry, resource, subject)
+        return self._add_clinical(entry, resource, container or _Container(subject, None, None), subject, binary)
 
-    def _add_patient(self, entry: Entry, patient: r.Patient) -> None:
+    def _waits_for_binary(self, resource: Noted) -> bool:
+        return "Binary" in self._types and self._links.notes.binary_of(resource, self._links) is not None
+
+    def _record_erasure(self, entry: Entry, resource: r.Resource) -> None:
+        """Record whose diagnosis was taken back, as its absence from earlier moments can give the outcome away."""
+        if isinstance(resource, r.Condition) and (subject := self._links.patient_of(resource.subject)):
+            self._batches.add("erased", entry, {"subject_id": subject, "table": entry.type})
+
+    def _add_patient(self, entry: Entry, patient: r.Patient) -> _DropReason:
         """Add a subject. Each dated address becomes an event, and a current undated one gives the subject's `zip`."""
-        subject = resource_id(entry, patient) or None
+        subject = entry.id or None
+        if self._links.survivor_of(subject) != subject:
+            return "merged into another patient, who has their records"
+        self._account(entry).remark("are marked inactive: kept", not patient.active)
         addresses = [address for address in patient.address if address.postal_code]
         for address in addresses:
             if address.period.start and subject:
-                event = {
-                    "subject_id": subject,
-                    "kind": "address",
-                    "system": "ZIP",
-                    "value": address.postal_code,
-                    "time": address.period.start,
-                }
-                self._batches.add("events", entry, event)
-        undated_addresses = [address for address in addresses if not address.period.start and address.use != "old"]
+                event = {"kind": "address", "system": "ZIP", "value": address.postal_code, "time": address.period.start}
+                self._batches.add("events", entry, {**event, "subject_id": subject, "is_extra": True})
+        current = [address for address in addresses if address.period == r.Period() and address.use != "old"]
         row = {
             "subject_id": subject,
             "birth_date": first_day(patient.birth_date),
-            "sex": patient.gender,
-            "race": _us_core_value(patient, "race"),
-            "ethnicity": _us_core_value(patient, "ethnicity"),
-            "zip": undated_addresses[0].postal_code if undated_addresses else None,
-            "site": self._links.id_of(patient.managing_organization),
+            "gender": patient.gender,
+            "us_core_sex": sex_in_extension(patient),
+            "race": us_core_group(patient, "race"),
+            "ethnicity": us_core_group(patient, "ethnicity"),
+            "zip": current[0].postal_code if current else None,
+            "site": self._links.id_of(patient.managing_organization, "Organization"),
         }
         self._batches.add("subjects", entry, row)
+        return None
 
     def _add_encounter(self, entry: Entry, encounter: r.Encounter, subject: str) -> _DropReason:
-        """Add an encounter as a stay, unless it is ignored or is part of another."""
-        links = self._links
-        encounter_id = resource_id(entry, encounter) or None
-        stay_type = links.stay_type(encounter)
-        if stay_type == "ignore":
-            return "a type that the study ignores"
+        """Add an encounter as a stay, unless it is part of another."""
+        links, encounter_id = self._links, entry.id or None
+        self._add_contained(entry, encounter, _Container(subject, encounter_id, None))
         if links.stay_of(encounter_id) != encounter_id:
             self._account(entry).remark("parts of other encounters: joined to them", 1)
             return None
-        # While an encounter goes on, its period's end is a plan.
-        end = None if encounter.status in _ONGOING_STATUSES else last_day(encounter.period.end)
-        admission_id = links.stay_of(links.id_of(encounter.part_of)) if stay_type == "emergency" else None
-        row = {
-            "subject_id": subject,
-            "stay_id": encounter_id,
-            "stay_type": stay_type,
-            "admission_id": admission_id,
-            "time": encounter.period.start,
-            "end": end,
-        }
-        self._batches.add("stays", entry, row)
+        *earlier, own = links.classes.stay_rows(encounter, encounter_id)
+        self._account(entry).remark("began in another class: read as one stay for each", bool(earlier))
+        if own["stay_type"] == "emergency":
+            own["admission_id"] = links.stay_of(links.id_of(encounter.part_of, "Encounter"))
+        for row in (*earlier, own):
+            self._batches.add("stays", entry, {**row, "subject_id": subject})
         return None
 
-    def _add_clinical(self, entry: Entry, resource: r.Clinical, subject: str) -> _DropReason:
+    def _add_contained(self, entry: Entry, resource: r.Resource, container: _Container) -> None:
+        """Add the clinical resources within this one. They are counted under their own types."""
+        for part in entry.contained(resource):
+            if issubclass(r.RESOURCES.get(part.type, r.Resource), r.Clinical) and part.type != "Encounter":
+                self._account(part).read += 1
+                # Its id holds only within its container.
+                anonymous = Entry(part.source, part.number, part.type, {**part.content, "id": "", "contained": []})
+                self._count(part, self._add_resource(anonymous, container))
+
+    def _add_clinical(
+        self, entry: Entry, resource: r.Clinical, container: _Container, subject: str, binary: r.Binary | None
+    ) -> _DropReason:
         """Add the events of a clinical resource, and its note if it holds one."""
-        rows = [row for row in event_rows(resource, self._links) if row["value"]]
-        reason_if_no_rows = "no code"
-        if isinstance(resource, r.DocumentReference | r.DiagnosticReport):
-            rows, reason_if_no_rows = self._with_note(entry, resource, rows)
+        links, report = self._links, self._report_of(entry, resource, container)
+        encounter = (
+            links.id_of(report.encounter if report else resource.own_encounter, "Encounter") or container.encounter
+        )
+        self._add_contained(entry, resource, _Container(subject, encounter, report))
+        rows = [row for row in event_rows(entry, resource, report, links) if row["value"]]
+        reason_if_no_rows = "no code or value"
+        if isinstance(resource, Noted):
+            rows, reason_if_no_rows = self._with_note(entry, resource, rows, binary)
         if not rows:
             return reason_if_no_rows
 
-        stay = self._links.stay_of(self._links.id_of(encounter_of(resource)))
-        events = []
-        for row in rows:
-            # A condition's onset is often backdated, so with nothing else it is never an input.
-            # It can still make a case.
-            is_known = self._has_known_time(row, stay)
-            if is_known or row["time"]:
-                events.append({**row, "subject_id": subject, "stay_id": stay, "never_known": not is_known})
+        is_revised = (statuses.is_revised(resource) or self._versions.was_revised(entry)) and not statuses.is_refuted(
+            resource
+        )
+        encounters = [*filter(None, [encounter]), *links.encounters_that_list(entry)]
+        events = [
+            {**row, "stay_id": stay, "never_known": not self._can_be_known(row, stay)}
+            for stay in dict.fromkeys(map(links.stay_of, encounters)) or [None]
+            for row in rows
+        ]
+        # What is never an input can still make a screening case.
+        events = [event for event in events if event.get("time") or not event["never_known"]]
         if not events:
             return "no time at which it was known"
-        has_only_onset = any(event["never_known"] for event in events)
-        self._account(entry).remark("only an onset: never known to a model", has_only_onset)
-        for event in events:
-            self._batches.add("events", entry, event)
+        self._remark(entry, resource, events, is_revised=is_revised)
+        shared = {"subject_id": subject, "revised_at": resource.last_updated if is_revised else None}
+        for position, event in enumerate(events):
+            self._batches.add("events", entry, {**event, **shared, "is_extra": position > 0})
         return None
 
-    def _has_known_time(self, row: Row, stay: str | None) -> bool:
+    def _report_of(self, entry: Entry, resource: r.Clinical, container: _Container) -> Report | None:
+        """Return the times of an observation or report. An observation may take them from the report that lists it."""
+        if not isinstance(resource, r.Reported):
+            return None
+        report = Report.of(resource)
+        if isinstance(resource, r.Observation):
+            report = self._links.completed(report, entry.id or None)
+        return report.within(container.report) if container.report else report
+
+    def _can_be_known(self, row: Row, stay: str | None) -> bool:
         """Check whether it can be told when an event became known. A billing code is known when its stay ends."""
-        if row.get("known_at"):
+        if row.get("never_known"):
+            return False
+        if row.get("known_at") or (row.get("billing") and self._links.has_encounter(stay)):
             return True
-        if row.get("billing"):
-            return self._links.has_encounter(stay)
-        return bool(row["time"])
+        return bool(row.get("time")) and not row.get("is_backdated")
+
+    def _remark(self, entry: Entry, resource: r.Clinical, events: list[Row], *, is_revised: bool) -> None:
+        remarks = {event["remark"] for event in events if event.get("remark")}
+        if any(event["never_known"] for event in events):
+            remarks.add("do not say when they were entered: never known to a model")
+        if statuses.is_refuted(resource):
+            remarks.add("were refuted: shown until their last update")
+        elif is_revised:
+            when = "known from their last update" if resource.last_updated else "the export does not say when"
+            remarks.add(f"were corrected: {when}")
+        for remark in sorted(remarks):
+            self._account(entry).remark(remark, 1)
 
     def _with_note(
-        self, entry: Entry, resource: r.DocumentReference | r.DiagnosticReport, rows: list[Row]
+        self, entry: Entry, resource: Noted, rows: list[Row], binary: r.Binary | None
     ) -> tuple[list[Row], str]:
         """Return a resource's rows with its note, and the reason to drop the resource if there are no rows."""
-        text = _checked_note_text(entry, resource)
-        attachments = attachments_of(resource)
-        is_only_linked = any(attachment.url for attachment in attachments) and not inline_text(attachments)
-        self._account(entry).remark(LINKED_TEXT, is_only_linked and isinstance(resource, r.DiagnosticReport))
+        contained = (part.parsed() for part in entry.contained(resource) if part.type == "Binary")
+        binary = binary or next((part for part in contained if isinstance(part, r.Binary)), None)
+        text = checked_text(entry, resource, binary)
+        is_linked = is_only_linked(resource) and not binary
+        self._account(entry).remark(LINKED_TEXT, is_linked and isinstance(resource, r.DiagnosticReport))
         if not text:
-            return rows, LINKED_TEXT if is_only_linked else "no text or HTML attachment"
+            return rows, LINKED_TEXT if is_linked else "no text or HTML attachment"
         # A report that is only a note's wrapper is no event of its own.
         rows = [row for row in rows if row["kind"] == "imaging"]
-        if not self._links.is_later_copy(resource, text):
+        if not self._links.notes.is_later_copy(resource, text, self._links):
             rows.append(note_row(resource, text))
         return rows, "repeats a note"
-
-
-def _is_refuted(resource: r.Resource) -> bool:
-    return isinstance(resource, r.Condition) and resource.verification_status.has("entered-in-error", "refuted")
-
-
-def _us_core_value(patient: r.Patient, name: str) -> str | None:
-    """Return the first value in a patient's US Core extension for race or ethnicity."""
-    for extension in patient.extension:
-        if extension.url.endswith(f"us-core-{name}"):
-            for part in extension.extension:
-                value = part.value_coding.display if part.value_coding else part.value_string
-                if value:
-                    return value
-    return None
-
-
-def _checked_note_text(entry: Entry, resource: r.DocumentReference | r.DiagnosticReport) -> str:
-    """Return a note's text. Raise an InputError if it cannot be decoded or is too long."""
-    try:
-        text = note_text(resource)
-    except (ValueError, LookupError, AssertionError):
-        raise InputError(
-            f"{entry.source}, resource {entry.number}: an attachment is not base64 text in its stated charset.",
-            "Mend or remove it.",
-        ) from None
-    if len(text) > MAX_NOTE_CHARACTERS:
-        raise InputError(
-            f"{entry.source}, resource {entry.number}: a note has more than {MAX_NOTE_CHARACTERS:,} characters.",
-            "Remove it.",
-        )
-    return text

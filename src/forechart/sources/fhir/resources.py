@@ -3,7 +3,7 @@
 A class without a docstring mirrors the FHIR type of the same name.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -22,9 +22,12 @@ _YES_OR_NO = {"LA33-6": "yes", "373066001": "yes", "LA32-8": "no", "373067005": 
 
 
 class Element(BaseModel):
-    """The base of all FHIR types, which reads camelCase JSON keys into snake_case fields."""
+    """The base of all FHIR types, which reads camelCase JSON keys into snake_case fields.
 
-    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
+    They are immutable, so that their many defaults need not be copied for each resource.
+    """
+
+    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True, frozen=True)
 
 
 class Coding(Element):
@@ -36,7 +39,7 @@ class Coding(Element):
 class Concept(Element):
     """FHIR's CodeableConcept: any number of codings of one thing, and free text."""
 
-    coding: list[Coding] = []
+    coding: tuple[Coding, ...] = ()
     text: Text = ""
 
     @property
@@ -56,9 +59,20 @@ class Concept(Element):
         return any(coding.code in codes for coding in self.coding)
 
 
+class Identifier(Element):
+    system: Text = ""
+    value: Text = ""
+
+
 class Reference(Element):
     reference: Text = ""
+    type: Text = ""
+    identifier: Identifier | None = None
     display: Text = ""
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.reference or self.identifier)
 
 
 class Period(Element):
@@ -66,28 +80,42 @@ class Period(Element):
     end: Text | None = None
 
 
-class Identifier(Element):
-    system: Text = ""
-    value: Text = ""
-
-
 class Quantity(Element):
     value: float | None = None
+    comparator: Text = ""
     unit: Text | None = None
     code: Text | None = None
+
+
+class Range(Element):
+    low: Quantity | None = None
+    high: Quantity | None = None
+
+
+class Ratio(Element):
+    numerator: Quantity | None = None
+    denominator: Quantity | None = None
+
+
+class Timing(Element):
+    event: tuple[Text, ...] = ()
 
 
 class Attachment(Element):
     content_type: Text = "text/plain"
     data: Text = ""
     url: Text = ""
+    creation: Text | None = None
 
 
 class Extension(Element):
     url: Text = ""
-    extension: list["Extension"] = []
+    extension: tuple["Extension", ...] = ()
     value_coding: Coding | None = None
+    value_codeable_concept: Concept | None = None
+    value_code: Text = ""
     value_string: Text = ""
+    value_date_time: Text | None = None
 
 
 class Address(Element):
@@ -96,22 +124,47 @@ class Address(Element):
     period: Period = Period()
 
 
+class Meta(Element):
+    last_updated: Text | None = None
+
+
 class Resource(Element):
     id: Text = ""
     status: Text = ""
+    meta: Meta | None = None
+    contained: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def last_updated(self) -> str | None:
+        return self.meta.last_updated if self.meta else None
+
+
+class PatientLink(Element):
+    """One item of a Patient's `link`."""
+
+    other: Reference = Reference()
+    type: Text = ""
 
 
 class Patient(Resource):
+    identifier: tuple[Identifier, ...] = ()
+    active: bool = True
     gender: Text | None = None
     birth_date: Text | None = None
-    extension: list[Extension] = []
-    address: list[Address] = []
+    extension: tuple[Extension, ...] = ()
+    address: tuple[Address, ...] = ()
     managing_organization: Reference = Reference()
+    link: tuple[PatientLink, ...] = ()
+
+
+class Binary(Resource):
+    content_type: Text = ""
+    data: Text = ""
 
 
 class Medication(Resource):
     code: Concept = Concept()
-    identifier: list[Identifier] = []
+    identifier: tuple[Identifier, ...] = ()
 
 
 class Clinical(Resource):
@@ -120,53 +173,117 @@ class Clinical(Resource):
     subject: Reference = Reference()
     encounter: Reference = Reference()
 
+    @property
+    def own_encounter(self) -> Reference:
+        """The reference to its encounter, which some resources keep in their `context`."""
+        context = vars(self).get("context")
+        if isinstance(context, Context) and context.encounter:
+            return context.encounter[0]
+        return context if isinstance(context, Reference) and context.is_given else self.encounter
 
-class Encounter(Clinical):
+
+class Classed(Element):
+    """The class and period of an Encounter, or of one item of its `classHistory`."""
+
     model_config = ConfigDict(alias_generator=lambda name: to_camel(name.rstrip("_")))
 
     class_: Coding = Coding()
-    identifier: list[Identifier] = []
     period: Period = Period()
+
+
+class Diagnosis(Element):
+    """One item of an Encounter's `diagnosis`."""
+
+    condition: Reference = Reference()
+
+
+class Encounter(Clinical, Classed):
+    identifier: tuple[Identifier, ...] = ()
+    type: tuple[Concept, ...] = ()
+    class_history: tuple[Classed, ...] = ()
+    diagnosis: tuple[Diagnosis, ...] = ()
     part_of: Reference = Reference()
 
 
 class Condition(Clinical):
     code: Concept = Concept()
+    category: tuple[Concept, ...] = ()
+    clinical_status: Concept = Concept()
     verification_status: Concept = Concept()
     onset_date_time: Text | None = None
     onset_period: Period = Period()
     recorded_date: Text | None = None
+    extension: tuple[Extension, ...] = ()
 
 
-class Result(Element):
+class Value(Element):
+    """The `value[x]` of an Observation, of one of its components, or of an answer to a question."""
+
+    value_quantity: Quantity | None = None
+    value_integer: float | None = None
+    value_decimal: float | None = None
+    value_boolean: bool | None = None
+    value_string: Text = ""
+    value_codeable_concept: Concept | None = None
+    value_coding: Coding | None = None
+    value_range: Range | None = None
+    value_ratio: Ratio | None = None
+    # No event can hold these, so they are only counted.
+    value_date_time: Any = None
+    value_date: Any = None
+    value_time: Any = None
+    value_period: Any = None
+    value_sampled_data: Any = None
+    value_attachment: Any = None
+    value_reference: Any = None
+    value_uri: Any = None
+
+
+class Result(Value):
     """A code with its value: an Observation, or one of its components."""
 
     code: Concept = Concept()
-    value_quantity: Quantity = Quantity()
-    value_integer: float | None = None
-    value_boolean: bool | None = None
-    value_string: Text = ""
-    value_codeable_concept: Concept = Concept()
+    data_absent_reason: Concept | None = None
+    interpretation: tuple[Concept, ...] = ()
 
 
-class Reported(Clinical):
-    """The categories and times that an Observation and a DiagnosticReport both have."""
+class Effective(Element):
+    """The `effective[x]` of several resources."""
 
-    category: list[Concept] = []
     effective_date_time: Text | None = None
     effective_instant: Text | None = None
-    effective_period: Period = Period()
+    effective_period: Period | None = None
+    effective_timing: Timing | None = None
+
+    @property
+    def effective(self) -> Period:
+        """When it applied, whichever way that was written."""
+        if self.effective_period:
+            return Period(start=self.effective_period.start or self.effective_period.end, end=self.effective_period.end)
+        if self.effective_timing and self.effective_timing.event:
+            return Period(start=min(self.effective_timing.event), end=max(self.effective_timing.event))
+        return Period(start=self.effective_date_time or self.effective_instant)
+
+
+class Reported(Clinical, Effective):
+    """What an Observation and a DiagnosticReport both have."""
+
+    code: Concept = Concept()
+    category: tuple[Concept, ...] = ()
     issued: Text | None = None
 
 
 class Observation(Reported, Result):
-    component: list[Result] = []
+    focus: tuple[Reference, ...] = ()
+    component: tuple[Result, ...] = ()
+    has_member: tuple[Reference, ...] = ()
 
 
 class DiagnosticReport(Reported):
-    code: Concept = Concept()
+    result: tuple[Reference, ...] = ()
     conclusion: Text = ""
-    presented_form: list[Attachment] = []
+    conclusion_code: tuple[Concept, ...] = ()
+    presented_form: tuple[Attachment, ...] = ()
 
 
 class Procedure(Clinical):
@@ -175,11 +292,54 @@ class Procedure(Clinical):
     performed_period: Period = Period()
 
 
-class MedicationRequest(Clinical):
-    authored_on: Text | None = None
+class MedicationUse(Clinical):
+    """What a request for a medication, its administration and a statement of its use all have."""
+
     medication_codeable_concept: Concept = Concept()
     medication_reference: Reference = Reference()
-    contained: list[Medication] = []
+
+
+class MedicationRequest(MedicationUse):
+    intent: Text = ""
+    do_not_perform: bool = False
+    authored_on: Text | None = None
+
+
+class MedicationAdministration(MedicationUse, Effective):
+    context: Reference = Reference()
+
+
+class MedicationStatement(MedicationUse, Effective):
+    context: Reference = Reference()
+    date_asserted: Text | None = None
+
+
+class Answer(Value):
+    """One answer of a QuestionnaireResponse, which may have further questions under it."""
+
+    item: tuple["Item", ...] = ()
+
+
+class Item(Element):
+    """A question or a group of them, in a Questionnaire or a response to one."""
+
+    link_id: Text = ""
+    text: Text = ""
+    code: tuple[Coding, ...] = ()
+    answer: tuple[Answer, ...] = ()
+    item: tuple["Item", ...] = ()
+
+
+class Questionnaire(Resource):
+    url: Text = ""
+    title: Text = ""
+    item: tuple[Item, ...] = ()
+
+
+class QuestionnaireResponse(Clinical):
+    questionnaire: Text = ""
+    authored: Text | None = None
+    item: tuple[Item, ...] = ()
 
 
 class Content(Element):
@@ -191,7 +351,7 @@ class Content(Element):
 class Context(Element):
     """The `context` of a DocumentReference."""
 
-    encounter: list[Reference] = []
+    encounter: tuple[Reference, ...] = ()
     period: Period = Period()
 
 
@@ -199,7 +359,7 @@ class DocumentReference(Clinical):
     doc_status: Text = ""
     type: Concept = Concept()
     date: Text | None = None
-    content: list[Content] = []
+    content: tuple[Content, ...] = ()
     context: Context = Context()
 
 
@@ -212,14 +372,15 @@ class Series(Element):
 class ImagingStudy(Clinical):
     started: Text | None = None
     description: Text = ""
-    procedure_code: list[Concept] = []
-    series: list[Series] = []
+    procedure_code: tuple[Concept, ...] = ()
+    series: tuple[Series, ...] = ()
 
 
 RESOURCES: dict[str, type[Resource]] = {
     resource_type.__name__: resource_type
     for resource_type in (
         *(Patient, Encounter, Medication, Condition, Observation, Procedure),
-        *(MedicationRequest, DiagnosticReport, DocumentReference, ImagingStudy),
+        *(MedicationRequest, MedicationAdministration, MedicationStatement, Questionnaire, QuestionnaireResponse),
+        *(DiagnosticReport, DocumentReference, Binary, ImagingStudy),
     )
 }
