@@ -50,6 +50,10 @@ def print_check(check: Check) -> None:
     print("\nAssumptions")
     for assumption in check.assumptions:
         print(f"- {assumption}")
+    if check.warnings:
+        print("\nWarnings")
+    for warning in check.warnings:
+        print(f"- {warning}")
 
 
 def print_run(run: Run) -> None:

@@ -12,6 +12,7 @@ from forechart.pipeline.frames import naming_frames
 from forechart.pipeline.jobs import study_jobs
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, read_without_task, require_trainable
+from forechart.pipeline.reading_notices import other_inputs, reading_warnings
 from forechart.pipeline.training import check_jobs
 from forechart.report.notebook import check_as_html
 from forechart.results.participants import describe_data
@@ -33,13 +34,17 @@ class Check:
     details : polars.DataFrame
         How many of each table's rows were dropped or changed, and why.
     assumptions : list of str
-        When each kind of fact is taken to be known.
+        When each kind of fact is taken to be known, and which files and columns are not read.
     flow, sizes : polars.DataFrame
         Who each of the task's rules left out, and the size of each split.
     preparation : polars.DataFrame
         What redaction and code mapping changed.
     problem : StudyError or None
         What would stop a run, once the data has been read.
+    mappings : polars.DataFrame
+        How each visit class, sex, code system and note type was read, and each file's date order and decimal mark.
+    warnings : list of str
+        What may call for a change to the study or to the export. Every other command warns of these too.
 
     Examples
     --------
@@ -54,12 +59,15 @@ class Check:
     sizes: pl.DataFrame
     preparation: pl.DataFrame
     problem: StudyError | None
+    mappings: pl.DataFrame
+    warnings: list[str]
 
     def sections(self) -> dict[str, pl.DataFrame]:
         """Return the tables that have rows, under their headings."""
         headed = {
             "Rows": self.tables,
             "Dropped or changed": self.details,
+            "How values were read": self.mappings,
             "Redaction and code mapping": self.preparation,
             "Cohort flow": self.flow,
             "Splits": self.sizes,
@@ -67,7 +75,7 @@ class Check:
         return {heading: table for heading, table in headed.items() if table.height}
 
     def _repr_html_(self) -> str:
-        return check_as_html(self.sections(), self.assumptions, self.problem)
+        return check_as_html(self.sections(), self.assumptions, self.warnings, self.problem)
 
 
 def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) -> Check:
@@ -100,7 +108,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         study = study.with_frames_saved(folder.inputs)
         try:
             if study.task:
-                prepared = prepare_study(study, folder)
+                prepared = prepare_study(study, folder, quiet=True)
                 ledger = prepared.timeline.ledger
                 data = describe_data(prepared.task, prepared.timeline, prepared.cohort)
                 if removed_text is not None:
@@ -109,9 +117,21 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
                 check_jobs(study_jobs(prepared), prepared.cohort)
         except StudyError as error:
             problem = error
-        ledger = ledger or read_without_task(study.data, folder).ledger
+        ledger = ledger or read_without_task(study, folder, quiet=True).ledger
+        warnings, unread = reading_warnings(study.data, ledger, other_inputs(study))
     details = ledger.details().drop_nulls().drop("read")
-    return Check(_totals(ledger), details, ledger.assumptions, data.flow, data.sizes, data.preparation, problem)
+    assumptions = [*ledger.assumptions, *filter(None, [unread])]
+    return Check(
+        _totals(ledger),
+        details,
+        assumptions,
+        data.flow,
+        data.sizes,
+        data.preparation,
+        problem,
+        ledger.mapping_table(),
+        warnings,
+    )
 
 
 def _totals(ledger: Ledger) -> pl.DataFrame:

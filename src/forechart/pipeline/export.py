@@ -19,7 +19,7 @@ from forechart.study import StudyLike, load_study
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import ALWAYS, EVENTS, NEVER, conform
 
-_EXTRA_COLUMNS = ("occurred_at", "kind", "unit", "stay_id")
+_EXTRA_COLUMNS = ("occurred_at", "kind", "unit", "stay_id", "billed", "withdrawn_at")
 _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]")
 _MAX_LABEL_CHARACTERS = 60  # in a file's name
 _MAX_CUTOFF_CHARACTERS = 30
@@ -51,7 +51,7 @@ def export(study: StudyLike, out: str | PathLike[str]) -> None:
                 prepared = prepare_study(study, folder)
                 _write_dataset(study.data.path.name, prepared.prepared, prepared.cohort, folder)
             else:
-                _write_dataset(study.data.path.name, read_without_task(study.data, folder), None, folder)
+                _write_dataset(study.data.path.name, read_without_task(study, folder), None, folder)
         finally:  # the work folder holds the notes as they were before redaction
             folder.remove(folder.work, folder.inputs)
 
@@ -128,7 +128,7 @@ def _write_data(timeline: Timeline, id_map: pl.DataFrame, path: Path) -> pl.Data
             codes.append(events.select("code", "timeline_code").unique())
             advance(1)
     if never_known:
-        say(f"{never_known:,} billing codes of stays that have not ended are left out.")
+        say(f"{never_known:,} facts that are not yet known, such as an open stay's codes, are left out.")
     return pl.concat(codes).unique("code").sort("code")
 
 
@@ -149,6 +149,7 @@ def _as_meds_events(events: pl.DataFrame, id_map: pl.DataFrame) -> pl.DataFrame:
         timeline_code="code",
         code=pl.col("code") + unit_suffix,  # with its unit in its code, no other tool can pool one lab's two units
         occurred_at="time",
+        billed=pl.col("billed_with").is_not_null(),
         time=pl.when(pl.col("known_at") > ALWAYS).then("known_at"),
     )
 

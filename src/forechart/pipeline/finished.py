@@ -13,8 +13,8 @@ from forechart.models.model import Model
 from forechart.pipeline.folder import read_manifest
 from forechart.report.notebook import run_as_html
 from forechart.results.tables import METRICS
-from forechart.study import load_study
-from forechart.study.section import suggestion
+from forechart.study import Study
+from forechart.study.section import read_toml, suggestion, validated
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,9 @@ class Run:
         >>> forechart.Run("runs/first").model("trees").card.family
         'haim'
         """
-        study = load_study(self.path / "study.toml")
+        stored = read_toml(self.path / "study.toml")
+        stored["data"] = {key: stored["data"][key] for key in ("format", "path")}  # the model has its own
+        study = validated(Study, stored, folder=self.path, source=str(self.path / "study.toml"))
         sections = {repeat: study.models[section] for repeat, section, _ in study.repeats()}
         encoder = sections[name].local_encoder if name in sections else None  # it may have moved since training
         return Model.load(self.path / "models" / name, encoder=encoder, trusted=trusted or self._trusted.get(name, ()))

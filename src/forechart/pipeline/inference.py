@@ -14,6 +14,7 @@ from forechart.errors import InputError
 from forechart.models.model import Model
 from forechart.models.recognition import recognition
 from forechart.pipeline.frames import naming_frames, require_frames_read
+from forechart.pipeline.reading_notices import announce_reading, dropped_rows
 from forechart.progress import say, warn
 from forechart.reading import Conventions
 from forechart.scratch import scratch_folder
@@ -61,9 +62,8 @@ class InferenceData:
     def prepare(self, subjects: pl.Series | None = None) -> Timeline:
         """Prepare these subjects' charts, or everyone's, and warn of any rows of the data that were dropped."""
         prepared = self.model.prepare(self.timeline, self.scratch / "prepared", subjects)
-        for table, account in self.timeline.ledger.tables.items():
-            for reason, rows in account.dropped.items():
-                warn(f"{table}: {rows:,} of {account.read:,} rows dropped: {reason}")
+        for sentence in dropped_rows(self.timeline.ledger):
+            warn(sentence)
         return prepared
 
     def charts_to_score(self, at: "MomentsLike | None", every_event: bool) -> tuple[Timeline, pl.DataFrame]:
@@ -126,7 +126,10 @@ def open_data(model: Model, data: DataLike, **overrides: Any) -> Iterator[Infere
         settings = relocated(settings, scratch / "frames")
         if frames:
             require_frames_read(settings)
-        yield InferenceData(model, settings, read_timeline(settings, scratch / "timeline"), scratch)
+        timeline = read_timeline(settings, scratch / "timeline")
+        announce_reading(settings, timeline.ledger)
+        model.task.require_readable(timeline)
+        yield InferenceData(model, settings, timeline, scratch)
 
 
 def data_settings(trained_with: Mapping[str, Any], data: DataLike, overrides: Mapping[str, Any]) -> tuple[Data, Frames]:

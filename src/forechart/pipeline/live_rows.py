@@ -13,7 +13,8 @@ from forechart.models.model import Model
 from forechart.models.recognition import Recognition, count_recognised, is_recognised
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.sources.context import notes_as_events
-from forechart.sources.tables import parse_events, parse_notes, parse_subjects
+from forechart.sources.results import PLACEHOLDER_NUMBERS
+from forechart.sources.table_rows import parse_events, parse_notes, parse_subjects
 from forechart.study.data import Data, EventFiles, NoteFiles, SubjectFiles
 from forechart.timeline import Ledger
 from forechart.timeline.schema import EVENTS, IS_NOTE
@@ -23,7 +24,7 @@ Row = dict[str, Any]
 
 _TABLE = "added"
 _LARGEST_PLAIN_NUMBER = 1e30
-_ORDINARY_YEARS = range(1900, 2300)
+_ORDINARY_YEARS = range(1901, 2300)
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class LiveReader:
                 first.events[0]["known_at"] - row["time"] if first.events else timedelta(),
             )
         template, delay = self._numeric_templates[key]
-        known_at = max(row["time"], row["known_at"] or row["time"] + delay)
+        known_at = row["known_at"] if row["known_at"] and row["known_at"] >= row["time"] else row["time"] + delay
         filled = {"time": row["time"], "known_at": known_at, "numeric_value": float(row["numeric_value"])}
         return replace(template, events=[event | filled for event in template.events])
 
@@ -71,7 +72,7 @@ class LiveReader:
         ]
         candidates = of_this_type or [mapping for mapping in mappings if not mapping.note_type] or mappings
         account = self._conventions.ledger.table(_TABLE)
-        notes = [parse_notes(self._rows(row), mapping) for mapping in candidates]
+        notes = [parse_notes(self._rows(row), mapping, self._data) for mapping in candidates]
         latest = max(notes, key=lambda note: note["known_at"].item())  # where several delays could apply
         return self._judged(clean_events(notes_as_events(latest, self._data.summary_types, account), account))
 
@@ -104,14 +105,15 @@ class LiveReader:
                     continue
 
     def _read(self, rows: Rows, mapping: EventFiles) -> pl.DataFrame:
-        return clean_events(parse_events(rows, mapping), rows.account)
+        return clean_events(parse_events(rows, mapping, self._data), rows.account)
 
     def _rows(self, row: Row) -> Rows:
         for name in ("time", "known_at"):
             if isinstance(row.get(name), datetime) and row[name].tzinfo and not self._data.timezone:
                 raise InputError("A time has a zone, and the model has none.", "Give the hospital's local time.")
-        frame = pl.DataFrame({name: [value] for name, value in row.items()})
-        (rows,) = read_rows(frame, ColumnSpec(list(row)), self._conventions, _TABLE)
+        # An empty `known_at` would mean "not yet known", so it is left out.
+        frame = pl.DataFrame({name: [value] for name, value in row.items() if name != "known_at" or value is not None})
+        (rows,) = read_rows(frame, ColumnSpec(frame.columns), self._conventions, _TABLE)
         if "time" in row:
             rows.require("time", rows.times("time").earliest)
         return rows
@@ -148,6 +150,7 @@ def _is_plain(row: Row) -> bool:
     """Return whether the reader would leave the row's number and times exactly as they are."""
     value = row["numeric_value"]
     is_number = isinstance(value, int | float) and abs(value) < _LARGEST_PLAIN_NUMBER and row["text_value"] is None
+    is_number = is_number and value not in PLACEHOLDER_NUMBERS
     return is_number and _is_plain_time(row["time"]) and (row["known_at"] is None or _is_plain_time(row["known_at"]))
 
 

@@ -9,15 +9,14 @@ from forechart.errors import StudyError
 from forechart.models.model import Model
 from forechart.pipeline.folder import RunFolder
 from forechart.pipeline.frames import require_frames_read
-from forechart.progress import step
+from forechart.pipeline.reading_notices import announce_reading, dropped_rows, other_inputs
+from forechart.progress import say, step
 from forechart.reading import Conventions
 from forechart.sources import locate_files, read_timeline
 from forechart.storage import atomic_write, code_fingerprint, file_fingerprint, fingerprint
 from forechart.study import Study
-from forechart.study.data import Data
 from forechart.study.section import without_paths
 from forechart.tasks.context import CohortContext
-from forechart.tasks.splits import split_files
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.codebook import Codebook
@@ -48,9 +47,9 @@ class _OpenData:
     key: str
 
 
-def prepare_study(study: Study, folder: RunFolder) -> PreparedStudy:
+def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False) -> PreparedStudy:
     """Read the data, build the cohort, and learn the codebook from its training split."""
-    data = _open_data(study.data, folder)
+    data = _open_data(study, folder, quiet=quiet)
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
     task: Task = settings.task_class().from_settings(settings, conventions)
@@ -69,7 +68,7 @@ def prepare_study(study: Study, folder: RunFolder) -> PreparedStudy:
 
 def prepare_validation(study: Study, folder: RunFolder, model: Model, left_out: pl.Series | None) -> PreparedStudy:
     """Build a study's cohort as one split, without those `left_out`, and prepare its charts as the model does."""
-    data = _open_data(study.data, folder)
+    data = _open_data(study, folder)
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
     task = settings.task_class().from_settings(settings, conventions).model_copy(update={"rules": model.task.rules})
@@ -79,9 +78,9 @@ def prepare_validation(study: Study, folder: RunFolder, model: Model, left_out: 
     return _finished(study, task, model.codebook, data, timeline, prepared, cohort)
 
 
-def read_without_task(data: Data, folder: RunFolder) -> Timeline:
+def read_without_task(study: Study, folder: RunFolder, *, quiet: bool = False) -> Timeline:
     """Read the data of a study that has no cohort. With no split, the codebook is learnt from everyone."""
-    timeline = _open_data(data, folder).timeline
+    timeline = _open_data(study, folder, quiet=quiet).timeline
     codebook = Codebook.fit(timeline, timeline.subjects["subject_id"])
     return codebook.drop_undated(codebook.describe(timeline))
 
@@ -96,8 +95,9 @@ def require_trainable(cohort: Cohort) -> None:
         )
 
 
-def _open_data(data: Data, folder: RunFolder) -> _OpenData:
-    """Read the data into the folder, unless the same files were read there by the same code."""
+def _open_data(study: Study, folder: RunFolder, *, quiet: bool = False) -> _OpenData:
+    """Read the data into the folder, unless the same files were read there by the same code. Say what that found."""
+    data = study.data
     if data.path.is_relative_to(folder.inputs.resolve()):
         require_frames_read(data)
     inputs = {table: _fingerprints(paths) for table, paths in locate_files(data).items() if paths}
@@ -106,7 +106,12 @@ def _open_data(data: Data, folder: RunFolder) -> _OpenData:
     if not folder.is_done("timeline", key, place):
         with folder.doing("timeline", key), atomic_write(place) as draft:
             read_timeline(data, draft)
-    return _OpenData(Timeline.open(place), inputs, key)
+    timeline = Timeline.open(place)
+    if not quiet:
+        for sentence in dropped_rows(timeline.ledger):
+            say(sentence)
+        announce_reading(data, timeline.ledger, other_inputs(study))
+    return _OpenData(timeline, inputs, key)
 
 
 def _prepare(task: Task, timeline: Timeline, data_key: str, place: Path, folder: RunFolder) -> Timeline:
@@ -135,7 +140,7 @@ def _finished(
     prepared: Timeline,
     cohort: Cohort,
 ) -> PreparedStudy:
-    task_files = _fingerprints([*split_files(study), *study.require_task().input_files()])
+    task_files = _fingerprints(other_inputs(study))
     inputs = data.inputs | ({"task and splits": task_files} if task_files else {})
     key = fingerprint(
         data.key,

@@ -18,7 +18,7 @@ from forechart.pipeline.scoring import evaluate_course, evaluate_predictions, wr
 from forechart.pipeline.training import TrainedModel
 from forechart.progress import step
 from forechart.results.findings import Findings, ModelFacts
-from forechart.results.leaks import audit
+from forechart.results.leaks import audit, audit_erasures
 from forechart.results.participants import describe_data
 from forechart.results.warnings import find_warnings
 from forechart.storage import atomic_write, code_fingerprint, fingerprint, write_text
@@ -119,7 +119,9 @@ def _audit(prepared: PreparedStudy) -> pl.DataFrame | None:
     if train.moments.is_empty():
         return None
     with step("Auditing for leaks"):
-        return audit(prepared.prepared, train, prepared.study.seed)
+        return pl.concat(
+            [audit_erasures(prepared.timeline.erased, train), audit(prepared.prepared, train, prepared.study.seed)]
+        )
 
 
 def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:

@@ -173,6 +173,7 @@ def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> Model
 
 def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> ModelCard:
     data, labels = prepared.study.data, prepared.cohort.labels
+    tables = prepared.timeline.ledger.tables
     data_settings = data.model_dump(
         mode="json", exclude={"path", "synthetic"}, exclude_none=True, exclude_defaults=True
     )
@@ -186,7 +187,8 @@ def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> Mo
         labels=list(labels),
         descriptions=describe(labels, prepared.timeline.descriptions()),
         inputs=list(getattr(estimator, "inputs", ("events", "notes"))),
-        data=data_settings | {"lab_delay": data.lab_delay},
+        data=data_settings | {"lab_delay": data.lab_delay, "culture_delay": data.culture_delay},
+        resource_types=sorted(name for name, table in tables.items() if table.kept and data.format == "fhir"),
         synthetic=data.synthetic,
         cohort=prepared.key,
     )

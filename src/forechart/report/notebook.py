@@ -47,11 +47,13 @@ def run_as_html(report: Path, metrics: pl.DataFrame, warnings: list[str], figure
     )
 
 
-def check_as_html(tables: Mapping[str, pl.DataFrame], assumptions: list[str], problem: Exception | None) -> str:
+def check_as_html(
+    tables: Mapping[str, pl.DataFrame], assumptions: list[str], warnings: list[str], problem: Exception | None
+) -> str:
     return render(
         "notebook.html",
         heading="What the study reads",
-        notices=[f"A run would stop: {problem}"] if problem else [],
+        notices=[f"A run would stop: {problem}", *warnings] if problem else warnings,
         synthetic=False,
         tables=tables,
         lists={"Assumptions": [assumption.replace("`", "") for assumption in assumptions]},

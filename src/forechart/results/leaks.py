@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.stats import rankdata
+from scipy.stats import fisher_exact, rankdata
 
 from forechart.features.history import History
 from forechart.features.signals import collect_signal_stats
@@ -19,6 +19,7 @@ _MIN_SUBJECTS = 10  # with each outcome
 _MAX_MOMENTS = 5000
 _MAX_SIGNALS = 3000
 _MAX_LABELS = 200
+_ERASURE_SIGNIFICANCE = 0.01
 
 LEAKS = pl.Schema({"label": pl.String(), "cutoff": pl.String(), "feature": pl.String(), "finding": pl.String()})
 
@@ -47,6 +48,32 @@ def audit(timeline: Timeline, train: Cohort, seed: int) -> pl.DataFrame:
         for column, finding in _decisive_columns(sample.outcome(label), subjects, ranks, is_present):
             rows.append((sample.labels[label], cutoff, features.columns[column].source, finding))
     return pl.DataFrame(rows, LEAKS, orient="row").unique(["label", "feature"], keep="first", maintain_order=True)
+
+
+def audit_erasures(erased: pl.DataFrame, train: Cohort) -> pl.DataFrame:
+    """Return the labels whose outcome goes with having had a diagnosis taken back.
+
+    An export that does not date the change leaves such a diagnosis out of earlier moments too, which shows the future.
+    """
+    rows = []
+    subjects = train.moments["subject_id"]
+    labels = np.argsort(-train.class_counts()[0], kind="stable")[:_MAX_LABELS]
+    for (table,), facts in erased.group_by("table"):
+        for label in labels:
+            outcomes = pl.DataFrame({"subject_id": subjects, "outcome": train.outcome(label)}).filter(
+                pl.col("outcome") >= 0
+            )
+            by_subject = outcomes.group_by("subject_id").agg(pl.col("outcome").max())
+            is_positive = by_subject["outcome"] == 1
+            has_erasure = by_subject["subject_id"].is_in(facts["subject_id"].implode())
+            counts = [[(a & b).sum() for b in (has_erasure, ~has_erasure)] for a in (is_positive, ~is_positive)]
+            odds_ratio, p_value = fisher_exact(counts)
+            if p_value < _ERASURE_SIGNIFICANCE / len(labels):
+                finding = (
+                    f"are left out of the whole chart {'more' if odds_ratio > 1 else 'less'} often with the outcome"
+                )
+                rows.append((train.labels[label], train.cutoffs[0], f"refuted or withdrawn {table} resources", finding))
+    return pl.DataFrame(rows, LEAKS, orient="row")
 
 
 def _centred_ranks(matrix: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -122,7 +122,7 @@ def _cutoffs_in_time_order(moments: pl.DataFrame) -> tuple[str, ...]:
 
 def _read_labels(task: LabelsSettings, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
     """Read the label table into one row per moment and label. Repeats are merged, and contradictions refused."""
-    spec = ColumnSpec(_REQUIRED_COLUMNS, _OPTIONAL_COLUMNS, task.columns)
+    spec = ColumnSpec(_REQUIRED_COLUMNS, _OPTIONAL_COLUMNS, task.columns, {"subject_id": ["patient_id"]})
     account = conventions.ledger.table("labels")
     parts = []
     for path in task.label_files():

@@ -121,8 +121,12 @@ def _within_stays(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     """Return each moment once for every stay that it lies in, with that stay's id."""
     moments = moments.sort("subject_id", "prediction_time")
     numbered = moments.with_row_index("moment")
-    last_time = pl.max_horizontal(pl.col("closed_at").fill_null(NEVER), "start_known_at")
-    spans = stays.select(*STAY_KEY, before=pl.col("start_known_at") - INSTANT, last_time=last_time)
+    # A stay whose end was never entered is over once the next has begun, or it would claim every later moment.
+    next_start = pl.col("start_known_at").shift(-1).over("subject_id") - INSTANT
+    last_time = pl.max_horizontal(pl.coalesce("closed_at", next_start, pl.lit(NEVER)), "start_known_at")
+    spans = stays.sort("start_known_at", "stay_id").select(
+        *STAY_KEY, before=pl.col("start_known_at") - INSTANT, last_time=last_time
+    )
     numbers = numbered.group_by("subject_id").agg(first=pl.col("moment").min())
     spans = spans.join(numbers, on="subject_id")
     for time, name in (("before", "last_before"), ("last_time", "last")):

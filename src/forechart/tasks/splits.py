@@ -24,8 +24,7 @@ def split_files(study: Study) -> list[Path]:
     """Return the files that give the splits, or none if the splits are to be drawn."""
     path = study.split.path
     if path is None:
-        meds_splits = study.data.path / "metadata" / "subject_splits.parquet"
-        return [meds_splits] if study.data.format == "meds" and meds_splits.is_file() else []
+        return study.data.own_splits()
     if path.is_dir():
         return [path / f"{name}_50_hadm_ids.csv" for name in _CAML_FILES]
     return [path]
@@ -108,7 +107,8 @@ def _read_caml(files: list[Path], conventions: Conventions) -> pl.DataFrame:
 
 def _read_table(path: Path, settings: Split, conventions: Conventions) -> pl.DataFrame:
     """Read a table that gives a `split` for each subject or stay."""
-    spec = ColumnSpec(["split"], ["subject_id", "stay_id"], settings.columns, {"stay_id": ["hadm_id", "_id"]})
+    aliases = {"subject_id": ["patient_id"], "stay_id": ["hadm_id", "_id"]}
+    spec = ColumnSpec(["split"], ["subject_id", "stay_id"], settings.columns, aliases)
     parts = [pl.DataFrame(schema=dict.fromkeys(["subject_id", "stay_id", "split"], pl.String))]
     for rows in read_rows(path, spec, conventions, "splits"):
         if not rows.has("subject_id") and not rows.has("stay_id"):

@@ -12,7 +12,8 @@ from pydantic import Field, field_validator
 from scipy import sparse
 
 from forechart.codes.benchmark import CODE_LISTS
-from forechart.codes.systems import ICD_SYSTEMS, normalise_codes, system_of
+from forechart.codes.icd import equivalent_categories
+from forechart.codes.systems import ICD_SYSTEMS, category_of, normalise_codes, system_of
 from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.study.data import StayType
@@ -25,7 +26,7 @@ from forechart.tasks.splits import assign_splits
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.cohort import OPEN_STAY, CohortTables
-from forechart.timeline.schema import IS_NOTE, MOMENTS, STAY_KEY, TIME
+from forechart.timeline.schema import IS_NOTE, IS_STANDING, MOMENTS, NEVER, STAY_KEY, TIME, UNCLASSIFIED
 
 NAMED_CUTOFFS = ("before_summary", "end")
 # Training draws one moment between each two of these hours after admission, for as long as the stay is open.
@@ -34,6 +35,7 @@ _FRACTION_MOVED_TO_EVENTS = 0.5
 _COURSE_CUTOFFS = ("3h", "12h", "1d", "2d", "3d", "5d", "8d", "13d")
 _MAX_COURSE_PREDICTIONS = 2_000_000  # per cutoff
 _SECONDS_PER_HOUR = 3600
+_MIN_TRANSLATED_FRACTION = 0.5  # a hospital's own translations often differ from the General Equivalence Mapping
 _ICD_VERSION = pl.when(pl.col("code").str.starts_with("ICD9")).then(9).otherwise(10)
 
 
@@ -120,6 +122,9 @@ class StayCodesTask(Task, frozen=True):
         moments = cutoff_moments(_with_stays(stays, timeline).with_columns(clock="start"), _COURSE_CUTOFFS)
         return _with_moments(stays, moments, _COURSE_CUTOFFS)
 
+    def require_readable(self, timeline: Timeline) -> None:
+        _require_classified(timeline)
+
     def is_mistimed(self, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Flag the moments that the model was not trained for. For a model of format 1, those are in open stays."""
         if self.cutoffs:
@@ -177,22 +182,22 @@ def _open_stay_moments(stays: pl.DataFrame, timeline: Timeline, seed: int, at_ev
 def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     """Build the cohort of ended, ICD-coded stays, with one moment per stay and cutoff."""
     timeline = context.timeline
+    _require_classified(timeline)
     flow = Flow("all", "stays")
     stays = flow.start("stays in the data", timeline.stays)
     stays = flow.exclude(stays, ~pl.col("stay_type").is_in(task.stay_types), f"not {' or '.join(task.stay_types)}")
     stays = flow.exclude(stays, pl.col("end").is_null(), "not yet ended")
 
     codes = _icd_codes(timeline)
-    versions = codes.group_by(STAY_KEY).agg(min_version=_ICD_VERSION.min(), max_version=_ICD_VERSION.max())
-    stays = stays.join(versions, on=STAY_KEY, how="left", maintain_order="left")
-    stays = flow.exclude(stays, pl.col("min_version").is_null(), "no ICD code")
+    stays = stays.join(_icd_versions(codes), on=STAY_KEY, how="left", maintain_order="left")
+    stays = flow.exclude(stays, pl.col("in_icd9").is_null(), "no ICD code")
     stays = assign_splits(stays, context, flow)
 
     # A stay coded in the other version would look negative for every label, and give away its era.
     is_train = pl.col("split") == "train"
     version = _choose_icd_version(task, stays.filter(is_train))
-    has_other_version = (pl.col("min_version") != version) | (pl.col("max_version") != version)
-    stays = flow.exclude(stays, has_other_version, f"not coded in ICD-{version} alone")
+    stays = flow.exclude(stays, ~pl.col(f"in_icd{version}"), f"not coded in ICD-{version} alone")
+    codes = codes.filter(version == _ICD_VERSION)
     stays = _with_clock(stays, task, timeline, flow)
     if stays.is_empty():
         raise StudyError(f"No stay is left for the task ({flow}).", "Run `forechart check` to see what was read.")
@@ -210,9 +215,43 @@ def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     )
 
 
+def _require_classified(timeline: Timeline) -> None:
+    """Raise a StudyError if some stays have no type, as any of them could be among those that the task selects."""
+    if unclassified := (timeline.stays["stay_type"] == UNCLASSIFIED).sum():
+        raise StudyError(
+            f"The task selects stays by type, and {unclassified:,} have a class that is blank or not recognised.",
+            timeline.ledger.visit_classes_to_map(),
+        )
+
+
+def _icd_versions(codes: pl.DataFrame) -> pl.DataFrame:
+    """Say for each stay whether it is coded `in_icd9`, and whether `in_icd10`.
+
+    A stay with both versions is coded in one if most of its codes of the other are translations of those.
+    """
+    codes = codes.with_columns(version=_ICD_VERSION, category=category_of(pl.col("code")), is_translated=False)
+    mixed = codes.filter(pl.col("version").n_unique().over(STAY_KEY) > 1)
+    if mixed.height:
+        pairs = equivalent_categories()
+        both_ways = pl.concat(
+            [pairs.select(category="icd9", other="icd10"), pairs.select(category="icd10", other="icd9")]
+        )
+        present = mixed.select(*STAY_KEY, other="category")
+        translated = mixed.join(both_ways, on="category").join(present, on=[*STAY_KEY, "other"], how="semi")
+        codes = codes.update(translated.select(*STAY_KEY, "code", is_translated=True).unique(), on=[*STAY_KEY, "code"])
+
+    def is_coded_in(version: int) -> pl.Expr:
+        is_other = pl.col("version") != version
+        return (~is_other).any() & (
+            pl.col("is_translated").filter(is_other).mean().fill_null(1) >= _MIN_TRANSLATED_FRACTION
+        )
+
+    return codes.group_by(STAY_KEY).agg(in_icd9=is_coded_in(9), in_icd10=is_coded_in(10))
+
+
 def _icd_codes(timeline: Timeline) -> pl.DataFrame:
-    """Return each stay's distinct ICD codes."""
-    is_icd = system_of(pl.col("code")).is_in(ICD_SYSTEMS)
+    """Return the distinct ICD codes that each stay was billed with."""
+    is_icd = system_of(pl.col("code")).is_in(ICD_SYSTEMS) & pl.col("billed_with").is_not_null() & IS_STANDING
     per_shard = [events.select(*STAY_KEY, "code").unique() for events in timeline.events(is_icd)]
     return pl.concat(per_shard) if per_shard else timeline.select(is_icd)
 
@@ -245,16 +284,17 @@ def _choose_icd_version(task: StayCodesSettings, training_stays: pl.DataFrame) -
         raise StudyError("task.codes and icd_version mix ICD-9 with ICD-10.", "Use one version.")
     if versions:
         return versions.pop()
-    only_icd9 = (training_stays["max_version"] == 9).sum()
-    only_icd10 = (training_stays["min_version"] == 10).sum()
-    return 9 if only_icd9 > only_icd10 else 10
+    return 9 if training_stays["in_icd9"].sum() > training_stays["in_icd10"].sum() else 10
 
 
 def _with_clock(stays: pl.DataFrame, task: StayCodesSettings, timeline: Timeline, flow: Flow) -> pl.DataFrame:
     """Add `clock`, the time from which a stay's timed cutoffs count, and exclude the stays that have none."""
     if task.clock == "admission":
         return stays.with_columns(clock="start")
-    first_notes = [notes.group_by(STAY_KEY).agg(clock=pl.col("known_at").min()) for notes in timeline.events(IS_NOTE)]
+    first_notes = [
+        notes.group_by(STAY_KEY).agg(clock=pl.col("known_at").min())
+        for notes in timeline.events(IS_NOTE, pl.col("known_at") < NEVER)
+    ]
     stays = stays.join(pl.concat(first_notes), on=STAY_KEY, how="left", maintain_order="left")
     return flow.exclude(stays, pl.col("clock").is_null(), "no note to start the clock")
 

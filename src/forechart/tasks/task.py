@@ -120,6 +120,9 @@ class Task(BaseModel, ABC, frozen=True):
         candidates = named if named.height else current
         return one_moment(subject, candidates["stay_id"][-1], now) if candidates.height else None
 
+    def require_readable(self, timeline: Timeline) -> None:
+        """Raise a StudyError if the moments to score cannot be chosen from this data as it was read."""
+
     def require_live_use(self) -> None:
         """Raise a StudyError if a model of this task cannot be scored while the patient is there."""
 

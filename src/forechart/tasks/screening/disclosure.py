@@ -10,7 +10,7 @@ from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.screening.settings import CaseSource
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
-from forechart.timeline.schema import STAY_KEY, TIME, end_of_day
+from forechart.timeline.schema import IS_STANDING, STAY_KEY, TIME, end_of_day
 
 _DAY = "1d"
 
@@ -50,7 +50,7 @@ def recorded_signs(timeline: Timeline, condition: Condition) -> pl.DataFrame:
     Each is timed by when it happened, not by when it was billed.
     """
     parts = [pl.DataFrame(schema={**dict.fromkeys(STAY_KEY, pl.String), "time": TIME, "coded": pl.Boolean})]
-    for events in timeline.events(pl.col("kind") != "note"):
+    for events in timeline.events(pl.col("kind") != "note", IS_STANDING):
         # Matching is slow, so it is done on the distinct codes. Every sign has a hidden code.
         codes = events.select(pl.col("code").unique())
         candidates = events.join(codes.filter(condition.is_hidden_code()), on="code")
