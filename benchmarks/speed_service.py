@@ -14,7 +14,7 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
-from forechart.service.chart import PREFETCH
+from forechart.service.chart import prefetch_templates
 from service_demo import demo_service
 from toy_ehr import Resource, hook_call
 
@@ -38,7 +38,7 @@ def service() -> None:
             server.charts[patient] = _grown(server.charts[patient], 1000)
             prefetch = {
                 key: server.answer("/fhir/" + query.replace("{{context.patientId}}", patient), 1000)
-                for key, query in PREFETCH.items()
+                for key, query in prefetch_templates().items()
             }
             bodies[name] = json.dumps(hook_call(patient, prefetch=prefetch))
 

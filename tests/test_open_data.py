@@ -71,6 +71,29 @@ def test_mimic4_is_the_same_as_csv_meds_and_fhir(open_data):
     assert timeline_of(open_data, "mimic-iv-demo-meds").ledger.tables["data"].read == 916_166
 
 
+def test_mimic4s_cultures_take_about_as_long_in_fhir_as_they_truly_did(open_data):
+    stored = pl.read_csv(
+        open_data / "mimic-iv-demo/hosp/microbiologyevents.csv.gz", try_parse_dates=True, infer_schema_length=None
+    )
+    truth = stored.group_by("micro_specimen_id", "test_itemid").agg(
+        time=pl.col("charttime").min(), stored=pl.col("storetime").max()
+    )
+    cultures = timeline_of(open_data, "mimic-iv-demo-fhir").select(pl.col("code").str.contains("MICROBIOLOGY"))
+    assert cultures.height == truth.height == 1893
+    paired = cultures.with_columns(test_itemid=pl.col("code").str.extract(r"(\d+)$").cast(pl.Int64)).join(
+        truth, on=["time", "test_itemid"]
+    )
+    assert paired.height > 1600
+    assert (paired["known_at"] < paired["stored"]).mean() < 0.1
+
+
+def test_mimic4s_results_that_are_only_comments_are_read(open_data):
+    timeline = timeline_of(open_data, "mimic-iv-demo")
+    nitrite = timeline.select(pl.col("code") == "LAB/51487")["text_value"]
+    assert set(nitrite) == {"NEG", "POS"}
+    assert timeline.ledger.tables["labevents"].remarks["results have no value"] == 422  # nearly all are "___"
+
+
 def own_codes_seen(timeline):
     """Billing codes of a stay, or of the emergency visit before it, that any of its cutoffs sees."""
     stays = timeline.stays.filter(stay_type="inpatient").with_columns(clock="start")

@@ -247,3 +247,43 @@ def test_no_malformed_table_ends_in_a_traceback(tmp_path_factory, name, edits):
         assert ".csv" in error.problem or error.problem.startswith(name)
     else:
         assert all(account.kept >= 0 for account in timeline.ledger.tables.values())
+
+
+@pytest.mark.parametrize(
+    ("usual", "slip", "setting"),
+    [
+        ('2022-01-01,"150,000"', '2022-01-01,"15,00"', "decimal"),
+        ("2022-01-01,1.025", '2022-01-01,"1,5"', "decimal"),
+        ("04/05/2022,1", "30/04/2022,1", "date_order"),
+    ],
+)
+def test_one_slip_does_not_decide_how_hundreds_are_read(tmp_path, usual, slip, setting):
+    lines = ["subject_id,code,time,numeric_value", *[f"1,x,{usual}"] * 200, f"1,x,{slip}"]
+    with pytest.raises(InputError, match=f"row 202.*{setting}"):
+        events_of(tmp_path, "\n".join(lines))
+
+
+def test_small_files_that_are_read_together_keep_their_own_formats_and_names(tmp_path):
+    header = "subject_id,code,time,numeric_value\n"
+    write_files(
+        tmp_path,
+        events_1=header + '1,a,25/03/2020,"1,5"\n1,b,01/04/2020,"1,250"',
+        events_2=header + '2,a,03/25/2020,1.5\n2,b,01/04/2020,"1,250"',
+    )
+    events = read(tmp_path).select(pl.col("code") == "b")
+    assert events.select("time", "numeric_value").rows() == [(datetime(2020, 4, 1), 1.25), (datetime(2020, 1, 4), 1250)]
+    with pytest.raises(InputError, match=r"events_3.csv.*could be day-first.*row 2"):
+        read(write_files(tmp_path, events_3=header + "3,a,01/04/2020,1"))
+
+
+def test_whole_numbers_written_as_floats_are_the_same_ids():
+    ids = pl.DataFrame({"subject_id": ["12.0", "12", "012", "1e+05", "12.5", "a.0"]})
+    (batch,) = read_rows(ids, ColumnSpec(["subject_id"]), Conventions(), "ids")
+    assert batch.ids("subject_id").to_list() == ["12", "12", "012", "100000", "12.5", "a.0"]
+
+
+def test_a_date_stays_a_date_in_any_zone_but_a_moment_is_exact():
+    cells = pl.DataFrame({"time": ["2021-03-04T00:00:00Z", "2021-03-04T05:00:00Z"]})
+    (batch,) = read_rows(cells, ColumnSpec(["time"]), Conventions(timezone="America/New_York"), "times")
+    assert batch.times("time").latest.to_list() == [datetime(2021, 3, 4, 23, 59, 59, 999999)] * 2
+    assert batch.exact_times("time").earliest.to_list() == [datetime(2021, 3, 3, 19), datetime(2021, 3, 4)]

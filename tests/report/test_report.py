@@ -51,6 +51,8 @@ def test_the_figures_on_the_page_are_the_runs_own(screening_run, forecast_run):
 
 def test_a_formula_stays_text_in_a_table():
     cells = ["=1+1", "@SUM(A1)", "-2+3", " +cmd", "-12", "plain"]
+    ids = escape_formulas(pl.DataFrame({"subject_id": ["-x0", "+44_1", "-cmd|x!A0", "=1"]}))
+    assert ids["subject_id"].to_list() == ["-x0", "+44_1", "'-cmd|x!A0", "'=1"]
     assert escape_formulas(pl.DataFrame({"cell": cells}))["cell"].to_list() == [
         "'=1+1",
         "'@SUM(A1)",

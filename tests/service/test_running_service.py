@@ -17,7 +17,7 @@ import pytest
 import tomli_w
 
 import forechart
-from forechart.service.chart import PREFETCH
+from forechart.service.chart import prefetch_templates
 from service_demo import chart_at, likeliest
 from support import command
 from toy_ehr import ISSUER, FhirServer, Signer, free_port, hook_call, serving
@@ -55,7 +55,7 @@ class Site:
     def prefetch(self, patient):
         return {
             key: self.server.answer("/fhir/" + query.replace("{{context.patientId}}", patient), 10**6)
-            for key, query in PREFETCH.items()
+            for key, query in prefetch_templates().items()
         }
 
 

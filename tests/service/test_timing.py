@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 import forechart
 from extracts import Extract, hospital_of
 from forechart.service.app import create_app
-from forechart.service.chart import PREFETCH
+from forechart.service.chart import prefetch_templates
 from forechart.service.config import load_config
 from support import hour, read
 from toy_ehr import ISSUER, Signer, chart_as_fhir, hook_call
@@ -38,7 +38,7 @@ def test_a_card_says_when_the_model_was_not_trained_for_this_hour(tmp_path):
         now = datetime.now(UTC).replace(tzinfo=None) - timedelta(minutes=1)
         patient, encounter = chart_as_fhir(timeline, "p", hour(hours), now)
         encounters = {"resourceType": "Bundle", "entry": [{"resource": encounter}]}
-        prefetch = dict.fromkeys(PREFETCH) | {"patient": patient, "encounters": encounters}
+        prefetch = dict.fromkeys(prefetch_templates()) | {"patient": patient, "encounters": encounters}
         url = f"{config.public_url}/cds-services/forecast"
         (card,) = client.post(url, json=hook_call("p", prefetch=prefetch), headers=signer.headers(url)).json()["cards"]
         return card["detail"]

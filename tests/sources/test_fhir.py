@@ -128,7 +128,7 @@ def test_when_resources_become_known(tmp_path):
     ]
     dropped = {name: list(account.dropped) for name, account in timeline.ledger.tables.items() if account.dropped}
     assert dropped == {
-        "Procedure": ["entered in error, refuted, cancelled or only planned"],
+        "Procedure": ["entered in error, cancelled or only planned"],
         "DiagnosticReport": ["repeats a note"],
         "DocumentReference": ["text only behind a URL"],
     }
@@ -156,7 +156,7 @@ def test_what_screening_and_the_service_must_not_miss(tmp_path):
     assert known_at(timeline, "ICD10CM/T74.11XA") == [NEVER]
     assert timeline.select(pl.col("code") == "LOINC/76500-8")["text_value"].to_list() == ["yes"]
     assert known_at(timeline, "NOTE/progress, social worker note")
-    assert timeline.ledger.tables["DiagnosticReport"].remarks == {"text only behind a URL": 1}
+    assert timeline.ledger.tables["DiagnosticReport"].remarks["text only behind a URL"] == 1
 
 
 def test_a_bundle_with_uuid_references_in_any_order_reads_alike(tmp_path):

@@ -71,3 +71,50 @@ def test_the_number_of_shards_changes_nothing(hospital, tmp_path, monkeypatch):
     assert sharded.select().sort("subject_id", maintain_order=True).equals(whole.select())
     assert sharded.stays.equals(whole.stays)
     assert sum(shard.select(pl.col("subject_id").n_unique()).collect().item() for shard in sharded.shards) == 260
+
+
+def mimic(folder, version, **tables):
+    patients = "subject_id,gender,dob,anchor_age,anchor_year\n1,F,2100-01-01,50,2150\n"
+    return read(write_files(folder, **({"admissions": ADMISSIONS, "patients": patients} | tables)), f"mimic{version}")
+
+
+def test_a_radiology_report_with_no_store_time_is_delayed(tmp_path):
+    notes = "subject_id,hadm_id,chartdate,charttime,storetime,category,text\n"
+    notes += "1,10,2150-01-02,2150-01-02 06:00:00,,Radiology,x"
+    assert known_at(mimic(tmp_path / "3", 3, noteevents=notes), "NOTE/radiology") == [datetime(2150, 1, 2, 9)]
+    assert known_at(mimic(tmp_path / "4", 4, radiology=notes), "NOTE/radiology") == [datetime(2150, 1, 2, 9)]
+
+
+def test_a_discharge_at_midnight_is_a_date(tmp_path):
+    assert mimic(tmp_path, 4, admissions=ADMISSIONS.replace("12:00:00", "00:00:00")).stays["end"].item() == DAY_END
+
+
+def test_results_in_comments_and_typed_pain_scores(tmp_path):
+    comments = ["NEG.", "POS*.", "<0.01.  Over 0.1 suggests injury.", "SM .", "___"]
+    timeline = mimic(
+        tmp_path,
+        4,
+        labevents="subject_id,itemid,charttime,value,valuenum,comments\n"
+        + "".join(f"1,1,2150-01-02 0{hour}:30:00,,,{text}\n" for hour, text in enumerate(comments)),
+        vitalsign="subject_id,stay_id,charttime,temperature,pain\n"
+        '1,3,2150-01-01 05:00,98.5,"7,8"\n1,3,2150-01-01 06:00,,2.5',
+    )
+    assert timeline.select(pl.col("kind") == "lab")["text_value"].to_list() == ["NEG", "POS", "<0.01", "SM", None]
+    assert timeline.ledger.tables["labevents"].remarks["results have no value"] == 1
+    vitals = timeline.select(pl.col("kind") == "vital").select("numeric_value", "text_value")
+    assert vitals.rows() == [(None, "7,8"), (98.5, None), (2.5, None)]
+
+
+def test_icd9_codes_that_lost_their_zeros_are_warned_of(tmp_path):
+    pl.DataFrame({"subject_id": 1, "hadm_id": 10, "icd9_code": [331, 66]}).write_parquet(
+        tmp_path / "procedures_icd.parquet"
+    )
+    ledger = mimic(
+        tmp_path, 3, diagnoses_icd="subject_id,hadm_id,icd9_code\n1,10,389\n1,10,42\n1,10,845\n1,10,4019"
+    ).ledger
+    assert set(ledger.mappings["doubtful ICD code"]) == {"ICD9CM/389", "ICD9CM/42", "ICD9CM/845", "ICD9PCS/66"}
+    assert [warning.split(" ICD-9")[0] for warning in ledger.warnings()] == [
+        "diagnoses_icd: 3",
+        "procedures_icd: 2",
+        "procedures_icd: 1",
+    ]
