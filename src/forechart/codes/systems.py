@@ -50,6 +50,8 @@ _UP_TO_FIRST_SEPARATOR = r"^.+?[/:]+"
 _URI_WITH_CODE = r"^((?:https?://|urn:)[^|]+)\|(.+)$"  # as a FHIR search writes a code
 _ICD9_PROCEDURE_SHAPE = r"^\d\d\.\d"
 _DIAGNOSIS_SHAPE = r"(?i)^(\d{3}\.|[A-Z]\d[0-9A-Z]\.|[A-Z]\d\d\d{0,3}$)"  # no ICD procedure looks so
+_UNDOTTED_ICD9_AS_FLOAT = r"^(\d{4,5})\.0$"
+_WITH_MODIFIERS = r"^(\w{5})(-\w\w)+$"
 _NUMBER_WRITTEN_AS_FLOAT = r"^(\d+)\.0$"
 
 
@@ -152,6 +154,7 @@ def _with_icd_branch(system: pl.Expr, value: pl.Expr, kind: pl.Expr) -> pl.Expr:
 def _normalise_value(system: pl.Expr, value: pl.Expr) -> pl.Expr:
     """Write ICD, CPT and HCPCS values in their standard form, and leave all others as they are."""
     cleaned = value.str.to_uppercase().str.replace_all(r"[\s*†!]", "").str.replace(",", ".")
+    cleaned = cleaned.str.replace(_UNDOTTED_ICD9_AS_FLOAT, "$1")
     value = (
         pl.when(system.is_in(STANDARD_SYSTEMS)).then(value.str.replace(_NUMBER_WRITTEN_AS_FLOAT, "$1")).otherwise(value)
     )
@@ -159,7 +162,7 @@ def _normalise_value(system: pl.Expr, value: pl.Expr) -> pl.Expr:
         pl.when(system.is_in(ICD_SYSTEMS))
         .then(_with_icd_dot(system, cleaned))
         .when(system.is_in(["CPT", "HCPCS"]) & ~value.str.contains(" "))
-        .then(value.str.to_uppercase())
+        .then(value.str.to_uppercase().str.replace(_WITH_MODIFIERS, "$1"))
         .otherwise(value)
     )
 

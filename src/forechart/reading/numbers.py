@@ -13,7 +13,7 @@ _NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?) ?%
 # For each thousands mark, a number that uses it correctly: "1,234.5" and "1.234,5".
 _GROUPED_BY = {",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 _THOUSANDS_MARKS = {".": ",", ",": "."}  # by decimal mark
-_PLAIN_NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?%?$"
+_PLAIN_NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(?:%|\*|\(?(?:HH?|LL?)\)?)?$"
 _GROUPED_BY_SPACE_OR_APOSTROPHE = r"(\d)[\s'\u2019](\d{3})\b"
 # The minus sign and full-width forms. NFKC would also turn a power's exponent into more digits.
 _FULL_WIDTH_OFFSET = 0xFEE0
@@ -51,7 +51,9 @@ def read_numbers(column: Column, conventions: Conventions) -> pl.Series:
 
 
 def numbers_in_text(texts: pl.Series) -> pl.Series:
-    """Parse the cells of free text that are plain numbers or bounds. Any other, such as "7,8", is null."""
+    """Parse the free text that is a number or a bound, perhaps flagged H or L. Any other, like "7,8", is null."""
+    if texts.null_count() == len(texts):
+        return texts.cast(pl.Float64)
     numerals = texts.cast(pl.String).str.strip_chars().str.extract(_PLAIN_NUMBER)
     return _finite_or_null(numerals.cast(pl.Float64, strict=False))
 

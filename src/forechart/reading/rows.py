@@ -17,6 +17,7 @@ ROW = "(row)"  # the column of row numbers
 FILE = "(file)"  # the column of file numbers
 
 _WHOLE_NUMBER_WITH_FRACTION = r"^(-?\d+)[.,]0{1,2}$"  # as pandas writes an integer column that has a gap
+_GROUPED_NUMBER = r"^[1-9]\d{0,2}(,\d{3})+$"
 _ROUND_NUMBER = r"^\de\+(0\d|1[0-4])$"  # as R writes 100000
 _SCIENTIFIC_NOTATION = r"^\d[.,]\d+[eE]\+\d+$"
 
@@ -85,14 +86,19 @@ class Rows:
         ids = self.text(name)
         if not ids.str.contains_any([".", ",", "+"]).any():
             return ids
+        self.refuse_rounded(name, ids)
+        in_full = ids.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
+        ids = in_full.zip_with(ids.str.contains(_ROUND_NUMBER).fill_null(False), ids)
+        ids = ids.str.replace_all(",", "").zip_with(ids.str.contains(_GROUPED_NUMBER).fill_null(False), ids)
+        return ids.str.replace(_WHOLE_NUMBER_WITH_FRACTION, "$1")
+
+    def refuse_rounded(self, name: str, ids: pl.Series) -> None:
+        """Raise an InputError for ids or codes that a spreadsheet has rounded."""
         self.column(name).refuse(
             ids.str.contains(_SCIENTIFIC_NOTATION),
             "ids are in scientific notation, and have lost digits",
             "Export the column again, as text.",
         )
-        in_full = ids.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).cast(pl.String)
-        ids = in_full.zip_with(ids.str.contains(_ROUND_NUMBER).fill_null(False), ids)
-        return ids.str.replace(_WHOLE_NUMBER_WITH_FRACTION, "$1")
 
     def note_text(self, name: str) -> pl.Series:
         """Read a column of notes, with uniform line breaks. Raise an InputError for a note that is too long."""

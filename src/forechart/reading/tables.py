@@ -26,6 +26,9 @@ TABLE_EXTENSION = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|
 _PART_NUMBER = r"[-_. ](part[-_]?)?\d+"  # as in "labs_2" or "labs-part-002"
 _HIDDEN_FILE_PREFIXES = (".", "~$")  # the second is that of Excel's lock files
 _DATE_AT_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
+_TOTALS = [
+    case(word) for word in ("total", "totals", "grand total", "sum") for case in (str.lower, str.title, str.upper)
+]
 _PARQUET_ROWS_PER_BATCH = 250_000
 _SMALL_BATCH_BYTES = 4 * 2**20
 
@@ -87,6 +90,7 @@ def read_rows(
     for rows in _join_small_batches(_batches(parts, wanted, conventions, origin)):
         frame = _drop_empty_and_header_rows(rows.frame, rows.headers)
         origin.account.read += frame.height
+        frame = _drop_totals(frame, rows.headers, origin.account)
         if frame.height:
             yield replace(rows, frame=frame)
 
@@ -139,6 +143,14 @@ def unused_columns(path: Path, spec: ColumnSpec, encoding: str) -> list[str]:
     header = read_header(path, spec, encoding)
     used = spec.locate(header, str(path)).values() if header else ()
     return [name.strip() for position, name in enumerate(header) if position not in used and normalise_name(name)]
+
+
+def _drop_totals(frame: pl.DataFrame, headers: dict[str, str], account: TableAccount) -> pl.DataFrame:
+    """Drop the rows in which a spreadsheet adds up the others, which have a word such as "Total" for an id."""
+    id_column = next(iter(headers), "")
+    if not id_column.endswith("_id") or frame.schema[id_column] != pl.String:
+        return frame
+    return account.drop(frame, pl.col(id_column).is_in(_TOTALS), "a footer")
 
 
 def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) -> pl.DataFrame:

@@ -312,14 +312,14 @@ def _choose_labels(task: StayCodesSettings, version: int, training_codes: pl.Dat
 def _normalise_listed_codes(codes: Sequence[str], version: int, training_codes: pl.DataFrame) -> list[str]:
     """Give the user's codes their systems.
 
-    A code with no dot could be a diagnosis or a procedure. It is read as a procedure if training has that procedure,
-    and is refused if training has both.
+    A code with no dot and no system could be a diagnosis or a procedure. It is read as a procedure if training has
+    that procedure, and is refused if training has both.
     """
     listed = pl.Series(codes, dtype=pl.String).str.strip_chars()
     in_training = training_codes["code"].unique().implode()
     as_written = normalise_codes(listed, f"ICD{version}")
     as_procedure = normalise_codes(listed, f"ICD{version}", "procedure")
-    has_two_readings = ~listed.str.contains(r"\.") & (as_written != as_procedure)
+    has_two_readings = ~listed.str.contains(r"[./:]") & (as_written != as_procedure)
     is_procedure = has_two_readings & as_procedure.is_in(in_training)
     ambiguous = listed.filter(is_procedure & as_written.is_in(in_training))
     if ambiguous.len():
