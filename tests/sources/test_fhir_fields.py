@@ -310,3 +310,8 @@ def test_mixed_offsets_are_refused_with_the_file_and_line(tmp_path):
     write_export(tmp_path, lab(1, "b", **winter), lab(1, "c", **summer), name="b")
     with pytest.raises(forechart.InputError, match=r"b\.ndjson.* 1 times .*row 2.*timezone"):
         read_export(tmp_path, lab(1, **winter))
+
+
+def test_a_coding_with_several_codes_is_split(tmp_path):
+    condition = resource("Condition", code=concept(ICD10, "I10, N17.9"), recordedDate=at(1, 9))
+    assert facts(read_export(tmp_path, condition), "code") == [("ICD10CM/I10",), ("ICD10CM/N17.9",)]

@@ -58,7 +58,6 @@ def read_resources(context: SourceContext, entries: Callable[[], Iterable[Entry]
         "Procedures, and conditions other than a problem list's, wait for their encounter's end.",
         "A partial date is known at its period's end.",
     )
-    context.writer.lists_stays = True
     versions = Versions()
     links = Links(versions.watching(entries()), context.data.encounter_types)
     if not versions.all_are_current:

@@ -48,17 +48,21 @@ def note_text(resource: DocumentReference | DiagnosticReport) -> str:
 
 
 def inline_text(attachments: Sequence[Attachment]) -> str:
-    """Decode the inline attachment of the most preferred text type. Return an empty string if there is none."""
+    """Decode the inline attachments of the most preferred text type, as the parts of one note. It may be empty."""
+    headers = [Message() for _ in attachments]  # each parses a value such as "text/plain; charset=utf-8"
+    for header, attachment in zip(headers, attachments, strict=True):
+        header["content-type"] = attachment.content_type
     for content_type in _TEXT_CONTENT_TYPES:
-        for attachment in attachments:
-            header = Message()  # parses a value such as "text/plain; charset=utf-8"
-            header["content-type"] = attachment.content_type
-            if attachment.data and header.get_content_type() == content_type:
-                encoded = "".join(attachment.data.split())
-                text = base64.b64decode(encoded, validate=True).decode(header.get_content_charset("utf-8"))
-                if "html" in content_type:
-                    text = _html_to_text(text)
-                return text.strip()
+        parts = [
+            base64.b64decode("".join(attachment.data.split()), validate=True).decode(
+                header.get_content_charset("utf-8")
+            )
+            for header, attachment in zip(headers, attachments, strict=True)
+            if attachment.data and header.get_content_type() == content_type
+        ]
+        if parts:
+            texts = (_html_to_text(part) if "html" in content_type else part for part in parts)
+            return "\n\n".join(dict.fromkeys(text.strip() for text in texts)).strip()
     return ""
 
 

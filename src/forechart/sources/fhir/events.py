@@ -57,8 +57,11 @@ def event_rows(entry: Entry, resource: r.Clinical, report: Report | None, links:
 
 
 def note_row(resource: r.DocumentReference | r.DiagnosticReport, text: str) -> Row:
-    """Return the event for a note, with its type as the `value`. It is known no earlier than it was created."""
+    """Return the event for a note, with its type as the `value`. It is never known before it was made or signed."""
     creations = [attachment.creation for attachment in attachments_of(resource) if attachment.creation]
+    if isinstance(resource, r.DocumentReference):
+        signed = (extension for extension in resource.extension if extension.url.endswith("authentication-time"))
+        creations += [extension.value_date_time for extension in signed if extension.value_date_time]
     created = max(creations, key=lambda creation: timestamp(creation) or 0, default=None)
     if isinstance(resource, r.DiagnosticReport):
         note_type = _note_type(resource.code, is_radiology_report=_is_radiology(resource))

@@ -205,6 +205,8 @@ class Reader:
         remarks = {event["remark"] for event in events if event.get("remark")}
         if any(event["never_known"] for event in events):
             remarks.add("do not say when they were entered: never known to a model")
+        if resource.status == "superseded":
+            remarks.add("were superseded: kept as history")
         if statuses.is_refuted(resource):
             remarks.add("were refuted: shown until their last update")
         elif is_revised:

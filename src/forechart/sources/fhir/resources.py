@@ -356,6 +356,7 @@ class Context(Element):
 
 
 class DocumentReference(Clinical):
+    extension: tuple[Extension, ...] = ()
     doc_status: Text = ""
     type: Concept = Concept()
     date: Text | None = None

@@ -16,7 +16,11 @@ _REVISED_STATUSES = ("amended", "corrected", "appended")
 
 def reason_to_drop(entry: Entry, resource: r.Resource) -> str | None:
     """Return why a resource is no fact about its subject, or None if it is one."""
-    if entry.content.get("modifierExtension") or entry.content.get("implicitRules"):
+    components = entry.content.get("component")
+    parts = [entry.content, *(components if isinstance(components, list) else [])]
+    if entry.content.get("implicitRules") or any(
+        isinstance(part, dict) and part.get("modifierExtension") for part in parts
+    ):
         return "a modifier extension, which may change its meaning"
     if isinstance(resource, r.Questionnaire):  # whose status is that of the form
         return None
@@ -27,6 +31,8 @@ def reason_to_drop(entry: Entry, resource: r.Resource) -> str | None:
     if isinstance(resource, r.MedicationRequest) and resource.do_not_perform:
         return "an order not to give a medication"
     if isinstance(resource, r.MedicationRequest) and resource.intent in ("proposal", "option"):
+        return VOID
+    if isinstance(resource, r.MedicationAdministration) and resource.status == "on-hold":
         return VOID
     if isinstance(resource, r.Observation) and resource.focus:
         return "about someone or something other than the patient"
