@@ -28,7 +28,7 @@ _SHOWN = [
 def study_of(data: Path, **model: Any) -> dict[str, Any]:
     labels = data / "labels.parquet"
     return {
-        "data": {"format": "tables", "path": data, "midnight": "time"},
+        "data": {"format": "tables", "path": data, "midnight": "time", "lab_delay": "0h"},
         "task": {"kind": "labels", "path": labels}
         if labels.exists()
         else {"kind": "stay_codes", "top_codes": 50, "cutoffs": ["end"]},

@@ -112,7 +112,7 @@ def _write_meds(extract, folder):
         rows.append((subject, hour(start), "HOSPITAL_ADMISSION", None, None, stay))
         rows += [(subject, hour(end), "HOSPITAL_DISCHARGE", None, None, stay)] if end else []
     for subject, stay, drawn, item, value, _ in extract.labs:
-        rows.append((subject, hour(drawn + RESULT_HOURS), f"LAB//{item}", value, None, stay))
+        rows.append((subject, hour(drawn), f"LAB//{item}", value, None, stay))
     rows += [
         (subject, hour(at), f"DIAGNOSIS//ICD//10//{code}", None, None, stay)
         for subject, stay, at, code in _billed(extract)

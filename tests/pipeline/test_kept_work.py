@@ -74,7 +74,7 @@ def test_a_model_that_is_trained_again_is_kept(project):
 def test_changed_code_does_not_use_the_steps_of_the_old(project, tmp_path):
     before = forechart.Run(project / "run").predictions
     copy = shutil.copytree(Path(forechart.__file__).parent, tmp_path / "code/forechart")
-    with (copy / "sources/tables.py").open("a") as source:
+    with (copy / "sources/table_rows.py").open("a") as source:
         source.write("\nsplit_pressures = lambda events: events.with_columns(pl.col('numeric_value') ** 3)\n")
     rerun = python(
         "-m", "forechart", "run", project / "study.toml", "--out", project / "run", PYTHONPATH=str(copy.parent)

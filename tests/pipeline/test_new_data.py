@@ -127,7 +127,7 @@ def test_following_a_stay_equals_a_batch_run_with_tied_and_late_events(models, n
     )
     subjects = [{"subject_id": "p", "birth_date": hour(-400_000), "sex": "female"}]
     for step, content, asks in [*arrived, (1, 1.0, True)]:
-        at += step
+        at = max(at + step, 1)  # all within the stay
         if isinstance(content, str):
             live.add_note("Nursing", hour(at), content)
             events.append(note(content.strip(), at, "nursing", stay="live"))

@@ -225,6 +225,7 @@ def test_every_row_and_subject_is_accounted_for(tmp_path):
         "dropped: no subject": 1,
         "dropped: no code": 1,
         "dropped: no time": 1,
+        "results have no result time: known after lab_delay or culture_delay": 2,
     }
     assert checked.tables["kept"].to_list() == [1]
 

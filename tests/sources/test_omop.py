@@ -186,3 +186,8 @@ def test_check_lists_visit_concepts_and_doubts_a_week_in_the_emergency_room(tmp_
     )
     assert ("visit class", "8870", "emergency", 1) in checked.mappings.rows()
     assert "visits last over 4 days" in checked.warnings[0]
+
+
+def test_a_source_value_with_several_codes_is_split(tmp_path):
+    timeline = omop(tmp_path, condition_occurrence=clinical("condition", 0, '"I10, E11.9"', "condition_start"))
+    assert timeline.select(pl.col("kind") == "diagnosis")["code"].to_list() == ["ICD10CM/E11.9", "ICD10CM/I10"]

@@ -81,6 +81,10 @@ def test_a_stay_with_no_real_end_is_open(tmp_path, end):
         ("code,numeric_value,known_at", "K,4,", {}, NEVER),
         ("code,numeric_value,known_at", "K,4,1900-01-01", {}, NEVER),
         ("code,numeric_value,known_at", "K,4,2022-02-01 08:00", {}, datetime(2022, 3, 1, 11)),
+        ("code,text_value", "Urine C&S,E. coli", {}, datetime(2022, 3, 7, 14)),
+        ("code,text_value", "AFB CX,Positive", {}, datetime(2022, 5, 6, 8)),
+        ("code,code_system,text_value", "91302008,SNOMED,Sepsis", {}, RELEASED),
+        ("code,code_system,numeric_value", "7,DiagnosisCode,2", {}, RELEASED),
         ("code,kind,known_at", "aspirin,medication,", {}, ADMITTED),
     ],
 )
@@ -89,7 +93,7 @@ def test_a_missing_result_time_is_never_the_draw(tmp_path, header, cells, settin
 
 
 @pytest.mark.parametrize(
-    "time", ["1900-01-01", "0001-01-01", "0000-00-00", "1970-01-01", "1935-05-05 10:00", "9999-12-31"]
+    "time", ["1900-01-01", "0001-01-01", "0000-00-00", "1969-12-31 19:00", "1935-05-05 10:00", "9999-12-31"]
 )
 def test_a_lab_with_a_placeholder_date_is_dropped_and_counted(tmp_path, time):
     write_files(
@@ -121,7 +125,10 @@ def test_a_placeholder_number_gives_way_to_its_text(tmp_path):
         ("I10 - Essential hypertension,ICD10", ["ICD10CM/I10"]),
         ('"401,9",ICD9CM', ["ICD9CM/401.9"]),
         ('"4019,486",ICD9CM', ["ICD9CM/401.9", "ICD9CM/486"]),
-        ("99213-25;71045,CPT", ["CPT/71045", "CPT/99213-25"]),
+        ("99213-25;71045,CPT", ["CPT/71045", "CPT/99213"]),
+        ("N17.9;K35.80,Dx", ["DX/K35.80", "DX/N17.9"]),
+        ("Sepsis (A41.9),ICD10", ["ICD10CM/A41.9"]),
+        ("4019.0,ICD9", ["ICD9CM/401.9"]),
         ('"Sodium, serum",LAB', ["LAB/Sodium, serum"]),
     ],
 )
@@ -167,7 +174,7 @@ def test_calls_and_missed_appointments_are_no_visits(tmp_path):
     stays = """
     subject_id,stay_id,start,end,status,stay_type
     1,blank,2020-03-02,NULL,NULL,NULL
-    1,missed,2020-04-02,NULL,No Show,Outpatient
+    1,missed,2020-04-02,NULL,Canceled by patient,Outpatient
     1,call,2020-05-02,NULL,,Telephone
     1,real,2020-06-02 10:00,2020-06-02 14:00,,Emergency Room
     """
@@ -217,8 +224,31 @@ def test_check_lists_how_values_were_read(tmp_path):
         ({"format": "omop", "skip_tables": ["measurment"]}, "measurement"),
         ({"format": "tables", "lab_delay": "1d", "events": {"files": "x", "delay": "1h"}}, "lab_delay"),
         ({"format": "tables", "events": {"files": "x", "wide": ["HR"], "columns": {"code": "y"}}}, "wide"),
+        ({"format": "tables", "events": {"files": "x", "wide": ["dx1", "dx2"]}}, "seems to hold codes"),
     ],
 )
 def test_a_setting_that_does_not_apply_is_refused(tmp_path, settings, key):
     with pytest.raises(forechart.StudyError, match=key):
         forechart.check({"data": {"path": tmp_path, **settings}})
+
+
+@pytest.mark.parametrize(
+    ("written", "values"),
+    [("1/160", [(None, "1/160")]), ("3/2", [(None, "3/2")]), ("7/10", [(7, "7/10")]), ("1.5 H", [(1.5, None)])],
+)
+def test_only_a_pressure_is_split(tmp_path, written, values):
+    assert one_event(tmp_path, "code,text_value", f"x,{written}").select("numeric_value", "text_value").rows() == values
+
+
+@pytest.mark.parametrize(("time", "expected"), [("2022-03-01 08:00", 12), ("2022-03-01", 12), ("2022-03-05 09:00", 9)])
+def test_a_summary_that_is_stamped_at_admission_waits_for_the_discharge(tmp_path, time, expected):
+    write_files(tmp_path, stays=STAYS, notes=f"subject_id,time,note_type,text\n1,{time},Discharge summary,Home.")
+    assert known_at(read(tmp_path), "NOTE/discharge summary") == [datetime(2022, 3, 5, expected)]
+
+
+def test_a_backdated_fact_waits_for_its_stay_and_a_code_for_a_missing_one(tmp_path):
+    events = "subject_id,stay_id,time,code\n1,a,2001-01-01,smoker\n1,missing,2021-03-01,DRG:1\nTotal,,,2"
+    timeline = read(write_files(tmp_path, stays=STAYS, events=events))
+    assert known_at(timeline, "smoker") == [ADMITTED]
+    assert known_at(timeline, "DRG/1") == [datetime(2021, 4, 1) - INSTANT]
+    assert timeline.ledger.tables["events"].dropped == {"a footer": 1}

@@ -259,9 +259,9 @@ def follow(
     Examples
     --------
     >>> stay = forechart.follow("runs/first/models/mihst", "10006", start=datetime(2150, 1, 1, 8))
-    >>> stay.add("LAB/50912", datetime(2150, 1, 1, 9), 2.4, unit="mg/dL")
+    >>> stay.add("LAB/50912", datetime(2150, 1, 1, 9), 2.4, unit="mg/dL", known_at=datetime(2150, 1, 1, 10))
     >>> stay.predict()["prediction_time"][0]
-    datetime.datetime(2150, 1, 1, 9, 0)
+    datetime.datetime(2150, 1, 1, 10, 0)
     """
     model, subject = as_model(model), str(subject).strip()
     if data is not None and start is None:

@@ -9,7 +9,8 @@ from forechart.registry import SOURCES
 from forechart.sources.context import Files, SourceContext
 from forechart.sources.results import delay_assumption
 from forechart.study.data import Data
-from forechart.timeline import Timeline, TimelineWriter
+from forechart.timeline import Ledger, Timeline, TimelineWriter
+from forechart.timeline.ledger import VISIT_CLASS
 
 _BYTES_PER_SHARD = 48 * 2**20
 _COMPRESSION_RATIO = 8
@@ -50,4 +51,14 @@ def read_timeline(data: Data, folder: Path | None) -> Timeline:
     context = SourceContext(data, files, writer)
     import_module(SOURCES[data.format]).read(context)
     context.count_icd_faults()
+    _note_unmatched_settings(data, writer.ledger)
     return writer.finish()
+
+
+def _note_unmatched_settings(data: Data, ledger: Ledger) -> None:
+    """Say which of the study's note types and visit classes the data does not have. A later extract may have them."""
+    visit_classes = [*data.encounter_types, *(name for table in data.stays for name in table.types)]
+    for field, names in (("note type", data.summary_types), (VISIT_CLASS, visit_classes)):
+        written = {name.strip().lower() for name in ledger.mappings.get(field, {})}
+        if unmatched := [name for name in names if name and name.strip().lower() not in written]:
+            ledger.assume(f"No {field} in the data is written as: {', '.join(unmatched)}.")

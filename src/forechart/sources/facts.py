@@ -7,7 +7,7 @@ import polars as pl
 from forechart.timeline.schema import SUMMARY, end_of_day
 
 _DISCHARGE_SUMMARY_TYPES = (
-    r"(discharge|disch\.?|d/?c)[ _-]*(summ|note|letter|report|doc)|^(ds|discharge)$|epicrisis|"
+    r"(discharge|disch\.?|d/?c)[ _-]*(summ|note|letter|report|doc)|^(ds|discharge)$|epicrisis|^death summ|"
     r"^(loinc/)?(18842-5|11490-0|34105-7)$"
 )
 # These services write discharge notes too, which are not the discharge summary.
@@ -38,6 +38,7 @@ def sexes(written: pl.Series) -> pl.Series:
     """Normalise each value to "female", "male" or "other", or to null if it is not recognised."""
     return (
         written.str.to_lowercase()
+        .str.strip_chars()
         .str.replace(_SEX_PREFIX, "")
         .replace_strict(_SEXES, default=None, return_dtype=pl.String)
     )

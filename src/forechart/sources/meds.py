@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from forechart.codes.roles import roles_of
+from forechart.codes.roles import role_of_event, with_roles
 from forechart.codes.systems import kind_of, normalise_codes
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows
@@ -37,6 +37,7 @@ _KIND_BY_OMOP_TABLE = {
 }
 _KIND_BY_PREFIX = {
     "LAB": "lab",
+    "MICROBIOLOGY": "lab",
     "VITAL": "vital",
     "MEDICATION": "medication",
     "DRUG": "medication",
@@ -77,8 +78,7 @@ def read(context: SourceContext) -> None:
         context.describe(pl.DataFrame({"code": codes, "description": rows.text("description")}))
     stay_markers, demographics = [], []
     for rows in context.rows_by_spec("data", _EVENT_COLUMNS):
-        is_own_export = rows.has("occurred_at")
-        context.writer.lists_stays = not is_own_export  # whose times already allow for every rule
+        is_own_export = rows.has("occurred_at")  # whose times already allow for every rule
         events = rows.account.drop(_parse_events(rows), _IS_DEATH, "a death, which is never an input")
         demographics.append(events.filter(IS_DEMOGRAPHIC))
         events = events.filter(~IS_DEMOGRAPHIC).with_columns(stay_marker_columns(context.data))
@@ -93,6 +93,8 @@ def read(context: SourceContext) -> None:
         context.add_events(rows.table, split_pressures(events))
     if stay_markers:
         markers = pl.concat(stay_markers)
+        if "admission_codes" in context.data.model_fields_set and not (markers["marker"] == "start").any():
+            context.ledger.table("stays").warn("setting matches no event: admission_codes", 1, "Check its prefixes.")
         context.add_stays("stays", derive_stays(markers, context))
         context.writer.add_subjects("subjects", derive_subjects(pl.concat(demographics), markers, context))
 
@@ -151,11 +153,11 @@ def _normalise_events(events: pl.DataFrame, rows: Rows, context: SourceContext) 
     distinct = events.select(pl.col("code").unique()).with_columns(prefix=PREFIX)
     codes = _normalise_codes(distinct["code"])
     distinct = distinct.with_columns(
+        *with_roles(codes.to_frame("code")).drop("code"),
         normalised=codes,
         wording=pl.Series([context.dictionary.get(code) for code in codes], dtype=pl.String),
         by_prefix=pl.col("prefix").replace_strict(_KIND_BY_PREFIX, default=None, return_dtype=pl.String),
         by_system=kind_of(pl.lit(codes)),
-        role=roles_of(codes),
         is_vital=is_vital_sign(codes),
         is_charted=pl.col("code").str.contains(_CHARTED_PROCEDURE),
     )
@@ -169,8 +171,8 @@ def _normalise_events(events: pl.DataFrame, rows: Rows, context: SourceContext) 
     events = events.with_columns(**result_columns(numbers, events["text_value"], rows.account))
     lab = pl.when(numbers.is_not_null()).then(pl.lit("lab"))
     events = events.with_columns(
-        kind=pl.coalesce(kind, lab, pl.when(~has_value()).then("role"), pl.lit("other")),
-        is_untyped_result=kind.is_null() & has_value() & pl.col("source_table").is_null(),
+        kind=pl.coalesce(kind, role_of_event(), lab, pl.lit("other")),
+        is_untyped_result=kind.is_null() & role_of_event().is_null() & has_value() & pl.col("source_table").is_null(),
     )
 
     is_note = kind == "note"

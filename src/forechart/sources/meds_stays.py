@@ -87,7 +87,10 @@ def derive_stays(markers: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
     )
     stay_number = pl.col("start").rank("dense").over("subject_id", "stay_type")
     generated_id = pl.format("{}-{}-{}", "subject_id", "stay_type", stay_number)
-    stays = pl.concat([stays_with_id, stays_without_id.with_columns(stay_id=generated_id)])
+    # An end that follows the next start is that stay's, so this one's was never entered.
+    is_own_end = (pl.col("end") <= pl.col("start").shift(-1).over("subject_id", "stay_type")).fill_null(True)
+    stays_without_id = stays_without_id.with_columns(stay_id=generated_id, end=pl.when(is_own_end).then("end"))
+    stays = pl.concat([stays_with_id, stays_without_id])
     return stays.with_columns(end=pl.coalesce("own_end", "end"))
 
 

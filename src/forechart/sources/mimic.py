@@ -8,9 +8,10 @@ import polars as pl
 from forechart.codes.cells import with_codes
 from forechart.errors import InputError
 from forechart.reading import Rows, find_table
+from forechart.reading.numbers import numbers_in_text
 from forechart.sources.context import SourceContext, tables_to_read, warn_of_numeric_icd9
 from forechart.sources.facts import day_end, normalise_names
-from forechart.sources.results import result_columns
+from forechart.sources.results import PLACEHOLDER_NUMBERS, result_columns
 from forechart.study.data import Data
 
 _ITEM_IDS_BY_VITAL = {
@@ -24,7 +25,7 @@ _ITEM_IDS_BY_VITAL = {
     "oxygen saturation": (646, 220277),
 }
 _HIDDEN = "___"  # what de-identification leaves
-_FIRST_SENTENCE = r"(?s)^(.*?)[\s*]*(\.(\s.*)?)?$"  # without the star that marks it as abnormal
+_FIRST_SENTENCE = r"(?s)^(.*?)[\s*]*(\.(\s\s.*)?)?$"  # without the star that marks it as abnormal
 _VITAL_BY_ITEM_ID = {str(item): f"VITAL/{name}" for name, items in _ITEM_IDS_BY_VITAL.items() for item in items}
 
 
@@ -53,7 +54,6 @@ def id_columns(rows: Rows, stay_column: str = "hadm_id") -> pl.DataFrame:
 
 def read_admissions(context: SourceContext, race_column: str) -> pl.DataFrame:
     """Add the stays, and return each subject's race as first recorded."""
-    context.writer.lists_stays = True
     races = [pl.DataFrame(schema={"subject_id": pl.String, "race": pl.String, "race_known_at": pl.Datetime("us")})]
     for rows in context.rows("admissions", ["subject_id", "hadm_id", "admittime", "dischtime"], [race_column]):
         start = rows.exact_times("admittime")
@@ -80,6 +80,8 @@ def read_labs(context: SourceContext) -> None:
     required = ["subject_id", "itemid", "charttime", "valuenum"]
     for rows in context.rows("labevents", required, ["hadm_id", "storetime", "value", "valueuom", "comments"]):
         rows, times = rows_with_time(rows, "charttime")
+        numbers = rows.numbers("valuenum")
+        texts = _lab_texts(rows, numbers)
         labs = id_columns(rows).with_columns(
             time=times["earliest"],
             latest=times["latest"],
@@ -88,17 +90,18 @@ def read_labs(context: SourceContext) -> None:
             kind=pl.lit("lab"),
             code="LAB/" + rows.ids("itemid"),
             unit=rows.text("valueuom"),
-            **result_columns(rows.numbers("valuenum"), _lab_texts(rows), rows.account),
+            **result_columns(numbers.fill_null(numbers_in_text(texts)), texts, rows.account),
         )
         context.add_events(rows.table, context.with_known_at(rows.table, labs))
 
 
-def _lab_texts(rows: Rows) -> pl.Series:
-    """Read each lab's result as text. MIMIC-IV keeps many in `comments`, as in "NEG." or "<0.01.  See the ranges."."""
-    values = rows.text("value").replace(_HIDDEN, None)
+def _lab_texts(rows: Rows, numbers: pl.Series) -> pl.Series:
+    """Read the results that have no number. MIMIC-IV keeps many in `comments`, as in "<0.01.  See the ranges."."""
+    is_needed = numbers.is_null() | numbers.is_in(PLACEHOLDER_NUMBERS)
+    values = pl.select(pl.when(is_needed).then(rows.text("value"))).to_series().replace(_HIDDEN, None)
     if not rows.has("comments"):
         return values
-    comments = pl.select(pl.when(values.is_null()).then(rows.text("comments"))).to_series()
+    comments = pl.select(pl.when(is_needed & values.is_null()).then(rows.text("comments"))).to_series()
     return values.fill_null(comments.str.extract(_FIRST_SENTENCE).replace([_HIDDEN, ""], None))
 
 
@@ -115,7 +118,7 @@ def read_billing(context: SourceContext, table: str, kind: str, code_column: str
     if has_version:
         required.append("icd_version")
     for rows in context.rows(table, required):
-        version = rows.ids("icd_version") if has_version else pl.lit("ICD9")
+        version = _icd_versions(rows, code_column) if has_version else pl.lit("ICD9")
         events = id_columns(rows, stay_column).with_columns(
             kind=pl.lit(kind), code=rows.codes(code_column), system=version, written_system=version, billing=True
         )
@@ -123,6 +126,13 @@ def read_billing(context: SourceContext, table: str, kind: str, code_column: str
         context.count_systems(events["written_system"], events["code"])
         warn_of_numeric_icd9(rows, code_column, events["code"])
         context.add_events(rows.table, events)
+
+
+def _icd_versions(rows: Rows, code_column: str) -> pl.Series:
+    versions = rows.ids("icd_version")
+    lacks_version = rows.codes(code_column).is_not_null() & ~versions.str.contains("9|10").fill_null(False)
+    rows.column("icd_version").refuse(lacks_version, "codes have no ICD version", "Give each as 9 or 10.")
+    return versions
 
 
 def read_drugs(

@@ -1,11 +1,12 @@
 """Read the OMOP Common Data Model, versions 5.3 and 5.4."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import polars as pl
 
+from forechart.codes.cells import icd_values_in, may_hold_several
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.numbers import numbers_in_text
@@ -45,6 +46,8 @@ _FIELDS_THAT_ARE_ONLY_COUNTED = {
     "value_as_datetime": "have a time as their value, which is not read",
 }
 _NAME_OF_A_BILL = r"(?i)claim|billing|header|detail|discharge"
+_MAX_HOURS_BEHIND_UTC = 11
+_BILLED_SOURCE_VALUE = r"(?i)^((MS|APR).?)?DRG\b|^99[2-4]\d\d$|^G0\d{3}$"  # a DRG, or a code for the visit itself
 _BIRTH_YEARS = (1700, 2400)
 _TIME_OF_DAY = r"^(\d{1,2}:\d\d(?::\d\d)?)$"
 _ICD_DIAGNOSIS = r"^ICD(9|10)CM/"
@@ -99,7 +102,7 @@ def _times(rows: Rows, prefix: str) -> pl.DataFrame:
         {"time": timed.earliest, "latest": timed.latest, "date": dated.earliest, "date_end": dated.latest}
     )
     # The date may be that of UTC, where the time has been converted.
-    slack = timedelta(days=1 if rows.conventions.timezone else 0)
+    slack = timedelta(hours=_MAX_HOURS_BEHIND_UTC if rows.conventions.timezone else 0)
     is_earlier = (pl.col("latest") + slack < pl.col("date")).fill_null(False)
     rows.account.remark(
         "have a time on an earlier day than their date: read at the date", times.filter(is_earlier).height
@@ -187,7 +190,6 @@ def _demographic(rows: Rows, concepts: Concepts, prefix: str, standard_names: di
 
 def _read_visits(context: SourceContext, concepts: Concepts) -> None:
     """Add the visits as stays, classified by their concept, its name or their source value."""
-    context.writer.lists_stays = bool(context.files.get("visit_occurrence"))
     classes = VisitClasses(context.data.encounter_types, ids.VISIT_NAMES)
     required = ["person_id", "visit_occurrence_id", "visit_concept_id"]
     optional = ["visit_type_concept_id", "visit_source_value"]
@@ -220,6 +222,7 @@ def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain:
         *_FIELDS_THAT_ARE_ONLY_COUNTED,
     ]
     for rows in _rows(context, table, ["person_id", f"{domain.prefix}_concept_id"], optional, domain.time_prefix):
+        rows, is_extra = _with_one_code_per_row(rows, f"{domain.prefix}_source_value")
         times = _with_time_of_day(_times(rows, domain.time_prefix), rows)
         if rows.has("procedure_end_date") or rows.has("procedure_end_datetime"):
             times = times.with_columns(latest=pl.max_horizontal("latest", _times(rows, "procedure_end")["latest"]))
@@ -231,6 +234,7 @@ def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain:
         events = _id_columns(rows).with_columns(
             codes["code"],
             *times,
+            is_extra=is_extra,
             known_at=pl.lit(None, times["time"].dtype),
             wording=rows.codes(f"{domain.prefix}_source_value"),
             unit=_units(rows, concepts),
@@ -238,11 +242,30 @@ def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain:
             **_results(rows, concepts),
         )
         events = events.with_columns(kind=_event_kind(domain))
-        events = events.with_columns(is_result=pl.col("kind") == "lab", had_placeholder="is_placeholder")
+        events = events.with_columns(
+            is_result=(pl.col("kind") == "lab") | _is_filed_lab(rows), had_placeholder="is_placeholder"
+        )
         # A billed fact can take its visit's time.
         is_undated = pl.col("time").is_null() & ~pl.col("billing").fill_null(False) & ~pl.col("is_placeholder")
         events = context.with_known_at(rows.table, rows.account.drop(events, is_undated, "no time"))
         context.add_events(rows.table, split_pressures(events))
+
+
+def _with_one_code_per_row(rows: Rows, column: str) -> tuple[Rows, pl.Series]:
+    """Repeat each row whose source value lists several ICD codes, once for each. Also mark the repeats."""
+    cells = rows.codes(column)
+    candidates = cells.unique().to_frame("cell").filter(may_hold_several(pl.col("cell")))["cell"]
+    lists = {cell: values for cell in candidates if (values := icd_values_in(cell))}
+    if not lists:
+        return rows, pl.repeat(False, len(cells), eager=True)
+    listed = pl.Series(column, [lists.get(cell, [cell]) for cell in cells], pl.List(pl.String))
+    frame = rows.frame.with_columns(listed).with_row_index("listed").explode(column)
+    return replace(rows, frame=frame.drop("listed")), ~frame["listed"].is_first_distinct()
+
+
+def _is_filed_lab(rows: Rows) -> pl.Series:
+    """Mark the observations that came from a laboratory, as cultures often do."""
+    return rows.ids("observation_type_concept_id").is_in(ids.TYPES_FROM_LABS).fill_null(False)
 
 
 def _with_time_of_day(times: pl.DataFrame, rows: Rows) -> pl.DataFrame:
@@ -276,7 +299,12 @@ def _results(rows: Rows, concepts: Concepts) -> dict[str, pl.Series | pl.Expr]:
     """Read each result: its number, else its string, its concept's name, its source value or its concept's id."""
     concept = concepts.look_up(rows, "value_as_concept_id")
     texts = rows.text("value_as_string").fill_null(concept["name"]).fill_null(rows.text("value_source_value"))
-    numbers = rows.numbers("value_as_number").fill_null(numbers_in_text(texts))
+    numbers = rows.numbers("value_as_number")
+    rows.account.remark(
+        "have a number and a coded result: read as the number",
+        (numbers.is_not_null() & concept["id"].is_not_null()).sum(),
+    )
+    numbers = numbers.fill_null(numbers_in_text(texts))
     return result_columns(numbers, texts.fill_null("OMOP/" + concept["id"].cast(pl.String)), rows.account)
 
 
@@ -293,6 +321,8 @@ def _waits_for_visit(rows: Rows, domain: Domain) -> pl.Series:
     types = rows.ids(f"{domain.prefix}_type_concept_id")
     if domain.kind in ("diagnosis", "procedure"):
         return ~types.is_in(ids.TYPES_WRITTEN_DURING_CARE).fill_null(False)
+    if domain.kind == "other":
+        return rows.codes("observation_source_value").str.contains(_BILLED_SOURCE_VALUE).fill_null(False)
     return types.is_in(ids.TYPES_OF_PAST_MEDICATIONS).fill_null(False) & (domain.kind == "medication")
 
 

@@ -108,6 +108,10 @@ def _icd_codes(source_values: pl.Series, kind: str, times: pl.Series) -> pl.Seri
     as_icd10 = normalise_codes(source_values, "ICD10", kind)
     is_valid_icd9 = as_icd9.is_in(valid_codes)
     # The bundled ICD-10 table is one year's, and lacks retired and later codes.
-    is_icd10 = as_icd10.is_in(valid_codes) | (~is_valid_icd9 & as_icd10.str.contains(_DOTTED_ICD10CM_SHAPE))
+    # With no dot, a code outside the conditions may as well be HCPCS, such as G0378.
+    has_icd10_shape = as_icd10.str.contains(_DOTTED_ICD10CM_SHAPE) & (
+        source_values.str.contains(r"\.") | (kind == "diagnosis")
+    )
+    is_icd10 = as_icd10.is_in(valid_codes) | (~is_valid_icd9 & has_icd10_shape)
     is_icd9 = is_valid_icd9 & (~is_icd10 | (times < _ICD10_START))
     return pl.select(pl.when(is_icd9).then(as_icd9).when(is_icd10).then(as_icd10)).to_series()

@@ -35,21 +35,25 @@ _VITAL_NAME = (
     r"((systolic|diastolic).)?blood.?pressure|spo2|o2.?sat|weight|height|bmi|gcs|pain(.?score)?)"
     r"( systolic| diastolic)?$"
 )
-_NUMBER_PAIR = r"^\d{1,3} ?/ ?\d{1,3}$"
+_NUMBER_PAIR = r"(?i)^(\d{1,3}) ?/ ?(\d{1,3})( ?mm ?hg)?$"
+_LOWEST_SYSTOLIC, _LOWEST_DIASTOLIC = 25, 5  # of the pulmonary artery
+_RATING_SCALES = [5.0, 10.0, 15.0, 30.0]  # the tops of the usual scales of strength, pain, coma and cognition
 _REPORT_TYPES = (
-    r"(?i)radiolog|imaging|x-?ray|radiograph|\b(ct|mri?|cxr|xr|e[ck]g|eeg|echo)\b|ultraso|echocardio|electrocardio|"
+    r"(?i)radiolog|imaging|x-?ray|radiograph|\b(rad|cta?|mr[ia]?|us|pet|cxr|xr|e[ck]g|eeg|echo|tte)\b|ultraso|echocardio|electrocardio|"
     r"mammogra"
 )
 _CULTURES_AND_PATHOLOGY = (
-    r"(?i)cultur|microbiol|\bmicro\b|\b[bu]?cx\b|susceptib|(bacteria|fungus|organism|virus) identified|mrsa|gram stain|"
+    r"(?i)cultur|cult\b|c ?& ?s\b|microbiol|\bmicro\b|\b[a-z]{0,3}cx\b|\bpath\b|pap smear|"
+    r"OMOP/(3023368|3026008|3025941|3003714|3002619|3016727|3023419|3016914)\b|"
+    r"susceptib|(bacteria|fungus|organism|virus) identified|mrsa|gram stain|"
     r"pathology|cytolog|histolog|biopsy|"
-    r"LOINC/(600-7|601-5|604-9|606-4|611-4|624-7|625-4|626-2|630-4|634-6|635-3|6462-6|6463-4|11475-1|17928-3|17934-1|"
+    r"LOINC/(600-7|601-5|604-9|606-4|611-4|624-7|625-4|626-2|630-4|634-6|635-3|6462-6|6463-4|11475-1|17928-3|17934-1|580-1|543-9|"
     r"43409-2|18725-2|11526-1|11529-5|22634-0|22637-3|60568-3)\b"
 )
 # In the MIMIC-IV demo, nine in ten of these cultures are reported within so long.
 _SLOW_CULTURES = {
-    r"(?i)(fung|mycolog).*cultur|fungus identified|LOINC/(580-1|601-5)\b": timedelta(days=23),
-    r"(?i)(acid.?fast|\bafb\b|mycobact).*(cultur|identified)|LOINC/543-9\b": timedelta(days=66),
+    r"(?i)\bfung|mycolog|LOINC/(580-1|601-5)\b": timedelta(days=23),
+    r"(?i)acid.?fast|\b(afb|tb)\b|mycobact|LOINC/543-9\b": timedelta(days=66),
 }
 
 
@@ -77,20 +81,24 @@ def has_value() -> pl.Expr:
 
 
 def split_pressures(events: pl.DataFrame) -> pl.DataFrame:
-    """Split a result such as "120/80" into two events, and read a rating such as "7/10" as its first number."""
+    """Split a result such as "120/80" into two events, and read a rating such as "7/10" as its first number.
+
+    Any other pair, such as the titre 1/160, stays text.
+    """
     text = pl.col("text_value")
     is_pair = pl.col("numeric_value").is_null() & text.str.contains(_NUMBER_PAIR)
     pairs = events.filter(is_pair)
     if pairs.is_empty():
         return events
-    first = text.str.extract(r"^(\d+)").cast(pl.Float64, strict=False)
-    second = text.str.extract(r"(\d+)$").cast(pl.Float64, strict=False)
-    pressures, ratings = pairs.filter(first > second), pairs.filter(first <= second)
+    first, second = (text.str.extract(_NUMBER_PAIR, group).cast(pl.Float64, strict=False) for group in (1, 2))
+    is_pressure = ((first > second) & (first >= _LOWEST_SYSTOLIC) & (second >= _LOWEST_DIASTOLIC)).fill_null(False)
+    is_rating = (first <= second) & second.is_in(_RATING_SCALES)
+    pressures = pairs.filter(is_pressure)
     parts = [
         events.filter(~is_pair.fill_null(False)),
         pressures.with_columns(code=pl.col("code") + " systolic", numeric_value=first),
         pressures.with_columns(code=pl.col("code") + " diastolic", numeric_value=second, is_extra=True),
-        ratings.with_columns(numeric_value=first),
+        pairs.filter(~is_pressure).with_columns(numeric_value=pl.when(is_rating).then(first)),
     ]
     return pl.concat(parts, how="diagonal_relaxed")
 
@@ -104,7 +112,9 @@ def is_vital_sign(codes: pl.Series) -> pl.Series:
 
 def is_report(note_type: pl.Expr) -> pl.Expr:
     """Return whether a note's type is that of a report, which bears its study's time and is written later."""
-    return note_type.str.contains(f"{_REPORT_TYPES}|{_CULTURES_AND_PATHOLOGY}").fill_null(False)
+    return (
+        note_type.str.replace_all("_", " ").str.contains(f"{_REPORT_TYPES}|{_CULTURES_AND_PATHOLOGY}").fill_null(False)
+    )
 
 
 def with_known_at(
@@ -120,12 +130,19 @@ def with_known_at(
     is_delayed = lacks_known_at & pl.col("is_result").fill_null(False) & pl.col("time").is_not_null()
     if "wording" not in events.columns:
         events = events.with_columns(wording=pl.lit(None, pl.String))
-    too_early, delayed = events.select(is_too_early.sum(), is_delayed.sum().alias("delayed")).row(0)
-    account.remark("known before they happened: read as not saying when", too_early)
-    account.remark("results have no result time: known after lab_delay or culture_delay", delayed)
+    is_counted = ~pl.col("is_extra").fill_null(False) if "is_extra" in events.columns else pl.lit(True)
+    remarks = {
+        "known before they happened: read as not saying when": is_too_early,
+        "results have no result time: known after lab_delay or culture_delay": is_delayed,
+        "results are known at their own time, as the data says": pl.col("is_result")
+        & (pl.col("known_at") == pl.col("time")),
+    }
+    counts = events.select((applies & is_counted).sum().alias(remark) for remark, applies in remarks.items())
+    for remark, rows in counts.row(0, named=True).items():
+        account.remark(remark, rows)
 
     delay = pl.lit(duration(data.lab_delay))
-    if delayed and (slow := _slow_results(events.lazy().filter(is_delayed), data, dictionary or {})).height:
+    if (slow := _slow_results(events.lazy().filter(is_delayed), data, dictionary or {})).height:
         events = events.join(slow, on=["code", "wording"], how="left", nulls_equal=True, maintain_order="left")
         delay = pl.coalesce("delay", delay)
     latest = pl.col("latest")
@@ -136,11 +153,13 @@ def with_known_at(
 def _slow_results(results: pl.LazyFrame, data: Data, dictionary: Mapping[str, str]) -> pl.DataFrame:
     """Return the `code`, `wording` and `delay` of the cultures and pathology among these results."""
     distinct = results.select("code", "wording").unique().collect()
+    if distinct.is_empty():
+        return distinct
     names = pl.Series([dictionary.get(code) for code in distinct["code"]], dtype=pl.String)
     words = pl.concat_str("code", "wording", pl.lit(names), separator=" ", ignore_nulls=True).str.replace_all("_", " ")
     culture_delay = duration(data.culture_delay)
-    delays = {_CULTURES_AND_PATHOLOGY: culture_delay, **(_SLOW_CULTURES if culture_delay else {})}
-    longest = pl.max_horizontal(pl.when(words.str.contains(pattern)).then(delay) for pattern, delay in delays.items())
+    slower = (pl.when(words.str.contains(name)).then(delay) for name, delay in _SLOW_CULTURES.items() if culture_delay)
+    longest = pl.when(words.str.contains(_CULTURES_AND_PATHOLOGY)).then(pl.max_horizontal(culture_delay, *slower))
     slow = distinct.with_columns(delay=longest).drop_nulls("delay")
     return slow.with_columns(delay=pl.max_horizontal("delay", duration(data.lab_delay)))
 

@@ -6,11 +6,12 @@ from typing import get_args
 import polars as pl
 
 from forechart.codes.cells import with_codes
-from forechart.codes.roles import roles_of
+from forechart.codes.roles import role_of_event, with_roles
 from forechart.codes.systems import kind_of
 from forechart.codes.validity import could_be_icd
 from forechart.errors import InputError
 from forechart.reading import Rows
+from forechart.reading.numbers import numbers_in_text
 from forechart.sources.facts import UNKNOWN_SEXES, normalise_names, sexes
 from forechart.sources.results import (
     has_value,
@@ -20,7 +21,7 @@ from forechart.sources.results import (
     split_pressures,
     with_known_at,
 )
-from forechart.sources.visits import VisitClasses, did_not_take_place, is_still_there
+from forechart.sources.visits import NO_STAY, OPEN, VisitClasses, read_statuses
 from forechart.study.data import Data, EventFiles, EventKind, NoteFiles, StayFiles, SubjectFiles
 from forechart.study.section import duration
 from forechart.timeline.schema import NEVER
@@ -50,7 +51,9 @@ def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
 
 def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
     """Turn rows of a stays table into stays. A table that has no classes at all holds admissions."""
-    rows = rows.drop(did_not_take_place(rows.text("status")), "cancelled, missed or only booked")
+    if rows.has("status"):
+        rows.conventions.ledger.count_mappings("stay status", rows.text("status"), read_statuses(rows.text("status")))
+    rows = rows.drop(read_statuses(rows.text("status")) == NO_STAY, "cancelled, missed or only booked")
     default = mapping.stay_type
     if not default and not rows.has("stay_type"):
         default = "inpatient"
@@ -64,7 +67,7 @@ def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
         start=start.earliest,
         start_known_at=start.latest,
         end=end.latest,
-        is_open=is_still_there(rows.text("status")) | end.is_placeholder,
+        is_open=(read_statuses(rows.text("status")) == OPEN) | end.is_placeholder,
     )
 
 
@@ -136,7 +139,7 @@ def parse_events(rows: Rows, mapping: EventFiles, data: Data) -> pl.DataFrame:
 
 def _results(rows: Rows, name: str, texts: pl.Series) -> dict[str, pl.Series | pl.Expr]:
     """Return a column's results, and mark the cells that had one, even if only a placeholder."""
-    numbers = rows.numbers(name)
+    numbers = rows.numbers(name).fill_null(numbers_in_text(texts))
     return {**result_columns(numbers, texts, rows.account), "has_result": numbers.is_not_null() | texts.is_not_null()}
 
 
@@ -167,6 +170,7 @@ def _long_events(rows: Rows, common_columns: pl.DataFrame) -> pl.DataFrame:
         wording=description,
         **_results(rows, "numeric_value", result_texts),
     )
+    rows.refuse_rounded("code", events["code"])
     _refuse_icd_without_system(rows, events)
     events = with_codes(events)
     if events["code"].str.starts_with("ICD/").any():
@@ -182,12 +186,10 @@ def _with_kinds(events: pl.DataFrame, billed: bool | None) -> pl.DataFrame:
     if events["kind"].has_nulls():
         distinct = events.select(pl.col("code").unique())
         address = pl.when(pl.col("code").str.starts_with("ZIP/")).then(pl.lit("address"))
-        distinct = distinct.with_columns(
-            by_system=pl.coalesce(kind_of(pl.col("code")), address), role=roles_of(distinct["code"])
-        )
-        by_result = pl.when(has_result).then(pl.lit("lab")).otherwise(pl.coalesce("role", pl.lit("other")))
+        distinct = with_roles(distinct).with_columns(by_system=pl.coalesce(kind_of(pl.col("code")), address))
+        by_result = pl.when(has_result).then(pl.lit("lab")).otherwise(pl.lit("other"))
         events = events.join(distinct, on="code", how="left", maintain_order="left")
-        events = events.with_columns(kind=pl.coalesce("kind", "by_system", by_result))
+        events = events.with_columns(kind=pl.coalesce("kind", "by_system", role_of_event(), by_result))
     kind = pl.col("kind")
     by_role = pl.when(kind.is_in(["diagnosis", "procedure"])).then(True)
     return events.with_columns(
@@ -213,7 +215,8 @@ def _refuse_icd_without_system(rows: Rows, events: pl.DataFrame) -> None:
     Read as local codes they would escape the billing rule and redaction, and many are valid in both versions.
     """
     has_billing_kind = events["kind"].is_in(["diagnosis", "procedure"]).fill_null(True)
-    is_candidate = events["system"].is_null() & ~events["has_result"] & has_billing_kind
+    is_candidate = events["system"].is_null() & events["numeric_value"].is_null() & has_billing_kind
+    is_candidate &= ~events["has_result"] | events["code"].str.contains(".", literal=True)
     candidates = events["code"].filter(is_candidate).unique()
     first_values = zip(candidates, candidates.str.extract(_LIST_OF_CODES), strict=True)
     icd_codes = [cell for cell, value in first_values if value and could_be_icd(value)]

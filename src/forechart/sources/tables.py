@@ -88,7 +88,6 @@ def _read_stays(context: SourceContext) -> None:
             required.append("end")
         if mapping.types:
             required.append("stay_type")
-        context.writer.lists_stays |= bool(context.files[table])
         for rows in _mapped_rows(context, table, mapping, required):
             context.add_stays(table, parse_stays(rows, mapping, context.data))
 

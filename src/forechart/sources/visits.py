@@ -32,10 +32,13 @@ _NAMES = {
     IGNORED: "telephone phone letter ordersonly refill patientmessage noshow canceled cancelled erroneous",
 }
 _TYPE_BY_NAME = {name: stay_type for stay_type, names in _NAMES.items() for name in names.split()}
+NO_STAY, OPEN = "no stay", "open"
 _DID_NOT_TAKE_PLACE = (
-    r"(?i)^(no.?show|did not attend|dna|cancell?ed|scheduled|booked|planned|entered.in.error|deleted)$"
+    r"(?i)no.?show|did not attend|^dna$|cancel|^(re)?scheduled|booked|planned|pending( admi.*)?$|pre.?admi|error|"
+    r"deleted|void"
 )
-_STILL_THERE = r"(?i)^(in.?progress|in.?house|open|still.?patient)$"
+_STILL_THERE = r"(?i)in.?progress|in.?house|^open|^still|^active|^admitted$|^arrived|^current|triaged|on.?leave"
+_ANY_HOSPITAL_VISIT = re.compile(r"hospital.(encounter|visit)", re.IGNORECASE)  # as Epic calls even an X-ray
 
 
 class VisitClass(NamedTuple):
@@ -48,6 +51,8 @@ class VisitClass(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _key(name: str) -> str:
+    if _ANY_HOSPITAL_VISIT.fullmatch(name):
+        return ""
     return re.sub(r"[\W_]", "", _FILLER_WORDS.sub("", name.lower().replace("_", " ")))
 
 
@@ -93,9 +98,13 @@ def count_classes(stays: pl.DataFrame, table: str, ledger: Ledger) -> pl.DataFra
     return stays.with_columns(has_no_class=pl.when(is_unclassified & stays["written"].is_null()).then(True))
 
 
-def did_not_take_place(statuses: pl.Series) -> pl.Series:
-    return statuses.str.contains(_DID_NOT_TAKE_PLACE).fill_null(False)
-
-
-def is_still_there(statuses: pl.Series) -> pl.Series:
-    return statuses.str.contains(_STILL_THERE).fill_null(False)
+def read_statuses(statuses: pl.Series) -> pl.Series:
+    """Read each stay's status as NO_STAY, as OPEN, or as leaving the stay as its times give it."""
+    reading = (
+        pl.when(statuses.str.contains(_DID_NOT_TAKE_PLACE))
+        .then(pl.lit(NO_STAY))
+        .when(statuses.str.contains(_STILL_THERE))
+        .then(pl.lit(OPEN))
+        .otherwise(pl.lit("as its times say"))
+    )
+    return pl.select(reading).to_series()

@@ -27,6 +27,10 @@ FORMATS_BY_KEY = {
 _NAME_OF_BILLED = re.compile(
     r"diagnos[ei]s|procedure|billing|claim|(?<![a-z])(dx|px|drg|charges?)(?![a-z])", re.IGNORECASE
 )
+_COLUMN_OF_CODES = re.compile(
+    r"(primary|secondary|principal)?.?(icd\d*|dx|diag|diagnosis|proc|procedure|px|drg|cpt).?(code|cd)?.?\d*",
+    re.IGNORECASE,
+)
 _NAME_OF_OTHERS = re.compile(r"lab|vital|med|order|result|event", re.IGNORECASE)
 
 
@@ -93,10 +97,15 @@ class EventFiles(MappedFiles):
         return {**given, "billed": True} if is_billed else given
 
     @model_validator(mode="after")
-    def _refuse_long_columns_if_wide(self) -> Self:
+    def _refuse_codes_if_wide(self) -> Self:
         unused = [name for name in ("code", "numeric_value", "text_value", "description") if name in self.columns]
         if self.wide and unused:
             raise ValueError(f"a table with `wide` columns has no '{unused[0]}' column. Remove one of the two.")
+        if of_codes := [name for name in self.wide if _COLUMN_OF_CODES.fullmatch(name)]:
+            raise ValueError(
+                f"the wide column '{of_codes[0]}' seems to hold codes, not results. Give it a [[data.events]] of its "
+                f'own, with columns = {{ code = "{of_codes[0]}" }} and its code_system.'
+            )
         return self
 
 

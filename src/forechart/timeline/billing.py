@@ -53,11 +53,11 @@ def link_visits_to_admissions(stays: pl.DataFrame) -> pl.DataFrame:
     return linked.with_columns(admission_id=pl.coalesce("admission_id", "led_to")).drop("led_to")
 
 
-def assign_to_stays(events: pl.DataFrame, stays: pl.DataFrame, *, lists_stays: bool) -> pl.DataFrame:
+def assign_to_stays(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     """Infer the stay of each billing code and discharge summary that does not name a known one.
 
     Such a code may have been entered long after the time that it bears, so it also gets the stay in which it was
-    `entered`. `lists_stays` says whether the source has stays at all, so that one can be missing from it.
+    `entered`.
     """
     events = events.with_row_index("event")
     unassigned = events.join(stays, on=STAY_KEY, how="anti").select(
@@ -69,7 +69,7 @@ def assign_to_stays(events: pl.DataFrame, stays: pl.DataFrame, *, lists_stays: b
 
     # Until its day is over, an unassigned code could still belong to a stay that has yet to begin.
     is_unassigned_code = pl.col("billing") & pl.col("event").is_in(unassigned["event"].implode())
-    lacks_its_stay = pl.col("stay_id").is_not_null() & lists_stays & ~pl.col("is_in_admission").fill_null(False)
+    lacks_its_stay = pl.col("stay_id").is_not_null() & ~pl.col("is_in_admission").fill_null(False)
     wait = pl.when(lacks_its_stay).then(_UNLISTED_STAY_WAIT).otherwise(timedelta(0))
     held_until = pl.when(is_unassigned_code).then(end_of_day(pl.col("time")) + wait)
     assigned = events.with_columns(
@@ -119,6 +119,15 @@ def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     best = pl.col("stay_id", "is_inpatient").sort_by(*ranking, "stay_id").last()
     chosen = candidates.with_columns(**ranking).group_by("event").agg(best)
     return chosen.rename({"stay_id": "inferred_stay", "is_inpatient": "is_in_admission"})
+
+
+def hold_summaries_stamped_at_admission(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Delay each discharge summary that bears its stay's start, or that date, until the stay ends."""
+    admitted = stays.select(*STAY_KEY, "start_known_at", stay_end=pl.col("end").fill_null(NEVER))
+    known_at, start = pl.col("known_at"), pl.col("start_known_at")
+    is_stamped = _IS_SUMMARY & ((known_at <= start) | (known_at == end_of_day(start)))
+    held = pl.when(is_stamped).then(pl.max_horizontal(known_at, "stay_end")).otherwise(known_at)
+    return events.join(admitted, on=STAY_KEY, how="left").with_columns(known_at=held).select(events.columns)
 
 
 def close_stays(stays: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:

@@ -28,6 +28,8 @@ _BIRTH_DATE_SLACK = timedelta(days=366)
 IS_BEFORE_BIRTH = (pl.col("time") < pl.col("birth_date") - _BIRTH_DATE_SLACK).fill_null(False)
 
 _UNIX_EPOCH = datetime(1970, 1, 1)
+_MAX_UTC_OFFSET = timedelta(hours=14)
+_BACKDATED_BY = timedelta(days=30)  # more than tests before an admission are
 _NEVER_STATIC = ("diagnosis", "procedure", "medication", "imaging", "note")
 
 
@@ -54,17 +56,17 @@ class FinalizedShard:
     ledger: Ledger
 
 
-def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool, lists_stays: bool) -> FinalizedShard:
+def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) -> FinalizedShard:
     """Apply the rules for billing codes and undated events, add visit and demographic events, and store the shard.
 
-    `lists_subjects` and `lists_stays` say whether the source has such tables.
+    `lists_subjects` says whether the source has a table of subjects.
     """
     ledger = Ledger()
     events = pl.concat([raw.events, *(pl.read_parquet(path.read_bytes()) for path in raw.staged)])
     events = _without_placeholder_times(_without_repeats(events, ledger), raw)
     _count_unknown_ids(events, raw, ledger, lists_subjects=lists_subjects)
 
-    events, stays = _apply_billing_rules(events, raw.stays, lists_stays=lists_stays)
+    events, stays = _apply_billing_rules(events, raw.stays)
     undated = _possibly_static(events.filter(pl.col("time").is_null()), ledger)
     recorded = pl.concat([events.drop_nulls("time"), undated]).select(list(EVENTS))
     events = pl.concat([recorded, _visit_events(stays), _demographic_events(raw.subjects)])
@@ -90,32 +92,38 @@ def _without_repeats(events: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """Drop the rows that another file repeats, as a backup or an overlapping export does.
 
     A file may hold the same row twice, as for two doses, so the file with the most copies of a row keeps its own.
+    Of copies that differ in when they were known, the latest is kept.
     """
     file = pl.col("file")
     kinds = events.group_by("kind").agg(has_several_files=file.min() != file.max()).filter("has_several_files")["kind"]
     if kinds.is_empty():
         return events
     numbered = events.with_row_index("event")
-    facts = [name for name in EVENTS if name != "description"]
+    facts = [name for name in EVENTS if name not in ("description", "known_at")]
     candidates = numbered.filter(pl.col("kind").is_in(kinds.implode()), file.is_not_null())
     candidates = candidates.filter(candidates.select(facts).hash_rows().is_duplicated())
     candidates = candidates.with_columns(copy=pl.int_range(pl.len()).over("file", "table", *facts))
-    repeats = candidates.sort("table", "description").filter(~pl.struct("copy", *facts).is_first_distinct())
+    repeats = candidates.sort(
+        pl.col("known_at") == NEVER, -pl.col("known_at").to_physical(), "table", "description"
+    ).filter(~pl.struct("copy", *facts).is_first_distinct())
     _count_dropped(repeats, "repeats a row of another file", ledger)
     return numbered.join(repeats, on="event", how="anti").drop("event") if repeats.height else events
 
 
 def _without_placeholder_times(events: pl.DataFrame, raw: RawShard) -> pl.DataFrame:
-    """Remove the times that lie before birth, or at the Unix epoch. An event entered much later takes that time.
+    """Remove the times that lie before birth, or at the Unix epoch in any zone.
 
+    An event that was entered much later takes that time.
     Data with no calendar may count its times from the epoch, and then has a stay that starts there.
     """
     births = raw.subjects.select("subject_id", "birth_date")
     first_times = events.group_by("subject_id").agg(pl.col("time").min()).join(births, on="subject_id", how="left")
-    if first_times.filter(IS_BEFORE_BIRTH | (pl.col("time") <= _UNIX_EPOCH)).is_empty():
+    if first_times.filter(IS_BEFORE_BIRTH | (pl.col("time") <= _UNIX_EPOCH + _MAX_UTC_OFFSET)).is_empty():
         return events
     at_epoch = raw.stays.filter((pl.col("start") - _UNIX_EPOCH).abs() <= timedelta(days=1))["subject_id"]
-    is_epoch = (pl.col("time") == _UNIX_EPOCH).fill_null(False) & ~pl.col("subject_id").is_in(at_epoch.implode())
+    is_epoch = ((pl.col("time") - _UNIX_EPOCH).abs() <= _MAX_UTC_OFFSET).fill_null(False) & ~pl.col("subject_id").is_in(
+        at_epoch.implode()
+    )
     is_placeholder = IS_BEFORE_BIRTH | is_epoch
     is_real = (pl.col("known_at") > pl.col("time") + _BIRTH_DATE_SLACK) & (pl.col("known_at") < NEVER)
     entered = pl.when(is_real & (pl.col("known_at") >= pl.col("birth_date")).fill_null(True)).then("known_at")
@@ -140,24 +148,27 @@ def _count_unknown_ids(events: pl.DataFrame, raw: RawShard, ledger: Ledger, *, l
         record("name a subject who is not among the subjects", counts.join(raw.subjects, on="subject_id", how="anti"))
 
 
-def _apply_billing_rules(
-    events: pl.DataFrame, stays: pl.DataFrame, *, lists_stays: bool
-) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _apply_billing_rules(events: pl.DataFrame, stays: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the events with billing codes delayed until their release, and the stays with their closing times."""
     is_code_or_summary = pl.col("billing") | (pl.col("code") == SUMMARY)
     stays = billing.link_visits_to_admissions(stays)
-    codes_and_summaries = billing.assign_to_stays(events.filter(is_code_or_summary), stays, lists_stays=lists_stays)
+    codes_and_summaries = billing.assign_to_stays(events.filter(is_code_or_summary), stays)
+    codes_and_summaries = billing.hold_summaries_stamped_at_admission(codes_and_summaries, stays)
     stays = billing.close_stays(stays, codes_and_summaries)
     released = billing.release_billing_codes(codes_and_summaries, stays)
-    is_listed_problem = ~pl.col("billing") & (pl.col("kind") == "diagnosis").fill_null(False)
-    problems = _known_from_their_stays(events.filter(is_listed_problem), stays)
-    return pl.concat([events.filter(~is_code_or_summary & ~is_listed_problem), problems, released]), stays
+    return pl.concat([_hold_backdated(events.filter(~is_code_or_summary), stays), released]), stays
 
 
-def _known_from_their_stays(problems: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Hold each entry of a problem list until the stay that it names has begun, since an onset is often backdated."""
-    joined = problems.join(stays.select(*STAY_KEY, "start"), on=STAY_KEY, how="left")
-    return joined.with_columns(known_at=pl.max_horizontal("known_at", "start")).drop("start")
+def _hold_backdated(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Hold a problem, or any fact from long before the stay that it names, until that stay has begun."""
+    slack = pl.when(pl.col("kind") == "diagnosis").then(timedelta(0)).otherwise(_BACKDATED_BY)
+    is_backdated = (pl.col("known_at") + slack < pl.col("start")).fill_null(False)
+    starts = stays.select(*STAY_KEY, "start")
+    earliest = events.group_by(*STAY_KEY, "kind").agg(pl.col("known_at").min())
+    if earliest.join(starts, on=STAY_KEY).filter(is_backdated).is_empty():
+        return events
+    joined = events.join(starts, on=STAY_KEY, how="left")
+    return joined.with_columns(known_at=pl.when(is_backdated).then("start").otherwise("known_at")).drop("start")
 
 
 def _possibly_static(undated: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:

@@ -66,6 +66,10 @@ def clean_stays(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     stays = account.drop(stays, pl.col("start").is_null(), "no start")
     account.extend_time_range(stays["start"])
     stays = _with_settled_ends(stays, account)
+    is_day_case = (pl.col("stay_type") == "inpatient") & (pl.col("end") == end_of_day(pl.col("start")))
+    account.remark(
+        "admissions end on the date of their start: read as over that night", stays.filter(is_day_case).height
+    )
     is_long_visit = pl.col("stay_type").is_in(["outpatient", "emergency"]) & (
         pl.col("end") - pl.col("start") > _LONG_VISIT
     )

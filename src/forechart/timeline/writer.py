@@ -29,7 +29,6 @@ class TimelineWriter:
 
     def __init__(self, folder: Path | None, shards: int = 1) -> None:
         self.ledger = Ledger()
-        self.lists_stays = False  # set by a source that has stays, so that a code can name one that is missing
         self._folder = folder
         self._shard_count = shards
         self._buffer = [pl.DataFrame(schema=STAGED_EVENTS)]
@@ -102,9 +101,7 @@ class TimelineWriter:
             self._flush(self._folder)
         raw_shards = [self._raw_shard(number, stays, subjects) for number in range(self._shard_count)]
         events_folder = self._folder / "events" if self._folder else None
-        finalize = partial(
-            finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty(), lists_stays=self.lists_stays
-        )
+        finalize = partial(finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty())
         shards = []
         with step("Building the timeline", self._shard_count) as advance:
             for shard in map_shards(finalize, raw_shards):
@@ -147,6 +144,6 @@ class TimelineWriter:
             if (conflicts := distinct_counts.filter(pl.col(column) > 1)).height:
                 raise InputError(
                     f"{conflicts['table'][0]}: {conflicts.height} {noun}s are listed with more than one '{column}'.",
-                    f"Keep one row a {noun}.",
+                    f"Keep one row a {noun}, or give each an id of its own.",
                 )
         return rows.group_by(key).agg(value_columns.max())
