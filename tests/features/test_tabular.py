@@ -83,9 +83,9 @@ def test_every_statistic_equals_the_slow_reference(drawn, asked, block):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(features_module, "_CELLS_PER_BLOCK", block)
         moments = pl.concat([moments_at(now, stay=named, subject=subject) for subject, now, named in asked])
-        matrix = FEATURES.matrix(timeline, moments)
+        matrix = FEATURES.rows(timeline, moments).dense
         for some, own in (block for charts in timeline.charts(moments) for block in FEATURES.blocks(charts)):
-            np.testing.assert_array_equal(own, matrix[some["row"].to_numpy()])
+            np.testing.assert_array_equal(own.dense, matrix[some["row"].to_numpy()])
     for (subject, now, named), row in zip(asked, matrix, strict=True):
         expected = {}
         since = {"": -1, ", last 3h": now - 3, ", this stay": 2.5 if named and subject == "p" and now >= 4 else -1}
@@ -110,7 +110,7 @@ def test_notes_are_pooled_by_type_with_later_ones_weighing_more(forecast_run):
     events = [note(text, 10 * at, "nursing") for at, text in enumerate(texts, 1)] + [
         note("Of an old stay.", -900, "nursing")
     ]
-    matrix = features.matrix(timeline_of(events, [stay("a", 0, None)]), moments_at(5, 25, 35, stay="a"))
+    matrix = features.rows(timeline_of(events, [stay("a", 0, None)]), moments_at(5, 25, 35, stay="a")).dense
     pooled = matrix[:, [column.source == "Nursing notes" for column in features.columns]]
     assert np.isnan(pooled[0]).all()
     for row, count in ((1, 2), (2, 3)):
@@ -155,9 +155,9 @@ def test_features_have_readable_names(screening_run):
     ]
 
 
-def test_only_a_large_study_projects_its_note_vectors():
-    def kept(moments, **settings):
-        return note_dimensions(HaimSettings(family="haim", **settings), moments, labels=1, whole_columns=384)
+def test_only_a_large_study_or_one_with_terms_projects_its_note_vectors():
+    def kept(moments, text="vectors", **settings):
+        return note_dimensions(HaimSettings(family="haim", text=text, **settings), moments, labels=1, whole_columns=384)
 
-    assert (kept(500), kept(50_000)) == (None, 64)
+    assert (kept(500), kept(50_000), kept(500, ["terms", "vectors"])) == (None, 64, 64)
     assert (kept(500, note_dimensions=8), kept(50_000, note_dimensions="all")) == (8, None)

@@ -74,9 +74,11 @@ class SignalStats:
         input_of_kind = {"note": "notes", "demographic": "demographics"}
         signals = [signal for signal in self.signals if not signal.code.startswith("VISIT_END/")]
         present = {input_of_kind.get(signal.kind, "events") for signal in signals}
-        return [
-            f"The training moments have no {name} to learn from." for name in settings.inputs if name not in present
-        ]
+        return [missing_input_warning(name) for name in settings.inputs if name not in present]
+
+
+def missing_input_warning(name: str) -> str:
+    return f"The training moments have no {name} to learn from."
 
 
 def kinds_read(settings: ModelSettings) -> pl.Expr:

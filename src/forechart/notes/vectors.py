@@ -6,7 +6,8 @@ import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,14 +63,19 @@ class NoteVectors:
         self._database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_SECONDS, check_same_thread=False)
         self._database.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
 
-    @classmethod
-    def load(cls, config: EncoderConfig, folder: Path | None) -> Self:
+    @staticmethod
+    def load(config: EncoderConfig, folder: Path | None) -> "NoteVectors":
+        """Load an encoder. Trained models that have the same one share it, so an ensemble encodes a note once."""
         from forechart.notes.encoder import TextEncoder  # slow to import, and a model may read no notes
 
-        return cls(TextEncoder.load(config), folder)
+        if config.weights is None:
+            return NoteVectors(TextEncoder.load(config), folder)
+        return _IN_USE.get((config, folder)) or _IN_USE.setdefault(
+            (config, folder), NoteVectors(TextEncoder.load(config), folder)
+        )
 
     @classmethod
-    def for_settings(cls, settings: ModelSettings, folder: Path | None) -> Self:
+    def for_settings(cls, settings: ModelSettings, folder: Path | None) -> "NoteVectors":
         return cls.load(encoder_config(settings), folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -130,6 +136,9 @@ class NoteVectors:
             if self._folder is None:
                 delete_oldest = "DELETE FROM notes WHERE rowid <= (SELECT max(rowid) FROM notes) - ?"
                 self._database.execute(delete_oldest, (_MAX_NOTES_IN_MEMORY,))
+
+
+_IN_USE = WeakValueDictionary[tuple[EncoderConfig, Path | None], NoteVectors]()
 
 
 @lru_cache(maxsize=2)

@@ -68,6 +68,12 @@ class Cohort:
         subjects = self.subjects.filter(pl.col("split").is_in(names))
         return replace(part, subjects=subjects, flow=(), tables=CohortTables())
 
+    def only(self, subjects: pl.Series) -> Self:
+        """Return these subjects and their moments."""
+        is_kept = pl.col("subject_id").is_in(subjects.implode())
+        part = self.take(np.flatnonzero(self.moments.select(is_kept).to_series().to_numpy()))
+        return replace(part, subjects=self.subjects.filter(is_kept))
+
     def sample(self, moments: int, seed: int) -> Self:
         """Draw at most so many moments, uniformly, so that the outcome rate stays what it was."""
         if self.moments.height <= moments:

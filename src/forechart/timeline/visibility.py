@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forechart.timeline.schema import INSTANT, STAY_KEY
 
@@ -86,6 +88,28 @@ class Charts:
             first, stop = moments.select(pl.col("first").min(), pl.col("stop").max()).row(0)
             yield Charts(self.events[first:stop], moments.with_columns(pl.col("first", "stop") - first))
 
+    def only(self, reads: pl.Expr) -> tuple["Charts", NDArray[np.intp]]:
+        """Return the charts with only the events that `reads` selects, and the rows that those have here."""
+        rows = self.events.with_row_index("kept").filter(reads)["kept"].to_numpy().astype(np.intp)
+        ends = (
+            pl.Series(name, np.searchsorted(rows, self.moments[name].to_numpy()), self.moments.schema[name])
+            for name in ("first", "stop")
+        )
+        return Charts(self.events[rows], self.moments.with_columns(ends)), rows
+
+
+def hours_into_stay(
+    now: NDArray[np.datetime64], start: NDArray[np.datetime64], end: NDArray[np.datetime64]
+) -> NDArray[np.float64]:
+    """Return the hours since each stay began: infinity once it has ended, and NaN where there is no stay."""
+    return np.where(end <= now, np.inf, (now - start) / np.timedelta64(1, "h"))
+
+
+def stay_hours(moments: pl.DataFrame, stays: pl.DataFrame) -> NDArray[np.float64]:
+    """Return `hours_into_stay` for each moment, from what was known of its stay by then."""
+    times = _with_stay_times(moments.select(*STAY_KEY, "prediction_time"), stays)
+    return hours_into_stay(*(times[name].to_numpy() for name in ("prediction_time", "stay_start", "stay_end")))
+
 
 def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame) -> Charts:
     """Work out which events each moment may see. `events` must be ordered by subject and then by `known_at`."""
@@ -119,7 +143,7 @@ def _with_stay_times(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame
     """
     has_begun = pl.col("start_known_at") <= pl.col("prediction_time")
     stay_times = stays.select(*STAY_KEY, "start", "end", "start_known_at")
-    return moments.join(stay_times, on=STAY_KEY, how="left").select(
+    return moments.join(stay_times, on=STAY_KEY, how="left", maintain_order="left").select(
         pl.exclude("stay_id", "start", "end", "start_known_at"),
         stay_id=pl.when(has_begun).then("stay_id"),
         stay_start=pl.when(has_begun).then("start"),
