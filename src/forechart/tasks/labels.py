@@ -85,7 +85,7 @@ def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
     flow = Flow("all", "moments")
     moments = flow.start("moments in the label table", label_rows.group_by(_MOMENT_KEY).agg(pl.col("onset_time").min()))
     moments = flow.exclude(moments, ~among("subject_id", timeline.subjects["subject_id"]), "subject is not in the data")
-    moments = assign_splits(moments, context, flow)
+    moments = assign_splits(moments, context, flow, label_rows.filter(pl.col("outcome") == 1))
     if moments.is_empty():
         raise InputError(
             f"No moment of {task.path} is left ({flow}).",

@@ -17,6 +17,8 @@ _SPLIT_ALIASES = {
     **dict.fromkeys(["tuning", "tune", "dev", "val", "valid", "validation"], "tuning"),
     **dict.fromkeys(["held_out", "test", "testing", "holdout", "heldout"], "held_out"),
 }
+_MAX_STRATIFYING_LABELS = 50
+_NO_LABELS = pl.lit([], pl.List(pl.String))
 _CAML_FILES = {"train": "train", "dev": "tuning", "test": "held_out"}
 
 
@@ -30,29 +32,52 @@ def split_files(study: Study) -> list[Path]:
     return [path]
 
 
-def assign_splits(members: pl.DataFrame, context: CohortContext, flow: Flow) -> pl.DataFrame:
-    """Add `split` to rows of subjects, stays or moments, and leave out those in none."""
+def assign_splits(
+    members: pl.DataFrame,
+    context: CohortContext,
+    flow: Flow,
+    positives: pl.DataFrame | None = None,
+    *,
+    are_labels: bool = True,
+) -> pl.DataFrame:
+    """Add `split` to rows of subjects, stays or moments, and leave out those in none.
+
+    `positives` has a `subject_id` and a `label` for each positive outcome. Any draw is stratified by them. Unless
+    they `are_labels` already, training will choose the labels from them, so they stratify only the tuning split.
+    """
+    strata = _strata(members, positives)
     if context.left_out is not None:
         members = flow.exclude(members, among("subject_id", context.left_out), "the model was trained or tuned on them")
     if context.single_split:
         return members.with_columns(split=pl.lit(context.single_split))
     if files := split_files(context.study):
-        splits, key = _splits_from_files(files, members, context)
+        splits, key = _splits_from_files(files, members, strata, context)
     else:
-        splits, key = _draw_splits(members, context.study), ["subject_id"]
+        splits, key = _draw_splits(strata, context.study, are_labels), ["subject_id"]
     assigned = members.join(splits, on=key, how="left", maintain_order="left")
     return flow.exclude(assigned, pl.col("split").is_null(), "in no split")
 
 
-def _draw_splits(members: pl.DataFrame, study: Study) -> pl.DataFrame:
+def _strata(members: pl.DataFrame, positives: pl.DataFrame | None) -> pl.DataFrame:
+    """Return each subject once, with the `labels` for which they have a positive outcome."""
+    subjects = members.select("subject_id").unique()
+    if positives is None:
+        return subjects.with_columns(labels=_NO_LABELS)
+    return subjects.join(
+        positives.group_by("subject_id").agg(labels=pl.col("label").unique()), on="subject_id", how="left"
+    )
+
+
+def _draw_splits(strata: pl.DataFrame, study: Study, stratify_held_out: bool) -> pl.DataFrame:
     """Draw the held-out subjects, then the tuning subjects from the rest."""
-    subjects = members.select("subject_id").unique().with_columns(split=pl.lit("train"))
-    subjects = _move_from_train(subjects, "held_out", study.split.held_out, study.seed)
-    return _move_from_train(subjects, "tuning", study.split.tuning, study.seed)
+    subjects = strata.with_columns(split=pl.lit("train"))
+    drawn_from = subjects if stratify_held_out else subjects.with_columns(labels=_NO_LABELS)
+    subjects = _move_from_train(drawn_from, "held_out", study.split.held_out, study.seed).with_columns(strata["labels"])
+    return _move_from_train(subjects, "tuning", study.split.tuning, study.seed).drop("labels")
 
 
 def _splits_from_files(
-    files: list[Path], members: pl.DataFrame, context: CohortContext
+    files: list[Path], members: pl.DataFrame, strata: pl.DataFrame, context: CohortContext
 ) -> tuple[pl.DataFrame, list[str]]:
     """Return the members' splits and the columns to join them on. If the files give no tuning split, draw one."""
     study = context.study
@@ -63,18 +88,31 @@ def _splits_from_files(
             f"{files[0]} puts {repeated} subjects in more than one split.",
             "Keep all of a subject's stays in one split.",
         )
-    subjects = subjects.join(members, on="subject_id", how="semi")
+    subjects = subjects.join(strata, on="subject_id")
     if not (subjects["split"] == "tuning").any():
         subjects = _move_from_train(subjects, "tuning", study.split.tuning, study.seed)
     key = [name for name in key if name in members.columns]
-    return listed.select(key).unique().join(subjects, on="subject_id"), key
+    return listed.select(key).unique().join(subjects.drop("labels"), on="subject_id"), key
 
 
 def _move_from_train(subjects: pl.DataFrame, split: str, fraction: float, seed: int) -> pl.DataFrame:
-    """Move a fraction of the training subjects to another split. A seeded hash of their ids picks them."""
-    train = subjects.filter(pl.col("split") == "train")["subject_id"]
-    shuffled = sorted(train, key=lambda subject: hashlib.sha256(f"{seed}/{split}/{subject}".encode()).digest())
-    is_moved = pl.col("subject_id").is_in(shuffled[: round(fraction * len(shuffled))])
+    """Move a fraction of each stratum's training subjects to another split. A seeded hash of their ids picks them.
+
+    A subject's stratum is their rarest of the commonest labels, as counted among those that it draws from.
+    """
+    train = subjects.filter(pl.col("split") == "train").explode("labels", empty_as_null=True)
+    counts = train.drop_nulls("labels").group_by("labels").len().sort("len", "labels", descending=[True, False])
+    ranks = counts.head(_MAX_STRATIFYING_LABELS).with_row_index("stratum", 1)
+    ranked = train.join(ranks, on="labels", how="left").group_by("subject_id").agg(pl.col("stratum").max().fill_null(0))
+    moved: list[str] = []
+    seen = 0
+    for _, stratum in ranked.sort("stratum", descending=True).group_by("stratum", maintain_order=True):
+        shuffled = sorted(
+            stratum["subject_id"], key=lambda subject: hashlib.sha256(f"{seed}/{split}/{subject}".encode()).digest()
+        )
+        seen += len(shuffled)
+        moved += shuffled[: round(fraction * seen) - len(moved)]  # what rounding leaves over goes to the next stratum
+    is_moved = pl.col("subject_id").is_in(moved)
     return subjects.with_columns(split=pl.when(is_moved).then(pl.lit(split)).otherwise("split"))
 
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from forechart.codes.benchmark import CODE_LISTS
 from forechart.codes.icd import equivalent_categories
-from forechart.codes.systems import ICD_SYSTEMS, category_of, normalise_codes, system_of
+from forechart.codes.systems import ICD_SYSTEMS, category_of, normalise_codes, system_of, undotted, value_of
 from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.study.data import StayType
@@ -191,7 +191,8 @@ def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     codes = _icd_codes(timeline)
     stays = stays.join(_icd_versions(codes), on=STAY_KEY, how="left", maintain_order="left")
     stays = flow.exclude(stays, pl.col("in_icd9").is_null(), "no ICD code")
-    stays = assign_splits(stays, context, flow)
+    positives = _likely_labels(task, codes.join(stays, on=STAY_KEY, how="semi"))
+    stays = assign_splits(stays, context, flow, positives, are_labels=task.codes is not None)
 
     # A stay coded in the other version would look negative for every label, and give away its era.
     is_train = pl.col("split") == "train"
@@ -213,6 +214,15 @@ def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
         flow=tuple(flow.steps),
         tables=CohortTables(cutoffs=_summarise_cutoffs(moments)),
     )
+
+
+def _likely_labels(task: StayCodesSettings, codes: pl.DataFrame) -> pl.DataFrame:
+    """Return the subjects' codes that may become labels: the listed ones, or else all."""
+    if task.codes is not None:
+        listed = pl.Series("code", CODE_LISTS[task.codes] if isinstance(task.codes, str) else task.codes, pl.String)
+        bare = undotted(value_of(pl.col("code")).str.strip_chars().str.to_uppercase())
+        codes = codes.filter(bare.is_in(listed.to_frame().select(bare).to_series().implode()))
+    return codes.select("subject_id", label="code")
 
 
 def _require_classified(timeline: Timeline) -> None:
