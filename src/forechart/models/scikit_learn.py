@@ -20,15 +20,17 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 
 from forechart.errors import InputError, TrainingError
-from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.features.rows import Columns, FeatureRows
+from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import FitResult, Scores, TrainingData
 from forechart.models.tabular import TabularEstimator
 from forechart.progress import step, warn
+from forechart.storage import read_json, write_json
 from forechart.study.models import TabularSettings
 from forechart.study.section import validated
 from forechart.timeline import Cohort
 
-_FILE = "classifiers.skops"
+_FILE, _TERMS_FILE = "classifiers.skops", "selected_terms.json"
 # Beside scikit-learn's own classes, these may be loaded without the caller's leave.
 _TRUSTED_NAMES = {"numpy.dtype", "xgboost.core.Booster", "xgboost.sklearn.XGBClassifier"}
 _SCORING_MODULES = ("sklearn.metrics.", "sklearn.feature_selection.")
@@ -59,6 +61,7 @@ class SklearnEstimator(TabularEstimator):
     """
 
     classifiers: list[Any]  # by label, once it is trained or loaded
+    terms: list[Columns]  # by label: those that follow the dense features
 
     def __init__(self, classifier: Any, **settings: Any) -> None:
         name = type(classifier).__name__
@@ -89,13 +92,17 @@ class SklearnEstimator(TabularEstimator):
         # A uniform sample needs no weights, which not every classifier takes.
         train = data.train.sample(self.tabular.max_moments(self.settings, data.train), data.seed)
         with step("Computing features"):
-            matrix = self.tabular.matrix(data.timeline, train.moments)
+            features = self.tabular.rows(data.timeline, train.moments)
         groups = train.moments["group"].rank("dense").to_numpy()
-        self.classifiers = []
+        self.classifiers, self.terms = [], []
+        # Only the selection of terms needs weights, which keep a stay's many moments from passing for evidence.
+        weights = np.full(len(features), train.count_stays() / len(features))
         with step(f"Training {type(self.classifier).__name__}", len(data.labels)) as advance:
             for number, label in enumerate(data.labels):
                 is_known = train.outcome(number) >= 0
-                rows, outcomes = matrix[is_known].astype(np.float64), train.outcome(number)[is_known]
+                self.terms.append(features.select_terms(train.outcome(number), weights, distinct=True).columns)
+                rows = features.with_terms(self.terms[-1])[is_known].astype(np.float64)
+                outcomes = train.outcome(number)[is_known]
                 try:
                     self.classifiers.append(self._fit_label(rows, outcomes, groups[is_known], data.seed))
                 except ValueError as error:
@@ -135,14 +142,21 @@ class SklearnEstimator(TabularEstimator):
             attributes = archive.read("schema.json").decode()
         return any(f'"{name}"' in attributes for name in _TRAINING_ROW_ATTRIBUTES)
 
-    def _predict_matrix(self, matrix: Matrix) -> Scores:
+    def _predict_rows(self, rows: FeatureRows) -> Scores:
         # In double precision, a score does not depend on how many moments are scored with it.
-        rows = matrix.astype(np.float64)
-        return np.stack([_positive_scores(classifier, rows) for classifier in self.classifiers], axis=1)
+        scores = [
+            _positive_scores(classifier, rows.with_terms(terms).astype(np.float64))
+            for classifier, terms in zip(self.classifiers, self.terms, strict=True)
+        ]
+        return np.stack(scores, axis=1)
+
+    def _selected_terms(self) -> list[Columns]:
+        return self.terms
 
     def save(self, folder: Path) -> None:
         self.tabular.save(folder)
         skops.io.dump(self.classifiers, folder / _FILE)
+        write_json(folder / _TERMS_FILE, [columns.tolist() for columns in self.terms])
 
     def foreign_types(self) -> list[str]:
         """Return the names of the classes and functions in the trained classifiers that skops does not know."""
@@ -162,6 +176,7 @@ class SklearnEstimator(TabularEstimator):
             )
         loaded = cls(DummyClassifier())
         loaded.classifiers = skops.io.load(folder / _FILE, trusted=named)
+        loaded.terms = [np.array(columns, np.int32) for columns in read_json(folder / _TERMS_FILE)]
         loaded.tabular = TabularFeatures.load(folder, encoder, cache)
         return loaded
 

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from forechart.features.rows import Columns, FeatureRows
 from forechart.features.signals import Signal
-from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import Scores, TrainingData
 from forechart.notes.vectors import NoteVectors
 from forechart.study.models import TabularSettings
@@ -26,10 +27,10 @@ class TabularEstimator(ABC):
         return self.settings.inputs
 
     def predict(self, charts: Charts) -> Scores:
-        return np.concatenate([self._predict_matrix(matrix) for _, matrix in self.tabular.blocks(charts)])
+        return np.concatenate([self._predict_rows(rows) for _, rows in self.tabular.blocks(charts)])
 
     def features(self, charts: Charts) -> pl.DataFrame:
-        return self.tabular.frame(charts)
+        return self.tabular.frame(charts, np.unique(np.concatenate(self._selected_terms())).tolist())
 
     def vocabulary(self) -> list[Signal]:
         return self.tabular.history.signals
@@ -46,14 +47,20 @@ class TabularEstimator(ABC):
     def load_with_encoder(cls, folder: Path, encoder: str | None, cache: Path | None) -> Self: ...
 
     @abstractmethod
-    def _predict_matrix(self, matrix: Matrix) -> Scores: ...
+    def _predict_rows(self, rows: FeatureRows) -> Scores: ...
+
+    @abstractmethod
+    def _selected_terms(self) -> list[Columns]:
+        """Return the terms that were selected for each label."""
 
     def _fit_features(self, data: TrainingData) -> list[str]:
         """Choose the features, and return any warnings."""
         study_size = data.train_at_cutoffs.moments.height
-        self.tabular, warnings = TabularFeatures.fit(self.settings, data.timeline, data.train, study_size, data.cache)
+        self.tabular, warnings = TabularFeatures.fit(
+            self.settings, data.timeline, data.train, study_size, data.cache, data.suppress_up_to
+        )
         return warnings
 
     def _check_encoder(self) -> None:
-        if "notes" in self.inputs:
+        if self.settings.reads_notes_as("vectors"):
             NoteVectors.for_settings(self.settings, None)

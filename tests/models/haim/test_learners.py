@@ -1,12 +1,16 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.special import logit
 from sklearn.metrics import roc_auc_score
 
 from forechart import StudyError
+from forechart.features.rows import FeatureRows
+from forechart.models.haim.feature_set import FeatureSet
 from forechart.models.haim.learners import load_label_model
-from forechart.models.haim.search import FeatureSet, candidates, fit_label, grouped_folds, subsample
+from forechart.models.haim.search import candidates, fit_label
 from forechart.models.haim.settings import HaimSettings
+from forechart.models.sampling import grouped_folds, subsample
 
 
 def labelled(seed, rows=500):
@@ -14,24 +18,60 @@ def labelled(seed, rows=500):
     matrix = random.normal(size=(rows, 4)).astype(np.float32)
     outcomes = (matrix[:, 0] + 0.3 * random.normal(size=rows) > 0.5).astype(np.int8)
     matrix[random.random(matrix.shape) < 0.05] = np.nan
-    return FeatureSet(matrix, np.arange(rows), np.ones(rows)), outcomes
+    return FeatureSet(FeatureRows.of(matrix), np.arange(rows), np.ones(rows)), outcomes
 
 
 @pytest.mark.parametrize("learner", ["xgboost", "logistic", "tree", "forest"])
 def test_each_learner_learns_is_stored_and_explains_its_logit(learner, tmp_path):
     settings = HaimSettings(family="haim", learner=learner, folds=2)
     train, (unseen, outcomes) = labelled(0), labelled(1)
-    result = fit_label(settings, candidates(settings, 1), train, (train[0].take(np.arange(0)), train[1][:0]), seed=0)
+    result = fit_label(
+        settings, candidates(settings, 1, has_terms=False), train, (train[0].take(np.arange(0)), train[1][:0]), seed=0
+    )
     result.model.save(tmp_path / "0")
     loaded = load_label_model(tmp_path / "0")
-    scores = loaded.predict(unseen.matrix)
-    np.testing.assert_array_equal(scores, result.model.predict(unseen.matrix))
+    scores = loaded.predict(unseen.rows)
+    np.testing.assert_array_equal(scores, result.model.predict(unseen.rows))
     assert roc_auc_score(outcomes, scores) > 0.9
     assert sum(trial["chosen"] for trial in result.trials) == 1
     inside = (scores > 0.01) & (scores < 0.99)
-    attributions = loaded.contributions(unseen.matrix)
-    np.testing.assert_allclose(attributions.sum(1)[inside], logit(scores[inside]), atol=1e-3)
-    assert np.abs(attributions[:, :-1]).mean(0).argmax() == 0
+    dense, _, base = loaded.attributions(unseen.rows)
+    np.testing.assert_allclose((dense.sum(1) + base)[inside], logit(scores[inside]), atol=1e-3)
+    assert np.abs(dense).mean(0).argmax() == 0
+
+
+def with_terms(seed, informative):
+    """Noise in 150 dense columns and 3,000 terms. If `informative`, term 7 and column 140 decide the outcome."""
+    random = np.random.default_rng(seed)
+    dense, terms = random.normal(size=(400, 150)).astype(np.float32), random.random((400, 3000)) < 0.05
+    terms[:, 7] = random.random(400) < 0.2
+    outcomes = terms[:, 7] | (dense[:, 140] > 1) if informative else random.random(400) < 0.3
+    rows = FeatureRows(dense, sparse.csr_array(terms.astype(np.float32)))
+    return FeatureSet(rows, np.arange(400), np.ones(400)), outcomes.astype(np.int8)
+
+
+@pytest.mark.parametrize("learner", ["xgboost", "logistic", "tree", "forest"])
+def test_each_learner_reads_terms(learner, tmp_path):
+    settings = HaimSettings(family="haim", learner=learner)
+    train, (unseen, outcomes) = with_terms(0, informative=True), with_terms(1, informative=True)
+    fit_label(settings, [], train, (train[0].take(np.arange(0)), train[1][:0]), seed=0).model.save(tmp_path / "0")
+    loaded = load_label_model(tmp_path / "0")
+    scores = loaded.predict(unseen.rows)
+    assert roc_auc_score(outcomes, scores) > 0.85
+    dense, terms, base = loaded.attributions(unseen.rows)
+    inside = (scores > 0.01) & (scores < 0.99) | (learner == "xgboost")
+    np.testing.assert_allclose((dense.sum(1) + terms.sum(1) + base)[inside], logit(scores[inside]), atol=1e-3)
+    assert (np.abs(dense).mean(0).argmax(), abs(terms).sum(0).argmax()) == (140, 7)
+
+
+@pytest.mark.parametrize("learner", ["xgboost", "logistic"])
+def test_out_of_fold_scores_gain_nothing_from_the_selection_of_terms(learner):
+    settings = HaimSettings(family="haim", learner=learner, folds=3)
+    part, outcomes = with_terms(0, informative=False)
+    grid = [{"n_estimators": 50} if learner == "xgboost" else {"C": 0.01}]
+    result = fit_label(settings, grid, (part, outcomes), (part.take(np.arange(0)), outcomes[:0]), seed=0)
+    rows, scores = result.out_of_fold
+    assert roc_auc_score(outcomes[rows], scores) < 0.6 < 0.8 < roc_auc_score(outcomes, result.model.predict(part.rows))
 
 
 def test_the_search_is_not_fooled_by_recognising_subjects():
@@ -44,11 +84,15 @@ def test_the_search_is_not_fooled_by_recognising_subjects():
     for training, validation in grouped_folds(outcomes, groups, 5, 0):
         assert not set(groups[training]) & set(groups[validation])
     settings = HaimSettings(family="haim", search={"max_depth": 8, "n_estimators": 40, "min_child_weight": 0})
-    part = FeatureSet(matrix, groups, np.ones(len(groups)))
+    part = FeatureSet(FeatureRows.of(matrix), groups, np.ones(len(groups)))
     result = fit_label(
-        settings, candidates(settings, 1), (part, outcomes), (part.take(np.arange(0)), outcomes[:0]), seed=0
+        settings,
+        candidates(settings, 1, has_terms=False),
+        (part, outcomes),
+        (part.take(np.arange(0)), outcomes[:0]),
+        seed=0,
     )
-    assert roc_auc_score(outcomes, result.model.predict(matrix)) > 0.95
+    assert roc_auc_score(outcomes, result.model.predict(part.rows)) > 0.95
     assert result.trials[0]["auroc"] < 0.65
 
 
@@ -60,9 +104,9 @@ def test_subsampling_keeps_rare_positives_and_the_outcome_rate():
 
 
 def test_grids():
-    assert len(candidates(HaimSettings(family="haim", search="haim"), 1)) == 24
+    assert len(candidates(HaimSettings(family="haim", search="haim"), 1, has_terms=False)) == 24
     with pytest.raises(StudyError, match="Did you mean 'max_depth'"):
-        candidates(HaimSettings(family="haim", search={"depth": [3]}), 1)
+        candidates(HaimSettings(family="haim", search={"depth": [3]}), 1, has_terms=False)
 
 
 def test_cross_validated_early_stopping_boosts_longer_on_signal_than_on_noise():
@@ -71,7 +115,7 @@ def test_cross_validated_early_stopping_boosts_longer_on_signal_than_on_noise():
     no_tuning = part.take(np.arange(0)), outcomes[:0]
 
     def rounds_and_out_of_fold_auroc(outcomes):
-        result = fit_label(settings, candidates(settings, 1), (part, outcomes), no_tuning, seed=0)
+        result = fit_label(settings, candidates(settings, 1, has_terms=False), (part, outcomes), no_tuning, seed=0)
         rows, scores = result.out_of_fold
         return result.model.booster.num_boosted_rounds(), roc_auc_score(outcomes[rows], scores)
 

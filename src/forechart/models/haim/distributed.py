@@ -16,7 +16,11 @@ _ATTEMPTS = 3
 
 
 def boost_on_cluster(
-    parameters: dict[str, Any], rounds: int, train: Rows, early_stopping_set: Rows | None
+    parameters: dict[str, Any],
+    rounds: int,
+    train: Rows,
+    early_stopping_set: Rows | None,
+    column_weights: NDArray[Any] | None,
 ) -> xgboost.Booster:
     """Train a booster on the current cluster, and try again if a worker is lost.
 
@@ -25,26 +29,32 @@ def boost_on_cluster(
     for _ in range(_ATTEMPTS - 1):
         workers_before = _worker_addresses()
         try:
-            return _boost(parameters, rounds, train, early_stopping_set)
+            return _boost(parameters, rounds, train, early_stopping_set, column_weights)
         except Exception:
             lost_workers = workers_before - _worker_addresses()
             if not lost_workers:
                 raise
             say("A worker was lost, so this fit starts again.")
-    return _boost(parameters, rounds, train, early_stopping_set)
+    return _boost(parameters, rounds, train, early_stopping_set, column_weights)
 
 
 def _worker_addresses() -> set[str]:
     return set(current_client().nthreads())
 
 
-def _boost(parameters: dict[str, Any], rounds: int, train: Rows, early_stopping_set: Rows | None) -> xgboost.Booster:
+def _boost(
+    parameters: dict[str, Any],
+    rounds: int,
+    train: Rows,
+    early_stopping_set: Rows | None,
+    column_weights: NDArray[Any] | None,
+) -> xgboost.Booster:
     """Make one attempt at training. With early stopping, keep only the trees up to the best round."""
     from xgboost import dask as xgboost_dask
 
     client = current_client()
     with client.as_current():
-        train_matrix = _distribute(train, parameters["max_bin"])
+        train_matrix = _distribute(train, parameters["max_bin"], column_weights=column_weights)
         options: dict[str, Any] = {"verbose_eval": False}
         if early_stopping_set:
             tuning_matrix = _distribute(early_stopping_set, parameters["max_bin"], reference=train_matrix)
@@ -54,7 +64,7 @@ def _boost(parameters: dict[str, Any], rounds: int, train: Rows, early_stopping_
     return booster[: booster.best_iteration + 1] if early_stopping_set else booster
 
 
-def _distribute(rows: Rows, bins: int, reference: Any = None) -> Any:
+def _distribute(rows: Rows, bins: int, reference: Any = None, column_weights: NDArray[Any] | None = None) -> Any:
     """Build a binned Dask matrix with one block of rows per worker, using the bin edges of `reference` if given."""
     import dask.array
     from xgboost import dask as xgboost_dask
@@ -67,6 +77,7 @@ def _distribute(rows: Rows, bins: int, reference: Any = None) -> Any:
         dask.array.from_array(matrix, (rows_per_worker, -1), name=False),
         dask.array.from_array(outcomes, rows_per_worker, name=False),
         weight=dask.array.from_array(weights, rows_per_worker, name=False),
+        feature_weights=None if column_weights is None else dask.array.from_array(column_weights, name=False),
         max_bin=bins,
         ref=reference,
     )

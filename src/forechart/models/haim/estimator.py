@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from forechart.features.history import History
+from forechart.features.rows import Columns, FeatureRows
 from forechart.features.signals import collect_signal_stats
-from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import FitResult, Scores, TrainingData
 from forechart.models.haim.attributions import evidence
 from forechart.models.haim.fit import fit_learners
@@ -28,8 +29,8 @@ _LEARNER_NAMES = {
 
 class HaimEstimator(TabularEstimator):
     explanation_note = (
-        "Each bar is a SHAP value in log-odds. A note type's value is divided among its notes, "
-        "which is an approximation."
+        "Each bar is a SHAP value in log-odds. A term's value goes to the latest passage that has it. "
+        "That of a note type's vector is divided among its notes, which is an approximation."
     )
 
     settings: HaimSettings
@@ -40,7 +41,7 @@ class HaimEstimator(TabularEstimator):
         self.method = f"HAIM with {_LEARNER_NAMES[self.settings.learner]}"
 
     def check(self, cohort: Cohort) -> None:
-        candidates(self.settings, len(cohort.labels))
+        candidates(self.settings, len(cohort.labels), has_terms=False)
         self._check_encoder()
 
     def fit(self, data: TrainingData) -> FitResult:
@@ -66,8 +67,11 @@ class HaimEstimator(TabularEstimator):
         loaded.learners = [load_label_model(folder / "learners" / str(label)) for label in range(labels)]
         return loaded
 
-    def _predict_matrix(self, matrix: Matrix) -> Scores:
-        return np.stack([learner.predict(matrix) for learner in self.learners], axis=1)
+    def _predict_rows(self, rows: FeatureRows) -> Scores:
+        return np.stack([learner.predict(rows) for learner in self.learners], axis=1)
+
+    def _selected_terms(self) -> list[Columns]:
+        return [learner.selected_terms for learner in self.learners]
 
 
 class VisitPatternEstimator(HaimEstimator):
@@ -82,6 +86,6 @@ class VisitPatternEstimator(HaimEstimator):
     def fit(self, data: TrainingData) -> FitResult:
         visits = collect_signal_stats(data.timeline, data.train.moments, pl.col("code").str.starts_with("VISIT/"))
         history = History(signals=visits.signals, windows=[], lookback="0h", statistics=("count",))
-        self.tabular = TabularFeatures(history, ["in_record", "date"], None)
+        self.tabular = TabularFeatures(history, ["in_record", "date"])
         self.learners, result = fit_learners(self.settings, data, self.tabular)
         return FitResult(out_of_fold=result.out_of_fold)

@@ -6,13 +6,15 @@ import polars as pl
 from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import FitResult, TrainingData, TrainingTables
 from forechart.models.haim.attributions import shap_summaries
+from forechart.models.haim.feature_set import FeatureSet
 from forechart.models.haim.learners import LabelModel
 from forechart.models.haim.note_audit import note_leak_warnings
-from forechart.models.haim.search import FeatureSet, candidates, fit_label, subsample
+from forechart.models.haim.search import candidates, fit_label
 from forechart.models.haim.settings import HaimSettings
+from forechart.models.sampling import weighted_sample
+from forechart.models.term_evidence import driving_terms
 from forechart.progress import step
 from forechart.timeline import Cohort
-from forechart.timeline.cohort import ADDED_MOMENT_WEIGHT
 
 _TUNING_SAMPLE_FRACTION = 0.25  # of the cap on training moments
 _EXPLAINED_MOMENTS = 1000
@@ -21,10 +23,10 @@ _EXPLAINED_MOMENTS = 1000
 def fit_learners(
     settings: HaimSettings, data: TrainingData, features: TabularFeatures
 ) -> tuple[list[LabelModel], FitResult]:
-    """Fit a learner for each label. With one label, also summarise its SHAP values and audit its notes."""
+    """Fit a learner for each label and list its terms. With one label, add SHAP summaries and audit the notes."""
     train, train_part = _sample(settings, data, data.train, data.train_at_cutoffs, features, None)
     tuning, tuning_part = _sample(settings, data, data.tuning, data.tuning_at_cutoffs, features, train_part)
-    grid = candidates(settings, len(train.labels))
+    grid = candidates(settings, len(train.labels), has_terms=bool(features.terms))
     fits = []
     with step("Training HAIM", len(train.labels)) as advance:
         for label in range(len(train.labels)):
@@ -35,12 +37,17 @@ def fit_learners(
     trials = pl.DataFrame(
         [{"label": label, **trial} for label, fit in zip(train.labels, fits, strict=True) for trial in fit.trials]
     )
+    terms = pl.DataFrame()
+    if features.terms:
+        terms = driving_terms(features.terms, data, train_part.rows, dict(enumerate(learners)))
     if len(fits) > 1:
-        return learners, FitResult(tables=TrainingTables.of(search=trials))
+        return learners, FitResult(tables=TrainingTables.of(search=trials, terms=terms))
 
-    explained = tuning_part.matrix if len(tuning_part.matrix) else train_part.matrix
-    explained = explained[np.random.default_rng(data.seed).permutation(len(explained))[:_EXPLAINED_MOMENTS]]
-    tables = TrainingTables.of(search=trials, **shap_summaries(features, learners[0], explained))
+    explained = tuning_part.rows if len(tuning_part.rows) else train_part.rows
+    explained = explained.take(np.random.default_rng(data.seed).permutation(len(explained))[:_EXPLAINED_MOMENTS])
+    tables = TrainingTables.of(
+        search=trials, terms=terms, **shap_summaries(features, learners[0], explained, name_terms=bool(terms.height))
+    )
     out_of_fold = None
     if fits[0].out_of_fold:
         rows, scores = fits[0].out_of_fold
@@ -62,12 +69,8 @@ def _sample(
     max_moments = features.max_moments(settings, cohort)
     if train:
         max_moments = int(max_moments * _TUNING_SAMPLE_FRACTION)
-    has_a_positive = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
-    rows, sampling_weights = subsample(has_a_positive, max_moments, data.seed)
-    sample = cohort.take(rows)
+    sample, weights = weighted_sample(cohort, at_cutoffs, max_moments, data.seed)
     with step("Computing features"):
-        matrix = features.matrix(data.timeline, sample.moments)
-    is_at_a_cutoff = sample.moments["cutoff"].is_in(at_cutoffs.cutoffs).to_numpy()
-    cutoff_weight = at_cutoffs.count_stays() / max(1, at_cutoffs.moments.height)
-    weights = sampling_weights * np.where(is_at_a_cutoff, cutoff_weight, ADDED_MOMENT_WEIGHT)
-    return sample, FeatureSet(matrix, sample.moments["group"].rank("dense").to_numpy(), weights, train)
+        rows = features.rows(data.timeline, sample.moments)
+    vector_columns = len(features.notes.features) if features.notes else 0
+    return sample, FeatureSet(rows, sample.moments["group"].rank("dense").to_numpy(), weights, train, vector_columns)

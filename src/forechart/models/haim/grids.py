@@ -13,6 +13,11 @@ DEFAULT_GRIDS: dict[str, Grid] = {
     "tree": {"max_depth": (3, 5, 8)},
     "logistic": {"C": (0.001, 0.01, 0.1)},
 }
+# For a model that has terms, these take the place of the default grids.
+CANDIDATES_WITH_TERMS: dict[str, list[dict[str, float]]] = {
+    "xgboost": [{"max_depth": 6}, {"max_depth": 3, "colsample_bynode": 0.15, "reg_lambda": 1}],
+    "logistic": [{"C": c, "term_C": term_c} for c in DEFAULT_GRIDS["logistic"]["C"] for term_c in (0.05, 0.5, 3)],
+}
 HAIM_GRID: Grid = {
     "max_depth": (5, 6, 7, 8),
     "n_estimators": (200, 300),
@@ -20,6 +25,7 @@ HAIM_GRID: Grid = {
     # XGBoost's defaults, in place of ours.
     "subsample": (1.0,),
     "colsample_bytree": (1.0,),
+    "colsample_bynode": (1.0,),
     "reg_lambda": (1.0,),
 }
 
@@ -35,7 +41,7 @@ class _Range(NamedTuple):
         return self.low <= value <= self.high and (not self.whole_numbers or value == int(value))
 
 
-_LOGISTIC_RANGES = {"C": _Range(1e-9, 1e9)}
+_LOGISTIC_RANGES = dict.fromkeys(["C", "term_C"], _Range(1e-9, 1e9))
 _TREE_RANGES = {
     **dict.fromkeys(["max_depth", "n_estimators"], _Range(1, 100_000, whole_numbers=True)),
     **dict.fromkeys(["learning_rate", "subsample", "colsample_bytree", "colsample_bynode"], _Range(1e-6, 1)),

@@ -5,39 +5,37 @@ Folds keep each subject and each matched set whole.
 
 import itertools
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
 from sklearn.metrics import log_loss, roc_auc_score
-from sklearn.model_selection import StratifiedGroupKFold
 
 from forechart.cluster import current_client
 from forechart.errors import StudyError
-from forechart.features.tabular import Matrix
 from forechart.models.haim.distributed import Rows, boost_on_cluster
-from forechart.models.haim.grids import DEFAULT_GRIDS, HAIM_GRID, check_grid
+from forechart.models.haim.feature_set import MIN_GROUPS_PER_CLASS, Labelled
+from forechart.models.haim.grids import CANDIDATES_WITH_TERMS, DEFAULT_GRIDS, HAIM_GRID, check_grid
 from forechart.models.haim.learners import (
-    BINS,
-    Hyperparameters,
     LabelModel,
-    Linear,
-    Outcomes,
     Trees,
     early_stopping_rounds,
     tree_parameters,
 )
+from forechart.models.haim.selection import with_selected_columns
 from forechart.models.haim.settings import HaimSettings
+from forechart.models.linear import Hyperparameters, Linear, smoothed_rate
+from forechart.models.sampling import Fold, grouped_folds, subsample
 from forechart.progress import step
+from forechart.timeline.schema import MIN_SUBJECTS
 
-MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which a comparison is noise
-_MAX_POSITIVE_FRACTION = 0.25  # of a subsample, unless positives are more common than that
 _EVEN_WEIGHT_TOLERANCE = 0.05  # weights count as even if their range is under this fraction of the largest
 _MIN_CELLS_FOR_CLUSTER = 20_000_000  # a smaller feature matrix is not sent to a cluster
 
 _ROUNDS_WITHOUT_EARLY_STOPPING = 100
+_ROUNDS_FOR_SELECTED = 200
+_GROUPS_TO_STOP_SELECTED = 100  # of each class
 _MAX_ROUNDS = 2000
 _ROUNDS_PER_CHECK = 10
 _CV_PATIENCE = 40  # in rounds
@@ -47,49 +45,6 @@ _LEARNING_RATE_WITHOUT_SEARCH = 0.1
 _FINAL_LEARNING_RATE = 0.025
 _ROUNDS_FACTOR_FOR_FINAL_RATE = 2  # the final learning rate is half that of the search
 _ROUNDS_FACTOR_FOR_ALL_FOLDS = 1.15  # the final fit has more moments than a training fold
-
-Fold = tuple[NDArray[np.intp], NDArray[np.intp]]  # training rows and validation rows
-
-
-@dataclass
-class FeatureSet:
-    """The feature matrix of one split, with each moment's group and sample weight.
-
-    Weights add up to about one per stay or subject, so a setting means the same however often each is scored.
-    """
-
-    matrix: Matrix
-    groups: NDArray[np.integer]  # the subject or matched set
-    weights: NDArray[np.float64]
-    reference: "FeatureSet | None" = None  # the training part, whose bin edges this one uses
-
-    @cached_property
-    def _binned(self) -> xgboost.QuantileDMatrix:
-        reference = self.reference._binned if self.reference else None
-        return xgboost.QuantileDMatrix(self.matrix, max_bin=BINS, ref=reference)
-
-    def to_dmatrix(self, outcomes: Outcomes) -> xgboost.QuantileDMatrix:
-        """Return the binned matrix with these outcomes as its labels, and a weight of 0 where they are unknown.
-
-        Features are binned once for all labels, so each call relabels the same object.
-        """
-        self._binned.set_info(label=outcomes.clip(0), weight=(outcomes >= 0) * self.weights)
-        return self._binned
-
-    def take(
-        self,
-        rows: NDArray[np.integer],
-        sampling_weights: NDArray[np.float64] | float = 1,
-    ) -> "FeatureSet":
-        """Return these rows, with their weights multiplied by the number of rows that each stands for."""
-        return FeatureSet(self.matrix[rows], self.groups[rows], self.weights[rows] * sampling_weights)
-
-    def has_enough_per_class(self, outcomes: Outcomes, fewest: int = MIN_GROUPS_PER_CLASS) -> bool:
-        """Return whether the positives and the negatives each come from at least `fewest` groups."""
-        return all(len(np.unique(self.groups[outcomes == outcome])) >= fewest for outcome in (0, 1))
-
-
-Labelled = tuple[FeatureSet, Outcomes]
 
 
 @dataclass(frozen=True)
@@ -115,7 +70,7 @@ class _Trial:
         return {"settings": description, "auroc": self.auroc, "chosen": is_chosen}
 
 
-def candidates(settings: HaimSettings, labels: int) -> list[Hyperparameters]:
+def candidates(settings: HaimSettings, labels: int, *, has_terms: bool) -> list[Hyperparameters]:
     """Return every combination of hyperparameters to try, or an empty list for no search.
 
     With several labels the default is no search, which would multiply the cost by the folds and the grid.
@@ -128,35 +83,12 @@ def candidates(settings: HaimSettings, labels: int) -> list[Hyperparameters]:
         grid = HAIM_GRID
     elif settings.search == "none" or labels > 1:
         return []
+    elif has_terms and settings.learner in CANDIDATES_WITH_TERMS:
+        return CANDIDATES_WITH_TERMS[settings.learner]
     else:
         grid = DEFAULT_GRIDS[settings.learner]
     check_grid(grid, settings.learner)
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-
-
-def grouped_folds(outcomes: Outcomes, groups: NDArray[np.integer], folds: int, seed: int) -> list[Fold]:
-    """Split rows into stratified folds that keep each group whole."""
-    return list(StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(groups, outcomes, groups))
-
-
-def subsample(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """Subsample to at most `most` rows, and return them with their inverse-probability weights.
-
-    Rare positives are all kept, up to a quarter of the rows.
-    """
-    if len(positive) <= most:
-        return np.arange(len(positive)), np.ones(len(positive))
-    positive_rows, negative_rows = np.flatnonzero(positive), np.flatnonzero(~positive)
-    room_for_positives = max(int(most * _MAX_POSITIVE_FRACTION), round(most * positive.mean()))
-    kept_positives = min(len(positive_rows), room_for_positives)
-    kept_negatives = most - kept_positives
-
-    random = np.random.default_rng(seed)
-    drawn = [random.permutation(positive_rows)[:kept_positives], random.permutation(negative_rows)[:kept_negatives]]
-    rows = np.sort(np.concatenate(drawn))
-    positive_weight = len(positive_rows) / max(1, kept_positives)
-    negative_weight = len(negative_rows) / max(1, kept_negatives)
-    return rows, np.where(positive[rows], positive_weight, negative_weight)
 
 
 def fit_label(
@@ -165,40 +97,51 @@ def fit_label(
     """Choose the best candidate of the grid on a subsample, then fit it on all training moments."""
     part, outcomes = train
     known = np.flatnonzero(outcomes >= 0)
-    columns = part.matrix.shape[1]
-    if len(np.unique(outcomes[known])) < 2 or not columns:  # nothing can be learned but the outcome rate
-        return LabelFit(Linear.constant(columns, _smoothed_rate(np.sum(outcomes == 1), len(known))), [])
+    # Weights on terms that were fitted to one or two subjects would spell out their notes.
+    if not part.has_enough_per_class(outcomes, MIN_SUBJECTS if part.rows.terms.shape[1] else 1):
+        return LabelFit(Linear.constant(part.rows, outcomes), [])
 
-    tuning_part, tuning_outcomes = tuning
-    early_stopping_set = tuning if tuning_part.has_enough_per_class(tuning_outcomes) else None
     drawn, sampling_weights = subsample(outcomes[known] == 1, settings.search_moments, seed)
     rows = known[drawn]
     sample = part.take(rows, sampling_weights) if grid else part
     if not grid or not sample.has_enough_per_class(outcomes[rows], max(MIN_GROUPS_PER_CLASS, 2 * settings.folds)):
         chosen = _settings_without_search(settings.learner, grid)
-        return LabelFit(_fit(settings.learner, chosen, train, early_stopping_set, seed), [])
+        return LabelFit(_fit_final(settings.learner, chosen, train, tuning, seed), [])
 
     trials = _search(settings, grid, (sample, outcomes[rows]), seed)
     best = max(trials, key=lambda trial: trial.auroc)
     chosen = best.settings
-    if settings.search == "default" and settings.learner == "xgboost":
+    if settings.search == "default" and settings.learner == "xgboost" and "n_estimators" in chosen:
         chosen = _with_final_learning_rate(chosen)
         # A fit on many more moments than the search saw finds its number of rounds by early stopping.
-        if len(rows) < len(known) / 2 and early_stopping_set:
+        if len(rows) < len(known) / 2 and _can_stop_early(tuning):
             del chosen["n_estimators"]
     # Out-of-fold scores can calibrate only if positives and negatives were sampled at the same rate.
     class_weights = [sample.weights[outcomes[rows] == outcome].max() for outcome in (0, 1)]
     is_evenly_weighted = np.ptp(class_weights) < _EVEN_WEIGHT_TOLERANCE * max(class_weights)
     return LabelFit(
-        _fit(settings.learner, chosen, train, early_stopping_set, seed),
+        _fit_final(settings.learner, chosen, train, tuning, seed),
         [trial.row(is_chosen=trial is best) for trial in trials],
         (rows, best.out_of_fold_scores) if is_evenly_weighted else None,
     )
 
 
-def _smoothed_rate(positives: float, total: float) -> float:
-    """Return the outcome rate with half an outcome added to each class, so that it is never 0 or 1."""
-    return float((positives + 0.5) / (total + 1))
+def _fit_final(learner: str, chosen: Hyperparameters, train: Labelled, tuning: Labelled, seed: int) -> LabelModel:
+    """Fit the model that is kept. It stops early if the tuning split has enough of each class."""
+    if learner == "logistic":
+        return _fit(learner, chosen, train, None, seed)
+    selection, selected, selected_tuning = with_selected_columns(train, tuning)
+    model = _fit(learner, chosen, selected, selected_tuning if _can_stop_early(tuning) else None, seed)
+    if not isinstance(model, Trees):
+        return Linear.constant(train[0].rows, train[1])
+    return model.reading(selection) if selection else model
+
+
+def _can_stop_early(tuning: Labelled) -> bool:
+    """Return whether the tuning split is large enough. Trees on selected columns overfit slowly, and so need more."""
+    part, outcomes = tuning
+    fewest = _GROUPS_TO_STOP_SELECTED if part.rows.terms.shape[1] else MIN_GROUPS_PER_CLASS
+    return part.has_enough_per_class(outcomes, fewest)
 
 
 def _settings_without_search(learner: str, grid: list[Hyperparameters]) -> Hyperparameters:
@@ -222,6 +165,10 @@ def _search(settings: HaimSettings, grid: list[Hyperparameters], sample: Labelle
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
     stops_early = settings.learner == "xgboost" and "n_estimators" not in grid[0]
     fold_sets = [_split(sample, fold) for fold in folds]  # built once, so that they are binned once for all candidates
+    if settings.learner != "logistic":  # which selects its own terms
+        fold_sets = [with_selected_columns(*fold)[1:] for fold in fold_sets]
+    if not all(train.rows.dense.shape[1] for (train, _), _ in fold_sets):  # XGBoost needs a column
+        stops_early = False
     trials = []
     with step("Searching settings", len(grid)) as advance:
         for candidate in grid:
@@ -230,7 +177,7 @@ def _search(settings: HaimSettings, grid: list[Hyperparameters], sample: Labelle
                 candidate = {**candidate, "n_estimators": rounds}
             else:
                 models = [_fit(settings.learner, candidate, train, None, seed) for train, _ in fold_sets]
-            trials.append(_score_out_of_fold(candidate, models, sample, folds))
+            trials.append(_score_out_of_fold(candidate, models, fold_sets, folds))
             advance(1)
     return trials
 
@@ -244,19 +191,18 @@ def _split(sample: Labelled, fold: Fold) -> tuple[Labelled, Labelled]:
 
 
 def _score_out_of_fold(
-    candidate: Hyperparameters, models: list[LabelModel], sample: Labelled, folds: list[Fold]
+    candidate: Hyperparameters, models: list[LabelModel], fold_sets: list[tuple[Labelled, Labelled]], folds: list[Fold]
 ) -> _Trial:
     """Score each fold's validation rows with that fold's model, and average the AUROC over the folds.
 
     The folds' base rates differ in just the way that would count against an AUROC of the pooled scores.
     """
-    part, outcomes = sample
-    scores = np.empty(len(outcomes), np.float32)
+    scores = np.empty(sum(len(rows) for _, rows in folds), np.float32)
     aurocs = []
-    for model, (_, rows) in zip(models, folds, strict=True):
-        scores[rows] = model.predict(part.matrix[rows])
-        if len(np.unique(outcomes[rows])) > 1:
-            aurocs.append(roc_auc_score(outcomes[rows], scores[rows]))
+    for model, (_, (part, outcomes)), (_, rows) in zip(models, fold_sets, folds, strict=True):
+        scores[rows] = model.predict(part.rows)
+        if len(np.unique(outcomes)) > 1:
+            aurocs.append(roc_auc_score(outcomes, scores[rows]))
     return _Trial(candidate, float(np.mean(aurocs)), scores)
 
 
@@ -295,21 +241,22 @@ def _fit(
 ) -> LabelModel:
     """Fit one model. Boosting stops early only if the settings leave the number of rounds open."""
     part, outcomes = train
-    if learner == "logistic":
-        known = slice(None) if (outcomes >= 0).all() else outcomes >= 0  # a slice does not copy the matrix
-        return Linear.fit(part.matrix[known], outcomes[known], chosen, part.weights[known])
+    if learner == "logistic" or not part.rows.dense.shape[1]:  # with no features, it is constant
+        return Linear.fit(part.rows, outcomes, chosen, part.weights)
 
     parameters = _xgboost_parameters(learner, chosen, train, seed)
     if "n_estimators" in parameters:
         rounds, early_stopping_set = parameters.pop("n_estimators"), None
+    elif early_stopping_set:
+        rounds = _MAX_ROUNDS
     else:
-        rounds = _MAX_ROUNDS if early_stopping_set else _ROUNDS_WITHOUT_EARLY_STOPPING
-    if current_client() and part.matrix.size >= _MIN_CELLS_FOR_CLUSTER:
+        rounds = _ROUNDS_WITHOUT_EARLY_STOPPING if part.column_weights is None else _ROUNDS_FOR_SELECTED
+    if current_client() and part.rows.dense.size >= _MIN_CELLS_FOR_CLUSTER:
         early_stopping_rows = _as_arrays(early_stopping_set) if early_stopping_set else None
-        booster = boost_on_cluster(parameters, rounds, _as_arrays(train), early_stopping_rows)
+        booster = boost_on_cluster(parameters, rounds, _as_arrays(train), early_stopping_rows, part.column_weights)
     else:
         booster = _boost_locally(parameters, rounds, train, early_stopping_set)
-    booster.set_attr(averages_outcomes=None if learner == "xgboost" else "yes")  # read by `Trees.contributions`
+    booster.set_attr(averages_outcomes=None if learner == "xgboost" else "yes")  # read by `Trees.attributions`
     return Trees(booster)
 
 
@@ -335,11 +282,13 @@ def _boost_locally(
 def _xgboost_parameters(learner: str, chosen: Hyperparameters, train: Labelled, seed: int) -> dict[str, Any]:
     """Return XGBoost's parameters for a model that starts from the weighted outcome rate."""
     part, outcomes = train
-    rate = _smoothed_rate(float(part.weights @ (outcomes == 1)), float(part.weights @ (outcomes >= 0)))
-    return tree_parameters(learner, chosen, part.matrix.shape[1], rate, seed)
+    rate = smoothed_rate(float(part.weights @ (outcomes == 1)), float(part.weights @ (outcomes >= 0)))
+    return tree_parameters(
+        learner, chosen, part.rows.dense.shape[1], rate, seed, selected=part.column_weights is not None
+    )
 
 
 def _as_arrays(labelled: Labelled) -> Rows:
     """Return features, outcomes and weights, with a weight of 0 where the outcome is unknown."""
     part, outcomes = labelled
-    return part.matrix, outcomes.clip(0), (outcomes >= 0) * part.weights
+    return part.rows.dense, outcomes.clip(0), (outcomes >= 0) * part.weights
