@@ -1,19 +1,69 @@
-"""Draw the SHAP figures that show what HAIM models rely on."""
+"""Show what the models rely on: SHAP figures, the terms that drive them, and an ensemble's weights."""
 
 from collections.abc import Iterator
 
 import polars as pl
 
-from forechart.report.blocks import Block, Figure, Panel, figure_or_reason
+from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number
 from forechart.report.drawing import Plotter
 from forechart.results.findings import Findings, ModelFacts
 from forechart.results.suppression import Suppression
 from forechart.typed_tables import first_row, where
 
 _TITLES_BY_LEVEL = {"modality": "Contributions by modality", "note type": "Contributions by note type"}
+_TERMS_PER_LABEL = 6  # where there are several labels
 
 
-def attribution_blocks(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+def attribution_section(findings: Findings, suppression: Suppression, plotter: Plotter) -> Section:
+    blocks = [*_term_tables(findings), *_shap_figures(findings, suppression, plotter), *_blend_tables(findings)]
+    return Section("features", "What the models rely on", blocks)
+
+
+def _term_tables(findings: Findings) -> Iterator[Table]:
+    """Yield each model's strongest terms. With several labels, only the first model's table is open."""
+    caption = (
+        "The strongest come first, by how much they add to the log-odds across patients. They show association and "
+        "not cause, and for a model that is no better than chance they are noise. A term that names the outcome, or "
+        "care that follows it, may be a leak. A slash joins words that always come together, and dots mark part of a "
+        "word. Labels that few training subjects have are withheld."
+    )
+    tables = [(model.name, where(findings.training.terms, model=model.name)) for model in findings.trained]
+    tables = [(name, terms) for name, terms in tables if terms.height]
+    header, title = ["Raise the score", "Lower the score"], "Terms that drive the scores"
+    if tables and len(findings.labels) == 1:
+        rows = [[name, *_listed_terms(terms, terms.height)] for name, terms in tables]
+        yield Table("terms", title, ["Model", *header], rows, caption, text_columns=3)
+        return
+    for index, (name, terms) in enumerate(tables):
+        rows = [
+            [f"{label} {findings.descriptions.get(label, '')}".strip(), *_listed_terms(of_label, _TERMS_PER_LABEL)]
+            for (label,), of_label in terms.group_by("label", maintain_order=True)
+        ]
+        yield Table(
+            f"terms_{name}", f"{title}: {name}", ["Label", *header], rows, caption, text_columns=3, folded=index > 0
+        )
+
+
+def _listed_terms(terms: pl.DataFrame, most: int) -> list[str]:
+    """List the terms that raise the score, and those that lower it."""
+    effect = pl.col("effect")
+    ranked = terms.sort(effect.abs(), descending=True, maintain_order=True)
+    return [", ".join(ranked.filter(is_listed)["term"].head(most)) for is_listed in (effect > 0, effect < 0)]
+
+
+def _blend_tables(findings: Findings) -> Iterator[Table]:
+    if findings.training.blend.height:
+        rows = [[model, member, format_number(weight, 2)] for model, member, weight in findings.training.blend.rows()]
+        caption = (
+            "An ensemble's log-odds are this weighted mean of its members'. The weights are fitted on the tuning "
+            "split, so its figures there are a little optimistic. They are equal if too few subjects had each outcome."
+        )
+        yield Table(
+            "ensemble_weights", "Ensemble weights", ["Ensemble", "Member", "Weight"], rows, caption, text_columns=2
+        )
+
+
+def _shap_figures(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
     """Yield the figures of attribution by feature, modality and note type, if any model has SHAP values."""
     models = [model for model in findings.trained if where(findings.training.shap_points, model=model.name).height]
     if not models:
@@ -35,14 +85,15 @@ def _top_features_figure(
     panels = []
     if tuning_sizes and tuning_sizes["subjects"] > suppression.limit:
         for model in models:
-            if model.inputs != ("notes",):  # a dimension of a note vector means nothing to a reader
+            has_terms = where(findings.training.terms, model=model.name).height
+            if model.inputs != ("notes",) or has_terms:  # a dimension of a note vector means nothing to a reader
                 points = where(findings.training.shap_points, model=model.name)
                 panels += plotter.beeswarm(f"shap_{model.name}", model.name, points)
     caption = (
         "Each dot is a tuning moment; yellow dots on the right mean that high values raise the score, "
         "which shows association and not cause."
     )
-    reason = f"it needs a model of events and more than {suppression.limit} tuning subjects"
+    reason = f"it needs a model of events or terms, and more than {suppression.limit} tuning subjects"
     return figure_or_reason("The most influential features", panels, caption, reason, wide=True)
 
 

@@ -7,37 +7,43 @@ from scipy.stats import rankdata
 
 from forechart.features.history import Feature
 from forechart.features.pooled_notes import Notes, PooledNotes
-from forechart.features.tabular import Matrix, TabularFeatures
+from forechart.features.rows import NO_COLUMNS, FeatureRows, Matrix
+from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import EVIDENCE
+from forechart.models.evidence_rows import EvidenceRow, baseline_row, shorten
 from forechart.models.haim.learners import LabelModel
+from forechart.models.term_evidence import Passages
 from forechart.timeline import Charts
 
 _MAX_PLOTTED_FEATURES = 20
-_MAX_PASSAGE_CHARACTERS = 240
 _MIN_PULL = 1e-12  # so that a dimension's attribution is divided even if no note pulled it
 
 Attributions = NDArray[np.float64]
 EvidenceItem = tuple[str, float, list[int]]  # its detail, its attribution and its rows of the chart
 
 
-def shap_summaries(features: TabularFeatures, learned: LabelModel, matrix: Matrix) -> dict[str, pl.DataFrame]:
+def shap_summaries(
+    features: TabularFeatures, learned: LabelModel, rows: FeatureRows, *, name_terms: bool
+) -> dict[str, pl.DataFrame]:
     """Return the report's two SHAP tables for a sample of moments, or none if no feature has any effect."""
-    attributions = learned.contributions(matrix)[:, :-1]  # the last column is the baseline
+    terms, parts = learned.selected_terms if name_terms else NO_COLUMNS, learned.attributions(rows)
+    names = [*(column.name for column in features.columns), *map(features.term_name, terms)]
+    attributions, matrix = np.hstack([parts.dense, parts.terms[:, terms].toarray()]), rows.with_terms(terms)
     importance = np.abs(attributions).mean(0)
     ranked = np.argsort(-importance, kind="stable")
     top_columns = [column for column in ranked[:_MAX_PLOTTED_FEATURES] if importance[column] > 0]
     if not top_columns:
         return {}
-    points = [
-        _shap_points(features.columns[column].name, attributions[:, column], matrix[:, column])
-        for column in top_columns
-    ]
-    return {"contributions": _group_importance(features, attributions), "shap_points": pl.concat(points)}
+    points = [_shap_points(names[column], attributions[:, column], matrix[:, column]) for column in top_columns]
+    groups = _group_importance(features, parts.dense, parts.terms.sum(axis=1))
+    return {"contributions": groups, "shap_points": pl.concat(points)}
 
 
-def _group_importance(features: TabularFeatures, attributions: Attributions) -> pl.DataFrame:
+def _group_importance(features: TabularFeatures, dense: Attributions, of_terms: Attributions) -> pl.DataFrame:
     """Return the mean absolute SHAP value of each modality and note type, with its columns summed first."""
-    columns = features.columns
+    columns, attributions = features.columns, dense
+    if features.terms:
+        columns, attributions = [*columns, Feature("Terms", "notes", "Terms")], np.column_stack([dense, of_terms])
 
     def mean_abs_shap(is_member: list[bool]) -> float:
         return float(np.abs(attributions[:, is_member].sum(1)).mean())
@@ -66,14 +72,15 @@ def _scaled_ranks(values: NDArray[np.float32]) -> NDArray[np.float64]:
 
 
 def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: Charts) -> pl.DataFrame:
-    """Return each moment's evidence for each label: the baseline, one row per signal and one row per note."""
+    """Return each moment's evidence for each label: the baseline, and one row per signal, note and passage."""
     columns_by_source: dict[tuple[str, str], list[int]] = {}
     for index, column in enumerate(features.columns):
         columns_by_source.setdefault((column.modality, column.source), []).append(index)
     notes = features.notes.encode(charts) if features.notes else None
+    passages = Passages(features.terms, charts) if features.terms else None
 
-    def explain_moment(moment: pl.DataFrame, values: Matrix, attributions: Attributions) -> list[tuple[object, ...]]:
-        rows: list[tuple[object, ...]] = [("baseline", "Starting point", "", attributions[-1], [])]
+    def explain_moment(moment: pl.DataFrame, values: Matrix, attributions: Attributions) -> list[EvidenceRow]:
+        rows = []
         for (modality, source), columns in columns_by_source.items():
             if not attributions[columns].any():
                 continue
@@ -85,15 +92,17 @@ def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: 
                 strongest = columns[int(np.abs(attributions[columns]).argmax())]
                 detail = _describe_value(features.columns[strongest], values[strongest])
                 items = [(detail, attributions[columns].sum(), [])]
-            rows += [(modality, source, *item) for item in items]
+            rows += [EvidenceRow(modality, source, *item) for item in items]
         return rows
 
     table: list[tuple[object, ...]] = []
-    for moments, matrix in features.blocks(charts):
+    for moments, block in features.blocks(charts):
         for label, label_model in learned.items():
-            attributions = label_model.contributions(matrix)
+            dense, terms, base = label_model.attributions(block)
             for index, row in enumerate(moments["row"]):
-                rows = explain_moment(moments[index], matrix[index], attributions[index])
+                rows = [baseline_row(base[index]), *explain_moment(moments[index], block.dense[index], dense[index])]
+                if passages:
+                    rows += passages.evidence(moments[index], terms[[index]].toarray()[0])
                 table += [(row, label, *cells) for cells in rows]
     return pl.DataFrame(table, EVIDENCE, orient="row")
 
@@ -137,9 +146,5 @@ def _note_evidence(
     rows = notes.rows[indices]
     texts = charts.events["text_value"][rows]
     return [
-        (_shorten(text), attribution, [int(row)]) for text, attribution, row in zip(texts, per_note, rows, strict=True)
+        (shorten(text), attribution, [int(row)]) for text, attribution, row in zip(texts, per_note, rows, strict=True)
     ]
-
-
-def _shorten(text: str) -> str:
-    return text if len(text) <= _MAX_PASSAGE_CHARACTERS else text[:_MAX_PASSAGE_CHARACTERS] + "…"

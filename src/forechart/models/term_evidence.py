@@ -1,0 +1,131 @@
+"""Explanations in words: the terms that drive a model, and the passages in which one subject's notes have them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forechart.features.rows import FeatureRows
+from forechart.features.signals import readable_name
+from forechart.features.terms import Terms
+from forechart.features.tokens import PASSAGE, PIECE_MARK
+from forechart.models.estimator import TrainingData
+from forechart.models.evidence_rows import EvidenceRow, shorten
+from forechart.models.linear import Attributions
+from forechart.models.sampling import minority_subjects, subject_numbers
+from forechart.timeline import Charts
+
+_TERMS_PER_DIRECTION = 15  # in the report
+_TERMS_RANKED = 150  # several of these are pieces of one word
+_EXPLAINED_MOMENTS = 1000
+_MAX_RATE = 0.99  # a term that every chart has can still matter, by how recent it is
+_WORDS_PER_NAME = 2
+_WORDS_PER_PASSAGE = 3
+_MIN_RELATIVE_ATTRIBUTION = 0.25  # of a passage's strongest term, for another to be named
+_CHARACTERS_BEFORE_TERM = 80
+
+
+class _Learner(Protocol):
+    def attributions(self, rows: FeatureRows) -> Attributions: ...
+
+
+def driving_terms(
+    terms: Terms, data: TrainingData, train: FeatureRows, learners: Mapping[int, _Learner]
+) -> pl.DataFrame:
+    """Return the terms that most raise and most lower each label's logit, in a sample of the training rows.
+
+    `effect` is about the standard deviation of what a term and its pieces add, with its sign, so a word that is in
+    every chart has little. A label that few subjects have is left out, since its terms would describe their charts.
+    """
+    sample = train.take(np.random.default_rng(data.seed).permutation(len(train))[:_EXPLAINED_MOMENTS])
+    subjects = subject_numbers(data.train.moments)
+    name = cache(partial(_name, terms, train.first_twins))
+    rates = (sample.count_terms(np.ones(len(sample))) / len(sample)).clip(1 / len(sample), _MAX_RATE)
+    rows = []
+    for label, learner in learners.items():
+        if minority_subjects(data.train.outcomes[:, [label]], subjects) > data.suppress_up_to:
+            means = learner.attributions(sample).terms.multiply(sample.terms > 0).sum(axis=0) / len(sample)
+            effects = means * np.sqrt((1 - rates) / rates)
+            rows += [(data.labels[label], *row) for row in _strongest(effects, name)]
+    return pl.DataFrame(rows, {"label": pl.String, "term": pl.String, "effect": pl.Float64}, orient="row")
+
+
+def _name(terms: Terms, first_twins: NDArray[np.intp], column: int) -> str:
+    """Name a term by the longest words that always come with it, since no model can tell those apart."""
+    twins = (terms.terms[twin] for twin in np.flatnonzero(first_twins == first_twins[column]))
+    words = sorted((term for term in twins if " " not in term and PIECE_MARK not in term), key=len, reverse=True)
+    return " / ".join(words[:_WORDS_PER_NAME]) or terms.word(column)
+
+
+def _strongest(effects: NDArray[np.float64], name: Callable[[int], str]) -> list[tuple[str, float]]:
+    by_word: dict[str, float] = defaultdict(float)
+    for column in np.argsort(-np.abs(effects), kind="stable")[:_TERMS_RANKED].tolist():
+        if effects[column]:
+            by_word[name(column)] += effects[column]
+    ranked = sorted(by_word, key=lambda word: -abs(by_word[word]))
+    raising = [word for word in ranked if by_word[word] > 0][:_TERMS_PER_DIRECTION]
+    lowering = [word for word in ranked if by_word[word] < 0][:_TERMS_PER_DIRECTION]
+    return [(word, by_word[word]) for word in (*raising, *lowering)]
+
+
+class Passages:
+    """The passages of some charts' notes, with their terms."""
+
+    def __init__(self, terms: Terms, charts: Charts) -> None:
+        self._terms, self._notes = terms, terms.read(charts)
+        notes = charts.events[self._notes.rows]
+        passages = notes.select("code", text=pl.col("text_value").str.extract_all(PASSAGE)).with_row_index("note")
+        passages = passages.explode("text").drop_nulls("text")
+        self._note_of = passages["note"].to_numpy()
+        self._texts = passages["text"].str.strip_chars().to_list()
+        self._note_types = [readable_name(code, {}) for code in notes["code"]]
+        self._mentions = terms.mentions(passages["text"])
+
+    def evidence(self, moment: pl.DataFrame, attributions: NDArray[np.float64]) -> list[EvidenceRow]:
+        """Give each term's attribution to the latest passage that has it, and return a row per passage."""
+        latest = self._latest_passages(moment)
+        columns_by_passage = defaultdict(list)
+        for column in np.flatnonzero(attributions).tolist():
+            columns_by_passage[latest[column]].append(column)
+        absent = columns_by_passage.pop(-1, [])
+        rows = [self._row(passage, columns, attributions[columns]) for passage, columns in columns_by_passage.items()]
+        if absent:
+            rows.append(EvidenceRow("notes", "Terms that the notes lack", "", attributions[absent].sum(), []))
+        return rows
+
+    def _latest_passages(self, moment: pl.DataFrame) -> NDArray[np.int64]:
+        """Return, for each term, the last passage that has it and that the moment may see, or -1."""
+        ((first, stop, since),) = self._terms.visible(self._notes, moment)
+        times = self._notes.times[self._note_of]
+        visible = np.flatnonzero((self._note_of >= first) & (self._note_of < stop) & (times > since))
+        visible = visible[np.argsort(times[visible], kind="stable")]
+        mentions = self._mentions[visible].tocoo()
+        latest = np.full(len(self._terms.terms), -1)
+        np.maximum.at(latest, mentions.col, mentions.row)
+        return np.where(latest < 0, -1, np.append(visible, -1)[latest])
+
+    def _row(self, passage: int, columns: list[int], attributions: NDArray[np.float64]) -> EvidenceRow:
+        """Describe a passage by its note's type, and by the words in it that did most to move the logit its way."""
+        text, note = self._texts[passage], self._note_of[passage]
+        pulls = attributions * np.sign(attributions.sum())
+        by_word: dict[str, float] = defaultdict(float)
+        for column, pull in zip(columns, pulls, strict=True):
+            by_word[_as_written(self._terms.terms[column], text)] += pull
+        ranked = sorted(by_word, key=lambda word: -by_word[word])[:_WORDS_PER_PASSAGE]
+        words = [word for word in ranked if by_word[word] >= _MIN_RELATIVE_ATTRIBUTION * by_word[ranked[0]]]
+        detail = shorten(text, text.lower().find(ranked[0]) - _CHARACTERS_BEFORE_TERM)
+        source = f"{self._note_types[note]}: {', '.join(words or ranked[:1])}"
+        return EvidenceRow("notes", source, detail, attributions.sum(), [int(self._notes.rows[note])])
+
+
+def _as_written(term: str, text: str) -> str:
+    """Return the term or, if it is a piece, the word of the text that has it."""
+    if not term.startswith(PIECE_MARK):
+        return term
+    piece, lowered = term.removeprefix(PIECE_MARK), text.lower()
+    return next((word for word in re.findall(r"[^\W\d_]+", lowered) if piece in word), piece)
