@@ -93,8 +93,20 @@ def test_lab_selection_widens_its_search_only_for_hard_labels():
     assert chosen(retry_below_f1=(0, 0))[2] is False
 
 
-def test_events_add_to_notes(forecast_run):
-    at = forecast_run.predictions.filter(split="held_out").partition_by("cutoff", as_dict=True)
+def test_events_add_to_notes(forecast_run, forecast_study, tmp_path):
+    # The run's own held-out stays have too few of these codes to show it.
+    simulate_hospital(tmp_path / "data", patients=400, seed=5)
+    study = forecast_study | {
+        "data": forecast_study["data"] | {"path": tmp_path / "data"},
+        "evaluation": {"resamples": 0},
+    }
+    study["task"] = study["task"] | {"cutoffs": ["2d", "before_summary"]}
+    validations = [
+        forechart.validate(forecast_run.path / "models" / name, study, tmp_path / name, new_subjects=True)
+        for name in ("mihst", "notes_only")
+    ]
+    predictions = pl.concat(validation.predictions for validation in validations).unique()
+    at = predictions.partition_by("cutoff", as_dict=True)
     still_open = at["2d",].join(at["before_summary",], on=["stay_id", "prediction_time"], how="anti")
     shown_by_labs = [illness.code for illness in ILLNESSES if illness.labs and not illness.chronic]
     codes = pl.col("label").str.replace_all(r"ICD9CM/|\.", "")

@@ -11,10 +11,13 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
+from scipy.special import expit
 
 from forechart.features.sequences import Sequence
-from forechart.features.signals import Signal
-from forechart.models.estimator import EVIDENCE, FitResult, Scores, TrainingData
+from forechart.features.signals import Signal, missing_input_warning
+from forechart.features.terms import Terms, no_terms_warning
+from forechart.models.blending import logits_of
+from forechart.models.estimator import EVIDENCE, FitResult, Scores, TrainingData, TrainingTables
 from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.config import MihstConfig, frozen_sequencer
 from forechart.models.mihst.evidence import position_evidence
@@ -23,6 +26,8 @@ from forechart.models.mihst.live import StayState
 from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEncoder
 from forechart.models.mihst.network.mihst import Batch, Network
 from forechart.models.mihst.settings import MihstSettings
+from forechart.models.mihst.term_head import TermHead
+from forechart.models.scoring import score_all
 from forechart.notes.vectors import NoteVectors
 from forechart.timeline import Charts, Cohort
 from forechart.timeline.schema import IS_NOTE, conform
@@ -40,6 +45,7 @@ class MihstEstimator:
     def __init__(self, settings: MihstSettings | None = None) -> None:
         self.settings = settings or MihstSettings(family="mihst")
         self.inputs = self.settings.inputs
+        self.head: TermHead | None = None
 
     def check(self, cohort: Cohort) -> None:
         check_settings(self.settings, cohort)
@@ -52,7 +58,22 @@ class MihstEstimator:
             encoder = encoder.with_config(source=str(data.work / "encoder"), revision=None)
             config = config.model_copy(update={"encoder": encoder.config.with_source("encoder")})
         self._use(config, network, NoteVectors(encoder, data.cache) if encoder else None)
+        if self.settings.reads_notes_as("terms"):
+            return self._fit_head(data if self.settings.early_moments else data.at_cutoffs(), result)
         return result
+
+    def _fit_head(self, data: TrainingData, result: FitResult) -> FitResult:
+        """Add the head for exact terms, if the notes have any, and return the result with its terms."""
+        self.head = None
+        # Without recency, time alone changes no score.
+        terms = Terms.fit(data.timeline, data.train.moments, data.suppress_up_to, self.settings.lookback, recency=False)
+        if terms is None:
+            has_notes = missing_input_warning("notes") not in result.warnings
+            return replace(result, warnings=result.warnings + [no_terms_warning(data.suppress_up_to)] * has_notes)
+        self.head, table = TermHead.fit(
+            terms, data, lambda cohort: logits_of(score_all(self, data.timeline, cohort.moments, len(data.labels)))
+        )
+        return replace(result, tables=replace(result.tables, terms=TrainingTables.of(terms=table).terms))
 
     def assist_fit(self, data: TrainingData) -> None:
         train_network(self.settings, data)
@@ -70,13 +91,17 @@ class MihstEstimator:
 
     def reads(self) -> pl.Expr:
         codes = pl.col("code").is_in([signal.code for signal in self.vocabulary()])
-        return codes | IS_NOTE if self.vectors else codes
+        return codes | IS_NOTE if self.vectors or self.head else codes
 
     def batch(self, sequences: list[Sequence]) -> Batch:
         return collate(sequences, self.config.shape.max_chunks, self.device, torch.float64)
 
     def predict(self, charts: Charts) -> Scores:
-        return self._by_moment(charts, lambda batch: self.network(batch).sigmoid())
+        logits = self._by_moment(charts, self.network)
+        scores: Scores = expit(self.head.blend(logits, self.head.logits_at(charts)) if self.head else logits).astype(
+            np.float32
+        )
+        return scores
 
     def embed(self, charts: Charts) -> NDArray[np.float32]:
         """Return the mean of the transformer's outputs over the positions that each moment sees."""
@@ -85,9 +110,9 @@ class MihstEstimator:
             totals = self.network.hidden_states(batch).cumsum(1)  # stays, positions, width
             return totals[batch.moment_stay, batch.moment_position] / (batch.moment_position[:, None] + 1)
 
-        return self._by_moment(charts, mean_so_far)
+        return self._by_moment(charts, mean_so_far).astype(np.float32)
 
-    def _by_moment(self, charts: Charts, forward: Callable[[Batch], torch.Tensor]) -> NDArray[np.float32]:
+    def _by_moment(self, charts: Charts, forward: Callable[[Batch], torch.Tensor]) -> NDArray[np.float64]:
         """Run `forward` on batches of similar length, and return its rows in the order of the charts' moments."""
         places = pl.int_range(pl.len(), dtype=pl.UInt32)
         sequences = self.sequences(replace(charts, moments=charts.moments.with_columns(row=places)))
@@ -95,11 +120,11 @@ class MihstEstimator:
         while some := list(itertools.islice(sequences, _SEQUENCES_AT_ONCE)):
             for group in group_by_length(some, _POSITIONS_PER_PASS):
                 rows += [sequence.rows for sequence in group]
-                outputs.append(forward(self.batch(group)).float().cpu().numpy())
+                outputs.append(forward(self.batch(group)).cpu().numpy())
         return np.concatenate(outputs)[np.argsort(np.concatenate(rows))]
 
     def start_stay(self, chart: Charts) -> StayState:
-        return StayState(self.network, self.sequences, self.batch, chart)
+        return StayState(self.network, self.sequences, self.batch, chart, self.head)
 
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
         parts = [pl.DataFrame(schema=EVIDENCE)]
@@ -118,13 +143,15 @@ class MihstEstimator:
                     described[: last + 1].with_columns(row=row, label=label, share=by_position).pipe(conform, EVIDENCE)
                     for label, by_position in zip(labels, attributions.cpu().numpy(), strict=True)
                 ]
-        return pl.concat(parts)
+        return self.head.blend_evidence(pl.concat(parts), charts, labels) if self.head else pl.concat(parts)
 
     def save(self, folder: Path) -> None:
         (folder / "mihst.json").write_text(self.config.model_dump_json(), encoding="utf-8")
         state = self.network.state_dict()
         weights = {name: (w.float() if w.is_floating_point() else w).cpu().contiguous() for name, w in state.items()}
         save_file(weights, folder / "network.safetensors")
+        if self.head:
+            self.head.save(folder)
         if self.vectors and self.config.fine_tuned:
             self.vectors.encoder.save(folder / "encoder")
 
@@ -151,4 +178,5 @@ class MihstEstimator:
             vectors = NoteVectors.load(located, cache)
         loaded = cls()
         loaded._use(config, network, vectors)
+        loaded.head = TermHead.load(folder)
         return loaded

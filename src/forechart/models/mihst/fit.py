@@ -50,7 +50,7 @@ _STAY_END = "VISIT_END/"
 def check_settings(settings: MihstSettings, cohort: Cohort) -> None:
     """Check the settings early, so that a mistake does not wait until other models have trained."""
     cutoff_weights(settings.loss_weights, cohort.cutoffs)
-    encoder = _text_encoder(settings, _should_fine_tune(settings)) if "notes" in settings.inputs else None
+    encoder = _text_encoder(settings, _should_fine_tune(settings)) if settings.reads_notes_as("vectors") else None
     _network_config(settings, len(cohort.labels), Vocabulary(signals=[], scales={}, note_types=[]), encoder)
     if settings.lab_checkpoint:
         tp_berta.from_checkpoint(settings.lab_checkpoint, [])
@@ -65,6 +65,8 @@ def train_network(
     stats = collect_signal_stats(data.timeline, data.train.moments, _events_read(settings, data.train))
     labs, lab_table = _choose_labs(settings, data.at_cutoffs(), stats)
     vocabulary = Vocabulary.fit(stats, labs, age="demographics" in settings.inputs)
+    if not settings.reads_notes_as("vectors"):
+        vocabulary = vocabulary.model_copy(update={"note_types": []})
     fine_tune = bool(vocabulary.note_types) and _should_fine_tune(settings)
     encoder = _text_encoder(settings, fine_tune) if vocabulary.note_types else None
 

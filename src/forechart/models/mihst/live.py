@@ -8,11 +8,13 @@ import numpy as np
 import polars as pl
 import torch
 from numpy.typing import NDArray
+from scipy.special import expit
 from torch import Tensor
 
 from forechart.features.sequences import Sequence, Sequencer
 from forechart.models.mihst.batching import WINDOW_POSITIONS
 from forechart.models.mihst.network.mihst import Batch, Network
+from forechart.models.mihst.term_head import TermHead, TermState
 from forechart.timeline import Charts
 
 
@@ -27,7 +29,12 @@ class StayState:
     """One stay's state: the KV cache of its current window, and an online softmax for each label and head."""
 
     def __init__(
-        self, network: Network, sequencer: Sequencer, collate: Callable[[list[Sequence]], Batch], chart: Charts
+        self,
+        network: Network,
+        sequencer: Sequencer,
+        collate: Callable[[list[Sequence]], Batch],
+        chart: Charts,
+        head: TermHead | None,
     ) -> None:
         """Start from what `chart` shows. It must have one moment, which names the stay."""
         self._network, self._sequencer, self._collate = network, sequencer, collate
@@ -37,17 +44,21 @@ class StayState:
         self._max_score = torch.full_like(network.label_attention.recency, -torch.inf)
         self._weight_sum = torch.zeros_like(self._max_score)
         self._weighted_value_sum = torch.zeros_like(self._max_score)
+        self._terms = TermState(head, chart) if head else None
         self._open_window()
         self._append(next(sequencer(chart)), first=0)
 
     def extend(self, events: pl.DataFrame) -> None:
         """Add events of the stay. They must be in order, and known later than all that the state has seen."""
         self._append(self._sequencer.of_stay(events, self._stay_start), first=1)  # position 0 is already there
+        if self._terms:
+            self._terms.extend(events)
 
     def scores(self) -> NDArray[np.float32]:
         """Return each label's current score."""
-        logits = (self._weighted_value_sum / self._weight_sum).sum(-1) + self._logit_offset
-        return logits.sigmoid().float().cpu().numpy()
+        logits = ((self._weighted_value_sum / self._weight_sum).sum(-1) + self._logit_offset).cpu().numpy()
+        scores: NDArray[np.float32] = expit(self._terms.blend(logits) if self._terms else logits).astype(np.float32)
+        return scores
 
     def _open_window(self) -> None:
         self._kv_caches: list[list[Tensor]] = [[] for _ in self._network.layers]

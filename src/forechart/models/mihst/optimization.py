@@ -1,7 +1,9 @@
 """The optimizer, learning rates, schedule and weight averaging with which MIHST is trained."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 from torch.optim.lr_scheduler import OneCycleLR
@@ -21,6 +23,31 @@ _WARMUP_FRACTION = {"cosine": 0.1, "three_phase": 0.3}
 
 _EMA_EPOCHS = 2
 _EMA_PARTS_OF_YOUNG_RUN = 3
+
+_UPDATES_PER_EPOCH = 100  # that the default batch size aims for
+_STAYS_PER_UPDATE_RANGE = (4, 16)
+_MIN_UPDATES = 1000  # that the default number of epochs aims for
+_EPOCHS_RANGE = (20, 60)
+
+
+class Plan(NamedTuple):
+    """How long training lasts at most, and in what steps."""
+
+    stays_per_update: int
+    updates_per_epoch: int
+    epochs: int
+
+    @classmethod
+    def of(cls, settings: MihstSettings, stays: int) -> Self:
+        """Fill in what the settings leave open. A small cohort gets smaller batches and more epochs."""
+        stays_per_update = settings.stays_per_update or np.clip(stays // _UPDATES_PER_EPOCH, *_STAYS_PER_UPDATE_RANGE)
+        updates_per_epoch = math.ceil(stays / stays_per_update)
+        epochs = settings.epochs or np.clip(math.ceil(_MIN_UPDATES / updates_per_epoch), *_EPOCHS_RANGE)
+        return cls(int(stays_per_update), updates_per_epoch, int(epochs))
+
+    @property
+    def updates(self) -> int:
+        return self.epochs * self.updates_per_epoch
 
 
 def make_optimizer(learner: Learner, settings: MihstSettings) -> AdamW:
@@ -56,13 +83,13 @@ def _parameter_groups(learner: Learner, settings: MihstSettings) -> list[dict[st
     return groups
 
 
-def make_schedule(optimizer: Optimizer, settings: MihstSettings, updates_per_epoch: int) -> OneCycleLR:
+def make_schedule(optimizer: Optimizer, settings: MihstSettings, updates: int) -> OneCycleLR:
     """Create a one-cycle schedule that peaks at each parameter group's learning rate."""
     three_phase = settings.schedule == "three_phase"
     return OneCycleLR(
         optimizer,
         [group["lr"] for group in optimizer.param_groups],
-        total_steps=max(_MIN_SCHEDULE_STEPS, settings.epochs * updates_per_epoch),
+        total_steps=max(_MIN_SCHEDULE_STEPS, updates),
         pct_start=_WARMUP_FRACTION[settings.schedule],
         three_phase=three_phase,
         cycle_momentum=three_phase,

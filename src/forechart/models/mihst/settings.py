@@ -1,5 +1,6 @@
 """The settings of `family = "mihst"`. A setting left at None is chosen from the data by a stated rule."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +10,34 @@ from forechart.study.models import ModelSettings
 from forechart.study.section import Section, StudyPath
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+
+# The network and its training as published. The choice of events is the study's.
+PAPER: dict[str, Any] = {
+    "text": ["vectors"],
+    "encoder": "pminervini/RoBERTa-base-PM-M3-Voc-hf",
+    "fine_tune": True,
+    "text_pooling": "first",
+    "chunk_tokens": 512,
+    "max_chunks": 16,
+    "lab_encoder": "tp-berta",
+    "heads": 1,
+    "label_heads": 1,
+    "feed_forward": 2048,
+    "norm": "post",
+    "time_embedding": False,
+    "label_bias": False,
+    "event_dropout": 0,
+    "loss_weights": "last",
+    "early_moments": False,
+    "learning_rate": 5e-5,
+    "weight_decay": 0,
+    "schedule": "three_phase",
+    "epochs": 20,
+    "stays_per_update": 16,
+    "stop_on": "last_f1",
+    "patience": 3,
+    "average_weights": False,
+}
 
 
 class LabSelection(Section):
@@ -22,6 +51,7 @@ class LabSelection(Section):
 
 class MihstSettings(ModelSettings):
     family: Literal["mihst"]
+    preset: Literal["paper"] | None = None
 
     labs: Literal["all", "select", "paper"] | tuple[str, ...] = "all"
     lab_selection: LabSelection = LabSelection()
@@ -47,14 +77,19 @@ class MihstSettings(ModelSettings):
 
     loss_weights: Literal["last", "equal", "first", "none"] | dict[str, NonNegativeFloat] = "last"
     early_moments: bool = True
-    epochs: PositiveInt = 20
+    epochs: PositiveInt | None = None
     patience: PositiveInt = 5
     stop_on: Literal["loss", "last_f1"] = "loss"
-    stays_per_update: PositiveInt = 16
+    stays_per_update: PositiveInt | None = None
     learning_rate: float | None = Field(None, gt=0)
     weight_decay: NonNegativeFloat = 0.01
     schedule: Literal["cosine", "three_phase"] = "cosine"
     average_weights: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_preset(cls, given: Any) -> Any:
+        return {**PAPER, **given} if isinstance(given, Mapping) and given.get("preset") == "paper" else given
 
     @model_validator(mode="after")
     def _checkpoint_needs_its_encoder(self) -> Self:

@@ -21,7 +21,7 @@ from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.examples import Examples
 from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner
 from forechart.models.mihst.network.mihst import weighted_temporal_loss
-from forechart.models.mihst.optimization import make_ema, make_optimizer, make_schedule
+from forechart.models.mihst.optimization import Plan, make_ema, make_optimizer, make_schedule
 from forechart.models.mihst.settings import MihstSettings
 from forechart.progress import step
 from forechart.storage import atomic_write
@@ -58,12 +58,12 @@ class Trainer:
         self.checkpoint = work / "checkpoint.pt"
         self.accelerator = _make_accelerator()
         self.learner = learner.to(self.accelerator.device)
-        self.updates_per_epoch = math.ceil(len(train.sequences) / settings.stays_per_update)
+        self.plan = Plan.of(settings, len(train.sequences))
 
         optimizer = make_optimizer(learner, settings)
-        self.schedule = make_schedule(optimizer, settings, self.updates_per_epoch)
+        self.schedule = make_schedule(optimizer, settings, self.plan.updates)
         # The EMA copies the learner, so it is made before `prepare` patches the learner for mixed precision.
-        self.ema = make_ema(self.learner, self.updates_per_epoch) if settings.average_weights else None
+        self.ema = make_ema(self.learner, self.plan.updates_per_epoch) if settings.average_weights else None
         self.evaluated_model: nn.Module = self.ema.module if self.ema else self.learner
         self.prepared_model, self.optimizer = self.accelerator.prepare(self.learner, optimizer)
         # AdamW skips a parameter with no gradient. With zeros, every parameter steps in every update.
@@ -76,7 +76,7 @@ class Trainer:
         """Train, and leave the best weights in the learner. Return one row per epoch, and any warnings."""
         self._load_checkpoint()
         warnings = []
-        with step("Training MIHST", self.settings.epochs * self.updates_per_epoch) as advance:
+        with step("Training MIHST", self.plan.updates) as advance:
             advance(self.progress.updates)
             while not self._should_stop():
                 epoch = len(self.progress.history)
@@ -100,14 +100,14 @@ class Trainer:
     def _should_stop(self) -> bool:
         """Return whether all epochs are done, or the early-stopping patience has run out."""
         epochs_done = len(self.progress.history)
-        return epochs_done >= self.settings.epochs or epochs_done - self.progress.best_epoch >= self.settings.patience
+        return epochs_done >= self.plan.epochs or epochs_done - self.progress.best_epoch >= self.settings.patience
 
     def _remaining_updates(self, epoch: int) -> Iterator[NDArray[np.int64]]:
         """Yield the indices of the stays in each update of this epoch that is not yet done."""
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.train.sequences))
-        size = self.settings.stays_per_update
-        updates_done = self.progress.updates - epoch * self.updates_per_epoch
-        for update in range(updates_done, self.updates_per_epoch):
+        size = self.plan.stays_per_update
+        updates_done = self.progress.updates - epoch * self.plan.updates_per_epoch
+        for update in range(updates_done, self.plan.updates_per_epoch):
             yield order[update * size : (update + 1) * size]
 
     def _update(self, stays: NDArray[np.int64], epoch: int) -> None:
@@ -117,7 +117,7 @@ class Trainer:
         torch.manual_seed(int(random.integers(2**62)))
         self.prepared_model.train()
         (loss,) = self._sum_over_processes(self._accumulate_gradients(stays, epoch))
-        self.progress.epoch_loss += loss / self.updates_per_epoch
+        self.progress.epoch_loss += loss / self.plan.updates_per_epoch
 
         if self.settings.schedule == "cosine":
             self.accelerator.clip_grad_norm_(self.learner.parameters(), _MAX_GRADIENT_NORM)
