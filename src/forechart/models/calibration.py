@@ -10,15 +10,14 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.optimize import isotonic_regression
 
+from forechart.models.adjustment import Adjustment, Floats
+from forechart.models.sampling import MIN_SUBJECTS_PER_CLASS, minority_subjects
 from forechart.study.tasks import Evaluation
 
-MIN_SUBJECTS = 25  # with each outcome; below this, calibration and threshold tuning are skipped
 _SCORES_PER_BIN = 25
 _MAX_BINS = 400
 _PSEUDOCOUNT = 0.5
 _KNOT_MARGIN = 1e-9  # keeps the inner knots apart from those at 0 and 1
-
-Floats = NDArray[np.floating]
 
 
 def rescale_odds(probabilities: Floats, odds_factor: float) -> Floats:
@@ -27,49 +26,59 @@ def rescale_odds(probabilities: Floats, odds_factor: float) -> Floats:
 
 
 class Calibration(BaseModel, frozen=True):
-    """A piecewise linear map from scores to probabilities, and a decision threshold."""
+    """A piecewise linear map from scores to probabilities, adjusted to each label and time, and a threshold."""
 
     knots: list[float] = []  # scores; with none, the map is the identity
     levels: list[float] = []  # the probability at each knot
+    adjustment: Adjustment | None = None
     prevalence: float | None = None
     odds_factor: float = 1.0  # corrects the outcome rate of the data to `prevalence`
     threshold: float | None = None  # a moment is flagged when its probability is at least this
     rule: str = ""  # how the threshold was chosen, in words
-    skipped: str | None = None  # why no curve and no threshold were fitted
+    skipped: str | None = None  # why no curve was fitted, and no threshold chosen
 
-    def __call__(self, scores: Floats) -> Floats:
-        """Return the calibrated probabilities of these scores."""
-        probabilities = np.interp(scores, self.knots, self.levels) if self.knots else scores.astype(np.float64)
+    def __call__(self, scores: Floats, hours: Floats) -> Floats:
+        """Return the probabilities of scores with shape [moments, labels]. `hours` are those of `hours_into_stay`."""
+        probabilities: Floats = np.interp(scores, self.knots, self.levels) if self.knots else scores.astype(np.float64)
+        if self.adjustment:
+            probabilities = self.adjustment(probabilities, hours)
         return rescale_odds(probabilities, self.odds_factor)
 
     @classmethod
     def fit(
-        cls, scores: Floats, outcomes: NDArray[np.int8], subjects: NDArray[np.integer], settings: Evaluation
+        cls,
+        scores: Floats,
+        outcomes: NDArray[np.int8],
+        subjects: NDArray[np.integer],
+        hours: Floats,
+        settings: Evaluation,
     ) -> Self:
-        """Fit one curve and one threshold for all labels.
+        """Fit one curve for all labels and times, then its adjustment to each, and then one threshold.
 
         `scores` and `outcomes` have shape [moments, labels], and an outcome of -1 is unknown.
         """
-        is_multilabel = scores.shape[1] > 1
-        minority_subjects = min(len(np.unique(subjects[(outcomes == outcome).any(1)])) for outcome in (0, 1))
-        is_constant = scores.size > 0 and np.ptp(scores) == 0
+        is_multilabel, minority = scores.shape[1] > 1, minority_subjects(outcomes, subjects)
         known = outcomes >= 0
-        scores, positive = scores[known], outcomes[known] == 1
+        positive = outcomes[known] == 1
 
         odds_factor = 1.0
-        if settings.prevalence and not is_multilabel and minority_subjects:
+        if settings.prevalence and not is_multilabel and minority:
             target_odds = settings.prevalence / (1 - settings.prevalence)
             odds_factor = target_odds * (~positive).sum() / positive.sum()
-        if minority_subjects < MIN_SUBJECTS:
-            reason = f"fewer than {MIN_SUBJECTS} subjects with each outcome were available to fit them"
-            return cls(prevalence=settings.prevalence, odds_factor=odds_factor, skipped=reason)
-        if is_constant:
-            reason = "every moment has the same score"
-            return cls(prevalence=settings.prevalence, odds_factor=odds_factor, skipped=reason)
+        rule = "the study's own choice" if settings.threshold else ""
+        given = cls(prevalence=settings.prevalence, odds_factor=odds_factor, threshold=settings.threshold, rule=rule)
+        if minority < MIN_SUBJECTS_PER_CLASS:
+            reason = f"fewer than {MIN_SUBJECTS_PER_CLASS} subjects with each outcome were available to fit them"
+            return given.model_copy(update={"skipped": reason})
+        if np.ptp(scores) == 0:
+            return given.model_copy(update={"skipped": "every moment has the same score"})
 
-        knots, levels = _fit_isotonic(scores, positive)
-        curve = cls(knots=knots, levels=levels, prevalence=settings.prevalence, odds_factor=odds_factor)
-        threshold, rule = _choose_threshold(curve(scores), positive, settings, is_multilabel)
+        knots, levels = _fit_isotonic(scores[known], positive)
+        adjustment = Adjustment.fit(np.interp(scores, knots, levels), outcomes, hours, len(np.unique(subjects)))
+        curve = given.model_copy(update={"knots": knots, "levels": levels, "adjustment": adjustment})
+        if settings.threshold:
+            return curve
+        threshold, rule = _choose_threshold(curve(scores, hours)[known], positive, settings, is_multilabel)
         return curve.model_copy(update={"threshold": threshold, "rule": rule})
 
 
