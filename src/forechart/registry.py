@@ -19,4 +19,5 @@ TASKS = {
 FAMILIES = {
     "mihst": "forechart.models.mihst.settings:MihstSettings",
     "haim": "forechart.models.haim.settings:HaimSettings",
+    "ensemble": "forechart.models.ensemble.settings:EnsembleSettings",
 }

@@ -38,7 +38,9 @@ class ModelCard(BaseModel, frozen=True):
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.files, self.calibration.model_dump())
+        # Audit stores name a model by this, so it leaves out what a model of format 1 does not have.
+        lacks = None if self.calibration.adjustment else {"adjustment"}
+        return fingerprint(self.files, self.calibration.model_dump(exclude=lacks))
 
 
 def read_card(folder: Path) -> ModelCard:

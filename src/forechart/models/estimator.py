@@ -1,6 +1,6 @@
 """The interface of a model: what it is given to learn from, and what it must and may be able to do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Protocol, Self, runtime_checkable
@@ -47,6 +47,8 @@ class TrainingData:
         A private folder for checkpoints. It is still there if a killed run is started again.
     cache : pathlib.Path or None
         A private folder for note vectors, which the study's models share.
+    suppress_up_to : int
+        A model folder may hold only wording that more than this many training subjects share.
 
     Examples
     --------
@@ -62,6 +64,7 @@ class TrainingData:
     seed: int
     work: Path
     cache: Path | None = None
+    suppress_up_to: int = 10
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -88,6 +91,8 @@ class TrainingTables(Tables):
     labs: pl.DataFrame = table(model=TEXT, lab=TEXT, stays=COUNT, codes=COUNT, hard_codes=COUNT)
     search: pl.DataFrame = table(model=TEXT, label=TEXT, settings=TEXT, auroc=NUMBER, chosen=FLAG)
     contributions: pl.DataFrame = table(model=TEXT, level=TEXT, group=TEXT, mean_abs_shap=NUMBER)
+    terms: pl.DataFrame = table(model=TEXT, label=TEXT, term=TEXT, effect=NUMBER)
+    blend: pl.DataFrame = table(model=TEXT, member=TEXT, weight=NUMBER)
     shap_points: pl.DataFrame = table(model=TEXT, feature=TEXT, shap=NUMBER, rank=NUMBER)
 
     @classmethod
@@ -202,6 +207,24 @@ class HasFeatures(Protocol):
 class Embeds(Protocol):
     def embed(self, charts: Charts) -> ArrayLike:
         """Return a vector for each moment."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A trained model of the study, as an ensemble is given it."""
+
+    section: str  # repeats with other seeds share it
+    family: str
+    inputs: list[str]
+    estimator: Estimator
+    out_of_fold_moments: pl.DataFrame  # none, if the tuning split was enough for it
+    out_of_fold_scores: Scores
+
+
+@runtime_checkable
+class CombinesModels(Protocol):
+    def combine(self, members: Sequence[Member]) -> None:
+        """Take the trained models that its settings name. `fit` is called next."""
 
 
 class LiveState(Protocol):

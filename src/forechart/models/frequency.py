@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from forechart.features.signals import Signal
 from forechart.models.estimator import EVIDENCE, Scores, TrainingData
+from forechart.models.evidence_rows import baseline_row
 from forechart.storage import read_json, write_json
 from forechart.timeline import Charts
 
@@ -38,7 +39,7 @@ class FrequencyEstimator:
 
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
         rows: list[tuple[object, ...]] = [
-            (row, label, "baseline", "Starting point", "", float(logit(self.rates[label])), [])
+            (row, label, *baseline_row(float(logit(self.rates[label]))))
             for row in charts.moments["row"]
             for label in labels
         ]

@@ -28,13 +28,20 @@ def load_estimator(
 
         return SklearnEstimator.load_with_encoder(folder, encoder, cache, [*map(qualified_name, trusted)])
     if card.family == CUSTOM_FAMILY:
-        cls, folder = _custom_class(folder, card, trusted), folder / CUSTOM_FOLDER
-    elif card.family == FREQUENCY_FAMILY:
-        cls = FrequencyEstimator
-    elif card.family in FAMILIES:
-        cls = pkgutil.resolve_name(FAMILIES[card.family]).estimator_class()
-    else:
+        return _load(_custom_class(folder, card, trusted), folder / CUSTOM_FOLDER, encoder, cache)
+    if card.family == FREQUENCY_FAMILY:
+        return FrequencyEstimator.load(folder)
+    return load_family(card.family, folder, encoder, cache)
+
+
+def load_family(family: str, folder: Path, encoder: str | None, cache: Path | None) -> Estimator:
+    """Load an estimator of one of the families that a study can name."""
+    if family not in FAMILIES:
         raise InputError(f"{folder} holds a model of a family that this forechart lacks.", "Upgrade forechart.")
+    return _load(pkgutil.resolve_name(FAMILIES[family]).estimator_class(), folder, encoder, cache)
+
+
+def _load(cls: type[Estimator], folder: Path, encoder: str | None, cache: Path | None) -> Estimator:
     return cls.load_with_encoder(folder, encoder, cache) if issubclass(cls, EncodesNotes) else cls.load(folder)
 
 

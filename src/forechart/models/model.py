@@ -23,6 +23,7 @@ from forechart.tasks.task import Task, TaskDescription, task_class
 from forechart.timeline import Timeline
 from forechart.timeline.codebook import Codebook
 from forechart.timeline.schema import MOMENTS, conform
+from forechart.timeline.visibility import stay_hours
 
 PREDICTIONS = pl.Schema(
     {"model": pl.String(), **MOMENTS, "label": pl.String(), "score": pl.Float64(), "probability": pl.Float64()}
@@ -172,15 +173,16 @@ class Model:
             pl.DataFrame({"label": self.card.labels}).with_row_index("column").with_columns(description=description)
         )
         is_scored = self.task.exclusion_reasons(prepared, moments).is_null().to_numpy()
+        hours = stay_hours(moments, prepared.stays)
         for moment_rows, scores in score_batches(self.estimator, prepared, moments, labels.height):
             rows = np.repeat(moment_rows, labels.height).astype(np.uint32)
-            flat_scores = np.where(is_scored[rows], scores.ravel(), np.nan).astype(np.float64)
+            shown = np.where(is_scored[moment_rows, None], scores, np.nan).astype(np.float64)
             batch = moments[rows].hstack(labels[np.arange(len(rows)) % labels.height])
             batch = batch.with_columns(
                 model=pl.lit(self.card.name),
                 row=rows,
-                score=flat_scores,
-                probability=self.card.calibration(flat_scores),
+                score=shown.ravel(),
+                probability=self.card.calibration(shown, hours[moment_rows]).ravel(),
             )
             yield batch.with_columns(pl.col("score", "probability").fill_nan(None)).select(
                 *self.columns, "row", "column"

@@ -60,7 +60,8 @@ class ModelService:
             )
         if self.is_sensitive and calibration.threshold is None:
             raise StudyError(
-                f"services.{self.name}: the model has no threshold, as {calibration.skipped}.", "Train it on more data."
+                f"services.{self.name}: the model has no threshold, as {calibration.skipped}.",
+                "Train it on more data, or set its study's threshold.",
             )
         try:
             self.model.task.require_live_use()

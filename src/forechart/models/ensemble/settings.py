@@ -1,0 +1,30 @@
+"""The settings of `family = "ensemble"`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from forechart.study.models import ModelSection, ModelSettings
+from forechart.study.section import OneOrMore, suggestion
+
+
+class EnsembleSettings(ModelSection):
+    family: Literal["ensemble"]
+
+    of: Annotated[tuple[str, ...], OneOrMore] | None = Field(None, min_length=1)
+
+    @classmethod
+    def estimator_class(cls) -> type[Any]:
+        from forechart.models.ensemble.estimator import EnsembleEstimator
+
+        return EnsembleEstimator
+
+    def members(self, sections: Mapping[str, ModelSection]) -> tuple[str, ...]:
+        eligible = [name for name, settings in sections.items() if isinstance(settings, ModelSettings)]
+        if not eligible:
+            raise ValueError("an ensemble needs other models. Add their sections.")
+        for name in self.of or ():
+            if name not in eligible:
+                raise ValueError(f"'{name}' is no model that an ensemble can blend. {suggestion(name, eligible)}")
+        return tuple(dict.fromkeys(self.of or eligible))
