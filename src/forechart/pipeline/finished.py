@@ -94,6 +94,11 @@ class Run:
         return list(self._manifest.get("warnings", []))
 
     @property
+    def best(self) -> str | None:
+        """The model that did best in the tuning split, if there were several to choose from."""
+        return self._manifest.get("best")
+
+    @property
     def is_synthetic(self) -> bool:
         """Whether the data, or that on which a model was trained, is synthetic."""
         return bool(self._manifest.get("synthetic"))
@@ -148,8 +153,8 @@ class Run:
         stored = read_toml(self.path / "study.toml")
         stored["data"] = {key: stored["data"][key] for key in ("format", "path")}  # the model has its own
         study = validated(Study, stored, folder=self.path, source=str(self.path / "study.toml"))
-        sections = {repeat: study.models[section] for repeat, section, _ in study.repeats()}
-        encoder = sections[name].local_encoder if name in sections else None  # it may have moved since training
+        sections = {repeat: section for repeat, section, _ in study.repeats()}
+        encoder = study.local_encoder(sections[name]) if name in sections else None  # it may have moved since training
         return Model.load(self.path / "models" / name, encoder=encoder, trusted=trusted or self._trusted.get(name, ()))
 
     @property

@@ -28,6 +28,7 @@ from forechart.tasks.moments import one_moment
 from forechart.timeline import Timeline, TimelineWriter
 from forechart.timeline.records import store_shard
 from forechart.timeline.schema import EVENT_ORDER, EVENTS, NEVER
+from forechart.timeline.visibility import hours_into_stay
 
 _NEW_STAY_ID = "live"
 _IGNORED = pl.Schema({"code": pl.String(), "unit": pl.String(), "reason": pl.String(), "events": pl.Int64()})
@@ -166,10 +167,11 @@ class LiveStay:
         if self._model.task.hours_in_stay:
             warn_of_unsuitable_moments(self._model, self._timeline, self._moment(at or self._latest))
         scores = self._state.scores().astype(np.float64)
+        now, start, end = np.array([[at or self._latest], [self._stay["start"]], [self._stay["end"]]], "datetime64[us]")
         changed = {
-            "prediction_time": np.full(len(scores), at or self._latest, "datetime64[us]"),
+            "prediction_time": now.repeat(len(scores)),
             "score": scores,
-            "probability": self._model.card.calibration(scores),
+            "probability": self._model.card.calibration(scores[None], hours_into_stay(now, start, end))[0],
         }
         return pl.DataFrame(
             [pl.Series(old.name, changed[old.name]) if old.name in changed else old for old in self._last_answer]

@@ -14,7 +14,7 @@ from forechart.models.loading import FREQUENCY_FAMILY, SKLEARN_FAMILY
 from forechart.pipeline.preparation import PreparedStudy
 from forechart.storage import file_fingerprint, fingerprint
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study
-from forechart.study.models import ModelSettings, TabularSettings
+from forechart.study.models import ModelSection, ModelSettings, TabularSettings
 from forechart.study.section import checked_name, without_paths
 
 
@@ -25,8 +25,9 @@ class TrainingJob:
     family: str
     create: Callable[[], Estimator]  # makes the untrained estimator
     seed: int
-    settings: ModelSettings | None = None  # for a model of the study
+    settings: ModelSection | None = None  # for a model of the study
     key: str = ""  # a fingerprint of all that decides the trained model
+    members: tuple["TrainingJob", ...] = ()  # of an ensemble
 
 
 def own_jobs(study: Study, models: Mapping[str, Any]) -> list[TrainingJob]:
@@ -73,20 +74,28 @@ def as_estimator(model: Any, features: dict[str, Any]) -> tuple[str, Estimator]:
 
 
 def study_jobs(prepared: PreparedStudy) -> list[TrainingJob]:
-    """Return a job for each seed of each of the study's models."""
-    jobs = []
-    for name, section, seed in prepared.study.repeats():
-        settings = prepared.study.models[section]
-        weights = [file for folder in settings.weight_folders() for file in sorted(folder.rglob("*")) if file.is_file()]
+    """Return a job for each seed of each of the study's models, and after them one for each ensemble."""
+    study = prepared.study
+    jobs: list[TrainingJob] = []
+    for name, section, seed in sorted(study.repeats(), key=lambda repeat: bool(study.members(repeat[1]))):
+        settings = study.models[section]
+        members = tuple(job for job in jobs if job.section in study.members(section))
         key = fingerprint(
             prepared.key,
             seed,
             without_paths(settings.model_dump(exclude={"seeds"})),
-            [file_fingerprint(file) for file in weights],
+            _other_inputs(settings, study) if isinstance(settings, ModelSettings) else None,
+            [(member.section, member.key) for member in members],
         )
         create = _copier(settings.estimator_class()(settings))
-        jobs.append(TrainingJob(name, section, settings.family, create, seed, settings, key))
+        jobs.append(TrainingJob(name, section, settings.family, create, seed, settings, key, members))
     return jobs
+
+
+def _other_inputs(settings: ModelSettings, study: Study) -> list[Any]:
+    """Return what decides a model beside its settings and cohort: pretrained weights, and how rare a term may be."""
+    weights = [file for folder in settings.weight_folders() for file in sorted(folder.rglob("*")) if file.is_file()]
+    return [*map(file_fingerprint, weights), study.report.suppress_up_to if settings.reads_notes_as("terms") else None]
 
 
 def baseline_jobs(prepared: PreparedStudy) -> list[TrainingJob]:

@@ -90,9 +90,9 @@ def score_and_report(
             provenance=_provenance(folder.manifest),
             synthetic=prepared.study.data.synthetic or any(model.card.synthetic for model in models),
             is_paper_benchmark=_is_paper_benchmark(prepared),
-        )
+        ).with_best_first()
         findings.warnings.extend(find_warnings(findings))
-        folder.record(warnings=findings.warnings, synthetic=findings.synthetic)
+        folder.record(warnings=findings.warnings, synthetic=findings.synthetic, best=findings.best)
         write_report(findings, folder.path)
 
 

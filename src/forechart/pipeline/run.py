@@ -1,6 +1,7 @@
 """`run`: cohort, training, evaluation and report."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ from forechart.pipeline.distributed import as_main_process
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RunFolder, claimed
 from forechart.pipeline.jobs import baseline_jobs, own_jobs, study_jobs
-from forechart.pipeline.preparation import prepare_study, require_trainable
+from forechart.pipeline.preparation import PreparedStudy, prepare_study, require_trainable
 from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.training import check_jobs, is_trained, train
 from forechart.progress import warn
 from forechart.study import StudyLike, load_study
+from forechart.timeline.schema import IS_NOTE
 
 
 def run(
@@ -56,17 +58,34 @@ def run(
     study.require_task()
     callers_jobs = own_jobs(study, {} if models is None else models)
     if not study.models and not callers_jobs:
-        raise StudyError("The study has no model.", 'Add a section such as [models.trees] with family = "haim".')
+        raise StudyError("The study has no model.", "Remove its empty [models], to train the default ones.")
     with as_main_process(), on_cluster(cluster), claimed(Path(out).resolve(), "run") as folder:
         prepared = prepare_study(study.with_frames_saved(folder.inputs), folder)
         require_trainable(prepared.cohort)
+        if not _has_notes(prepared):
+            prepared = replace(prepared, study=prepared.study.without_default_notes())
         jobs = [*study_jobs(prepared), *callers_jobs, *baseline_jobs(prepared)]
         check_jobs([job for job in jobs if not is_trained(job, folder)], prepared.cohort)
         record_study(prepared, folder, [job.key for job in jobs])
         _warn_of_other_models(folder, [job.name for job in jobs])
         trained = [train(job, prepared, folder) for job in jobs]
-        score_and_report(prepared, folder, trained, prepared.task)
+        score_and_report(prepared, folder, trained, prepared.task, _unlearnable_labels(prepared))
     return Run(out, {model.card.name: model.trusted for model in trained})
+
+
+def _unlearnable_labels(prepared: PreparedStudy) -> list[str]:
+    """Return a warning if some labels lack one outcome or both in the training split."""
+    positives, negatives = prepared.cohort.split("train").class_counts()
+    if count := int(((positives == 0) | (negatives == 0)).sum()):
+        return [
+            f"The training split lacks one or both outcomes for {count:,} of the labels, so their scores mean nothing."
+        ]
+    return []
+
+
+def _has_notes(prepared: PreparedStudy) -> bool:
+    subjects = prepared.cohort.split("train").subjects["subject_id"]
+    return any(notes.height for notes in prepared.prepared.events(IS_NOTE, subjects=subjects))
 
 
 def _warn_of_other_models(folder: RunFolder, names: list[str]) -> None:

@@ -1,6 +1,6 @@
 """Training one model into the run folder, with its calibration."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from safetensors.numpy import load_file, save_file
 
 from forechart.codes.icd import describe
 from forechart.features.signals import Signal, collect_signal_stats
@@ -16,31 +15,34 @@ from forechart.models.calibration import Calibration
 from forechart.models.card import CUSTOM_FAMILY, ModelCard, read_card, write_card
 from forechart.models.estimator import (
     ChecksSettings,
+    CombinesModels,
     Estimator,
     FitResult,
     HasVocabulary,
+    Member,
+    Scores,
     ScoresIncrementally,
     TrainingData,
     TrainingTables,
     TrainsInParallel,
 )
-from forechart.models.loading import code_needed_by, qualified_name
+from forechart.models.loading import FREQUENCY_FAMILY, code_needed_by, qualified_name
 from forechart.models.model import Model
 from forechart.models.promises import require_no_lookahead
-from forechart.models.scoring import score_all
+from forechart.models.sampling import subject_numbers
 from forechart.pipeline.distributed import call_assistants
 from forechart.pipeline.folder import VERSION, RunFolder
 from forechart.pipeline.jobs import TrainingJob
 from forechart.pipeline.preparation import PreparedStudy
+from forechart.pipeline.unseen_scores import UnseenScores, cross_fit, needs_cross_fitting
 from forechart.progress import say
 from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
-from forechart.study.models import ModelSettings
+from forechart.study.models import ModelSection
 from forechart.study.tasks import Evaluation
 from forechart.timeline import Cohort
 
-_MAX_CALIBRATION_SCORES = 20_000_000
 _MOMENTS_CHECKED_FOR_LOOKAHEAD = 20
-_SCORES_FILE, _WARNINGS_FILE = "calibration.safetensors", "warnings.json"
+_WARNINGS_FILE = "warnings.json"
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class TrainedModel:
     load: Callable[[], Model]
     key: str  # a fingerprint of all that decides its predictions
     section: str
-    settings: ModelSettings | None = None
+    settings: ModelSection | None = None
     trusted: list[Any] = field(default_factory=list)  # the caller's own code that loading it needs
     tables: TrainingTables = field(default_factory=TrainingTables)
     warnings: list[str] = field(default_factory=list)
@@ -74,7 +76,8 @@ def training_data(
     train_in_use, tuning_in_use = (
         prepared.task.training_moments(part, timeline, seed, at_events=at_events) for part in (train, tuning)
     )
-    return TrainingData(timeline, train_in_use, tuning_in_use, train, tuning, seed, work, cache)
+    suppress_up_to = prepared.study.report.suppress_up_to
+    return TrainingData(timeline, train_in_use, tuning_in_use, train, tuning, seed, work, cache, suppress_up_to)
 
 
 def is_trained(job: TrainingJob, folder: RunFolder) -> bool:
@@ -94,10 +97,9 @@ def train(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> Train
         say(f"{job.name}: training")
         trusted = code_needed_by(_train_and_save(job, prepared, folder))
     card = read_card(place)
-    encoder = job.settings.local_encoder if job.settings else None  # it moves with the project
     return TrainedModel(
         card,
-        partial(Model.load, place, encoder=encoder, cache=folder.cache, trusted=trusted),
+        partial(_load, job, prepared, folder, trusted),
         fingerprint(job.key, card.fingerprint),
         job.section,
         job.settings,
@@ -107,6 +109,16 @@ def train(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> Train
     )
 
 
+def _load(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder, trusted: Sequence[Any] = ()) -> Model:
+    encoder = prepared.study.local_encoder(job.section) if job.settings else None  # it moves with the project
+    return Model.load(folder.models / job.name, encoder=encoder, cache=folder.cache, trusted=trusted)
+
+
+def _member(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> Member:
+    model, unseen = _load(job, prepared, folder), UnseenScores.load(folder.training / job.name)
+    return Member(job.section, job.family, model.card.inputs, model.estimator, *unseen.out_of_fold())
+
+
 def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> Estimator:
     # A checkpoint is found again only by the very settings and inputs that made it.
     checkpoints = private_folder(folder.work / "training" / job.name)
@@ -114,14 +126,13 @@ def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder
     estimator, artifacts = job.create(), folder.training / job.name
     data = training_data(prepared, estimator, job.seed, private_folder(checkpoints / job.key), folder.cache)
     with folder.doing(f"train {job.name}", job.key):
-        if job.family != CUSTOM_FAMILY and isinstance(estimator, TrainsInParallel):
-            call_assistants(estimator, data)
-        result = estimator.fit(data)
+        if job.members and isinstance(estimator, CombinesModels):
+            estimator.combine([_member(member, prepared, folder) for member in job.members])
+        result = _fit(job, estimator, data)
         if job.family == CUSTOM_FAMILY:
             moments = (data.tuning if data.tuning.moments.height else data.train).moments
             require_no_lookahead(estimator, data.timeline, moments, len(data.labels), _MOMENTS_CHECKED_FOR_LOOKAHEAD)
-        # Many a `fit` returns self, or nothing.
-        _save_artifacts(estimator, result if isinstance(result, FitResult) else FitResult(), data, artifacts)
+        _save_artifacts(UnseenScores.of(estimator, data, _out_of_fold(job, result, data)), result, artifacts)
         card = _calibrated(_card(job, estimator, prepared), artifacts, prepared.study.evaluation)
         # Only redaction and imaging read descriptions, so no other model need carry their text.
         codebook = prepared.codebook.model_copy(update={} if prepared.task.rules else {"descriptions": {}})
@@ -131,6 +142,25 @@ def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder
     return estimator
 
 
+def _fit(job: TrainingJob, estimator: Estimator, data: TrainingData) -> FitResult:
+    if job.family != CUSTOM_FAMILY and isinstance(estimator, TrainsInParallel):
+        call_assistants(estimator, data)
+    result = estimator.fit(data)
+    return result if isinstance(result, FitResult) else FitResult()  # many a `fit` returns self, or nothing
+
+
+def _out_of_fold(job: TrainingJob, result: FitResult, data: TrainingData) -> tuple[Cohort, Scores] | None:
+    """Return the estimator's own out-of-fold scores. If it has none and calibration needs them, fit it on folds."""
+    if result.out_of_fold or job.members or job.family == FREQUENCY_FAMILY or not needs_cross_fitting(data):
+        return result.out_of_fold
+
+    def fit_copy(fold: TrainingData) -> Estimator:
+        _fit(job, estimator := job.create(), fold)
+        return estimator
+
+    return cross_fit(fit_copy, data)
+
+
 def _vocabulary(estimator: Estimator, data: TrainingData) -> list[Signal]:
     """Return the signals that the estimator knows. One that does not say is taken to know all that it was shown."""
     if isinstance(estimator, HasVocabulary):
@@ -138,30 +168,20 @@ def _vocabulary(estimator: Estimator, data: TrainingData) -> list[Signal]:
     return collect_signal_stats(data.timeline, data.train.moments, pl.col("kind") != "address").signals
 
 
-def _save_artifacts(estimator: Estimator, result: FitResult, data: TrainingData, place: Path) -> None:
-    """Save what training found, and the scores on unseen subjects that calibration is fitted on."""
-    labels = len(data.labels)
-    tuning = data.tuning.sample(_MAX_CALIBRATION_SCORES // labels, data.seed)
-    parts = [(tuning, score_all(estimator, data.timeline, tuning.moments, labels))]
-    if result.out_of_fold:
-        parts.append(result.out_of_fold)
-    unseen = {
-        "scores": np.concatenate([scores for _, scores in parts]),
-        "outcomes": np.concatenate([cohort.outcomes.toarray() for cohort, _ in parts]),
-        "subjects": pl.concat([cohort.moments["subject_id"] for cohort, _ in parts]).rank("dense").to_numpy(),
-    }
+def _save_artifacts(unseen: UnseenScores, result: FitResult, place: Path) -> None:
+    """Save what training found, and the scores that calibration is fitted on."""
     with atomic_write(place) as draft:
         draft.mkdir()
-        save_file(unseen, draft / _SCORES_FILE)
+        unseen.save(draft)
         write_json(draft / _WARNINGS_FILE, result.warnings)
         result.tables.save(draft)
 
 
 def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> ModelCard:
     """Return the card with its calibration, its threshold, and the deciles that drift is measured against."""
-    unseen = load_file(artifacts / _SCORES_FILE)
-    scores = unseen["scores"]
-    calibration = Calibration.fit(scores, unseen["outcomes"], unseen["subjects"], settings)
+    unseen = UnseenScores.load(artifacts)
+    scores, hours = unseen.scores, unseen.moments["hours"].to_numpy()
+    calibration = Calibration.fit(scores, unseen.outcomes, subject_numbers(unseen.moments), hours, settings)
     if not calibration.knots:
         return card.model_copy(update={"calibration": calibration})
     deciles = np.quantile(scores, np.linspace(0.1, 0.9, 9))

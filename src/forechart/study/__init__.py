@@ -13,7 +13,7 @@ from forechart.registry import FAMILIES, TASKS
 from forechart.storage import atomic_write
 from forechart.study.data import Data
 from forechart.study.frames import Frames, extract_frames, relocated, write_frames
-from forechart.study.models import ModelSettings
+from forechart.study.models import DEFAULT_MODELS, ModelSection, ModelSettings
 from forechart.study.section import Name, Section, chosen_by, read_toml, relative_to, suggestion, validated
 from forechart.study.tasks import Evaluation, Report, Split, TaskSettings
 
@@ -31,7 +31,7 @@ class Study(Section):
     data, task, split, evaluation, report
         The sections of the study file, with an attribute for each key. `task` is None if the file has none.
     models : dict
-        Each ``[models.NAME]`` section, by name.
+        Each ``[models.NAME]`` section, by name. A file with none has `linear`, `trees`, `mihst` and `ensemble`.
 
     Examples
     --------
@@ -44,7 +44,9 @@ class Study(Section):
     data: Data
     task: Annotated[SerializeAsAny[TaskSettings], chosen_by("kind", TASKS)] | None = None
     split: Split = Split()
-    models: dict[Name, Annotated[SerializeAsAny[ModelSettings], chosen_by("family", FAMILIES)]] = {}
+    models: dict[Name, Annotated[SerializeAsAny[ModelSection], chosen_by("family", FAMILIES)]] = Field(
+        DEFAULT_MODELS, validate_default=True
+    )
     evaluation: Evaluation = Evaluation()
     report: Report = Report()
 
@@ -73,6 +75,39 @@ class Study(Section):
             raise ValueError(f"the model name '{repeated[0]}' is taken. Choose another.")
         return self
 
+    @model_validator(mode="after")
+    def _members_exist(self) -> Self:
+        for name in self.models:
+            try:
+                self.members(name)
+            except ValueError as error:
+                raise ValueError(f"models.{name}: {error}") from None
+        return self
+
+    def without_default_notes(self) -> Self:
+        """Return the study for data that has no notes. If its models are the default ones, they then read events."""
+        if "models" in self.model_fields_set:
+            return self
+        models = {
+            name: settings.model_copy(update={"inputs": ("events",)})
+            if isinstance(settings, ModelSettings)
+            else settings
+            for name, settings in self.models.items()
+        }
+        return self.model_copy(update={"models": models})
+
+    def members(self, section: str) -> tuple[str, ...]:
+        """Name the sections that a model is built from, if it is an ensemble."""
+        return self.models[section].members(self.models)
+
+    def local_encoder(self, section: str) -> str | None:
+        """Return the folder of a model's text encoder, or of the one that its members share, if it is in one."""
+        readers = (self.models[name] for name in self.members(section) or [section])
+        folders = {
+            one.local_encoder for one in readers if isinstance(one, ModelSettings) and one.reads_notes_as("vectors")
+        }
+        return folders.pop() if len(folders) == 1 else None
+
     def model_names(self) -> list[str]:
         """Return the names that the models and baselines take, in lower case, as some file systems ignore case."""
         return [FREQUENCY_BASELINE, VISIT_BASELINE, *(name.lower() for name, _, _ in self.repeats())]
@@ -87,7 +122,7 @@ class Study(Section):
         return [
             (f"{name}-seed{repeat + 1}" if repeat else name, name, self.seed + repeat)
             for name, settings in self.models.items()
-            for repeat in range(settings.seeds)
+            for repeat in range(settings.seeds if isinstance(settings, ModelSettings) else 1)
         ]
 
     def with_frames_saved(self, folder: Path) -> Self:

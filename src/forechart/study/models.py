@@ -1,5 +1,6 @@
 """What the [models.NAME] sections share. A setting left at None is chosen from the data by a stated rule."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,13 +10,37 @@ from forechart.study.data import EventKind
 from forechart.study.section import Duration, OneOrMore, Section
 
 Input = Literal["events", "notes", "demographics"]
+Text = Literal["terms", "vectors"]
 
 
-class ModelSettings(Section):
-    """What every family's settings share: the inputs, and how notes are encoded."""
+DEFAULT_MODELS: dict[str, dict[str, Any]] = {
+    "linear": {"family": "haim", "learner": "logistic", "text": ["terms"]},
+    "trees": {"family": "haim"},
+    "mihst": {"family": "mihst"},
+    "ensemble": {"family": "ensemble"},
+}
+
+
+class ModelSection(Section):
+    """The base of every [models.NAME] section."""
 
     family: str
+
+    @classmethod
+    def estimator_class(cls) -> type[Any]:
+        """Return the family's `Estimator`, which is constructed from these settings."""
+        raise TypeError(f"{cls.__name__} belongs to no model family.")
+
+    def members(self, sections: Mapping[str, "ModelSection"]) -> tuple[str, ...]:
+        """Name the study's sections that this one is built from, or raise a ValueError if it cannot be."""
+        return ()
+
+
+class ModelSettings(ModelSection):
+    """What the families that learn from charts share: the inputs, and how notes are read."""
+
     inputs: Annotated[tuple[Input, ...], OneOrMore] = Field(("events", "notes"), min_length=1)
+    text: Annotated[tuple[Text, ...], OneOrMore] = Field(("terms", "vectors"), min_length=1)
     event_kinds: Annotated[tuple[EventKind, ...], OneOrMore] | None = None
     lookback: Duration = "24h"
     seeds: int = Field(1, ge=1, le=20)
@@ -32,15 +57,13 @@ class ModelSettings(Section):
         folder = (info.context or {}).get("folder", Path()) / Path(encoder).expanduser()
         return str(folder.resolve()) if folder.is_dir() else encoder
 
-    @classmethod
-    def estimator_class(cls) -> type[Any]:
-        """Return the family's `Estimator`, which is constructed from these settings."""
-        raise TypeError(f"{cls.__name__} belongs to no model family.")
+    def reads_notes_as(self, text: Text) -> bool:
+        return "notes" in self.inputs and text in self.text
 
     @property
     def local_encoder(self) -> str | None:
-        """The text encoder's folder, unless it comes from the hub or the model reads no notes."""
-        return self.encoder if "notes" in self.inputs and Path(self.encoder).is_dir() else None
+        """The text encoder's folder, unless it comes from the hub or the model needs none."""
+        return self.encoder if self.reads_notes_as("vectors") and Path(self.encoder).is_dir() else None
 
     def weight_folders(self) -> list[Path]:
         """List the folders of pretrained weights, so that a change to them trains the model again."""

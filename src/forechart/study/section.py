@@ -154,6 +154,10 @@ def _describe_problems(error: ValidationError, given: Mapping[str, Any], source:
     for problem in error.errors():
         key = _key_path(given, problem["loc"], missing=problem["type"] == "missing")
         message = problem["msg"].removeprefix("Value error, ").replace("Field required", "is missing")
+        if problem["type"] == "too_short":
+            if key in messages_by_key:  # it is short only because its items were refused
+                continue
+            message = "is empty."
         messages_by_key.setdefault(key, []).append(message)
     lines = []
     for key, messages in messages_by_key.items():

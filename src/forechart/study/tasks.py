@@ -67,12 +67,13 @@ class Evaluation(Section):
     resamples: int = Field(1000, ge=0, le=10_000)
     sensitivity: Fraction | None = None
     alerts_per_1000: float | None = Field(None, gt=0, lt=1000)
+    threshold: Fraction | None = None
     prevalence: Fraction | None = None
 
     @model_validator(mode="after")
     def _one_threshold_rule(self) -> Self:
-        if self.sensitivity and self.alerts_per_1000:
-            raise ValueError("set sensitivity or alerts_per_1000, not both.")
+        if sum(map(bool, (self.sensitivity, self.alerts_per_1000, self.threshold))) > 1:
+            raise ValueError("set only one of sensitivity, alerts_per_1000 and threshold.")
         return self
 
 
