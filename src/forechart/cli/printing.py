@@ -67,6 +67,8 @@ def print_run(run: Run) -> None:
     if (path := run.path / "tables" / "table_2.csv").is_file():
         _print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
     print()
+    if run.best:
+        print(f"Best in the tuning split: {run.best}")
     for warning in run.warnings:
         print(f"Note: {warning}")
     if run.is_synthetic:

@@ -31,9 +31,12 @@ def _provenance_table(name: str, entries: dict[str, str]) -> Table:
 def _describe_output(model: ModelFacts) -> str:
     """Say how a model is calibrated, and from what probability it flags."""
     if model.calibration_skipped:
-        return f"{model.name}: not calibrated, as {model.calibration_skipped}"
-    threshold = format_number(model.threshold)
-    return f"{model.name}: isotonic calibration; flagged from {threshold}, for {model.threshold_rule}"
+        curve = f"not calibrated, as {model.calibration_skipped}"
+    else:
+        curve = "isotonic calibration, adjusted to each label and time in the stay where those differ"
+    if model.threshold is None:
+        return f"{model.name}: {curve}"
+    return f"{model.name}: {curve}; flagged from {format_number(model.threshold)}, for {model.threshold_rule}"
 
 
 def _tripod_items(findings: Findings) -> dict[str, tuple[str, str]]:

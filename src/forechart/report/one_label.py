@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from forechart.report.attributions import attribution_blocks
+from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
     MINUS_SIGN,
     Block,
@@ -65,7 +65,7 @@ def one_label_sections(findings: Findings, suppression: Suppression, plotter: Pl
         Section("results", "Results", results),
         Section("decisions", "Probabilities and thresholds", [*_decisions(findings, suppression, plotter)]),
         Section("lead", "Lead time", [*_lead_time(findings, suppression, plotter)]),
-        Section("features", "What the models rely on", [*attribution_blocks(findings, suppression, plotter)]),
+        attribution_section(findings, suppression, plotter),
         training_section(findings, suppression, plotter),
     ]
     return [section for section in sections if section.blocks]

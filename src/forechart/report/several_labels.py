@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from forechart.report import published
+from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
     Block,
     Figure,
@@ -38,7 +39,7 @@ _HOURS_PER_DAY = 24
 
 
 def several_label_sections(findings: Findings, suppression: Suppression, plotter: Plotter) -> list[Section]:
-    """Build the section of results, and the one on training unless it is empty."""
+    """Build the section of results, and those on attribution and training unless they are empty."""
     results = [
         *_paper_tables(findings),
         *_course_figure(findings, plotter),
@@ -49,7 +50,11 @@ def several_label_sections(findings: Findings, suppression: Suppression, plotter
         _label_table(findings, suppression),
         *subgroup_blocks(findings, suppression, plotter),
     ]
-    sections = [Section("results", "Results", results), training_section(findings, suppression, plotter)]
+    sections = [
+        Section("results", "Results", results),
+        attribution_section(findings, suppression, plotter),
+        training_section(findings, suppression, plotter),
+    ]
     return [section for section in sections if section.blocks]
 
 

@@ -45,6 +45,8 @@ def build_summary(findings: Findings, suppression: Suppression) -> Summary:
         f"{metric_name(findings.headline_metric)} in the {split_name(findings.main_split)}{at_cutoff}, "
         "with its 95% interval. 0.5 is chance and 1 is perfect."
     )
+    if findings.best:
+        caption += f" The first model, {findings.best}, did best in the tuning split."
     return Summary(
         title=findings.study.report.title or findings.task.title,
         question=findings.task.question,

@@ -1,6 +1,6 @@
 """All that a report is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -9,6 +9,7 @@ from forechart.results.tables import DataTables, MetricTables
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study
 from forechart.tasks.task import TaskDescription
 from forechart.timeline.cohort import CohortTables
+from forechart.typed_tables import where
 
 SYNTHETIC = "This data is synthetic. These scores show that the software works, and say nothing of clinical accuracy."
 _SPLIT_NAMES = {"held_out": "held-out split", "tuning": "tuning split", "train": "training split"}
@@ -55,6 +56,19 @@ class Findings:
     @property
     def headline_metric(self) -> str:
         return "micro_auroc" if len(self.labels) > 1 else "auroc"
+
+    @property
+    def best(self) -> str | None:
+        """The model with the highest headline metric in the tuning split, on average over the cutoffs."""
+        candidates = [model.name for model in self.models if model.name == model.section and not model.is_baseline]
+        metrics = where(self.results.metrics, split="tuning", subgroup="all", metric=self.headline_metric)
+        means = dict(metrics.drop_nulls("value").group_by("model").agg(pl.col("value").mean()).iter_rows())
+        scored = [name for name in candidates if name in means]
+        return max(scored, key=means.__getitem__) if len(scored) > 1 else None
+
+    def with_best_first(self) -> "Findings":
+        """Return the findings with the best model first, which is the one that the report leads with."""
+        return replace(self, models=sorted(self.models, key=lambda model: model.section != self.best))
 
     @property
     def shown_names(self) -> list[str]:

@@ -37,7 +37,7 @@ def audit(timeline: Timeline, train: Cohort, seed: int) -> pl.DataFrame:
         return pl.DataFrame(schema=LEAKS)
     history = History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest"))
     features = TabularFeatures(history, [], None)
-    matrix = features.matrix(timeline, sample.moments)
+    matrix = features.rows(timeline, sample.moments).dense
     is_present = np.nan_to_num(matrix) != 0
     ranks = _centred_ranks(matrix)
     subjects = sample.moments["subject_id"].rank("dense").to_numpy()
