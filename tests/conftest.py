@@ -89,6 +89,7 @@ def forecast_study(hospital, encoder):
             "mihst": small_mihst(encoder, inputs=inputs, epochs=16, patience=16, stays_per_update=4, max_chunks=4),
             "notes_only": {"like": "mihst", "inputs": ["notes"]},
             "haim": {"family": "haim", "inputs": inputs, "encoder": encoder, "note_dimensions": 4},
+            "ensemble": {"family": "ensemble", "of": ["mihst", "haim"]},
         },
     }
 

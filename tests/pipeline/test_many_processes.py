@@ -16,7 +16,9 @@ from polars.testing import assert_frame_equal
 
 import forechart
 from forechart.cluster import on_cluster
+from forechart.features.rows import FeatureRows
 from forechart.models.haim import search
+from forechart.models.haim.feature_set import FeatureSet
 from support import read
 from toy_ehr import free_port
 
@@ -45,10 +47,11 @@ def test_a_run_on_a_cluster_equals_a_local_one(cluster, screening_study, screeni
     )
 
 
-def test_xgboost_trains_through_dask(cluster, monkeypatch):
+@pytest.mark.parametrize("column_weights", [None, np.array([1.0, 2.0, 3.0])])
+def test_xgboost_trains_through_dask(cluster, monkeypatch, column_weights):
     matrix = np.random.default_rng(0).integers(20, size=(600, 3)).astype(np.float32)
     train = (
-        search.FeatureSet(matrix, np.arange(600), np.ones(600)),
+        FeatureSet(FeatureRows.of(matrix), np.arange(600), np.ones(600), column_weights=column_weights),
         (matrix[:, 0] + matrix[:, 1] > 22).astype(np.int8),
     )
     settings = {"n_estimators": 20, "subsample": 1, "colsample_bytree": 1}
@@ -57,7 +60,7 @@ def test_xgboost_trains_through_dask(cluster, monkeypatch):
     monkeypatch.setattr(search.xgboost, "train", lambda *_: pytest.fail("trained here"))
     with on_cluster(cluster.scheduler_address):
         spread = search._fit("xgboost", settings, train, None, 0)
-    np.testing.assert_allclose(spread.predict(matrix), local.predict(matrix), atol=1e-5)
+    np.testing.assert_allclose(spread.predict(train[0].rows), local.predict(train[0].rows), atol=1e-5)
 
 
 def test_scores_are_the_same_when_a_worker_is_killed_mid_run(cluster, forecast_run, hospital, tmp_path):

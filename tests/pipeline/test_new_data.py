@@ -115,10 +115,10 @@ arrivals = st.tuples(
 
 @pytest.fixture(scope="module")
 def models(forecast_run):
-    return {name: forecast_run.model(name) for name in ("mihst", "haim")}
+    return {name: forecast_run.model(name) for name in ("mihst", "haim", "ensemble")}
 
 
-@given(st.sampled_from(["mihst", "mihst", "haim"]), st.lists(arrivals, min_size=1, max_size=8))
+@given(st.sampled_from(["mihst", "mihst", "haim", "ensemble"]), st.lists(arrivals, min_size=1, max_size=8))
 def test_following_a_stay_equals_a_batch_run_with_tied_and_late_events(models, name, arrived):
     live, events, at = (
         forechart.follow(models[name], "p", start=hour(0), birth_date=hour(-400_000), sex="F"),

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 
 import forechart
 from extracts import hospital_of
+from forechart.features.rows import FeatureRows
 from support import hour
 
 LINEAR = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"], "search": "none"}}
@@ -128,7 +129,7 @@ def test_features_are_in_the_moments_order_and_are_what_the_model_scores(files):
     assert table.columns[:4] == ["subject_id", "stay_id", "prediction_time", "cutoff"]
     first_results = {subject: value for subject, _, drawn, _, value, _ in hospital_of(60).labs if drawn == 10}
     assert table["Creatinine: latest"].to_list() == pytest.approx([first_results[str(one)] for one in at["subject_id"]])
-    scores = model.estimator.learners[0].predict(table.drop(table.columns[:4]).to_numpy())
+    scores = model.estimator.learners[0].predict(FeatureRows.of(table.drop(table.columns[:4]).to_numpy()))
     np.testing.assert_allclose(scores, forechart.predict(model, folder / "data", at=at)["score"], atol=1e-6)
     with pytest.raises(forechart.InputError, match=r"Use forechart\.features"):
         forechart.embed(model, folder / "data")

@@ -50,6 +50,7 @@ def train(extract, data_format, task, encoder, folder):
     models = {"haim": {"family": "haim", "learner": "logistic", "search": "none", "note_dimensions": 2, **notes}}
     if (data_format, task) in WITH_MIHST:
         models["mihst"] = small_mihst(**notes, epochs=3, stays_per_update=8)
+        models["mix"] = {"family": "ensemble"}
     study = {"data": data, "task": {"kind": task, **tasks[task]}, "models": models, "evaluation": {"resamples": 0}}
     return forechart.run(study, folder / "run")
 

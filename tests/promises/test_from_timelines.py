@@ -1,4 +1,4 @@
-"""The promises for both families, on many small timelines with ties, late results and overlapping stays."""
+"""The promises for every family, on many small timelines with ties, late results and overlapping stays."""
 
 import json
 import shutil
@@ -106,7 +106,7 @@ def the_future_cannot_change_the_past(model):
     check()
 
 
-@pytest.fixture(scope="module", params=["mihst", "haim"])
+@pytest.fixture(scope="module", params=["mihst", "haim", "ensemble"])
 def model(request, forecast_run):
     return forechart.Model.load(forecast_run.path / "models" / request.param)
 
@@ -150,6 +150,7 @@ def test_held_out_subjects_teach_nothing(hospital, encoder, tmp_path):
     models = {
         "mihst": small_mihst(encoder, labs="select"),
         "haim": {"family": "haim", "encoder": encoder, "note_dimensions": 4},
+        "ensemble": {"family": "ensemble"},
     }
 
     def trained_on(data, out):
@@ -188,7 +189,9 @@ def test_no_subject_or_matched_set_is_in_two_splits(forecast_run, screening_run)
     assert screening_run.cohort.group_by("matched_set").agg(pl.col("split").n_unique())["split"].max() == 1
 
 
-@pytest.mark.parametrize(("task", "name"), [("forecast", "mihst"), ("forecast", "haim"), ("screening", "fusion")])
+@pytest.mark.parametrize(
+    ("task", "name"), [("forecast", "mihst"), ("forecast", "haim"), ("forecast", "ensemble"), ("screening", "fusion")]
+)
 def test_a_copied_model_predicts_what_was_evaluated(request, task, name, tmp_path):
     run = request.getfixturevalue(f"{task}_run")
     evaluated = run.predictions.filter(model=name, split="held_out").drop("split", "outcome")

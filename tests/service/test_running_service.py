@@ -92,6 +92,7 @@ def site(forecast_run, screening_run, tmp_path_factory):
             "limits": {"request_megabytes": 1, "chart_megabytes": 1, "seconds": 3},
             "services": {
                 "forecast": {"model": str(forecast_run.path / "models/mihst")},
+                "blend": {"model": str(forecast_run.path / "models/ensemble")},
                 "support": {**screen, "silent": False},
                 "new": {**screen, "model": str(screening_run.path / "models/fusion")},
             },
@@ -115,7 +116,9 @@ def test_discovery_health_and_the_openapi_page(site):
     assert all(own["description"] and own["prefetch"] for own in services)
 
 
-@pytest.mark.parametrize(("service", "patient"), [("forecast", "inpatient"), ("new", "at-risk")])
+@pytest.mark.parametrize(
+    ("service", "patient"), [("forecast", "inpatient"), ("blend", "inpatient"), ("new", "at-risk")]
+)
 def test_scores_equal_predict_on_the_same_records(site, service, patient, tmp_path):
     assert site.call(service, patient).status_code == 200
     record = site.records()[-1]

@@ -36,7 +36,11 @@ with tempfile.TemporaryDirectory(prefix="forechart-") as scratch:
         "screening": (
             "tables",
             {"kind": "screening", "controls_per_case": 2},
-            {"haim": haim, "linear": haim | {"learner": "logistic", "search": "none"}},
+            {
+                "haim": haim,
+                "linear": haim | {"learner": "logistic", "search": "none"},
+                "ensemble": {"family": "ensemble"},
+            },
         ),
     }
     for name, (data_format, task, models) in studies.items():
