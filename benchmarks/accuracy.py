@@ -1,4 +1,4 @@
-"""`make accuracy`: default settings on the open datasets' fixed splits."""
+"""`make accuracy`: default settings on the open datasets, each beside the plain baseline on the same rows."""
 
 import sys
 import tempfile
@@ -8,129 +8,148 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 import forechart
 import open_data
+import plain_baseline
+import shortcuts
+from forechart.pipeline.folder import claimed
+from forechart.pipeline.preparation import prepare_study
 from forechart.report.blocks import with_interval
+from forechart.results.assess import AssessmentSettings, assess
+from forechart.study.models import DEFAULT_MODELS
+from forechart.timeline import Cohort
+from open_data import study_of
 
-_SHOWN = [
-    "auroc",
-    "auprc",
-    "micro_auroc",
-    "found_before_onset",
-    "random_found_before_onset",
-    "controls_ever_flagged",
-    "median_lead_days",
-]
-
-
-def study_of(data: Path, **model: Any) -> dict[str, Any]:
-    labels = data / "labels.parquet"
-    return {
-        "data": {"format": "tables", "path": data, "midnight": "time", "lab_delay": "0h"},
-        "task": {"kind": "labels", "path": labels}
-        if labels.exists()
-        else {"kind": "stay_codes", "top_codes": 50, "cutoffs": ["end"]},
-        "split": {"path": data / "splits.parquet"},
-        "models": {model["family"]: model},
-    }
+_SHOWN = ["auroc", "auprc", "micro_auroc", "micro_f1"]
+_LEAD_TIME = ["found_before_onset", "random_found_before_onset", "controls_ever_flagged", "median_lead_days"]
+_BASELINE = "plain baseline"
+_MAX_BASELINE_MOMENTS = 150_000
 
 
-def show(name: str, work: Callable[[], forechart.Run]) -> None:
-    started = time.monotonic()
-    metrics = (
-        work()
-        .metrics.filter(pl.col("split") != "tuning", pl.col("metric").is_in(_SHOWN), subgroup="all")
-        .drop_nulls("value")
+def and_models(**models: dict[str, Any]) -> dict[str, Any]:
+    """Return the default models and these, which the ensemble does not blend."""
+    ensemble = DEFAULT_MODELS["ensemble"] | {"of": [name for name in DEFAULT_MODELS if name != "ensemble"]}
+    return {"models": DEFAULT_MODELS | {"ensemble": ensemble} | models}
+
+
+def cohort_of(study: dict[str, Any]) -> Cohort:
+    with tempfile.TemporaryDirectory() as scratch, claimed(Path(scratch), "run") as folder:
+        return prepare_study(forechart.load_study(study).with_frames_saved(folder.inputs), folder).cohort
+
+
+def baseline(study: dict[str, Any], external: dict[str, Any] | None = None) -> pl.DataFrame:
+    """Return the baseline's predictions for the held-out split, or for all of an external study.
+
+    It needs no tuning split, so it trains on those subjects too.
+    """
+    cohort = cohort_of(study)
+    train = cohort.split("train", "tuning").sample(_MAX_BASELINE_MOMENTS, 0)
+    test = cohort_of(external) if external else cohort.split("held_out")
+    fitted_on = plain_baseline.features(study["data"]["path"], train.moments)
+    scored = plain_baseline.features((external or study)["data"]["path"], test.moments)
+    rows = test.moments.select("subject_id", "stay_id", "prediction_time", "cutoff").join(
+        pl.DataFrame({"label": test.labels}), how="cross"
     )
-    print(f"{name}, in {(time.monotonic() - started) / 60:.1f} minutes")
-    for row in metrics.iter_rows(named=True):
-        print(f"  {row['model']} {row['metric']}: {with_interval(row)}", flush=True)
-
-
-def physionet_2012(family: str, folder: Path) -> None:
-    open_data.physionet_2012(folder / "data")
-    show(
-        "PhysioNet 2012, set B",
-        lambda: forechart.run(study_of(folder / "data", family=family, inputs=["events"]), folder / "run"),
+    rows = rows.with_columns(outcome=test.outcomes.toarray().ravel() == 1)
+    return pl.concat(
+        rows.with_columns(model=pl.lit(name), score=np.ravel(scores), probability=np.ravel(scores))
+        for name, scores in plain_baseline.scores(fitted_on, train.outcomes.toarray(), scored).items()
     )
 
 
-def physionet_2019(folder: Path) -> None:
-    open_data.physionet_2019(folder)
-    first, second = (study_of(folder / hospital, family="haim", inputs=["events"]) for hospital in "ab")
-    show("PhysioNet 2019, hospital A", lambda: forechart.run(first, folder / "run"))
-    show(
-        "PhysioNet 2019, hospital B",
-        lambda: forechart.validate(folder / "run/models/haim", second, folder / "validation"),
-    )
+def beside(run: forechart.Run, of_baseline: pl.DataFrame) -> pl.DataFrame:
+    ours = run.predictions.filter(pl.col("model") != "label_frequency", pl.col("split") != "tuning")
+    return pl.concat([ours.select(of_baseline.columns), of_baseline])
+
+
+def held_out(study: dict[str, Any], folder: Path) -> pl.DataFrame:
+    return beside(forechart.run(study, folder / "run"), baseline(study))
+
+
+def cross_validated(study: dict[str, Any], folder: Path) -> pl.DataFrame:
+    """Hold out each fold in turn, and pool the predictions. One run folder lets the folds share their note vectors."""
+    folds = pl.read_parquet(folder / "data/folds/folds.parquet")
+    parts = []
+    for fold in range(open_data.FOLDS):
+        split = pl.when(pl.col("fold") == fold).then(pl.lit("held_out")).otherwise(pl.lit("train"))
+        parts.append(held_out(study | {"split": {"path": folds.select("subject_id", split=split)}}, folder))
+    return pl.concat(parts)
+
+
+def show(title: str, predictions: pl.DataFrame) -> None:
+    """Print each model's figures, and its paired difference in AUROC from the baseline."""
+    results = assess(predictions.with_columns(split=pl.lit("test")).lazy(), AssessmentSettings())
+    gains = results.differences.filter(pl.col("metric").is_in(["auroc", "micro_auroc"]), minus=_BASELINE)
+    metrics = results.metrics.filter(pl.col("metric").is_in(_SHOWN), subgroup="all")
+    print(title)
+    for (cutoff, model), rows in metrics.group_by("cutoff", "model", maintain_order=True):
+        cells = [f"{row['metric']} {with_interval(row)}" for row in rows.iter_rows(named=True)]
+        own_gain = gains.filter(cutoff=cutoff, model=model).iter_rows(named=True)
+        cells += [f"against the baseline {with_interval(row, '+')}" for row in own_gain]
+        print(f"  {cutoff}, {model}: {'; '.join(cells)}", flush=True)
 
 
 def codiesp(folder: Path) -> None:
     open_data.codiesp(folder / "data")
-    show(
-        "CodiEsp, dev",
-        lambda: forechart.run(
-            study_of(folder / "data", family="mihst", inputs=["notes"], fine_tune=False), folder / "run"
-        ),
+    models = and_models(mihst_no_descriptions={"family": "mihst", "describe_labels": False})
+    show("CodiEsp, dev", held_out(study_of(folder / "data") | models, folder))
+
+
+def eicu(folder: Path) -> None:
+    task = {"kind": "stay_codes", "codes": open_data.eicu(folder / "data"), "cutoffs": ["2h", "6h", "24h"]}
+    models = and_models(
+        trees_on_text={"family": "haim", "inputs": ["notes"]}, trees_on_labs={"family": "haim", "inputs": ["events"]}
     )
+    show("eICU, five folds", cross_validated(study_of(folder / "data") | {"task": task} | models, folder))
 
 
-def cross_validated(model: dict[str, Any], variants: dict[str, dict[str, Any]], folder: Path) -> None:
-    """What a shortcut costs, by four-fold cross-validation within CodiEsp's training set."""
-    open_data.codiesp(folder / "data")
-    train = pl.read_parquet(folder / "data/splits.parquet").filter(split="train").sort("subject_id")
-    models = {name: model | variant for name, variant in variants.items()}
-    folds = []
-    for fold in range(4):
-        is_held_out = pl.int_range(pl.len()) % 4 == fold
-        train.with_columns(split=pl.when(is_held_out).then(pl.lit("held_out")).otherwise("split")).write_parquet(
-            folder / "data/splits.parquet"
-        )
-        study = study_of(folder / "data", **model) | {"models": models, "evaluation": {"resamples": 0}}
-        folds.append(
-            forechart.run(study, folder / "run").metrics.filter(split="held_out", metric="micro_auroc", subgroup="all")
-        )
-    for name, value in pl.concat(folds).group_by("model", maintain_order=True).agg(pl.col("value").mean()).iter_rows():
-        print(f"CodiEsp, cross-validated, {name}: {value:.4f}")
+def neiss(folder: Path) -> None:
+    open_data.neiss(folder / "data")
+    show("NEISS, five folds", cross_validated(study_of(folder / "data"), folder))
 
 
-def thinning(folder: Path) -> None:
-    """What eight moments a stay cost, within hospital A's training patients: a quarter train, and a quarter test."""
+def physionet_2012(folder: Path) -> None:
+    open_data.physionet_2012(folder / "data")
+    show("PhysioNet 2012, set B", held_out(study_of(folder / "data"), folder))
+
+
+def physionet_2019(folder: Path) -> None:
     open_data.physionet_2019(folder)
-    train = pl.read_parquet(folder / "a/splits.parquet").filter(split="train").sort("subject_id")
-    halves = [train.gather_every(4), train.gather_every(4, 1).with_columns(split=pl.lit("held_out"))]
-    pl.concat(halves).write_parquet(folder / "a/splits.parquet")
-    haim = {"family": "haim", "inputs": ["events"], "search": {"n_estimators": 150}, "search_moments": 100}
-    models = {"thinned": haim | {"max_moments": 8 * halves[0].height}, "whole": haim | {"max_moments": 10**6}}
-    show(
-        "PhysioNet 2019, thinning",
-        lambda: forechart.run(study_of(folder / "a", **haim) | {"models": models}, folder / "run"),
-    )
+    trees = {"models": {"trees": {"family": "haim", "inputs": ["events"]}}}
+    first, second = (study_of(folder / hospital) | trees for hospital in "ab")
+    internal = forechart.run(first, folder / "run")
+    external = forechart.validate(folder / "run/models/trees", second, folder / "validation")
+    for hospital, run, of_baseline in [("A", internal, baseline(first)), ("B", external, baseline(first, second))]:
+        show(f"PhysioNet 2019, hospital {hospital}", beside(run, of_baseline))
+        lead_time = run.metrics.filter(pl.col("split") != "tuning", pl.col("metric").is_in(_LEAD_TIME))
+        for metric, value in lead_time.filter(model="trees", subgroup="all").select("metric", "value").iter_rows():
+            print(f"  trees, {metric}: {value:.2f}")
 
 
+_NETWORK = {"family": "mihst", "inputs": ["notes"], "text": ["vectors"], "fine_tune": False}
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
-    "2012-mihst": partial(physionet_2012, "mihst"),
-    "2012-haim": partial(physionet_2012, "haim"),
-    "2019": physionet_2019,
     "codiesp": codiesp,
-    "int8": partial(
-        cross_validated,
-        {"family": "mihst", "inputs": ["notes"], "fine_tune": False},
-        {"int8": {}, "float32": {"precision": "float32"}},
-    ),
+    "eicu": eicu,
+    "neiss": neiss,
+    "2012": physionet_2012,
+    "2019": physionet_2019,
+    "int8": partial(shortcuts.cross_validated, _NETWORK, {"int8": {}, "float32": {"precision": "float32"}}),
     "projection": partial(
-        cross_validated,
-        {"family": "haim", "inputs": ["notes"], "search": {"max_depth": 2, "n_estimators": 100}},
+        shortcuts.cross_validated,
+        {"family": "haim", "inputs": ["notes"], "text": ["vectors"], "search": {"max_depth": 2, "n_estimators": 100}},
         {"projected": {"note_dimensions": 64}, "whole": {"note_dimensions": "all"}},
     ),
-    "thinning": thinning,
+    "thinning": shortcuts.thinning,
 }
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
         sys.exit(f"No benchmark is named {unknown.pop()}. They are: {', '.join(BENCHMARKS)}.")
     for name in sys.argv[1:] or BENCHMARKS:
+        started = time.monotonic()
         with tempfile.TemporaryDirectory() as scratch, forechart.showing_progress():
             BENCHMARKS[name](Path(scratch))
+        print(f"{name} took {(time.monotonic() - started) / 60:.1f} minutes", flush=True)

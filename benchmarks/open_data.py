@@ -1,17 +1,21 @@
 """Writes the open benchmark datasets as extracts in the `tables` format, each with its fixed split."""
 
 import io
+import lzma
 import os
 import sys
 import tarfile
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 # These datasets have no calendar, so every stay starts at the same invented time.
 ADMISSION = datetime(2000, 1, 1, 8)
+FOLDS = 5
 
 
 def data_folder() -> Path:
@@ -131,3 +135,87 @@ def codiesp(folder: Path) -> None:
         stays=stays_of(notes, ADMISSION + timedelta(days=1)),
         splits=notes.select("subject_id", "split"),
     )
+
+
+def _folds(groups: pl.Series, seed: int = 0) -> pl.Series:
+    """Deal the groups into folds, in a seeded order."""
+    distinct = groups.unique().sort()
+    order = np.random.default_rng(seed).permutation(len(distinct))
+    return groups.replace_strict(distinct, order % FOLDS).alias("fold")
+
+
+def eicu(folder: Path) -> list[str]:
+    """Each ICU stay with its hourly values, its pick-list text as notes, and its diagnoses. Folds are by hospital.
+
+    Return the 25 commonest diagnoses.
+    """
+    tables = {
+        path.stem: pl.read_csv(content, infer_schema_length=None) for path, content in members("eicu-demo.tar.xz")
+    }
+    ids = dict.fromkeys(["subject_id", "stay_id"], pl.col("patientunitstayid").cast(pl.String))
+
+    def after(minutes: pl.Expr | str) -> pl.Expr:
+        return ADMISSION + pl.duration(minutes=minutes)
+
+    patients = tables["patient"].filter(pl.col("unitdischargeoffset") > 0)
+    values = tables["hourly"].unpivot(index=["patientunitstayid", "hour"], variable_name="code").drop_nulls()
+    events = values.select(
+        "code", **ids, time=after((pl.col("hour") + 1) * 60), numeric_value=pl.col("value").cast(float)
+    )
+    first_code = pl.col("icd9code").str.extract(r"^([\dVE][\d.]*\d)(,|$)")
+    codes = tables["diagnosis"].select(**ids, code=first_code, code_system=pl.lit("ICD9CM")).drop_nulls().unique()
+    lines = {
+        "admissiondx": ("admitdxenteredoffset", pl.col("admitdxpath")),
+        "pasthistory": ("pasthistoryenteredoffset", pl.col("pasthistorypath")),
+        "treatment": ("treatmentoffset", pl.col("treatmentstring")),
+        "careplangeneral": ("cplitemoffset", pl.concat_str("cplgroup", "cplitemvalue", separator=": ")),
+    }
+    notes = pl.concat(
+        tables[name].select(**ids, time=after(offset), note_type=pl.lit(name), text=text)
+        for name, (offset, text) in lines.items()
+    )
+    write(
+        folder,
+        events=pl.concat([events, codes], how="diagonal"),
+        notes=notes.drop_nulls().group_by(pl.exclude("text")).agg(pl.col("text").sort().str.join("\n")),
+        stays=patients.select(**ids, start=ADMISSION, end=after("unitdischargeoffset")),
+    )
+    # A patient who was at two hospitals stays in one fold.
+    hospitals = patients.select(pl.col("hospitalid").min().over("uniquepid")).to_series()
+    write(folder / "folds", folds=patients.select(subject_id=ids["subject_id"], fold=_folds(hospitals)))
+    return codes.group_by("code").len().sort("len", "code", descending=[True, False])["code"].head(25).to_list()
+
+
+def neiss(folder: Path) -> None:
+    """Each injury visit with its coded fields and its narrative. The outcome is that the patient did not go home."""
+    visits = pl.read_csv(lzma.decompress((data_folder() / "neiss.csv.xz").read_bytes()), infer_schema=False)
+    visits = visits.with_columns(subject_id="CPSC_Case_Number", stay_id="CPSC_Case_Number", time=ADMISSION)
+    placed = ["subject_id", "stay_id", "time"]
+    fields = visits.unpivot(["Sex", "Body_Part", "Diagnosis", "Location", "Product_1"], index=placed).drop_nulls()
+    coded = fields.select(*placed, code=pl.col("variable") + " " + pl.col("value").str.replace_all("/", " or "))
+    ages = visits.select(*placed, code=pl.lit("Age"), numeric_value=pl.col("Age").cast(float))
+    write(
+        folder,
+        events=pl.concat([coded, ages], how="diagonal").with_columns(kind=pl.lit("other")),
+        notes=visits.select(*placed, note_type=pl.lit("narrative"), text="Narrative"),
+        stays=stays_of(visits, ADMISSION + timedelta(hours=4)),
+        labels=visits.select(
+            "subject_id",
+            "stay_id",
+            prediction_time=ADMISSION + timedelta(hours=1),
+            boolean_value=pl.col("Disposition").str.contains("ADMITTED|TRANSFERRED|OBSERVATION|FATALITY"),
+        ),
+    )
+    write(folder / "folds", folds=visits.select("subject_id", fold=_folds(visits["subject_id"])))
+
+
+def study_of(folder: Path) -> dict[str, Any]:
+    """Return the study of a folder that was written here. It has no [models], and so trains the default ones."""
+    labels = folder / "labels.parquet"
+    codes = {"kind": "stay_codes", "top_codes": 50, "cutoffs": ["end"]}
+    return {
+        "data": {"format": "tables", "path": folder, "midnight": "time", "lab_delay": "0h"},
+        "task": {"kind": "labels", "path": labels} if labels.exists() else codes,
+        "split": {"path": folder / "splits.parquet"},
+        "evaluation": {"resamples": 0},
+    }

@@ -7,12 +7,14 @@ import speed_scale
 import speed_service
 import speed_shared
 import speed_tables
+import speed_terms
 
 BENCHMARKS = {
     "windows": speed_tables.windows,
     "matching": speed_tables.matching,
     "bootstrap": speed_tables.bootstrap,
     "encoding": speed_networks.encoding,
+    "terms": speed_terms.terms,
     "attention": speed_networks.attention,
     "lab-encoder": speed_networks.lab_encoder,
     "training-step": speed_networks.training_step,

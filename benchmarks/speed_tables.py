@@ -68,7 +68,7 @@ def windows() -> None:
         None,
     )
     baseline, expected = timed(range_join, 2)
-    ours, found = timed(lambda: features.matrix(timeline, moments.with_columns(subject_id="subject")))
+    ours, found = timed(lambda: features.rows(timeline, moments.with_columns(subject_id="subject")).dense)
     np.testing.assert_allclose(found[::7], expected[::7], atol=1e-5)
     compare("Window statistics against a DuckDB range join", baseline, ours, "8")
 
