@@ -20,7 +20,9 @@ def terms() -> None:
         sentences = pl.read_parquet(folder / "codiesp/notes.parquet")["text"].str.split(". ").explode()
         drawn = np.random.default_rng(0).integers(len(sentences), size=(_STAYS * _NOTES_PER_STAY, _SENTENCES_PER_NOTE))
         notes = pl.DataFrame({"text": [". ".join(sentences[row]) for row in drawn]}).with_columns(
-            subject_id=(pl.int_range(pl.len()) % _STAYS).cast(pl.String), time=open_data.ADMISSION
+            subject_id=(pl.int_range(pl.len()) % _STAYS).cast(pl.String),
+            time=open_data.ADMISSION,
+            note_type=pl.lit("report"),
         )
         labels = notes.group_by("subject_id").agg(
             prediction_time=pl.col("time").max(), boolean_value=pl.col("text").str.contains("pneumonia").any()
