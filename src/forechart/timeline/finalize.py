@@ -99,7 +99,7 @@ def _without_repeats(events: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     if kinds.is_empty():
         return events
     numbered = events.with_row_index("event")
-    facts = [name for name in EVENTS if name not in ("description", "known_at")]
+    facts = [name for name in EVENTS if name not in ("description", "known_at", "table")]
     candidates = numbered.filter(pl.col("kind").is_in(kinds.implode()), file.is_not_null())
     candidates = candidates.filter(candidates.select(facts).hash_rows().is_duplicated())
     candidates = candidates.with_columns(copy=pl.int_range(pl.len()).over("file", "table", *facts))

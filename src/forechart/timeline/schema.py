@@ -23,6 +23,7 @@ EVENTS = pl.Schema(
         "billed_with": pl.String(),  # the stay whose closing releases a billing code
         "description": pl.String(),  # the row's own wording of its code; dictionaries go in `Timeline.codes`
         "withdrawn_at": TIME,  # from when the chart no longer showed it, as for a diagnosis that was refuted
+        "table": pl.String(),  # of the source, as the ledger names it; for the leak checks, and never a feature
     }
 )
 STAYS = pl.Schema(

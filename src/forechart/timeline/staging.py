@@ -10,7 +10,6 @@ from forechart.timeline.schema import EVENTS, IS_BILLING, NEVER, STAY_KEY, STAYS
 STAGED_EVENTS = pl.Schema(
     {
         **EVENTS,
-        "table": pl.String(),
         "file": pl.UInt32(),  # tells the files apart, so that rows that two of them hold count once
         "billing": pl.Boolean(),  # where a source leaves it null, the code's system decides
         "had_placeholder": pl.Boolean(),  # in place of its time, so it is no static fact
