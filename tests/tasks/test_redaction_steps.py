@@ -3,8 +3,9 @@
 import polars as pl
 import pytest
 
-from forechart.tasks.redaction import notes
-from forechart.tasks.redaction.condition import NoteRules
+from forechart.tasks.redaction import notes, splitting, verdicts
+from forechart.tasks.redaction.condition import Condition, NoteRules
+from forechart.tasks.redaction.detector import Detector, any_of
 
 RULES = NoteRules(
     leave_out=("social work", "sw"),
@@ -14,6 +15,7 @@ RULES = NoteRules(
     disclosures=("abuse", "doesn't feel safe"),
     harmless=("alcohol abuse",),
 )
+DETECTOR = Detector(Condition(name="own", notes=RULES), None)
 
 
 def notes_of(*texts, note_type="ed"):
@@ -21,7 +23,7 @@ def notes_of(*texts, note_type="ed"):
 
 
 def classified_lines(*texts, note_type="ed"):
-    lines = notes._split_into_lines(notes_of(*texts, note_type=note_type), RULES)
+    lines = notes._split_into_lines(notes_of(*texts, note_type=note_type), DETECTOR)
     return notes._classify_headers(notes._find_headers(lines), RULES)
 
 
@@ -40,15 +42,15 @@ def lines_where(lines, column):
     ],
 )
 def test_a_disclosure_counts_unless_it_is_part_of_a_harmless_phrase(text, expected):
-    assert pl.select(notes.mentions_disclosure(pl.lit(text, pl.String), RULES)).item() is expected
+    assert DETECTOR.mentions(pl.Series([text], dtype=pl.String)).item() is expected
 
 
 def test_no_patterns_match_nothing():
-    assert not pl.Series(["", "anything"]).str.contains(notes.any_of([])).any()
+    assert not pl.Series(["", "anything"]).str.contains(any_of([])).any()
 
 
 def test_each_line_keeps_the_number_of_its_note():
-    lines = notes._split_into_lines(notes_of("One\nTwo", "Three"), RULES)
+    lines = notes._split_into_lines(notes_of("One\nTwo", "Three"), DETECTOR)
     assert lines.select("note", "line").rows() == [(0, "One"), (0, "Two"), (1, "Three")]
 
 
@@ -63,7 +65,7 @@ def test_each_line_keeps_the_number_of_its_note():
     ],
 )
 def test_note_types_are_recognised(note_type, is_left_out, is_report):
-    lines = notes._split_into_lines(notes_of("Text.", note_type=note_type), RULES)
+    lines = notes._split_into_lines(notes_of("Text.", note_type=note_type), DETECTOR)
     assert lines.select("is_left_out_type", "is_report_type").row(0) == (is_left_out, is_report)
 
 
@@ -73,6 +75,9 @@ def test_note_types_are_recognised(note_type, is_left_out, is_report):
         ("Fell. Findings: None.", "Fell.\nFindings: None."),
         ("Fell. LUNGS: Clear.", "Fell.\nLUNGS: Clear."),
         ("left wrist INDICATION: Fell", "left wrist\nINDICATION: Fell"),
+        ("CC: wrist pain  Home life: fine", "CC: wrist pain\nHome life: fine"),
+        ("CC: wrist pain Social: smokes Plan: ice", "CC: wrist pain\nSocial: smokes\nPlan: ice"),
+        ("Made a Safety Plan: yes", "Made a Safety Plan: yes"),
         ("Fell. She said: it hurts.", "Fell. She said: it hurts."),
     ],
 )
@@ -168,7 +173,7 @@ def test_a_line_gets_the_first_rule_that_applies(line, marks, rule):
 def test_which_lines_are_joined(first, second, differences, is_joined):
     lines = pl.DataFrame({"line": [first, second], "note": 0, "header": None, "rule": None, **differences})
     expected = [f"{first} {second}"] if is_joined else [first, second]
-    assert notes._join_wrapped_lines(lines)["paragraph"].to_list() == expected
+    assert splitting._join_wrapped_lines(lines)["paragraph"].to_list() == expected
 
 
 @pytest.mark.parametrize(
@@ -177,12 +182,18 @@ def test_which_lines_are_joined(first, second, differences, is_joined):
         (' One.  "Two!" Three', ["One.", '"Two!"', "Three"]),
         ("Hit by Mr. Smith. Ice.", ["Hit by Mr. Smith.", "Ice."]),
         ("Afraid? Yes. Ice.", ["Afraid? Yes.", "Ice."]),
+        ("Wrist pain.Fell on ice.", ["Wrist pain.", "Fell on ice."]),
+        ("Hit by Mr.Smith and Dr.  Jones", ["Hit by Mr.Smith and Dr. Jones"]),
+        ("Wrist pain  Fell on ice\tIce applied | X-ray", ["Wrist pain", "Fell on ice", "Ice applied", "X-ray"]),
+        ("Hit by her  Husband", ["Hit by her Husband"]),
+        ("Afraid?   No Smokes? Yes", ["Afraid? No", "Smokes? Yes"]),
+        ("手首が痛い。転んだ。", ["手首が痛い。", "転んだ。"]),
         (" ", []),
     ],
 )
 def test_where_a_sentence_ends(paragraph, expected):
     paragraphs = pl.DataFrame({"note": 0, "rule": None, "paragraph": paragraph})
-    assert notes._split_into_sentences(paragraphs)["text"].to_list() == expected
+    assert splitting._split_paragraphs(paragraphs)["text"].to_list() == expected
 
 
 @pytest.mark.parametrize(
@@ -195,21 +206,27 @@ def test_where_a_sentence_ends(paragraph, expected):
     ],
 )
 def test_a_disclosure_takes_its_answers_and_its_list_with_it(texts, note_numbers, kept):
-    rows = pl.DataFrame({"text": texts, "note": note_numbers, "rule": None, "in_list_item": False})
-    assert notes._apply_disclosure_rule(rows, RULES).filter(pl.col("rule").is_null())["text"].to_list() == kept
+    rows = pl.DataFrame({"text": texts, "note": note_numbers, "rule": None, "in_list_item": False, "runs_on": False})
+    assert verdicts.judge_sentences(rows, DETECTOR).filter(~pl.col("mentions"))["text"].to_list() == kept
 
 
 @pytest.mark.parametrize("items", ["1. Seen alone\n2. Shelter list given", "- Seen alone. Tearful.\n- Leaflet given"])
 def test_every_sentence_of_a_list_goes_with_its_heading(items):
-    redacted = notes.redact(notes_of(f"Wrist pain.\nAbuse screen:\n{items}\n\nIce applied."), RULES)
+    redacted = notes.redact(notes_of(f"Wrist pain.\nAbuse screen:\n{items}\n\nIce applied."), DETECTOR)
     assert redacted["text_value"].item() == "Wrist pain. Ice applied."
 
 
 def test_a_disclosure_keeps_an_earlier_rule():
-    rows = pl.DataFrame({"text": "Abuse.", "note": 0, "rule": "reason for the exam", "in_list_item": False})
-    assert notes._apply_disclosure_rule(rows, RULES)["rule"].item() == "reason for the exam"
+    assert notes.sentences(notes_of("INDICATION: Abuse."), DETECTOR)["rule"].item() == "reason for the exam"
+
+
+@pytest.mark.parametrize("words_before", range(30, 55))
+def test_a_long_run_with_no_stops_loses_only_the_pieces_that_hold_the_disclosure(words_before):
+    text = "ache " * words_before + "doesn't feel safe " + "cough " * 60
+    left = notes.redact(notes_of(text), DETECTOR)["text_value"].item().split()
+    assert set(left) == {"ache", "cough"} and len(left) >= words_before + 60 - 42
 
 
 def test_redaction_leaves_no_gap_and_no_empty_note():
-    redacted = notes.redact(notes_of("Pain.\n\nReports abuse.\n\nIce.", "Abuse."), RULES)
+    redacted = notes.redact(notes_of("Pain.\n\nReports abuse.\n\nIce.", "Abuse."), DETECTOR)
     assert redacted["text_value"].to_list() == ["Pain. Ice."]

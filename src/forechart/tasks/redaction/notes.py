@@ -10,6 +10,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from forechart.tasks.redaction.condition import NoteRules
+from forechart.tasks.redaction.detector import Detector, any_of
+from forechart.tasks.redaction.splitting import carry_forward, is_blank, split_into_sentences
+from forechart.tasks.redaction.verdicts import judge_sentences
 
 # Letterheads, identifiers, page marks and signatures. Each pattern is matched at the start of a line, in any case.
 _BOILERPLATE_PATTERNS = (
@@ -37,82 +40,62 @@ _END_OF_WORD = r"[a-z0-9)]|\b[A-Z]{2,}"
 _COMMON_REPORT_HEADERS = (
     r"(?:CLINICAL |PATIENT )?HISTORY|(?:CLINICAL )?INDICATIONS?|REASON FOR [A-Z ]+|TECHNIQUE|FINDINGS|IMPRESSION"
 )
+_HEADER_AFTER_GAP = r"([^\s:])(?:[ \t]{2,}|\t| \| )([A-Z][A-Za-z/&-]*(?: [A-Za-z/&-]+){0,4}):"
+# The word before must be in lower case, or "Safety Plan:" would be cut in two.
+_COMMON_HEADER_AFTER_WORD = (
+    r"(\b[a-z]+|[\d).]) (CC|HPI|PMH|PSH|ROS|SH|FH|PE|A/P|MDM|[SOAP]|"
+    r"(?:Chief [Cc]omplaint|(?:Past |Social |Family )?(?:[Mm]edical )?H(?:istory|x)|Social|"
+    r"(?:Physical )?Exam(?:ination)?|Vitals|Labs|Imaging|Meds|Medications|Allergies|"
+    r"Subjective|Objective|Assessment|Impression|Plan|Dispo(?:sition)?)):"
+)
 
 # What a header's name says about its section. Fragments are used so that a misspelt name still matches.
 _REASON_FRAGMENTS = r"(?i)hist|hx|dicat|reason|clinic|diagnos|symptom|complaint|condition"
 _HEADER_WITH_SUBHEADINGS = r"(?i)^(find|impr|concl)"
 _FINDINGS_HEADER = r"(?i)^findings"
 
-# Where lines and sentences end.
-_MIN_WRAPPED_LINE_LENGTH = 50
-_STARTS_IN_LOWER_CASE = r"^\s*[a-z]"
 _ENDS_WITH_COLON = r":\s*$"
-_ENDS_UNFINISHED = r"([:?,]|\b(a|the|by|of|with|and|her|his|their))\s*$"
-_LIST_ITEM = r"^\s*([-*•]|\d+[.)]) "
-_ABBREVIATION = r"(?i)\b(dr|mr|mrs|ms|pt|vs|approx|e\.g|i\.e|hx|yo|y\.o)\. "
-# A question mark ends no sentence, so a question keeps its answer: "Afraid of a partner? Yes." is removed as one.
-_SENTENCE_END = r"([.!][\"')]?) "
-# Control characters that serve as temporary marks while a paragraph is split.
-_SENTENCE_BREAK = "\x1e"
-_PROTECTED_DOT = "\x1f"
 
-# A sentence that is only an answer, such as "No." or "Result: positive".
-_BARE_ANSWER = (
-    r"(?i)^\W*((answer|result|response)\W+)?"
-    r"(yes([,:].{0,40})?|no|y|n|pos(itive)?|neg(ative)?|denie[sd]|declined|referred|n/a|(score\W*)?\d+)\W*$"
-)
-
-_MATCHES_NOTHING = r"[^\s\S]"
 _WORD_SEPARATORS = r"[\s_-]+"
 _MAX_INITIALS_LENGTH = 3
 
 
-def redact(notes: pl.DataFrame, rules: NoteRules) -> pl.DataFrame:
+def redact(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     """Return the notes with only the sentences that no rule removes. A note with none left is dropped.
 
     Spacing is made uniform, so that no gap shows where text was.
     """
-    kept = sentences(notes, rules).filter(pl.col("rule").is_null())
+    kept = sentences(notes, detector).filter(pl.col("rule").is_null())
     texts = kept.group_by("note").agg(pl.col("text").str.join(" "))
     return notes[texts["note"]].with_columns(text_value=texts["text"])
 
 
-def sentences(notes: pl.DataFrame, rules: NoteRules) -> pl.DataFrame:
+def sentences(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     """Split notes into sentences, and say which rule removes each.
 
     Returns one row per sentence, with its `note`, its `text`, the `rule` that removes it (null if it is kept),
-    and `named`, which says whether the sentence itself names a disclosure.
+    and whether it `affirms` that the patient has the condition.
     """
-    lines = _split_into_lines(notes, rules)
+    rules = detector.condition.notes
+    lines = _split_into_lines(notes, detector)
     lines = _find_headers(lines)
     lines = _classify_headers(lines, rules)
     lines = _mark_reason_sections(lines)
     lines = _mark_safe_sections(lines)
     lines = _mark_sectioned_reports(lines)
     lines = _apply_line_rules(lines)
-    paragraphs = _join_wrapped_lines(lines)
-    return _apply_disclosure_rule(_split_into_sentences(paragraphs), rules)
+    judged = judge_sentences(split_into_sentences(lines), detector)
+    disclosure_rule = pl.when("mentions").then(pl.lit("disclosure sentence"))
+    return judged.with_columns(rule=pl.coalesce("rule", disclosure_rule)).drop("mentions")
 
 
-def mentions_disclosure(text: pl.Expr, rules: NoteRules) -> pl.Expr:
-    """Check whether text matches a disclosure pattern, once its harmless phrases are masked."""
-    normalised = text.str.replace_all(r"[\s_]+", " ").str.replace_all("\u2019", "'")
-    masked = normalised.str.replace_all(any_of(rules.harmless), "(harmless)")
-    return masked.str.contains(any_of(rules.disclosures)).fill_null(False)
-
-
-def any_of(patterns: Sequence[str]) -> str:
-    """Combine patterns into one that matches any of them, in any case. No patterns match nothing."""
-    alternatives = "|".join(f"(?:{pattern})" for pattern in patterns)
-    return "(?i)" + (alternatives or _MATCHES_NOTHING)
-
-
-def _split_into_lines(notes: pl.DataFrame, rules: NoteRules) -> pl.DataFrame:
+def _split_into_lines(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     """Return one row per `line`, with whether its note's type is left out and whether it is that of a report."""
-    note_type = pl.col("code")
+    rules, note_type = detector.condition.notes, pl.col("code")
+    is_named_for_it = detector.mentions(notes["code"].str.strip_prefix("NOTE/"))
     return notes.select(
         note=pl.int_range(pl.len()),
-        is_left_out_type=_type_contains_any(note_type, rules.leave_out) | mentions_disclosure(note_type, rules),
+        is_left_out_type=_type_contains_any(note_type, rules.leave_out) | pl.lit(is_named_for_it),
         is_report_type=_type_contains_any(note_type, rules.reports),
         line=_put_headers_on_new_lines(pl.col("text_value"), rules).str.split("\n"),
     ).explode("line")
@@ -135,9 +118,9 @@ def _put_headers_on_new_lines(text: pl.Expr, rules: NoteRules) -> pl.Expr:
     known_names = "|".join((*rules.safe_sections, *rules.reason_sections, "history"))
     header_after_sentence = rf"([.!?]) +((?i:{known_names})|{_ANY_NAME_IN_CAPITALS}):"
     header_after_word = rf"({_END_OF_WORD}) +({_COMMON_REPORT_HEADERS}):"
-    with_line_break = "${1}\n${2}:"
-    text = text.str.replace_all(header_after_sentence, with_line_break)
-    return text.str.replace_all(header_after_word, with_line_break)
+    for header in (_HEADER_AFTER_GAP, header_after_sentence, header_after_word, _COMMON_HEADER_AFTER_WORD):
+        text = text.str.replace_all(header, "${1}\n${2}:")
+    return text
 
 
 def _find_headers(lines: pl.DataFrame) -> pl.DataFrame:
@@ -167,17 +150,17 @@ def _mark_reason_sections(lines: pl.DataFrame) -> pl.DataFrame:
     Blank lines that directly follow a colon do not end the section, because its text is still to come.
     """
     line = pl.col("line")
-    is_blank = _is_blank(line)
-    lines = lines.with_columns(awaits_text=_carry_forward(pl.when(~is_blank).then(line.str.contains(_ENDS_WITH_COLON))))
+    awaits_text = carry_forward(pl.when(~is_blank(line)).then(line.str.contains(_ENDS_WITH_COLON)))
+    lines = lines.with_columns(awaits_text=awaits_text)
     section_change = (
         pl.when(pl.col("is_reason_header"))
         .then(True)
         .when(pl.col("header").is_not_null())
         .then(False)
-        .when(is_blank & ~pl.col("awaits_text"))
+        .when(is_blank(line) & ~pl.col("awaits_text"))
         .then(False)
     )
-    return lines.with_columns(in_reason_section=_carry_forward(section_change).fill_null(False)).drop("awaits_text")
+    return lines.with_columns(in_reason_section=carry_forward(section_change).fill_null(False)).drop("awaits_text")
 
 
 def _mark_safe_sections(lines: pl.DataFrame) -> pl.DataFrame:
@@ -187,7 +170,7 @@ def _mark_safe_sections(lines: pl.DataFrame) -> pl.DataFrame:
     ends only at a reason header, or at one that resembles it.
     """
     header, is_safe_header = pl.col("header"), pl.col("is_safe_header")
-    allows_subheadings = _carry_forward(pl.when(is_safe_header).then(header.str.contains(_HEADER_WITH_SUBHEADINGS)))
+    allows_subheadings = carry_forward(pl.when(is_safe_header).then(header.str.contains(_HEADER_WITH_SUBHEADINGS)))
     lines = lines.with_columns(allows_subheadings=allows_subheadings.fill_null(False))
     section_change = (
         pl.when(is_safe_header)
@@ -197,7 +180,7 @@ def _mark_safe_sections(lines: pl.DataFrame) -> pl.DataFrame:
         .when(header.is_not_null() & ~pl.col("allows_subheadings"))
         .then(False)
     )
-    in_safe_section = _carry_forward(section_change).fill_null(False)
+    in_safe_section = carry_forward(section_change).fill_null(False)
     return lines.with_columns(in_safe_section=in_safe_section).drop("allows_subheadings")
 
 
@@ -224,68 +207,3 @@ def _apply_line_rules(lines: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("reason for the exam"))
     )
     return lines.with_columns(rule=rule)
-
-
-def _join_wrapped_lines(lines: pl.DataFrame) -> pl.DataFrame:
-    """Join each line to the previous one if it continues it, and return one row per `paragraph`.
-
-    A line break ends a sentence, unless the line looks wrapped or unfinished.
-    """
-    line, previous_line = pl.col("line"), pl.col("line").shift()
-    looks_like_continuation = (
-        (previous_line.str.len_chars() >= _MIN_WRAPPED_LINE_LENGTH)
-        | previous_line.str.contains(_ENDS_UNFINISHED)
-        | line.str.contains(_STARTS_IN_LOWER_CASE)
-    )
-    starts_new_block = pl.col("header").is_not_null() | _is_blank(line) | line.str.contains(_LIST_ITEM)
-    has_same_note = pl.col("note") == pl.col("note").shift()
-    has_same_rule = pl.col("rule").eq_missing(pl.col("rule").shift())
-    continues = (looks_like_continuation & ~starts_new_block & has_same_note & has_same_rule).fill_null(False)
-    return (
-        lines.with_columns(paragraph_number=(~continues).cum_sum())
-        .group_by("paragraph_number", maintain_order=True)
-        .agg(pl.col("note", "rule").first(), paragraph=line.str.join(" "))
-    )
-
-
-def _split_into_sentences(paragraphs: pl.DataFrame) -> pl.DataFrame:
-    """Return one row per sentence, as `text`. The dot of an abbreviation such as "Mr." ends no sentence."""
-    text = pl.col("paragraph").str.replace_all(r"\s+", " ")
-    text = text.str.replace_all(_ABBREVIATION, "${1}" + _PROTECTED_DOT + " ")
-    text = text.str.replace_all(_SENTENCE_END, "${1}" + _SENTENCE_BREAK)
-    text = text.str.replace_all(_PROTECTED_DOT, ".")
-    rows = paragraphs.select(
-        "note", "rule", in_list_item=pl.col("paragraph").str.contains(_LIST_ITEM), text=text.str.split(_SENTENCE_BREAK)
-    ).explode("text")
-    return rows.with_columns(pl.col("text").str.strip_chars()).filter(pl.col("text") != "")
-
-
-def _apply_disclosure_rule(sentence_rows: pl.DataFrame, rules: NoteRules) -> pl.DataFrame:
-    """Give the disclosure `rule` to each sentence that names a disclosure and has no rule yet.
-
-    A screen's answer is removed with its question, and a list with its heading.
-    """
-    text, names_disclosure = pl.col("text"), pl.col("named")
-    sentence_rows = sentence_rows.with_columns(named=mentions_disclosure(text, rules))
-
-    # A bare answer takes the verdict of the last sentence that was not one.
-    is_bare_answer = text.str.contains(_BARE_ANSWER)
-    answers_disclosure = _carry_forward(pl.when(~is_bare_answer).then(names_disclosure))
-
-    # Every sentence of a list item takes the verdict of the last sentence before the list, if that ends with a colon.
-    is_list_item = pl.col("in_list_item") | text.str.contains(_LIST_ITEM)
-    is_disclosure_heading = names_disclosure & text.str.ends_with(":")
-    is_under_disclosure_heading = _carry_forward(pl.when(~is_list_item).then(is_disclosure_heading))
-
-    is_disclosure = names_disclosure | answers_disclosure | is_under_disclosure_heading
-    disclosure_rule = pl.when(is_disclosure).then(pl.lit("disclosure sentence"))
-    return sentence_rows.with_columns(rule=pl.coalesce("rule", disclosure_rule))
-
-
-def _carry_forward(value: pl.Expr) -> pl.Expr:
-    """Fill each null with the last value before it in the same note."""
-    return value.forward_fill().over("note")
-
-
-def _is_blank(line: pl.Expr) -> pl.Expr:
-    return line.str.strip_chars() == ""

@@ -12,20 +12,21 @@ from pydantic import BaseModel
 
 from forechart.codes.icd import icd9_to_icd10
 from forechart.errors import InputError
+from forechart.tasks.redaction.classifier import DisclosureClassifier, train_classifier
 from forechart.tasks.redaction.condition import Condition, load_condition
-from forechart.tasks.redaction.notes import mentions_disclosure, redact, sentences
+from forechart.tasks.redaction.detector import Detector
+from forechart.tasks.redaction.events import split_hidden
+from forechart.tasks.redaction.notes import redact, sentences
 from forechart.timeline import Timeline
 from forechart.timeline.records import Transform
 from forechart.timeline.schema import IS_NOTE
-
-# ICD codes go by the lists alone: their titles say "strangulation" of hernias and "abuse" of laxatives.
-_IS_ICD = pl.col("code").str.contains(r"^ICD(9|10)(CM|PCS)/")
 
 RuleCounts = Counter[tuple[str, str]]  # by rule and unit
 
 
 class Redaction(BaseModel, frozen=True):
     condition: Condition
+    classifier: DisclosureClassifier | None = None  # None if the condition has no examples
     equivalent_codes: list[str] = []  # ICD-9 codes whose ICD-10 equivalent is hidden
 
     @staticmethod
@@ -33,7 +34,12 @@ class Redaction(BaseModel, frozen=True):
         condition = load_condition(name)
         pairs = icd9_to_icd10().explode("targets").select(icd9="code", code="targets")
         hidden = pairs.filter(condition.is_hidden_code())["icd9"].unique().sort()
-        return Redaction(condition=condition, equivalent_codes=hidden.to_list())
+        classifier = train_classifier(condition.examples)
+        return Redaction(condition=condition, classifier=classifier, equivalent_codes=hidden.to_list())
+
+    @property
+    def detector(self) -> Detector:
+        return Detector(self.condition, self.classifier)
 
     def apply(self, timeline: Timeline, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
         """Return the timeline of these subjects, or of everyone, as a model may read it."""
@@ -46,7 +52,7 @@ class Redaction(BaseModel, frozen=True):
         prepare_coded = self._coded_transform(timeline)
 
         def prepare(events: pl.DataFrame) -> pl.DataFrame:
-            notes = redact(events.filter(IS_NOTE), self.condition.notes)
+            notes = redact(events.filter(IS_NOTE), self.detector)
             return pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes])
 
         return timeline.transformed(prepare, folder, subjects)
@@ -57,7 +63,7 @@ class Redaction(BaseModel, frozen=True):
         descriptions = timeline.descriptions()
         for events in timeline.events(subjects=subjects):
             counts.update(self._count_coded(events.filter(~IS_NOTE), descriptions))
-            rules = sentences(events.filter(IS_NOTE), self.condition.notes)["rule"].drop_nulls()
+            rules = sentences(events.filter(IS_NOTE), self.detector)["rule"].drop_nulls()
             for rule, removed in rules.value_counts().iter_rows():
                 counts[f"removed from notes: {rule}", "sentences"] += removed
         rows = [(rule, unit, count) for (rule, unit), count in sorted(counts.items())]
@@ -66,12 +72,16 @@ class Redaction(BaseModel, frozen=True):
     def removed_text(self, events: pl.DataFrame) -> pl.DataFrame:
         """Return each sentence that is removed from these events' notes, with the rule that removes it."""
         notes = events.filter(IS_NOTE)
-        removed = sentences(notes, self.condition.notes).drop_nulls("rule")
+        removed = sentences(notes, self.detector).drop_nulls("rule")
         return (
             notes[removed["note"]]
             .select("subject_id", "time", note_type=pl.col("code").str.strip_prefix("NOTE/"))
             .hstack(removed.select("rule", "text"))
         )
+
+    def split_hidden(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Divide events other than notes into those that a model may read and those that give the condition away."""
+        return split_hidden(events, descriptions, self.detector, self.equivalent_codes)
 
     def _coded_transform(self, timeline: Timeline) -> Transform:
         """Return what is done to a shard's events other than notes."""
@@ -79,24 +89,7 @@ class Redaction(BaseModel, frozen=True):
         return lambda events: self._without_give_aways(events, descriptions)
 
     def _count_coded(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> RuleCounts:
-        removed = events.height - self._without_give_aways(events, descriptions).height
-        return Counter({("give-away code removed", "events"): removed})
+        return Counter({("give-away code removed", "events"): self.split_hidden(events, descriptions)[1].height})
 
     def _without_give_aways(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.DataFrame:
-        """Remove the events with a hidden code, and those whose description or worded result is a disclosure."""
-        key = ["code", "description"]
-        hidden = self._give_aways(events.select(key).unique(), descriptions)
-        kept = events.join(hidden, on=key, how="anti", nulls_equal=True)
-        return kept.filter(~mentions_disclosure(pl.col("text_value"), self.condition.notes))
-
-    def _give_aways(self, wordings: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.DataFrame:
-        """Return the pairs of code and row description that give the condition away."""
-        code = pl.col("code")
-        present = {name: descriptions[name] for name in wordings["code"] if name in descriptions}
-
-        def is_disclosure(description: pl.Expr) -> pl.Expr:
-            return mentions_disclosure(code + " " + description.fill_null(""), self.condition.notes)
-
-        is_listed = self.condition.is_hidden_code() | code.is_in(self.equivalent_codes)
-        is_worded = is_disclosure(pl.col("description")) | is_disclosure(code.replace(present))
-        return wordings.filter(is_listed | (is_worded & ~_IS_ICD))
+        return self.split_hidden(events, descriptions)[0]

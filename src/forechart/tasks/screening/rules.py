@@ -7,7 +7,8 @@ import polars as pl
 
 from forechart.codes.icd import icd9_to_icd10
 from forechart.reading import Conventions
-from forechart.tasks.redaction.condition import matches
+from forechart.tasks.redaction.classifier import train_classifier
+from forechart.tasks.redaction.code_sets import matches
 from forechart.tasks.redaction.rules import Redaction, RuleCounts
 from forechart.tasks.screening.areas import area_events, read_area
 from forechart.tasks.screening.imaging import holiday_calendar, imaging_events
@@ -28,8 +29,10 @@ class ScreeningRules(Redaction, frozen=True):
     @classmethod
     def from_settings(cls, settings: ScreeningSettings, conventions: Conventions) -> Self:
         holiday_calendar(settings.holidays, [])  # refuses an unknown place before any work is done
+        condition = settings.load_condition()
         return cls(
-            condition=settings.load_condition(),
+            condition=condition,
+            classifier=train_classifier(condition.examples),
             icd10_of=dict(icd9_to_icd10().select("code", "targets").iter_rows()),
             holidays=settings.holidays,
             areas={name: read_area(name, table, conventions) for name, table in settings.areas.items()},
