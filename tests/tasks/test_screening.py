@@ -6,13 +6,14 @@ import pytest
 import forechart
 from forechart.reading import Conventions
 from forechart.synthetic.community import simulate_community
-from forechart.tasks.redaction.condition import load_condition
-from forechart.tasks.screening.disclosure import index_dates, read_enrolments, recorded_signs, visit_moments
+from forechart.tasks.redaction.rules import Redaction
+from forechart.tasks.screening.disclosure import index_dates, read_enrolments, visit_moments
 from forechart.tasks.screening.settings import ScreeningSettings
+from forechart.tasks.screening.signs import recorded_signs
 from forechart.timeline.schema import years_between
 from support import INSTANT, diagnosis, event, hour, read, stay, timeline_of
 
-IPV = load_condition("ipv")
+IPV = Redaction.of_condition("ipv").detector
 
 
 @pytest.mark.parametrize(

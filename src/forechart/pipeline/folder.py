@@ -3,18 +3,27 @@
 import itertools
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from filelock import FileLock, Timeout
 
 from forechart.errors import InputError
 from forechart.models.card import read_card
 from forechart.progress import say
-from forechart.storage import PARTIAL_PREFIX, file_fingerprint, private_folder, read_json, write_json
+from forechart.storage import (
+    PARTIAL_PREFIX,
+    atomic_write,
+    file_fingerprint,
+    fingerprint,
+    private_folder,
+    read_json,
+    write_json,
+)
 
 FORMAT = 2
 VERSION = version("forechart")
@@ -77,6 +86,14 @@ class RunFolder:
         yield
         self.manifest["steps"][name] = {"key": key, "seconds": round(time.monotonic() - started, 1)}
         self.record()
+
+    def cached_table(self, name: str, key: Any, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+        """Return a step's table, which is computed only if all that `key` holds is new."""
+        path, key = self.work / f"{name}.parquet", fingerprint(key)
+        if not self.is_done(name, key, path):
+            with self.doing(name, key), atomic_write(path) as draft:
+                compute().write_parquet(draft)
+        return pl.read_parquet(path, glob=False)
 
     def remove(self, *paths: Path) -> None:
         for path in paths:

@@ -10,13 +10,13 @@ from forechart.models.model import Model
 from forechart.pipeline.folder import RunFolder
 from forechart.pipeline.frames import require_frames_read
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows, other_inputs
-from forechart.progress import say, step
+from forechart.progress import say, step, warn
 from forechart.reading import Conventions
 from forechart.sources import locate_files, read_timeline
 from forechart.storage import atomic_write, code_fingerprint, file_fingerprint, fingerprint
 from forechart.study import Study
 from forechart.study.section import without_paths
-from forechart.tasks.context import CohortContext
+from forechart.tasks.context import CohortContext, TableCache
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.codebook import Codebook
@@ -54,7 +54,8 @@ def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False) -> Pr
     settings = study.require_task()
     task: Task = settings.task_class().from_settings(settings, conventions)
     prepared = _prepare(task, data.timeline, data.key, folder.work / "prepared", folder)
-    cohort = _build_cohort(task, CohortContext(study, data.timeline, prepared, conventions))
+    context = CohortContext(study, data.timeline, prepared, conventions, cached=_cache(data, folder))
+    cohort = _build_cohort(task, context, quiet=quiet)
 
     train = cohort.split("train")
     codebook = Codebook.fit(data.timeline, train.subjects["subject_id"])
@@ -74,7 +75,8 @@ def prepare_validation(study: Study, folder: RunFolder, model: Model, left_out: 
     task = settings.task_class().from_settings(settings, conventions).model_copy(update={"rules": model.task.rules})
     timeline = model.codebook.describe(data.timeline)
     prepared = model.codebook.drop_undated(_prepare(task, timeline, data.key, folder.work / "prepared", folder))
-    cohort = _build_cohort(task, CohortContext(study, timeline, prepared, conventions, VALIDATION_SPLIT, left_out))
+    context = CohortContext(study, timeline, prepared, conventions, VALIDATION_SPLIT, left_out, _cache(data, folder))
+    cohort = _build_cohort(task, context)
     return _finished(study, task, model.codebook, data, timeline, prepared, cohort)
 
 
@@ -126,9 +128,19 @@ def _prepare(task: Task, timeline: Timeline, data_key: str, place: Path, folder:
     return timeline.with_shards_in(place)
 
 
-def _build_cohort(task: Task, context: CohortContext) -> Cohort:
+def _cache(data: _OpenData, folder: RunFolder) -> TableCache:
+    return lambda name, key, compute: folder.cached_table(name, (data.key, key), compute)
+
+
+def _build_cohort(task: Task, context: CohortContext, *, quiet: bool = False) -> Cohort:
+    """Build the cohort, and pass on any warning that the task adds to those from reading."""
+    announced = context.timeline.ledger.warnings()
     with step("Building the cohort"):
-        return task.build_cohort(context)
+        cohort = task.build_cohort(context)
+    for warning in context.timeline.ledger.warnings():
+        if not quiet and warning not in announced:
+            warn(warning)
+    return cohort
 
 
 def _finished(

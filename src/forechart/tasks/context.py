@@ -1,7 +1,8 @@
 """What a task builds its cohort from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -12,6 +13,13 @@ from forechart.timeline import Timeline
 
 S = TypeVar("S", bound=TaskSettings)
 
+# Given a name, all that a table depends on besides the data, and a way to compute it, returns the table.
+TableCache = Callable[[str, Any, Callable[[], pl.DataFrame]], pl.DataFrame]
+
+
+def _uncached(_name: str, _key: Any, compute: Callable[[], pl.DataFrame]) -> pl.DataFrame:
+    return compute()
+
 
 @dataclass(frozen=True)
 class CohortContext:
@@ -21,6 +29,7 @@ class CohortContext:
     conventions: Conventions
     single_split: str | None = None  # to validate a trained model, everyone is in this split
     left_out: pl.Series | None = None  # and the subjects that it was developed on are left out
+    cached: TableCache = _uncached  # for slow passes over the data, which a resumed run need not repeat
 
     def settings(self, kind: type[S]) -> S:
         """Return the study's [task] section, as its own type."""

@@ -9,17 +9,21 @@ from scipy import sparse
 from forechart.errors import StudyError
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
+from forechart.tasks.redaction.classifier import train_classifier
 from forechart.tasks.redaction.condition import Condition
+from forechart.tasks.redaction.detector import Detector
 from forechart.tasks.screening.balance import balance
-from forechart.tasks.screening.disclosure import index_dates, read_enrolments, recorded_signs, visit_moments
+from forechart.tasks.screening.disclosure import index_dates, read_enrolments, visit_moments
 from forechart.tasks.screening.matching import DEMOGRAPHICS, Weights, candidate_pool, fit_weights, match
 from forechart.tasks.screening.settings import CaseSource, ScreeningSettings
+from forechart.tasks.screening.signs import CODE, NOTE, SCREEN, check_case_codes_can_match, recorded_signs
 from forechart.tasks.splits import assign_splits
 from forechart.timeline import Cohort, FlowStep, Timeline
 from forechart.timeline.cohort import CohortTables
 from forechart.timeline.schema import MOMENTS, conform, years_between
 
 DEVELOPMENT = "development"
+_ENROLMENT = "enrolment"
 _BAND_YEARS = 5
 _AGE_AT_INDEX = years_between(pl.col("birth_date"), pl.col("index_date"))
 _PAIRS = pl.Schema({"case_id": pl.String(), "control_id": pl.String(), "distance": pl.Float64()})
@@ -31,6 +35,7 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
     Subjects are chosen from the whole timeline, and their moments come from the `prepared` one.
     """
     timeline, condition = context.timeline, task.load_condition()
+    check_case_codes_can_match(timeline, condition)
     sources: dict[str, CaseSource] = {context.single_split or DEVELOPMENT: task, **task.validation}
     enrolments = {
         name: read_enrolments(source, context.conventions, timeline.subjects["subject_id"])
@@ -38,8 +43,8 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
         if source.cases
     }
     moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
-    histories = _subject_histories(timeline, condition, enrolments, moments)
-    sampler = _CohortSampler(context, task, condition, histories)
+    histories = _subject_histories(timeline, _signs(context, condition, enrolments), moments)
+    sampler = _CohortSampler(context, task, condition, histories, moments)
     for name, source in sources.items():
         sampler.add(name, source, enrolments.get(name))
 
@@ -70,29 +75,48 @@ def _eligible_moments(moments: pl.DataFrame, subjects: pl.DataFrame, condition: 
     return with_birth_dates.filter(condition.is_eligible_age(age)).drop("birth_date")
 
 
-def _subject_histories(
-    timeline: Timeline, condition: Condition, enrolments: dict[str, pl.DataFrame], moments: pl.DataFrame
-) -> pl.DataFrame:
-    """Return the subjects with the times that decide who can be a case or a control.
+def _signs(context: CohortContext, condition: Condition, enrolments: dict[str, pl.DataFrame]) -> pl.DataFrame:
+    """Return each subject's enrolments, and the signs of the condition in their chart."""
+    timeline, detector = context.timeline, Detector(condition, train_classifier(condition.examples))
+    key = (condition.model_dump(), condition.examples.model_dump(), timeline.descriptions())
+    recorded = context.cached("signs", key, lambda: recorded_signs(timeline, detector))
+    reports = [table.select("subject_id", time="report_date", sign=pl.lit(_ENROLMENT)) for table in enrolments.values()]
+    return pl.concat([recorded, *reports], how="diagonal")
 
-    A sign is an enrolment, a case code or a positive screen. For a subject with none, `enrolled`, `first_sign`,
-    `first_code` and `index_date` are null. `first_seen` is the first moment at an eligible age.
+
+def _subject_histories(timeline: Timeline, signs: pl.DataFrame, moments: pl.DataFrame) -> pl.DataFrame:
+    """Return the subjects with the facts that decide who can be a case or a control.
+
+    `signs` lists the kinds of sign that each has. For a subject with none, it and the times of signs are null.
+    `report_index` is what the `index_date` would be without screens and notes, and `first_seen` is the first moment
+    at an eligible age.
     """
-    signs = recorded_signs(timeline, condition)
-    reports = [table.select("subject_id", time="report_date", enrolled=True) for table in enrolments.values()]
-    signs = pl.concat([signs.with_columns(enrolled=False), *reports], how="diagonal")
+    sign, time = pl.col("sign"), pl.col("time")
     summary = signs.group_by("subject_id").agg(
-        pl.col("enrolled").any(),
-        first_sign=pl.col("time").min(),
-        first_code=pl.col("time").filter("coded").min(),
+        signs=sign.unique(), first_sign=time.min(), first_code=time.filter(sign == CODE).min()
     )
+    by_reports = index_dates(signs.filter(sign.is_in([_ENROLMENT, CODE])), timeline.stays)
     first_moments = moments.group_by("subject_id").agg(first_seen=pl.col("prediction_time").min())
     return (
         timeline.subjects.join(summary, on="subject_id", how="left")
         .join(index_dates(signs, timeline.stays), on="subject_id", how="left")
+        .join(by_reports.rename({"index_date": "report_index"}), on="subject_id", how="left")
         .join(first_moments, on="subject_id", how="left")
         .sort("subject_id")
     )
+
+
+def _has(sign: str) -> pl.Expr:
+    return pl.col("signs").list.contains(sign).fill_null(False)
+
+
+def _count_days(name: str, cases: pl.DataFrame, moments: pl.DataFrame) -> list[FlowStep]:
+    """Count the days before the cases' reports that an earlier screen or note takes from their follow-up."""
+    flow, time = Flow(name, "days"), pl.col("prediction_time")
+    days = moments.join(cases, on="subject_id").filter(time < pl.col("report_index"))
+    days = flow.start("cases' days before the report", days)
+    flow.exclude(days, time >= pl.col("index_date"), f"from an earlier {SCREEN}, or {NOTE}")
+    return flow.steps if len(flow.steps) > 1 else []
 
 
 @dataclass
@@ -103,6 +127,7 @@ class _CohortSampler:
     task: ScreeningSettings
     condition: Condition
     subjects: pl.DataFrame  # from `_subject_histories`
+    moments: pl.DataFrame  # of everyone
     weights: Weights | None = None  # for matching; fitted on the first cohort and reused for the others
     chosen: list[pl.DataFrame] = field(default_factory=list)
     flow: list[FlowStep] = field(default_factory=list)
@@ -141,6 +166,8 @@ class _CohortSampler:
         with_ages = [group.with_columns(age=_AGE_AT_INDEX) for group in (cases, candidates, controls)]
         self.balance.append(balance(name, *with_ages))
         self.flow += case_flow.steps + control_flow.steps
+        if self.task.follow_up == "before_report":
+            self.flow += _count_days(name, cases, self.moments)
 
     def _number_matched_sets(
         self, cases: pl.DataFrame, controls: pl.DataFrame, pairs: pl.DataFrame
@@ -169,7 +196,7 @@ class _CohortSampler:
         if enrolled is None:
             coded = self.subjects.drop_nulls("first_code").with_columns(report_date="first_code")
             cases = flow.start("with a case code", coded)
-            cases = flow.exclude(cases, pl.col("enrolled"), "enrolled")
+            cases = flow.exclude(cases, _has(_ENROLMENT), "enrolled")
         else:
             cases = flow.start("enrolled", enrolled.join(self.subjects, on="subject_id", how="left").sort("subject_id"))
             cases = flow.exclude(cases, pl.col("shard").is_null(), "not in the data")
@@ -183,14 +210,17 @@ class _CohortSampler:
         cases = flow.exclude(cases, ~self.condition.is_eligible_age(_AGE_AT_INDEX), "outside the ages")
         if self.task.follow_up == "all":
             return flow.exclude(cases, pl.col("first_seen").is_null(), "never seen")
-        is_seen_before = (pl.col("first_seen") < pl.col("index_date")).fill_null(False)
-        return flow.exclude(cases, ~is_seen_before, "not seen before the report")
+        for date, sign in (("report_index", "the report"), ("index_date", f"a {SCREEN}, or {NOTE}")):
+            is_seen_before = (pl.col("first_seen") < pl.col(date)).fill_null(False)
+            cases = flow.exclude(cases, ~is_seen_before, f"not seen before {sign}")
+        return cases
 
     def _select_candidates(self, source: CaseSource, flow: Flow) -> pl.DataFrame:
         """Return the eligible subjects with no sign of the condition, from whom controls are drawn."""
-        has_sign = pl.col("enrolled").is_not_null()
         subjects = flow.start("subjects in the data", self.subjects)
-        subjects = flow.exclude(subjects, has_sign, "enrolled, or with a case code or positive screen")
+        subjects = flow.exclude(subjects, _has(_ENROLMENT) | _has(CODE), "enrolled, or with a case code")
+        for sign in (SCREEN, NOTE):
+            subjects = flow.exclude(subjects, _has(sign), f"with a {sign}")
         subjects = self._keep_eligible(subjects, source, flow)
         return flow.exclude(subjects, pl.col("first_seen").is_null(), "never seen at an eligible age")
 

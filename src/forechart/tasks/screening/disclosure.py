@@ -1,4 +1,4 @@
-"""When each subject's abuse first reached the record, and the days on which subjects were seen."""
+"""When each subject's condition first reached the record, and the days on which subjects were seen."""
 
 from datetime import timedelta
 
@@ -6,11 +6,10 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
-from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.screening.settings import CaseSource
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
-from forechart.timeline.schema import IS_STANDING, STAY_KEY, TIME, end_of_day
+from forechart.timeline.schema import STAY_KEY, TIME, end_of_day
 
 _DAY = "1d"
 
@@ -42,23 +41,6 @@ def read_enrolments(source: CaseSource, conventions: Conventions, known_ids: pl.
 
 def _without_zeros_or_case(ids: pl.Series) -> pl.Series:
     return ids.str.strip_chars_start("0").str.to_lowercase()
-
-
-def recorded_signs(timeline: Timeline, condition: Condition) -> pl.DataFrame:
-    """Return the case codes, which are marked `coded`, and the positive screens.
-
-    Each is timed by when it happened, not by when it was billed.
-    """
-    parts = [pl.DataFrame(schema={**dict.fromkeys(STAY_KEY, pl.String), "time": TIME, "coded": pl.Boolean})]
-    for events in timeline.events(pl.col("kind") != "note", IS_STANDING):
-        # Matching is slow, so it is done on the distinct codes. Every sign has a hidden code.
-        codes = events.select(pl.col("code").unique())
-        candidates = events.join(codes.filter(condition.is_hidden_code()), on="code")
-        case_codes = codes.filter(condition.is_case_code())["code"]
-        is_case_code = pl.col("code").is_in(case_codes.implode())
-        signs = candidates.filter(is_case_code | condition.is_positive_screen())
-        parts.append(signs.select(*STAY_KEY, "time", coded=is_case_code))
-    return pl.concat(parts)
 
 
 def index_dates(signs: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:

@@ -1,0 +1,78 @@
+"""The signs of a condition in a chart: case codes, positive screens, and notes that affirm it."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import polars as pl
+
+from forechart.cluster import map_shards
+from forechart.codes.systems import ICD_DIAGNOSES, system_of, undotted, value_of
+from forechart.errors import StudyError
+from forechart.tasks.redaction.code_sets import could_match, shortest_icd_pattern
+from forechart.tasks.redaction.condition import Condition
+from forechart.tasks.redaction.detector import Detector
+from forechart.tasks.redaction.events import positive_screens, split_hidden
+from forechart.tasks.redaction.notes import sentences
+from forechart.timeline import Timeline
+from forechart.timeline.schema import IS_NOTE, IS_STANDING, STAY_KEY
+
+CODE, SCREEN, NOTE = "case code", "positive screen", "note that affirms it"
+_MIN_CODES_TO_JUDGE_LENGTH = 20  # a few diagnoses may all be short by chance, as I10 is
+
+
+def recorded_signs(timeline: Timeline, detector: Detector) -> pl.DataFrame:
+    """Return the subject, the stay and the time of each `sign`. That is when it happened, not when it was billed."""
+    return pl.concat(map_shards(partial(_signs_in, timeline.descriptions(), detector), timeline.shards))
+
+
+def _signs_in(descriptions: Mapping[str, str], detector: Detector, shard: pl.LazyFrame) -> pl.DataFrame:
+    events = shard.filter(IS_STANDING).collect()
+    notes = events.filter(IS_NOTE)
+    _, hidden = split_hidden(events.filter(~IS_NOTE), descriptions, detector)
+    is_case_code = detector.condition.is_case_code()
+    signs = {
+        CODE: hidden.filter(is_case_code),
+        SCREEN: positive_screens(hidden.filter(~is_case_code), descriptions, detector),
+        # Notes of the types that are left out count too.
+        NOTE: notes[sentences(notes, detector).filter("affirms")["note"].unique()],
+    }
+    return pl.concat(rows.select(*STAY_KEY, "time", sign=pl.lit(sign)) for sign, rows in signs.items())
+
+
+def check_case_codes_can_match(timeline: Timeline, condition: Condition) -> None:
+    """Raise a StudyError if the data has diagnoses and no case code could match any. Warn of each such table."""
+    by_shard = [shard.filter(kind="diagnosis").select("table", "code").unique() for shard in timeline.shards]
+    codes = pl.concat(by_shard).unique().collect()
+    if codes.is_empty() or not any(condition.case_codes.values()):
+        return
+    code = pl.col("code")
+    is_too_short = system_of(code).is_in(ICD_DIAGNOSES).fill_null(False) & (
+        undotted(value_of(code)).str.len_chars() < shortest_icd_pattern(condition.case_codes)
+    )
+    tables = (
+        codes.with_columns(
+            is_case_code=condition.is_case_code(), is_known=could_match(condition.case_codes), is_too_short=is_too_short
+        )
+        .group_by("table")
+        .agg(
+            is_unknown=~pl.col("is_case_code").any() & (pl.col("is_known").mean() < 0.5),
+            is_cut=pl.col("is_too_short").all() & (pl.len() >= _MIN_CODES_TO_JUDGE_LENGTH),
+        )
+        .sort("table")
+    )
+    unmatchable = tables.filter(pl.col("is_unknown") | pl.col("is_cut"))
+    fix = (
+        "Export whole ICD codes and map their column with its code_system, "
+        "or list your own codes under [case_codes] in a condition file (`forechart init condition`)."
+    )
+    if unmatchable.height == tables.height:
+        cause = "are cut too short" if unmatchable["is_cut"].all() else "are in no code system that the condition lists"
+        raise StudyError(
+            f"No case code or hidden code could ever match: the diagnoses of {' and '.join(tables['table'])} {cause}. "
+            "Cases would be taken for controls, and a model would read their codes.",
+            fix,
+        )
+    for table in unmatchable["table"]:
+        timeline.ledger.table(table).warn(
+            "codes are diagnoses that no case code could match", codes.filter(table=table).height, fix
+        )
