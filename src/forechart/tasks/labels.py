@@ -52,6 +52,8 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
 class LabelsTask(Task, frozen=True):
     """Predicts the outcomes that the user's table gives for its moments."""
 
+    moments_are_given = True
+
     def build_cohort(self, context: CohortContext) -> Cohort:
         return _build_cohort(context.settings(LabelsSettings), context)
 

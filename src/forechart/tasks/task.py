@@ -35,6 +35,7 @@ class TaskDescription:
     outcome: str
     timing: str  # ends the sentence "The model was trained to score ..."
     is_sensitive: bool = False  # whether a score could endanger the patient if the wrong person saw it
+    caution: str = ""  # what pages then say beside a score
     controls_per_case: int | None = None  # set where cases and controls were sampled, so that rates are not real
     warnings: tuple[str, ...] = ()
 
@@ -48,6 +49,7 @@ class Task(BaseModel, ABC, frozen=True):
 
     baselines: ClassVar[tuple[str, ...]] = ()  # beside the label frequency, which every task has
     labels_are_billing_codes: ClassVar[bool] = False
+    moments_are_given: ClassVar[bool] = False  # by the user, whose choice of them may depend on the outcome
 
     rules: Redaction | None = None
     stay_types: list[str] = []  # of the stays that the training moments named, if they named theirs

@@ -54,15 +54,16 @@ class ScreeningTask(Task, frozen=True):
         return build_matched_cohort(context.settings(ScreeningSettings), context)
 
     def describe(self, labels: Sequence[str]) -> TaskDescription:
-        condition = self.rules.condition.name
+        condition, wording = self.rules.condition.name, self.rules.condition.wording
         when = "before it is first reported" if self.stops_at_the_report else "before and after it is reported"
         source = "enrolment" if self.cases_are_enrolled else "a diagnosis code"
         return TaskDescription(
             title="Risk screening",
             question=f"On the days that a patient is seen, can the chart tell who is at risk of {condition}, {when}?",
-            outcome=f"A later report of {condition}, by {source}. Controls may include people who never disclosed it.",
+            outcome=f"A later report of {condition}, by {source}. {wording.controls}",
             timing=_TIMINGS[self.moment],
             is_sensitive=True,
+            caution=f"{wording.use} {wording.danger} {wording.low_score}",
             controls_per_case=self.controls_per_case,
             warnings=() if self.stops_at_the_report else (_SCORES_AFTER_THE_REPORT,),
         )
