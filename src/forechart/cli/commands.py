@@ -89,19 +89,23 @@ def demo(
 
 @app.command()
 def init(
-    template: Annotated[str | None, typer.Argument(help="icd-forecast, ipv-screen, labels or service.")] = None,
+    template: Annotated[
+        str | None, typer.Argument(help="icd-forecast, ipv-screen, labels, service or condition.")
+    ] = None,
     source: Annotated[
         Path | None,
         typer.Option("--from", metavar="FOLDER", help="Draft [data] from the files in this folder."),
     ] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, study.toml or service.toml.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default, study.toml, service.toml or condition.toml.")
+    ] = None,
 ) -> None:
-    """Write a commented study, or a service's settings."""
+    """Write a commented study, a service's settings or a condition file."""
     from forechart.pipeline import templates
 
-    is_service = template == "service"
-    out = out or Path("service.toml" if is_service else "study.toml")
-    if source and not is_service:
+    kind = template if template in ("service", "condition") else "study"
+    out = out or Path(f"{kind}.toml")
+    if source and kind == "study":
         from forechart.pipeline.drafting import draft_study
 
         text = draft_study(source, out, template)
@@ -112,8 +116,12 @@ def init(
             "Name a template, or give --from FOLDER.", f"The templates are: {', '.join(templates.TEMPLATES)}."
         )
     templates.write_new(out, text)
-    next_command = "serve" if is_service else "check"
-    print(f"Wrote {out}. Edit it, then run: forechart {next_command} {out}")
+    next_steps = {
+        "study": f"run: forechart check {out}",
+        "service": f"run: forechart serve {out}",
+        "condition": "name it as the `condition` under [task] in your study.",
+    }
+    print(f"Wrote {out}. Edit it, then {next_steps[kind]}")
 
 
 @app.command()
