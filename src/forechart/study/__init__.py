@@ -15,7 +15,7 @@ from forechart.study.data import Data
 from forechart.study.frames import Frames, extract_frames, relocated, write_frames
 from forechart.study.models import DEFAULT_MODELS, ModelSection, ModelSettings
 from forechart.study.section import Name, Section, chosen_by, read_toml, relative_to, suggestion, validated
-from forechart.study.tasks import Evaluation, Report, Split, TaskSettings
+from forechart.study.tasks import Evaluation, Leaks, Report, Split, TaskSettings
 
 FREQUENCY_BASELINE = "label_frequency"
 VISIT_BASELINE = "visit_pattern"
@@ -28,7 +28,7 @@ class Study(Section):
     ----------
     seed : int
         Decides the splits, matching, training and resampling.
-    data, task, split, evaluation, report
+    data, task, split, leaks, evaluation, report
         The sections of the study file, with an attribute for each key. `task` is None if the file has none.
     models : dict
         Each ``[models.NAME]`` section, by name. A file with none has `linear`, `trees`, `mihst` and `ensemble`.
@@ -47,6 +47,7 @@ class Study(Section):
     models: dict[Name, Annotated[SerializeAsAny[ModelSection], chosen_by("family", FAMILIES)]] = Field(
         DEFAULT_MODELS, validate_default=True
     )
+    leaks: Leaks = Leaks()
     evaluation: Evaluation = Evaluation()
     report: Report = Report()
 

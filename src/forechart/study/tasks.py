@@ -1,4 +1,4 @@
-"""What the [task] sections share, and the [split], [evaluation] and [report] sections."""
+"""What the [task] sections share, and the [split], [leaks], [evaluation] and [report] sections."""
 
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from forechart.study.data import ColumnMapping
-from forechart.study.section import Section, StudyPath
+from forechart.study.section import OneOrMore, Section, StudyPath
 
 SPLITS = ("train", "tuning", "held_out")
 
@@ -61,6 +61,10 @@ class Split(ColumnMapping):
     path: StudyPath | None = None
     held_out: Fraction = 0.2
     tuning: Fraction = 0.15
+
+
+class Leaks(Section):
+    accept: Annotated[tuple[str, ...], OneOrMore] = ()
 
 
 class Evaluation(Section):
