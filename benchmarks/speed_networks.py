@@ -127,7 +127,7 @@ def _lab_encoders(signals: int) -> tuple[TpBertaEncoder, dict[str, torch.Tensor]
 def lab_encoder() -> None:
     timeline = _mimic()
     vocabulary = Vocabulary.fit(
-        collect_signal_stats(timeline, timeline.stays.select("subject_id", prediction_time="end"), _IS_RESULT),
+        collect_signal_stats(timeline, timeline.stays.select("subject_id", prediction_time="end"), _IS_RESULT, 0),
         None,
         age=False,
     )
@@ -159,7 +159,7 @@ def training_step() -> None:
     """The paper's sizes: 16 stays with its 22 labs and 16 chunks each, five cutoffs, 50 labels, width 768."""
     timeline = _mimic()
     stays = timeline.stays.filter(stay_type="inpatient").with_columns(clock="start")
-    found = collect_signal_stats(timeline, cutoff_moments(stays, ["end"]), _IS_RESULT)
+    found = collect_signal_stats(timeline, cutoff_moments(stays, ["end"]), _IS_RESULT, 0)
     labs = named_labs(PAPER_LABS, found, timeline.descriptions(), all_needed=False)
     vocabulary = Vocabulary.fit(found, {lab.key for lab in labs}, age=False)
     stays = stays.sample(16, seed=0)

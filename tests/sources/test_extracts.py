@@ -86,4 +86,4 @@ def test_one_subjects_own_words_do_not_name_a_code(tmp_path):
     rows = [f"{n},2020-01-01,x,Fracture" for n in range(3)] + ["9,2020-01-01,x,A name", "9,2020-01-01,y,A name"]
     write_files(tmp_path, events="\n".join(["subject_id,time,code,description", *rows]))
     timeline = read(tmp_path)
-    assert Codebook.fit(timeline, timeline.subjects["subject_id"]).descriptions == {"x": "Fracture"}
+    assert Codebook.fit(timeline, timeline.subjects["subject_id"], 0).descriptions == {"x": "Fracture"}

@@ -102,7 +102,7 @@ def test_only_a_fact_that_is_never_timed_is_static():
         note("x", None),
     ]
     timeline = timeline_of([*events, event("weight", None, 70, stay="a")])
-    timeline = Codebook.fit(timeline, pl.Series(["p"])).drop_undated(timeline)
+    timeline = Codebook.fit(timeline, pl.Series(["p"]), 0).drop_undated(timeline)
     assert seen(timeline, moments_at(0)) == [["blood group"]]
     assert timeline.ledger.tables["events"].dropped == {"no time": 4}
 

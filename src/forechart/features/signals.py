@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from forechart.codes.icd import describe_with_fallback
 from forechart.study.models import ModelSettings
 from forechart.timeline import Charts, Timeline
-from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS
+from forechart.timeline.schema import IS_NOTE
+from forechart.timeline.wording import is_widely_shared
 
 OLDEST_AGE = 90  # de-identified records hide ages above 89
 _MAX_TEXT_RESULT_BYTES = 24  # a longer one is free text, not a category
@@ -106,8 +107,11 @@ def signal_indices(events: pl.DataFrame, signals: Sequence[Signal]) -> NDArray[n
     return indices.to_series().to_numpy()
 
 
-def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Expr) -> SignalStats:
-    """Count the signals that the moments may see among the events that `reads` selects, and sample their values."""
+def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Expr, suppress_up_to: int) -> SignalStats:
+    """Count the signals that the moments may see among the events that `reads` selects, and sample their values.
+
+    A signal that `suppress_up_to` or fewer subjects have is left out, since its name could identify them.
+    """
     shard_counts, records = [], []
     sample: pl.DataFrame | None = None
     for charts in timeline.charts(moments, reads):
@@ -123,8 +127,7 @@ def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Ex
         .agg(pl.col("code", "kind", "unit", "numeric", "static").min(), pl.col("subjects").sum())
         .sort("subjects", "signal", descending=[True, False])
     )
-    # What only one or two subjects have cannot be learnt, and its name could identify them.
-    common = counts.filter(pl.col("subjects") >= MIN_SUBJECTS)
+    common = counts.filter(is_widely_shared(pl.col("subjects"), suppress_up_to))
     descriptions = describe_with_fallback(common["code"], timeline.descriptions())
     samples = sample.sort("numeric_value").partition_by("signal", as_dict=True)
     return SignalStats(

@@ -17,7 +17,8 @@ from forechart.features.sweep import LONG_AGO
 from forechart.features.tokens import PIECE_MARK, batches, find_terms, incidence
 from forechart.progress import step
 from forechart.timeline import Charts, Timeline
-from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS
+from forechart.timeline.schema import IS_NOTE
+from forechart.timeline.wording import is_widely_shared
 
 MAX_TERMS = 50_000
 _MAX_TERMS_COUNTED = 2_000_000
@@ -53,7 +54,7 @@ class Terms(BaseModel, frozen=True):
         """Keep the commonest terms of those that more than `suppress_up_to` subjects share, if there are any."""
         with step("Counting terms"):
             counts = _count_subjects(timeline, moments)
-        shared = counts.filter(pl.col("subjects") > suppress_up_to, pl.col("subjects") >= MIN_SUBJECTS)
+        shared = counts.filter(is_widely_shared(pl.col("subjects"), suppress_up_to))
         if shared.is_empty():
             return None
         kept = _commonest(shared, MAX_TERMS)

@@ -119,9 +119,8 @@ def _audit(prepared: PreparedStudy) -> pl.DataFrame | None:
     if train.moments.is_empty():
         return None
     with step("Auditing for leaks"):
-        return pl.concat(
-            [audit_erasures(prepared.timeline.erased, train), audit(prepared.prepared, train, prepared.study.seed)]
-        )
+        decisive = audit(prepared.prepared, train, prepared.study.seed, prepared.study.report.suppress_up_to)
+        return pl.concat([audit_erasures(prepared.timeline.erased, train), decisive])
 
 
 def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from forechart.timeline.ledger import NO_TIME
 from forechart.timeline.records import Timeline
 from forechart.timeline.schema import KEPT_IF_UNDATED, MIN_SUBJECTS
+from forechart.timeline.wording import is_widely_shared
 
 # If more of a code's subjects than this have it with a time, its undated rows have merely lost theirs.
 _MAX_DATED_FRACTION = 0.05
@@ -24,9 +25,12 @@ class Codebook(BaseModel, frozen=True):
     descriptions: dict[str, str] = {}
 
     @classmethod
-    def fit(cls, timeline: Timeline, subjects: pl.Series) -> Self:
-        """Learn the codebook from these subjects' events."""
-        return cls(static_codes=_static_codes(timeline, subjects), descriptions=_descriptions(timeline, subjects))
+    def fit(cls, timeline: Timeline, subjects: pl.Series, suppress_up_to: int) -> Self:
+        """Learn the codebook from these subjects' events, without what `suppress_up_to` or fewer of them have."""
+        return cls(
+            static_codes=_static_codes(timeline, subjects, suppress_up_to),
+            descriptions=_descriptions(timeline, subjects, suppress_up_to),
+        )
 
     def describe(self, timeline: Timeline) -> Timeline:
         """Return the timeline with these descriptions, which come before those of its own dictionaries."""
@@ -56,7 +60,7 @@ class Codebook(BaseModel, frozen=True):
         return replace(timeline, shards=shards, undated=timeline.undated.clear())
 
 
-def _static_codes(timeline: Timeline, subjects: pl.Series) -> list[str]:
+def _static_codes(timeline: Timeline, subjects: pl.Series, suppress_up_to: int) -> list[str]:
     """Return the codes that these subjects have without a time, and next to none of them with one."""
     if timeline.undated.is_empty():
         return []
@@ -72,13 +76,13 @@ def _static_codes(timeline: Timeline, subjects: pl.Series) -> list[str]:
     # One stray row never decides it, however few subjects there are.
     allowed = (_MAX_DATED_FRACTION * pl.col("subjects")).clip(lower_bound=1)
     is_static = (pl.col("dated") <= allowed) & (MIN_SUBJECTS * pl.col("dated") < pl.col("subjects"))
-    return counts.filter(is_static)["code"].sort().to_list()
+    return counts.filter(is_static, pl.col("subjects") > suppress_up_to)["code"].sort().to_list()
 
 
-def _descriptions(timeline: Timeline, subjects: pl.Series) -> dict[str, str]:
+def _descriptions(timeline: Timeline, subjects: pl.Series, suppress_up_to: int) -> dict[str, str]:
     """Return the wording that most of these subjects have for each code that is in no dictionary.
 
-    A wording that only one or two subjects have is left out, as it may be about them.
+    A wording that few subjects have is left out, as it may be about them.
     """
     by_shard = [
         shard.filter(pl.col("subject_id").is_in(subjects.implode()), pl.col("description").is_not_null())
@@ -87,8 +91,10 @@ def _descriptions(timeline: Timeline, subjects: pl.Series) -> dict[str, str]:
         .collect()
         for shard in timeline.shards
     ]
-    wordings = pl.concat(by_shard).group_by("code", "description").sum().filter(pl.col("subjects") >= MIN_SUBJECTS)
-    wordings = wordings.join(timeline.codes, on="code", how="anti")
+    wordings = pl.concat(by_shard).group_by("code", "description").sum()
+    wordings = wordings.filter(is_widely_shared(pl.col("subjects"), suppress_up_to)).join(
+        timeline.codes, on="code", how="anti"
+    )
     commonest = wordings.sort("code", "subjects", "description", descending=[False, True, False]).unique(
         "code", keep="first", maintain_order=True
     )

@@ -97,7 +97,7 @@ def test_6_a_lab_between_two_windows_belongs_to_the_open_one(model):
 def test_7_labs_keep_their_fluid_and_unit_and_any_value_has_a_bin(hospital):
     timeline = read(hospital, "mimic3")
     found = collect_signal_stats(
-        timeline, timeline.stays.select("subject_id", prediction_time="end"), pl.col("kind") == "lab"
+        timeline, timeline.stays.select("subject_id", prediction_time="end"), pl.col("kind") == "lab", 0
     )
     assert [lab.key for lab in named_labs(("Creatinine",), found, timeline.descriptions(), all_needed=True)] == [
         "LAB/50912 [mg/dl]"

@@ -84,7 +84,8 @@ class VisitPatternEstimator(HaimEstimator):
         self.method = "Baseline: knows only visit count, date and record length"
 
     def fit(self, data: TrainingData) -> FitResult:
-        visits = collect_signal_stats(data.timeline, data.train.moments, pl.col("code").str.starts_with("VISIT/"))
+        is_visit = pl.col("code").str.starts_with("VISIT/")
+        visits = collect_signal_stats(data.timeline, data.train.moments, is_visit, data.suppress_up_to)
         history = History(signals=visits.signals, windows=[], lookback="0h", statistics=("count",))
         self.tabular = TabularFeatures(history, ["in_record", "date"])
         self.learners, result = fit_learners(self.settings, data, self.tabular)

@@ -62,7 +62,9 @@ def train_network(
     """Build the network and train it. Under `accelerate launch`, every process runs this."""
     if not settings.early_moments:
         data = data.at_cutoffs()
-    stats = collect_signal_stats(data.timeline, data.train.moments, _events_read(settings, data.train))
+    stats = collect_signal_stats(
+        data.timeline, data.train.moments, _events_read(settings, data.train), data.suppress_up_to
+    )
     labs, lab_table = _choose_labs(settings, data.at_cutoffs(), stats)
     vocabulary = Vocabulary.fit(stats, labs, age="demographics" in settings.inputs)
     if not settings.reads_notes_as("vectors"):
