@@ -84,7 +84,7 @@ def study_jobs(prepared: PreparedStudy) -> list[TrainingJob]:
             prepared.key,
             seed,
             without_paths(settings.model_dump(exclude={"seeds"})),
-            _other_inputs(settings, study) if isinstance(settings, ModelSettings) else None,
+            _pretrained_weights(settings) if isinstance(settings, ModelSettings) else None,
             [(member.section, member.key) for member in members],
         )
         create = _copier(settings.estimator_class()(settings))
@@ -92,10 +92,10 @@ def study_jobs(prepared: PreparedStudy) -> list[TrainingJob]:
     return jobs
 
 
-def _other_inputs(settings: ModelSettings, study: Study) -> list[Any]:
-    """Return what decides a model beside its settings and cohort: pretrained weights, and how rare a term may be."""
+def _pretrained_weights(settings: ModelSettings) -> list[str]:
+    """Return the fingerprints of the files of local weights that a model starts from."""
     weights = [file for folder in settings.weight_folders() for file in sorted(folder.rglob("*")) if file.is_file()]
-    return [*map(file_fingerprint, weights), study.report.suppress_up_to if settings.reads_notes_as("terms") else None]
+    return [*map(file_fingerprint, weights)]
 
 
 def baseline_jobs(prepared: PreparedStudy) -> list[TrainingJob]:

@@ -57,7 +57,7 @@ def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False) -> Pr
     cohort = _build_cohort(task, CohortContext(study, data.timeline, prepared, conventions))
 
     train = cohort.split("train")
-    codebook = Codebook.fit(data.timeline, train.subjects["subject_id"])
+    codebook = Codebook.fit(data.timeline, train.subjects["subject_id"], study.report.suppress_up_to)
     timeline = codebook.describe(data.timeline)
     # The split is known only once the charts are prepared, so what it teaches may call for a second pass.
     if task.rules and codebook.rewords(data.timeline):
@@ -81,7 +81,7 @@ def prepare_validation(study: Study, folder: RunFolder, model: Model, left_out: 
 def read_without_task(study: Study, folder: RunFolder, *, quiet: bool = False) -> Timeline:
     """Read the data of a study that has no cohort. With no split, the codebook is learnt from everyone."""
     timeline = _open_data(study, folder, quiet=quiet).timeline
-    codebook = Codebook.fit(timeline, timeline.subjects["subject_id"])
+    codebook = Codebook.fit(timeline, timeline.subjects["subject_id"], suppress_up_to=0)  # no model will hold it
     return codebook.drop_undated(codebook.describe(timeline))
 
 
@@ -146,6 +146,7 @@ def _finished(
         data.key,
         _contents(inputs),
         without_paths(study.model_dump(include={"seed", "task", "split"})),
+        study.report.suppress_up_to,  # decides which codes and terms a model may keep
         task.model_dump(),
         codebook.model_dump(),
         cohort.subjects.select("subject_id", "split").rows(),

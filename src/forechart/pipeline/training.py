@@ -165,7 +165,8 @@ def _vocabulary(estimator: Estimator, data: TrainingData) -> list[Signal]:
     """Return the signals that the estimator knows. One that does not say is taken to know all that it was shown."""
     if isinstance(estimator, HasVocabulary):
         return estimator.vocabulary()
-    return collect_signal_stats(data.timeline, data.train.moments, pl.col("kind") != "address").signals
+    is_shown = pl.col("kind") != "address"
+    return collect_signal_stats(data.timeline, data.train.moments, is_shown, data.suppress_up_to).signals
 
 
 def _save_artifacts(unseen: UnseenScores, result: FitResult, place: Path) -> None:

@@ -24,7 +24,7 @@ _ERASURE_SIGNIFICANCE = 0.01
 LEAKS = pl.Schema({"label": pl.String(), "cutoff": pl.String(), "feature": pl.String(), "finding": pl.String()})
 
 
-def audit(timeline: Timeline, train: Cohort, seed: int) -> pl.DataFrame:
+def audit(timeline: Timeline, train: Cohort, seed: int, suppress_up_to: int) -> pl.DataFrame:
     """Return the signals and note types whose count or latest value alone all but decides a label.
 
     The audit covers the commonest labels, on a sample of the training moments at the first cutoff.
@@ -32,7 +32,7 @@ def audit(timeline: Timeline, train: Cohort, seed: int) -> pl.DataFrame:
     cutoff = train.cutoffs[0]
     at_first_cutoff = np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy())
     sample = train.take(at_first_cutoff).sample(_MAX_MOMENTS, seed)
-    signals = collect_signal_stats(timeline, sample.moments, pl.lit(True)).signals[:_MAX_SIGNALS]
+    signals = collect_signal_stats(timeline, sample.moments, pl.lit(True), suppress_up_to).signals[:_MAX_SIGNALS]
     if not signals:
         return pl.DataFrame(schema=LEAKS)
     history = History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest"))
