@@ -14,6 +14,7 @@ from scipy import sparse
 from forechart.codes.benchmark import CODE_LISTS
 from forechart.codes.icd import equivalent_categories
 from forechart.codes.systems import ICD_SYSTEMS, category_of, normalise_codes, system_of, undotted, value_of
+from forechart.codes.validity import Fault, fault_of
 from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.study.data import StayType
@@ -203,7 +204,8 @@ def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     if stays.is_empty():
         raise StudyError(f"No stay is left for the task ({flow}).", "Run `forechart check` to see what was read.")
 
-    labels = _choose_labels(task, version, codes.join(stays.filter(is_train), on=STAY_KEY, how="semi"))
+    training_codes = codes.join(stays.filter(is_train), on=STAY_KEY, how="semi")
+    labels = _choose_labels(task, version, _without_free_text(training_codes, context.study.report.suppress_up_to))
     moments = cutoff_moments(stays, task.cutoffs)
     return Cohort(
         subjects=stays.select("subject_id", "split").unique().sort("subject_id"),
@@ -307,6 +309,12 @@ def _with_clock(stays: pl.DataFrame, task: StayCodesSettings, timeline: Timeline
     ]
     stays = stays.join(pl.concat(first_notes), on=STAY_KEY, how="left", maintain_order="left")
     return flow.exclude(stays, pl.col("clock").is_null(), "no note to start the clock")
+
+
+def _without_free_text(codes: pl.DataFrame, suppress_up_to: int) -> pl.DataFrame:
+    """Leave out the codes that cannot exist and that few subjects have. As labels, they would reach the report."""
+    rare = codes.filter(pl.col("subject_id").n_unique().over("code") <= suppress_up_to)["code"].unique()
+    return codes.filter(~pl.col("code").is_in([code for code in rare if fault_of(code) is Fault.MALFORMED]))
 
 
 def _choose_labels(task: StayCodesSettings, version: int, training_codes: pl.DataFrame) -> Sequence[str]:
