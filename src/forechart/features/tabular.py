@@ -107,7 +107,7 @@ class TabularFeatures:
             history=self.history,
             clocks=self.clocks,
             note_types=notes.types if notes else [],
-            encoder=notes.vectors.encoder.config if notes else None,
+            encoder=notes.vectors.encoder.store_in(folder) if notes else None,
             terms=self.terms,
         )
         (folder / _SETTINGS_FILE).write_text(saved.model_dump_json(), encoding="utf-8")
@@ -120,7 +120,7 @@ class TabularFeatures:
         saved = _SavedFeatures.model_validate_json((folder / _SETTINGS_FILE).read_bytes())
         notes = None
         if saved.encoder:
-            vectors = NoteVectors.load(saved.encoder.with_source(encoder), cache)
+            vectors = NoteVectors.for_model(saved.encoder, folder, encoder, cache)
             pca = load_file(folder / _PROJECTION_FILE)
             notes = PooledNotes(saved.note_types, pca["projection"], pca["centre"], saved.history.lookback, vectors)
         return cls(saved.history, saved.clocks, notes, saved.terms)

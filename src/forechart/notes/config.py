@@ -1,8 +1,13 @@
 """The settings that decide how note vectors are computed."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import BaseModel
+
+from forechart.errors import StudyError
+
+ENCODER_FOLDER = "encoder"  # within a model folder
 
 
 class EncoderConfig(BaseModel, frozen=True):
@@ -12,6 +17,7 @@ class EncoderConfig(BaseModel, frozen=True):
     """
 
     source: str  # a Hugging Face model name, or a folder
+    is_local: bool = False  # if so, a saved config names no folder: the model's folder has a copy of the encoder
     revision: str | None = None
     weights: str | None = None  # a fingerprint of the weights and the vocabulary
     chunk_tokens: int | None = None
@@ -21,3 +27,14 @@ class EncoderConfig(BaseModel, frozen=True):
     def with_source(self, source: str | None) -> Self:
         """Return a config that loads the same weights from another source, or this config if `source` is None."""
         return self.model_copy(update={"source": source, "revision": None}) if source else self
+
+    def located(self, model_folder: Path, given: str | None) -> Self:
+        """Return a saved config with the place to load from: the `given` one, or else the model's copy or the hub."""
+        if given or not self.is_local:
+            return self.with_source(given)
+        if not (model_folder / ENCODER_FOLDER).is_dir():
+            raise StudyError(
+                f"The text encoder was too large to be copied into {model_folder}.",
+                "Give its folder with --encoder, or with `encoder=` in Python.",
+            )
+        return self.with_source(str(model_folder / ENCODER_FOLDER))

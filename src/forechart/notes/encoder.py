@@ -17,7 +17,7 @@ from transformers.utils.hub import cached_file
 
 from forechart.errors import StudyError
 from forechart.notes.chunking import Chunker
-from forechart.notes.config import EncoderConfig
+from forechart.notes.config import ENCODER_FOLDER, EncoderConfig
 from forechart.notes.quantised import ARCHITECTURES, QuantisedEncoder
 
 SHORT_CHUNK_TOKENS = 24  # the default length of a chunk
@@ -29,6 +29,7 @@ _MIN_PADDING_STEP = 4
 _FINGERPRINT_SAMPLES_PER_TENSOR = 4096
 _MAX_REASON_CHARACTERS = 200
 _MAX_INT8_PARAMETERS = 400_000_000  # an ONNX file holds 2 GB
+_MAX_COPIED_PARAMETERS = 1_000_000_000  # 4 GB in each model folder
 _MAX_INT8_ERROR = 0.2  # as a fraction of the differences between the probe sentences' vectors
 _PROBE_SENTENCES = (
     "Creatinine rose overnight, and fluids were started.",
@@ -69,7 +70,7 @@ def _load_pretrained(config: EncoderConfig) -> tuple[Any, Any]:
             f"The encoder '{config.source}' lacks {'some of its weights' if lacks_weights else 'its tokenizer'}.",
             "Download all of its files again.",
         )
-    return tokenizer, network.get_encoder() if network.config.is_encoder_decoder else network
+    return tokenizer, network
 
 
 def _context_length(tokenizer: Any, network: Any) -> int:
@@ -84,8 +85,10 @@ def _context_length(tokenizer: Any, network: Any) -> int:
 class TextEncoder:
     """A tokenizer and a pretrained network, which split notes into chunks and give one vector per chunk."""
 
-    def __init__(self, tokenizer: Any, network: Any, config: EncoderConfig) -> None:
+    def __init__(self, tokenizer: Any, pretrained: Any, config: EncoderConfig) -> None:
+        network = pretrained.get_encoder() if pretrained.config.is_encoder_decoder else pretrained
         self.tokenizer, self.network = tokenizer, network
+        self._pretrained = pretrained  # an encoder that is saved without its decoder cannot be loaded again
         self.width: int = network.config.hidden_size
         self.context_length = _context_length(tokenizer, network)
         self.chunk_tokens = config.chunk_tokens or min(SHORT_CHUNK_TOKENS, self.context_length)
@@ -103,7 +106,8 @@ class TextEncoder:
         If the config has a fingerprint, the weights must match it.
         """
         tokenizer, network = _load_pretrained(config)
-        if not Path(config.source).is_dir():  # the hub's cache names each snapshot after its commit
+        config = config.model_copy(update={"is_local": Path(config.source).is_dir()})
+        if not config.is_local:  # the hub's cache names each snapshot after its commit
             cached = cached_file(config.source, "config.json", revision=config.revision, local_files_only=True)
             config = config.model_copy(update={"revision": Path(str(cached)).parent.name})
         encoder = cls(tokenizer, network.to("cuda" if torch.cuda.is_available() else "cpu"), config)
@@ -112,7 +116,7 @@ class TextEncoder:
                 f"The encoder '{config.source}' is not the one that this model was trained with.",
                 "Give the folder of the original with --encoder.",
             )
-        if config.precision == "int8" and network.config.model_type not in ARCHITECTURES:
+        if config.precision == "int8" and encoder.network.config.model_type not in ARCHITECTURES:
             raise StudyError(f"The encoder '{config.source}' cannot run in int8.", "Remove `precision`.")
         if config.precision is None:
             precision = "int8" if encoder._can_use_int8() else "float32"
@@ -139,12 +143,23 @@ class TextEncoder:
 
     def with_config(self, **config: Any) -> Self:
         """Return an encoder with the same network and these changes to its config, fingerprinted afresh."""
-        return type(self)(self.tokenizer, self.network, self.config.model_copy(update=config))
+        return type(self)(self.tokenizer, self._pretrained, self.config.model_copy(update=config))
 
     def save(self, folder: Path) -> None:
         """Write the network and the tokenizer in Hugging Face's format."""
-        self.network.save_pretrained(folder)
+        self._pretrained.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
+
+    def store_in(self, model_folder: Path, *, fine_tuned: bool = False) -> EncoderConfig:
+        """Copy a local encoder into a model's folder, and return the config to save there, which holds no path.
+
+        An encoder from the hub is only named. So is a very large one, unless the model has its own weights for it.
+        """
+        if not self.config.is_local and not fine_tuned:
+            return self.config
+        if fine_tuned or self._pretrained.num_parameters() <= _MAX_COPIED_PARAMETERS:
+            self.save(model_folder / ENCODER_FOLDER)
+        return self.config.model_copy(update={"source": ENCODER_FOLDER, "revision": None, "is_local": True})
 
     def pool(self, tokens: Tensor) -> Tensor:
         """Run the network and pool its hidden states to shape [chunks, width], keeping gradients.

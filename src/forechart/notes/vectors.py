@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from forechart.notes.config import EncoderConfig
+from forechart.notes.config import ENCODER_FOLDER, EncoderConfig
 from forechart.progress import step
 from forechart.storage import file_fingerprint, fingerprint, private_folder
 from forechart.study.models import ModelSettings
@@ -52,7 +52,7 @@ class NoteVectors:
     def __init__(self, encoder: "TextEncoder", folder: Path | None = None) -> None:
         self.encoder = encoder
         self._folder = folder
-        settings = encoder.config.model_dump(exclude={"source", "revision"})
+        settings = encoder.config.model_dump(exclude={"source", "is_local", "revision"})
         code_fingerprints = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         self._key_prefix = fingerprint(settings, code_fingerprints).encode()
         self._lock = threading.Lock()
@@ -64,15 +64,22 @@ class NoteVectors:
         self._database.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
 
     @staticmethod
-    def load(config: EncoderConfig, folder: Path | None) -> "NoteVectors":
+    def load(config: EncoderConfig, folder: Path | None, *, is_copy: bool = False) -> "NoteVectors":
         """Load an encoder. Trained models that have the same one share it, so an ensemble encodes a note once."""
         from forechart.notes.encoder import TextEncoder  # slow to import, and a model may read no notes
 
         if config.weights is None:
             return NoteVectors(TextEncoder.load(config), folder)
-        return _IN_USE.get((config, folder)) or _IN_USE.setdefault(
-            (config, folder), NoteVectors(TextEncoder.load(config), folder)
-        )
+        # Each member of an ensemble has a copy of a local encoder, and the fingerprint shows that they are the same.
+        key = (config.with_source(ENCODER_FOLDER) if is_copy else config, folder)
+        return _IN_USE.get(key) or _IN_USE.setdefault(key, NoteVectors(TextEncoder.load(config), folder))
+
+    @classmethod
+    def for_model(
+        cls, saved: EncoderConfig, model_folder: Path, given: str | None, cache: Path | None
+    ) -> "NoteVectors":
+        """Load a saved model's encoder. `given` is its folder, if the caller names one."""
+        return cls.load(saved.located(model_folder, given), cache, is_copy=saved.is_local and not given)
 
     @classmethod
     def for_settings(cls, settings: ModelSettings, folder: Path | None) -> "NoteVectors":

@@ -28,6 +28,7 @@ from forechart.models.mihst.network.mihst import Batch, Network
 from forechart.models.mihst.settings import MihstSettings
 from forechart.models.mihst.term_head import TermHead
 from forechart.models.scoring import score_all
+from forechart.notes.config import ENCODER_FOLDER
 from forechart.notes.vectors import NoteVectors
 from forechart.timeline import Charts, Cohort
 from forechart.timeline.schema import IS_NOTE, conform
@@ -56,7 +57,6 @@ class MihstEstimator:
             # From now on it is a frozen encoder like any other, which a cluster's workers can load.
             encoder.save(data.work / "encoder")
             encoder = encoder.with_config(source=str(data.work / "encoder"), revision=None)
-            config = config.model_copy(update={"encoder": encoder.config.with_source("encoder")})
         self._use(config, network, NoteVectors(encoder, data.cache) if encoder else None)
         if self.settings.reads_notes_as("terms"):
             return self._fit_head(data if self.settings.early_moments else data.at_cutoffs(), result)
@@ -146,14 +146,14 @@ class MihstEstimator:
         return self.head.blend_evidence(pl.concat(parts), charts, labels) if self.head else pl.concat(parts)
 
     def save(self, folder: Path) -> None:
-        (folder / "mihst.json").write_text(self.config.model_dump_json(), encoding="utf-8")
+        encoder = self.vectors.encoder.store_in(folder, fine_tuned=self.config.fine_tuned) if self.vectors else None
+        config = self.config.model_copy(update={"encoder": encoder})
+        (folder / "mihst.json").write_text(config.model_dump_json(), encoding="utf-8")
         state = self.network.state_dict()
         weights = {name: (w.float() if w.is_floating_point() else w).cpu().contiguous() for name, w in state.items()}
         save_file(weights, folder / "network.safetensors")
         if self.head:
             self.head.save(folder)
-        if self.vectors and self.config.fine_tuned:
-            self.vectors.encoder.save(folder / "encoder")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -174,8 +174,8 @@ class MihstEstimator:
         network.load_state_dict(weights)
         vectors = None
         if config.encoder:
-            located = config.encoder.with_source(str(folder / "encoder") if config.fine_tuned else encoder)
-            vectors = NoteVectors.load(located, cache)
+            given = str(folder / ENCODER_FOLDER) if config.fine_tuned else encoder
+            vectors = NoteVectors.for_model(config.encoder, folder, given, cache)
         loaded = cls()
         loaded._use(config, network, vectors)
         loaded.head = TermHead.load(folder)
