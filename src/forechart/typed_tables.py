@@ -40,6 +40,12 @@ class Tables:
             object.__setattr__(self, declared.name, typed)
 
     @classmethod
+    def from_rows(cls, **tables: Iterable[tuple[Any, ...] | dict[str, Any]]) -> Self:
+        """Make tables from their rows. A dict may have other keys too, and the columns that it lacks are null."""
+        schemas = {declared.name: declared.metadata["schema"] for declared in fields(cls)}
+        return cls(**{name: pl.DataFrame(list(rows), schemas[name], orient="row") for name, rows in tables.items()})
+
+    @classmethod
     def concat(cls, parts: Iterable[Self]) -> Self:
         everything = [cls(), *parts]
         return cls(**{name: pl.concat(getattr(part, name) for part in everything) for name in cls._names()})

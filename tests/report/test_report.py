@@ -7,7 +7,6 @@ import pytest
 import forechart
 from forechart.report import page
 from forechart.report.spreadsheet import escape_formulas
-from forechart.results.suppression import Suppression
 
 
 def words_of(run):
@@ -27,22 +26,17 @@ def test_the_report_holds_no_id_date_path_or_note_text(screening_run, forecast_r
 
 
 def test_small_counts_are_suppressed_in_the_page_and_its_tables(screening_run):
-    for name in ("characteristics", "flow_development", "balance_other_site"):
+    for name in ("characteristics", "flow_development", "balance_development"):
         cells = pl.read_csv(screening_run.path / f"tables/{name}.csv", infer_schema=False).unpivot()["value"]
         assert cells.str.contains("≤10").any()
         assert not cells.str.contains(r"^([1-9]|10)( \(|$)").any()
-
-
-def test_a_suppressed_count_cannot_be_had_by_subtraction():
-    assert Suppression(10).counts_with_percentages([3, 47, 150]) == ["≤10", "about 40", "150 (75%)"]
-    assert Suppression(10).part(97, whole=100) == "all but ≤10"
-    assert Suppression(0).counts_with_percentages([3, 1]) == ["3 (75%)", "1 (25%)"]
 
 
 def test_the_figures_on_the_page_are_the_runs_own(screening_run, forecast_run):
     for run, metric in ((screening_run, "auroc"), (forecast_run, "micro_auroc")):
         for value, low, high in (
             run.metrics.filter(pl.col("split") != "tuning", metric=metric, subgroup="all")
+            .filter(pl.col("positive_subjects") > 10)
             .select("value", "low", "high")
             .iter_rows()
         ):

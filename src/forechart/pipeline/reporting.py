@@ -20,6 +20,7 @@ from forechart.progress import step
 from forechart.results.findings import Findings, ModelFacts
 from forechart.results.leaks import audit, audit_erasures
 from forechart.results.participants import describe_data
+from forechart.results.shareable import shareable
 from forechart.results.warnings import find_warnings
 from forechart.storage import atomic_write, code_fingerprint, fingerprint, write_text
 from forechart.study.section import without_paths
@@ -27,6 +28,7 @@ from forechart.tasks.task import Task
 from forechart.timeline import Cohort
 
 _PACKAGES = ("forechart", "polars", "numpy", "scipy", "scikit-learn", "torch", "transformers", "xgboost", "xgboost-cpu")
+_MOMENTS_IN_NOISE_KEY = 1000
 
 
 def record_study(prepared: PreparedStudy, folder: RunFolder, model_keys: list[str]) -> None:
@@ -84,6 +86,7 @@ def score_and_report(
             data=describe_data(prepared.task, prepared.timeline, prepared.cohort),
             cohort=prepared.cohort.tables,
             training=TrainingTables.concat(model.tables for model in models),
+            noise_key=_noise_key(prepared.cohort),
             leaks=_audit(prepared),
             warnings=list(warnings),
             assumptions=prepared.timeline.ledger.assumptions,
@@ -93,7 +96,7 @@ def score_and_report(
         ).with_best_first()
         findings.warnings.extend(find_warnings(findings))
         folder.record(warnings=findings.warnings, synthetic=findings.synthetic, best=findings.best)
-        write_report(findings, folder.path)
+        write_report(shareable(findings), folder.path)
 
 
 def _score(
@@ -121,6 +124,12 @@ def _audit(prepared: PreparedStudy) -> pl.DataFrame | None:
     with step("Auditing for leaks"):
         decisive = audit(prepared.prepared, train, prepared.study.seed, prepared.study.report.suppress_up_to)
         return pl.concat([audit_erasures(prepared.timeline.erased, train), decisive])
+
+
+def _noise_key(cohort: Cohort) -> str:
+    """Return a key that only someone with the data can work out, and that is the same in every run on this cohort."""
+    moments = cohort.moments.select("subject_id", "prediction_time")
+    return fingerprint(moments.bottom_k(_MOMENTS_IN_NOISE_KEY, by=moments.columns).sort(moments.columns).rows())
 
 
 def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:

@@ -6,20 +6,20 @@ import polars as pl
 
 from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number
 from forechart.report.drawing import Plotter
-from forechart.results.findings import Findings, ModelFacts
-from forechart.results.suppression import Suppression
-from forechart.typed_tables import first_row, where
+from forechart.results.findings import ModelFacts
+from forechart.results.shareable import ShareableFindings
+from forechart.typed_tables import where
 
 _TITLES_BY_LEVEL = {"modality": "Contributions by modality", "note type": "Contributions by note type"}
 _TERMS_PER_LABEL = 6  # where there are several labels
 
 
-def attribution_section(findings: Findings, suppression: Suppression, plotter: Plotter) -> Section:
-    blocks = [*_term_tables(findings), *_shap_figures(findings, suppression, plotter), *_blend_tables(findings)]
+def attribution_section(findings: ShareableFindings, plotter: Plotter) -> Section:
+    blocks = [*_term_tables(findings), *_shap_figures(findings, plotter), *_blend_tables(findings)]
     return Section("features", "What the models rely on", blocks)
 
 
-def _term_tables(findings: Findings) -> Iterator[Table]:
+def _term_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield each model's strongest terms. With several labels, only the first model's table is open."""
     caption = (
         "The strongest come first, by how much they add to the log-odds across patients. They show association and "
@@ -51,7 +51,7 @@ def _listed_terms(terms: pl.DataFrame, most: int) -> list[str]:
     return [", ".join(ranked.filter(is_listed)["term"].head(most)) for is_listed in (effect > 0, effect < 0)]
 
 
-def _blend_tables(findings: Findings) -> Iterator[Table]:
+def _blend_tables(findings: ShareableFindings) -> Iterator[Table]:
     if findings.training.blend.height:
         rows = [[model, member, format_number(weight, 2)] for model, member, weight in findings.training.blend.rows()]
         caption = (
@@ -63,12 +63,12 @@ def _blend_tables(findings: Findings) -> Iterator[Table]:
         )
 
 
-def _shap_figures(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+def _shap_figures(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the figures of attribution by feature, modality and note type, if any model has SHAP values."""
-    models = [model for model in findings.trained if where(findings.training.shap_points, model=model.name).height]
+    models = [model for model in findings.trained if where(findings.training.contributions, model=model.name).height]
     if not models:
         return
-    yield _top_features_figure(findings, suppression, plotter, models)
+    yield _top_features_figure(findings, plotter, models)
     for level, title in _TITLES_BY_LEVEL.items():
         panels = [panel for model in models for panel in _contribution_panels(findings, plotter, model.name, level)]
         if panels:
@@ -77,27 +77,24 @@ def _shap_figures(findings: Findings, suppression: Suppression, plotter: Plotter
             )
 
 
-def _top_features_figure(
-    findings: Findings, suppression: Suppression, plotter: Plotter, models: list[ModelFacts]
-) -> Block:
+def _top_features_figure(findings: ShareableFindings, plotter: Plotter, models: list[ModelFacts]) -> Block:
     """Draw each model's SHAP beeswarm, unless the tuning split has too few subjects."""
-    tuning_sizes = first_row(where(findings.data.sizes, split="tuning"))
     panels = []
-    if tuning_sizes and tuning_sizes["subjects"] > suppression.limit:
-        for model in models:
-            has_terms = where(findings.training.terms, model=model.name).height
-            if model.inputs != ("notes",) or has_terms:  # a dimension of a note vector means nothing to a reader
-                points = where(findings.training.shap_points, model=model.name)
-                panels += plotter.beeswarm(f"shap_{model.name}", model.name, points)
+    for model in models:
+        has_terms = where(findings.training.terms, model=model.name).height
+        if model.inputs != ("notes",) or has_terms:  # a dimension of a note vector means nothing to a reader
+            points = where(findings.training.shap_points, model=model.name)
+            panels += plotter.beeswarm(f"shap_{model.name}", model.name, points)
+    dot = f"the mean of more than {findings.limit} similar tuning moments" if findings.limit else "a tuning moment"
     caption = (
-        "Each dot is a tuning moment; yellow dots on the right mean that high values raise the score, "
+        f"Each dot is {dot}; yellow dots on the right mean that high values raise the score, "
         "which shows association and not cause."
     )
-    reason = f"it needs a model of events or terms, and more than {suppression.limit} tuning subjects"
+    reason = f"it needs a model of events or terms, and more than {findings.limit} tuning subjects"
     return figure_or_reason("The most influential features", panels, caption, reason, wide=True)
 
 
-def _contribution_panels(findings: Findings, plotter: Plotter, model: str, level: str) -> list[Panel]:
+def _contribution_panels(findings: ShareableFindings, plotter: Plotter, model: str, level: str) -> list[Panel]:
     """Draw the mean absolute SHAP value of each modality or note type, if there are several to compare."""
     groups = where(findings.training.contributions, model=model, level=level).filter(pl.col("mean_abs_shap") > 0)
     if groups.height <= 1:

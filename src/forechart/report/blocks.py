@@ -6,7 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from forechart.results.shareable.estimates import EXACT, RANGE, ROUGH
+from forechart.results.suppression import WITHHELD
+
 MINUS_SIGN = "\u2212"
+_MAX_DECIMALS = 3
 _MIN_TO_DROP_DECIMALS = 20  # for days and alert rates
 
 METRIC_NAMES = {
@@ -111,13 +115,21 @@ def format_number(value: float | None, decimals: int = 3, sign: str = "") -> str
 
 
 def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
-    """Format a metric's row as "value (low to high)", or give the reason that it is missing."""
+    """Format a metric's row as "value (low to high)", in its suppressed form, or as the reason that it is missing."""
     if row is None:
         return ""
+    form = row.get("form", EXACT)
+    if form == WITHHELD:
+        return WITHHELD
+    if form == RANGE:
+        decimals = _decimals(row["metric"], row["low"])
+        return f"between {format_number(row['low'], decimals)} and {format_number(row['high'], decimals)}"
     if row["value"] is None:
         return f"missing: {row.get('reason') or 'not defined'}"
-    decimals = _decimals(row["metric"], row["value"])
+    decimals = min(_decimals(row["metric"], row["value"]), row.get("decimals") or _MAX_DECIMALS)
     value = format_number(row["value"], decimals, sign)
+    if form == ROUGH:
+        return f"about {value}"
     if row["low"] is None:
         return value
     return f"{value} ({format_number(row['low'], decimals)} to {format_number(row['high'], decimals)})"
@@ -127,7 +139,7 @@ def _decimals(metric: str, value: float) -> int:
     """Return how many decimals to show: three, or fewer for days and for rates per 1,000."""
     is_days_or_rate = metric.endswith("days") or "1000" in metric
     if not is_days_or_rate:
-        return 3
+        return _MAX_DECIMALS
     return 0 if abs(value) >= _MIN_TO_DROP_DECIMALS else 2
 
 

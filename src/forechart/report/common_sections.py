@@ -6,8 +6,8 @@ import polars as pl
 
 from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number, metric_name
 from forechart.report.drawing import Plotter
-from forechart.results.findings import Findings, split_name
-from forechart.results.suppression import Suppression
+from forechart.results.findings import split_name
+from forechart.results.shareable import ShareableFindings
 from forechart.typed_tables import where
 
 _AXIS_LABELS = {
@@ -20,7 +20,7 @@ _CHANCE_AUROC = 0.5
 _MAX_UNFOLDED_TRIALS = 12
 
 
-def overall_metrics(findings: Findings, **filters: str | None) -> pl.DataFrame:
+def overall_metrics(findings: ShareableFindings, **filters: str | None) -> pl.DataFrame:
     """Return the metrics over all subjects, and not over a subgroup, whose columns have the given values."""
     return where(findings.results.metrics, subgroup="all", **filters)
 
@@ -30,7 +30,23 @@ def cutoff_suffix(cutoff: str) -> str:
     return "" if cutoff == "all" else f", {cutoff}"
 
 
-def curve_panels(findings: Findings, plotter: Plotter, curve: str, title: str, split: str | None = None) -> list[Panel]:
+def missing_curve_reason(findings: ShareableFindings) -> str:
+    """Return why a split may have no curves."""
+    if not findings.limit:
+        return "the split does not have both outcomes"
+    return f"it needs more than {findings.limit} subjects and {2 * findings.limit} predictions with each outcome"
+
+
+def curve_caption(findings: ShareableFindings, caption: str) -> str:
+    """Add to a curve's caption why a small split's curve has few points."""
+    if not findings.limit:
+        return caption
+    return f"{caption} Points that {findings.limit} or fewer predictions of either outcome separate are merged."
+
+
+def curve_panels(
+    findings: ShareableFindings, plotter: Plotter, curve: str, title: str, split: str | None = None
+) -> list[Panel]:
     """Draw one kind of curve for all models at the first cutoff, by default in the main split."""
     split = split or findings.main_split
     points = where(findings.results.curves, curve=curve, split=split, cutoff=findings.cutoffs[0])
@@ -46,14 +62,13 @@ def curve_panels(findings: Findings, plotter: Plotter, curve: str, title: str, s
     )
 
 
-def subgroup_blocks(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+def subgroup_blocks(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield a forest plot of the headline metric in each subgroup that is large enough to show."""
     metric = findings.headline_metric
     metrics = where(findings.results.metrics, split=findings.main_split, cutoff=findings.cutoffs[0], metric=metric)
-    if metrics.is_empty() or metrics["subgroup"].n_unique() == 1:
+    if metrics.is_empty() or not findings.has_subgroups:
         return
     metrics = metrics.filter(pl.col("model").is_in([model.name for model in findings.trained]))
-    metrics = suppression.drop_small_subgroups(metrics, one_label=len(findings.labels) == 1)
     points = metrics.drop_nulls("value").with_columns(row="subgroup")
     panels = []
     if points["row"].n_unique() > 1:
@@ -61,24 +76,24 @@ def subgroup_blocks(findings: Findings, suppression: Suppression, plotter: Plott
         panels = plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC, wide=True)
     caption = (
         "A group whose interval lies well to the left of the others is served worse; "
-        f"groups with up to {suppression.limit} subjects with either outcome are left out."
+        f"groups with up to {findings.limit} subjects with either outcome are left out."
     )
-    reason = f"no subgroup has more than {suppression.limit} subjects with each outcome"
+    reason = f"no subgroup has more than {findings.limit} subjects with each outcome"
     yield figure_or_reason("Subgroups", panels, caption, reason, wide=True)
 
 
-def training_section(findings: Findings, suppression: Suppression, plotter: Plotter) -> Section:
+def training_section(findings: ShareableFindings, plotter: Plotter) -> Section:
     """Build the section on loss curves, chosen labs and the hyperparameter search. It may have no blocks."""
     blocks: list[Block] = []
     if findings.training.epochs.height:
         blocks.append(_loss_figure(findings, plotter))
-    blocks += _lab_tables(findings, suppression)
+    blocks += _lab_tables(findings)
     if findings.training.search.height:
         blocks.append(_search_table(findings.training.search))
     return Section("training", "Training", blocks)
 
 
-def _loss_figure(findings: Findings, plotter: Plotter) -> Figure:
+def _loss_figure(findings: ShareableFindings, plotter: Plotter) -> Figure:
     """Draw the training and tuning loss per epoch."""
     epochs = findings.training.epochs
     panels = []
@@ -97,7 +112,7 @@ def _loss_figure(findings: Findings, plotter: Plotter) -> Figure:
     return Figure("Training curves", panels, caption)
 
 
-def _lab_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+def _lab_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield a table of the labs that each model chose, unless an earlier model has the same table."""
     header = ["Lab", "Training stays", "Labels it matters to", "Of those, hard labels"]
     caption = (
@@ -113,7 +128,7 @@ def _lab_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]
         rows = [
             [
                 lab["lab"],
-                suppression.count(lab.get("stays")),
+                lab["stays"],
                 format_number(lab.get("codes"), 0),
                 format_number(lab.get("hard_codes"), 0),
             ]

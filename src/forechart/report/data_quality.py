@@ -3,42 +3,38 @@
 import polars as pl
 
 from forechart.report.blocks import Block, Paragraph, Section, Table
-from forechart.results.findings import Findings, split_name
-from forechart.results.suppression import Suppression
+from forechart.results.findings import split_name
+from forechart.results.shareable import ShareableFindings
 
 
-def data_quality_section(findings: Findings, suppression: Suppression) -> Section:
+def data_quality_section(findings: ShareableFindings) -> Section:
     """Build the counts of rows read, the assumptions about time, the counts of redactions, and the leak audit."""
     assumptions = Paragraph(
         "A model sees a fact only from the time at which it is taken to be known.",
         "When facts count as known",
         [assumption.replace("`", "") for assumption in findings.assumptions],
     )
-    blocks: list[Block] = [_rows_read_table(findings, suppression), assumptions]
-    if findings.data.preparation.height:
-        blocks.append(_preparation_table(findings.data.preparation, suppression))
+    blocks: list[Block] = [_rows_read_table(findings), assumptions]
+    if findings.accounts.preparation.height:
+        blocks.append(_preparation_table(findings.accounts.preparation))
     if findings.leaks is not None:
         blocks.append(_leak_audit(findings.leaks))
     return Section("data", "Data quality", blocks)
 
 
-def _rows_read_table(findings: Findings, suppression: Suppression) -> Table:
+def _rows_read_table(findings: ShareableFindings) -> Table:
     """Tabulate how many rows of each source table were read, dropped and changed."""
-    # A table's size is where a flow starts, so it would give away an exclusion that the flow suppresses.
-    has_small_exclusion = any(suppression.is_small(count) for count in findings.data.flow["excluded"])
     rows = []
-    for (table, rows_read), entries in findings.data.ledger.group_by("table", "read", maintain_order=True):
-        counts = entries.select("what", "rows").drop_nulls()
-        remarks = [f"{suppression.count(count)} {what}" for what, count in counts.iter_rows()]
-        size = suppression.rounded(rows_read) if has_small_exclusion else suppression.count(rows_read)
-        rows.append([table, "; ".join(remarks) or "all kept", size])
-    caption = "Every row that was dropped or changed is counted here."
+    for (table, rows_read), entries in findings.accounts.ledger.group_by("table", "read", maintain_order=True):
+        remarks = [f"{count} {what}" for what, count in entries.select("what", "rows").drop_nulls().iter_rows()]
+        rows.append([table, "; ".join(remarks) or "all kept", rows_read])
+    caption = "Every row that was dropped or changed is counted here. Numbered tables follow the order of the study."
     return Table("data_quality", "Rows read", ["Table", "What happened to them", "Rows"], rows, caption, text_columns=2)
 
 
-def _preparation_table(counts: pl.DataFrame, suppression: Suppression) -> Table:
+def _preparation_table(counts: pl.DataFrame) -> Table:
     """Tabulate what each rule of redaction and code mapping changed."""
-    rows = [[rule[:1].upper() + rule[1:], unit, suppression.count(count)] for rule, unit, count in counts.iter_rows()]
+    rows = [[rule[:1].upper() + rule[1:], unit, count] for rule, unit, count in counts.iter_rows()]
     caption = "What was removed or changed in the cohort's whole charts before any model read them."
     return Table("preparation", "Redaction and code mapping", ["Rule", "Unit", "Count"], rows, caption, text_columns=2)
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from forechart.report.blocks import Panel
 from forechart.report.figure_style import (
-    GREYS,
     GUIDE_LINE,
     NARROW_INCHES,
     WIDE_INCHES,
@@ -20,13 +19,11 @@ from forechart.report.figure_style import (
     styled_axes,
     to_svg,
 )
-from forechart.results.findings import Findings
+from forechart.results.shareable import ShareableFindings
 
 _MAX_MODELS_WITH_BANDS = 5  # more confidence bands than this would hide each other
 _MIN_DIAGONAL_END = 0.01
 _FOREST_ROW_FILL = 0.7  # the fraction of a row's height over which its models are spread
-_LEAD_GRID_STEPS = 40
-_MISSED_CASE_STEP = -1.5  # missed cases are drawn this many grid steps from zero
 _BEESWARM_BINS = 30
 _BEESWARM_MAX_JITTER = 0.36  # in rows
 
@@ -37,7 +34,7 @@ class Plotter:
     Each method returns a list of one panel, or an empty list if there is nothing to draw. `name` names its files.
     """
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: ShareableFindings) -> None:
         self._styles = model_styles(findings)
         self._watermark = "Synthetic data" if findings.synthetic else ""
 
@@ -143,42 +140,21 @@ class Plotter:
             svg = to_svg(axes, self._watermark)
         return [Panel(name, model, svg, pl.DataFrame({"group": list(values), "value": list(values.values())}))]
 
-    def lead_times(self, name: str, model: str, cases: pl.DataFrame) -> list[Panel]:
-        """Plot each case's lead time against the longest lead that was possible for it.
-
-        Both are rounded to a grid that is coarse enough that no one's dates can be read from it.
-        """
-        longest_days = cases.select(pl.col("longest_days").max()).item()
-        unit, days_per_unit = _time_unit(longest_days)
-        longest = longest_days / days_per_unit
-        grid_step = longest / _LEAD_GRID_STEPS
-        whole_steps = (pl.col("longest_days", "lead_days") / days_per_unit / grid_step).round()
-        cases = cases.select(whole_steps.mul(grid_step).round(2).name.replace("days", unit))
-        possible_column, lead_column = cases.columns
-        flagged, missed = cases.drop_nulls(), cases.filter(pl.col(lead_column).is_null())
-        with styled_axes(model, NARROW_INCHES, height=3.7) as axes:
-            axes.plot([0, longest], [0, longest], **GUIDE_LINE)
-            axes.plot(
-                flagged[possible_column],
-                flagged[lead_column],
-                "o",
-                markersize=4,
-                alpha=0.55,
-                color=self._styles[model].colour,
-                markeredgewidth=0,
-                gid="flagged in advance",
-            )
-            axes.plot(
-                missed[possible_column],
-                np.full(missed.height, _MISSED_CASE_STEP * grid_step),
-                "x",
-                markersize=4,
-                color=GREYS[0],
-                gid="missed" if missed.height else None,
-            )
+    def lead_times(self, name: str, model: str, groups: pl.DataFrame) -> list[Panel]:
+        """Plot groups of cases from the columns `longest_days, lead_days, low, high`."""
+        if groups.is_empty():
+            return []
+        unit, days_per_unit = _time_unit(groups.select(pl.col("longest_days").max()).item())
+        numbers = groups.select((pl.col("longest_days", "lead_days", "low", "high") / days_per_unit).round(2))
+        longest, lead, low, high = numbers.get_columns()
+        colour = self._styles[model].colour
+        with styled_axes(model, NARROW_INCHES, height=3.5) as axes:
+            axes.plot([0, longest[-1]], [0, longest[-1]], **GUIDE_LINE)
+            axes.vlines(longest, low, high, color=colour, linewidth=1.4, alpha=0.5)
+            axes.plot(longest, lead, "o", markersize=4.5, color=colour)
             axes.set(xlabel=f"Longest possible lead ({unit})", ylabel=f"Lead ({unit})")
             svg = to_svg(axes, self._watermark)
-        return [Panel(name, model, svg, cases)]
+        return [Panel(name, model, svg, numbers.rename(lambda column: column.replace("days", unit)))]
 
     def beeswarm(self, name: str, model: str, points: pl.DataFrame) -> list[Panel]:
         """Draw a SHAP beeswarm from the columns `feature, shap, rank`, with the most important feature first."""
@@ -195,7 +171,7 @@ class Plotter:
                     shap,
                     row + _jitter(shap, random),
                     c=shuffled["rank"].to_numpy(),
-                    s=7,
+                    s=16,
                     cmap=colour_map,
                     vmin=0,
                     vmax=1,
@@ -212,7 +188,7 @@ class Plotter:
             )
             colour_bar.set_ticklabels(["low", "high"])
             svg = to_svg(axes, self._watermark)
-        importances = points.group_by("feature", maintain_order=True).agg(mean_abs_shap=pl.col("shap").abs().mean())
+        importances = points.select("feature", "mean_abs_shap").unique(maintain_order=True)
         return [Panel(name, model, svg, importances)]
 
 

@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from forechart.results.findings import Findings
+from forechart.results.shareable import ShareableFindings
 
 OKABE_ITO = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREYS = ("#5f6b76", "#a3acb5")
@@ -54,7 +54,7 @@ class ModelStyle:
     marker: str
 
 
-def model_styles(findings: Findings) -> dict[str, ModelStyle]:
+def model_styles(findings: ShareableFindings) -> dict[str, ModelStyle]:
     """Give each trained model a colour, and each baseline a grey. The line style changes when the colours run out."""
     styles = {}
     for index, model in enumerate(findings.trained):

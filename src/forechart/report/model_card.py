@@ -1,7 +1,8 @@
 """Build a model card along the headings of TRIPOD+AI, with what is needed to repeat the run."""
 
 from forechart.report.blocks import Paragraph, Section, Table, format_number
-from forechart.results.findings import SYNTHETIC, Findings, ModelFacts
+from forechart.results.findings import SYNTHETIC, ModelFacts
+from forechart.results.shareable import ShareableFindings
 
 _FOR_AUTHORS = "For the authors to supply: "
 _SENSITIVE_USE = (
@@ -10,7 +11,7 @@ _SENSITIVE_USE = (
 )
 
 
-def model_card_section(findings: Findings) -> Section:
+def model_card_section(findings: ShareableFindings) -> Section:
     """Build the TRIPOD+AI checklist, followed by the run's versions, seeds and input fingerprints."""
     rows = [
         [heading, from_run.strip(), _FOR_AUTHORS + still_needed if still_needed else ""]
@@ -39,7 +40,7 @@ def _describe_output(model: ModelFacts) -> str:
     return f"{model.name}: {curve}; flagged from {format_number(model.threshold)}, for {model.threshold_rule}"
 
 
-def _tripod_items(findings: Findings) -> dict[str, tuple[str, str]]:
+def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
     """Return, for each heading, what the run can say and what the authors must still supply."""
     study, trained = findings.study, findings.trained
     predictors = "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained)

@@ -19,19 +19,20 @@ from forechart.report.blocks import (
     with_interval,
 )
 from forechart.report.common_sections import (
+    curve_caption,
     curve_panels,
     cutoff_suffix,
+    missing_curve_reason,
     overall_metrics,
     subgroup_blocks,
     training_section,
 )
 from forechart.report.drawing import Plotter
-from forechart.results.findings import Findings, split_name
-from forechart.results.suppression import Suppression
+from forechart.results.findings import split_name
+from forechart.results.shareable import ShareableFindings
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import first_row, where
 
-_MISSING_CLASS_REASON = "the split does not have both outcomes"
 _LEAD_TIME_METRICS = (
     "found_before_onset",
     "random_found_before_onset",
@@ -43,8 +44,6 @@ _LEAD_TIME_METRICS = (
     "random_mean_lead_days",
     "median_lead_days",
 )
-_FRACTIONS_OF_SUBJECTS = ("found_before_onset", "found_at_first_moment", "missed_before_onset", "controls_ever_flagged")
-_SAFE_WITH_FEW_CASES = ("auroc", "auprc", "auroc_by_patient", "brier", "calibration_error", "observed_over_expected")
 _TITLE_AND_CAPTION_BY_CURVE = {
     "roc": (
         "ROC curves",
@@ -58,20 +57,20 @@ _TITLE_AND_CAPTION_BY_CURVE = {
 _MIN_NET_BENEFIT_SCALE = 1e-3  # keeps the y axis from collapsing where nothing has any net benefit
 
 
-def one_label_sections(findings: Findings, suppression: Suppression, plotter: Plotter) -> list[Section]:
+def one_label_sections(findings: ShareableFindings, plotter: Plotter) -> list[Section]:
     """Build the sections on discrimination, thresholds, lead time, attribution and training, less any empty one."""
-    results = [*_discrimination(findings, suppression, plotter), *subgroup_blocks(findings, suppression, plotter)]
+    results = [*_discrimination(findings, plotter), *subgroup_blocks(findings, plotter)]
     sections = [
         Section("results", "Results", results),
-        Section("decisions", "Probabilities and thresholds", [*_decisions(findings, suppression, plotter)]),
-        Section("lead", "Lead time", [*_lead_time(findings, suppression, plotter)]),
-        attribution_section(findings, suppression, plotter),
-        training_section(findings, suppression, plotter),
+        Section("decisions", "Probabilities and thresholds", [*_decisions(findings, plotter)]),
+        Section("lead", "Lead time", [*_lead_time(findings, plotter)]),
+        attribution_section(findings, plotter),
+        training_section(findings, plotter),
     ]
     return [section for section in sections if section.blocks]
 
 
-def _probability_caveat(findings: Findings) -> str:
+def _probability_caveat(findings: ShareableFindings) -> str:
     """Return a sentence on the prevalence that probabilities refer to, or nothing if no sampling has changed it."""
     if prevalence := findings.study.evaluation.prevalence:
         return (
@@ -86,19 +85,11 @@ def _probability_caveat(findings: Findings) -> str:
     return ""
 
 
-def _has_few_cases(findings: Findings, suppression: Suppression, split: str | None) -> bool:
-    """Return whether the split's count of cases is suppressed. A fraction such as 2/3 would then give it away."""
-    sizes = first_row(where(findings.data.sizes, split=split))
-    return sizes is not None and suppression.is_small(sizes["positive_subjects"])
-
-
 def _metric_rows(
-    findings: Findings, suppression: Suppression, split: str, cutoff: str, metrics: Sequence[str], models: list[str]
+    findings: ShareableFindings, split: str, cutoff: str, metrics: Sequence[str], models: list[str]
 ) -> list[list[str]]:
     """Return one row for each of the metrics that was computed, with one cell per model."""
     estimates = overall_metrics(findings, split=split, cutoff=cutoff)
-    has_few_cases = _has_few_cases(findings, suppression, split)
-    lead_time_cases = where(findings.results.lead_times, split=split, cutoff=cutoff, model=models[0]).height
     rows = []
     for metric in metrics:
         if metric not in estimates["metric"]:
@@ -106,45 +97,30 @@ def _metric_rows(
         row = [metric_name(metric)]
         for model in models:
             estimate = first_row(estimates.filter(model=model, metric=metric))
-            row.append(_metric_cell(estimate, suppression, has_few_cases, lead_time_cases))
+            row.append(_metric_cell(estimate))
         rows.append(row)
     return rows
 
 
-def _metric_cell(
-    estimate: dict[str, Any] | None, suppression: Suppression, has_few_cases: bool, lead_time_cases: int
-) -> str:
-    """Format an estimate with its interval, unless a small count could be worked out from it."""
-    if estimate is None:
-        return ""
-    if estimate["value"] is None:
-        return "no threshold" if estimate["reason"].startswith("no threshold") else with_interval(estimate)
-    metric = estimate["metric"]
-    if has_few_cases and metric not in _SAFE_WITH_FEW_CASES:
-        return "withheld"
-    if metric in _FRACTIONS_OF_SUBJECTS:
-        # The number of subjects is shown too, so a fraction of them amounts to a count.
-        controls = estimate["subjects"] - estimate["positive_subjects"]
-        total = controls if metric.startswith("controls") else lead_time_cases
-        count = round(estimate["value"] * total)
-        if suppression.is_small(count) or suppression.is_small(total - count):
-            return f"{suppression.part(count, total)} of {suppression.count(total)}"
+def _metric_cell(estimate: dict[str, Any] | None) -> str:
+    if estimate and (estimate["reason"] or "").startswith("no threshold"):
+        return "no threshold"
     return with_interval(estimate)
 
 
-def _discrimination(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+def _discrimination(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the AUROCs, the ROC and precision-recall curves, all other metrics, and differences between models."""
     yield _auroc_table(findings)
     for curve, (title, caption) in _TITLE_AND_CAPTION_BY_CURVE.items():
         panels = []
         for split in findings.test_splits:
             panels += curve_panels(findings, plotter, curve, split_name(split).capitalize(), split)
-        yield figure_or_reason(title, panels, caption, _MISSING_CLASS_REASON)
-    yield from _all_metrics_tables(findings, suppression)
+        yield figure_or_reason(title, panels, curve_caption(findings, caption), missing_curve_reason(findings))
+    yield from _all_metrics_tables(findings)
     yield from _differences_table(findings)
 
 
-def _auroc_table(findings: Findings) -> Table:
+def _auroc_table(findings: ShareableFindings) -> Table:
     """Tabulate each model's AUROC in each test split and cutoff."""
     rows = []
     for split, cutoff in product(findings.test_splits, findings.cutoffs):
@@ -155,7 +131,7 @@ def _auroc_table(findings: Findings) -> Table:
     return Table("auroc", "AUROC in each cohort", ["Cohort", *findings.shown_names], rows, caption)
 
 
-def _all_metrics_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+def _all_metrics_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield one table per test split and cutoff, with every metric except those of lead time."""
     computed = findings.results.metrics["metric"].unique(maintain_order=True)
     metrics = [metric for metric in computed if metric not in _LEAD_TIME_METRICS]
@@ -164,13 +140,13 @@ def _all_metrics_tables(findings: Findings, suppression: Suppression) -> Iterato
             f"metrics_{split}_{index + 1}",
             f"All metrics: {split_name(split)}{cutoff_suffix(cutoff)}",
             ["Metric", *findings.shown_names],
-            _metric_rows(findings, suppression, split, cutoff, metrics, findings.shown_names),
+            _metric_rows(findings, split, cutoff, metrics, findings.shown_names),
             f"Thresholds were fixed before this cohort was scored. {_probability_caveat(findings)}",
             folded=index > 0,
         )
 
 
-def _compared_pairs(findings: Findings) -> list[tuple[str, str]]:
+def _compared_pairs(findings: ShareableFindings) -> list[tuple[str, str]]:
     """Pair each trained model with every one before it, and then with the baseline."""
     trained = [model.name for model in findings.trained]
     pairs = [(later, earlier) for earlier, later in combinations(trained, 2)]
@@ -179,7 +155,7 @@ def _compared_pairs(findings: Findings) -> list[tuple[str, str]]:
     return pairs
 
 
-def _differences_table(findings: Findings) -> Iterator[Table]:
+def _differences_table(findings: ShareableFindings) -> Iterator[Table]:
     """Yield the table of paired differences in AUROC at the first cutoff, if there are models to compare."""
     pairs = _compared_pairs(findings)
     if not pairs or findings.results.differences.is_empty():
@@ -194,15 +170,12 @@ def _differences_table(findings: Findings) -> Iterator[Table]:
     yield Table("differences", "Paired differences in AUROC", ["Models", *splits], rows, caption)
 
 
-def _decisions(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
-    """Yield calibration, thresholds and decision curves for the main split, unless it has few cases."""
+def _decisions(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
+    """Yield calibration, thresholds and decision curves for the main split, if it is large enough."""
     if caveat := _probability_caveat(findings):
         yield Paragraph(caveat)
-    if _has_few_cases(findings, suppression, findings.main_split):
-        yield Paragraph(
-            "Calibration, thresholds and decision curves are not shown: "
-            f"at most {suppression.limit} subjects have the outcome."
-        )
+    if where(findings.results.curves, split=findings.main_split).is_empty():
+        yield Paragraph(f"Calibration, thresholds and decision curves are not shown: {missing_curve_reason(findings)}.")
         return
     panels = curve_panels(findings, plotter, "calibration_before", "Before: raw scores")
     panels += curve_panels(findings, plotter, "calibration_after", "After: probabilities")
@@ -212,7 +185,7 @@ def _decisions(findings: Findings, suppression: Suppression, plotter: Plotter) -
     yield _decision_curve_figure(findings, plotter)
 
 
-def _threshold_tables(findings: Findings) -> Iterator[Table]:
+def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield each trained model's table of operating points in the main split."""
     header = [
         "Probability at least",
@@ -241,7 +214,7 @@ def _threshold_tables(findings: Findings) -> Iterator[Table]:
         yield Table(f"thresholds_{model.name}", f"Thresholds: {model.name}", header, rows, caption, folded=index > 0)
 
 
-def _decision_curve_figure(findings: Findings, plotter: Plotter) -> Block:
+def _decision_curve_figure(findings: ShareableFindings, plotter: Plotter) -> Block:
     """Draw each model's net benefit in the main split, beside that of flagging everyone."""
     curves = where(findings.results.curves, split=findings.main_split, cutoff=findings.cutoffs[0])
     points = where(curves, curve="decision")
@@ -260,10 +233,10 @@ def _decision_curve_figure(findings: Findings, plotter: Plotter) -> Block:
     caption = (
         "A model is worth using where its line is above both zero (flag no one) and the dotted line (flag everyone)."
     )
-    return figure_or_reason("Decision curves", panels, caption, _MISSING_CLASS_REASON)
+    return figure_or_reason("Decision curves", panels, caption, missing_curve_reason(findings))
 
 
-def _lead_time(findings: Findings, suppression: Suppression, plotter: Plotter) -> Iterator[Block]:
+def _lead_time(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield one table of lead-time metrics per test split, and a figure of the cases, if lead times were computed."""
     if overall_metrics(findings, metric="found_before_onset").is_empty():
         return
@@ -273,27 +246,23 @@ def _lead_time(findings: Findings, suppression: Suppression, plotter: Plotter) -
         "so read each figure beside the random flag's and the controls'."
     )
     for index, split in enumerate(findings.test_splits):
-        rows = _metric_rows(findings, suppression, split, findings.cutoffs[0], _LEAD_TIME_METRICS, models)
+        rows = _metric_rows(findings, split, findings.cutoffs[0], _LEAD_TIME_METRICS, models)
         title = f"Lead time: {split_name(split)}"
         yield Table(f"lead_time_{split}", title, ["Metric", *models], rows, caption, folded=index > 0)
-    yield _lead_time_figure(findings, suppression, plotter)
+    yield _lead_time_figure(findings, plotter)
 
 
-def _lead_time_figure(findings: Findings, suppression: Suppression, plotter: Plotter) -> Block:
-    """Draw each case's lead time. Marks can be counted, so a small number of cases, or of missed ones, is left out."""
-    lead_times = where(findings.results.lead_times, split=findings.main_split, cutoff=findings.cutoffs[0])
+def _lead_time_figure(findings: ShareableFindings, plotter: Plotter) -> Block:
+    """Draw the lead times of the cases who were found, in groups."""
+    lead_times = where(findings.results.lead_times, split=findings.main_split)
     panels = []
     for model in findings.trained:
-        cases = where(lead_times, model=model.name)
-        if cases.height <= suppression.limit:
-            continue
-        missed_cases = cases["lead_days"].null_count()
-        if suppression.is_small(missed_cases):
-            cases = cases.drop_nulls()
-        panels += plotter.lead_times(f"lead_{model.name}", model.name, cases)
+        panels += plotter.lead_times(f"lead_{model.name}", model.name, where(lead_times, model=model.name))
     caption = (
-        "Each mark is a case; one on the diagonal was flagged at the first moment on record, "
-        "and a few missed cases are not drawn."
+        "Cases flagged in advance are grouped by how long they were on record. Each mark is a group's median, and its "
+        "line spans the middle half. A mark on the diagonal means that most were flagged at their first moment."
     )
-    reason = f"it needs a threshold and more than {suppression.limit} cases"
+    reason = (
+        f"it needs a threshold and more than {2 * findings.limit} cases, of whom more than {findings.limit} are found"
+    )
     return figure_or_reason("Lead against the longest possible lead", panels, caption, reason)

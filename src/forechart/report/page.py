@@ -14,29 +14,28 @@ from forechart.report.rendering import render
 from forechart.report.several_labels import several_label_sections
 from forechart.report.spreadsheet import escape_formulas
 from forechart.report.summary import build_summary
-from forechart.results.findings import SYNTHETIC, Findings
-from forechart.results.suppression import Suppression
+from forechart.results.findings import SYNTHETIC
+from forechart.results.shareable import ShareableFindings
 from forechart.storage import atomic_write, write_text
 
 _MAX_ROWS_ON_PAGE = 300  # per table; its CSV file has them all
 
 
-def write_report(findings: Findings, folder: Path) -> None:
-    """Write `report.html`, `figures/` and `tables/` into a run's folder, with small counts suppressed."""
-    suppression = Suppression(findings.study.report.suppress_up_to)
-    sections = [participants_section(findings, suppression)]
+def write_report(findings: ShareableFindings, folder: Path) -> None:
+    """Write `report.html`, `figures/` and `tables/` into a run's folder."""
+    sections = [participants_section(findings)]
     if findings.results.metrics.height:
         result_sections = several_label_sections if len(findings.labels) > 1 else one_label_sections
-        sections += result_sections(findings, suppression, Plotter(findings))
-    sections += [data_quality_section(findings, suppression), model_card_section(findings)]
+        sections += result_sections(findings, Plotter(findings))
+    sections += [data_quality_section(findings), model_card_section(findings)]
 
     _write_figures_and_tables(sections, folder, findings.synthetic)
     page = render(
         "report.html",
         findings=findings,
-        summary=build_summary(findings, suppression),
+        summary=build_summary(findings),
         sections=sections,
-        limit=suppression.limit,
+        limit=findings.limit,
         max_rows=_MAX_ROWS_ON_PAGE,
     )
     write_text(folder / "report.html", page)

@@ -5,104 +5,68 @@ from collections.abc import Iterator
 import polars as pl
 
 from forechart.report.blocks import Section, Table, format_number
-from forechart.results.findings import Findings
-from forechart.results.suppression import Suppression
+from forechart.results.shareable import ShareableFindings
 
-_POOLED_VALUE = "all others"
-_INEXACT_CELL_PREFIXES = ("≤", "about", "withheld")
 _YEARS_PER_AGE_BAND = 5
 
 
-def participants_section(findings: Findings, suppression: Suppression) -> Section:
+def participants_section(findings: ShareableFindings) -> Section:
     """Build the participant flow, the cohort characteristics and, for a matched cohort, its balance."""
+    tables = findings.participants
     blocks = [
-        *_flow_tables(findings, suppression),
-        _characteristics_table(findings, suppression),
-        *_balance_tables(findings, suppression),
-        *_short_age_bands_table(findings, suppression),
+        *_flow_tables(tables.flow),
+        _characteristics_table(findings),
+        *_balance_tables(tables.balance),
+        *_short_age_bands_table(tables.short_bands),
     ]
     return Section("participants", "Participants", blocks)
 
 
-def _flow_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+def _flow_tables(flows: pl.DataFrame) -> Iterator[Table]:
     """Yield each cohort's table of exclusions."""
     caption = "Each rule is applied, in order, to those whom the rules above it left."
-    for index, ((cohort,), flow) in enumerate(findings.data.flow.group_by("cohort", maintain_order=True)):
+    for index, ((cohort,), flow) in enumerate(flows.group_by("cohort", maintain_order=True)):
         rows = []
-        for (unit,), steps in flow.group_by("unit", maintain_order=True):
-            rows += _flow_rows(unit, steps, suppression)
+        for _, unit, role, step, count in flow.iter_rows():
+            if role == "start":
+                rows.append([unit.capitalize(), step.capitalize(), count])
+            else:
+                rows.append(["", "Included" if role == "included" else f"excluded: {step}", count])
         title = "Participant flow" if cohort == "all" else f"Participant flow: {cohort}"
         yield Table(f"flow_{cohort}", title, ["Of", "Step", "Count"], rows, caption, text_columns=2, folded=index > 0)
 
 
-def _flow_rows(unit: str, steps: pl.DataFrame, suppression: Suppression) -> list[list[str]]:
-    """Return the rows for one unit, such as stays: the starting count, each exclusion, and the count included."""
-    start, *exclusions = steps.iter_rows(named=True)
-    included = steps["remaining"][-1]
-    # The other rows add up to the starting count, which would give a suppressed one away if it were exact.
-    if any(suppression.is_small(count) for count in (*steps["excluded"], included)):
-        starting_count = suppression.rounded(start["remaining"])
-    else:
-        starting_count = suppression.count(start["remaining"])
-    return [
-        [unit.capitalize(), start["step"].capitalize(), starting_count],
-        *(["", f"excluded: {step['step']}", suppression.count(step["excluded"])] for step in exclusions),
-        ["", "Included", suppression.count(included)],
-    ]
-
-
-def _characteristics_table(findings: Findings, suppression: Suppression) -> Table:
+def _characteristics_table(findings: ShareableFindings) -> Table:
     """Tabulate each split's size and demographics."""
-    splits = findings.data.sizes["split"].to_list()
-    rows = _size_rows(findings, suppression)
-    for (characteristic,), counts in findings.data.characteristics.group_by("characteristic", maintain_order=True):
-        rows += _characteristic_rows(characteristic, counts, splits, suppression)
-    caption = "Subjects in each split; no subject is in two. Age is that at a subject's first moment."
-    return Table("characteristics", "Cohort characteristics", ["", "", *splits], rows, caption, text_columns=2)
+    sizes = findings.participants.sizes
+    rows = [["Subjects", "", *sizes["subjects"]], ["Moments", "", *sizes["moments"]]]
+    if len(findings.labels) == 1:
+        rows.append(["With the outcome", "", *sizes["positive_subjects"]])
+    characteristics = findings.participants.characteristics
+    for (characteristic,), values in characteristics.group_by("characteristic", maintain_order=True):
+        for index, ((value,), by_group) in enumerate(values.group_by("value", maintain_order=True)):
+            rows.append([characteristic.capitalize() if index == 0 else "", value, *by_group["subjects"]])
+    caption = (
+        "Subjects in each split; no subject is in two, and a very small split is counted with another. "
+        "Age is that at a subject's first moment."
+    )
+    return Table("characteristics", "Cohort characteristics", ["", "", *sizes["group"]], rows, caption, text_columns=2)
 
 
-def _size_rows(findings: Findings, suppression: Suppression) -> list[list[str]]:
-    """Return the rows that count subjects, moments and, for a single label, subjects with the outcome."""
-    subjects_row, moments_row, outcome_row = ["Subjects", ""], ["Moments", ""], ["With the outcome", ""]
-    has_one_label = len(findings.labels) == 1
-    for sizes in findings.data.sizes.iter_rows(named=True):
-        subjects = sizes["subjects"]
-        subjects_row.append(suppression.count(subjects))
-        moments_row.append("withheld" if suppression.is_small(subjects) else suppression.count(sizes["moments"]))
-        if has_one_label:
-            outcome_row.append(suppression.part(sizes["positive_subjects"], subjects))
-    return [subjects_row, moments_row, outcome_row] if has_one_label else [subjects_row, moments_row]
-
-
-def _characteristic_rows(
-    characteristic: str, counts: pl.DataFrame, splits: list[str], suppression: Suppression
-) -> list[list[str]]:
-    """Return one row per value of a characteristic, with the rare values pooled in the last row."""
-    # The name of a group that very few belong to would point to them.
-    is_rare = pl.col("subjects").sum().over("value") <= suppression.limit
-    counts = counts.with_columns(value=pl.when(is_rare).then(pl.lit(_POOLED_VALUE)).otherwise("value"))
-    values = sorted(counts["value"].unique(maintain_order=True), key=lambda value: value == _POOLED_VALUE)
-    columns = []
-    for split in splits:
-        subjects_per_value = [int(counts.filter(split=split, value=value)["subjects"].sum()) for value in values]
-        columns.append(suppression.counts_with_percentages(subjects_per_value))
-    rows = []
-    for index, value in enumerate(values):
-        heading = characteristic.capitalize() if index == 0 else ""
-        rows.append([heading, value, *(column[index] for column in columns)])
-    return rows
-
-
-def _balance_tables(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+def _balance_tables(balances: pl.DataFrame) -> Iterator[Table]:
     """Yield each matched cohort's table that compares its cases with its controls."""
     caption = (
         "A standardised difference within ±0.1 after matching means that cases and controls are alike in that respect."
     )
-    for index, ((cohort,), balance) in enumerate(findings.cohort.balance.group_by("cohort", maintain_order=True)):
-        has_few_cases = suppression.is_small(balance["cases_count"][0])  # the first row counts all subjects
+    for index, ((cohort,), balance) in enumerate(balances.group_by("cohort", maintain_order=True)):
         rows = []
         for (characteristic,), values in balance.group_by("characteristic", maintain_order=True):
-            rows += _balance_rows(characteristic, values, suppression, has_few_cases)
+            heading = "Mean age" if characteristic == "age" else characteristic.capitalize()
+            for number, row in enumerate(values.iter_rows(named=True)):
+                differences = [format_number(row["before"], 2), format_number(row["after"], 2)]
+                rows.append(
+                    [heading if number == 0 else "", row["value"] or "", row["cases"], row["controls"], *differences]
+                )
         yield Table(
             f"balance_{cohort}",
             f"Matching balance: {cohort}",
@@ -115,45 +79,14 @@ def _balance_tables(findings: Findings, suppression: Suppression) -> Iterator[Ta
         )
 
 
-def _balance_rows(
-    characteristic: str, values: pl.DataFrame, suppression: Suppression, has_few_cases: bool
-) -> list[list[str]]:
-    """Return one row per value of a characteristic: its cases, its controls and their standardised differences."""
-    if characteristic == "age":
-        heading = "Mean age"
-        case_cells = ["withheld" if has_few_cases else format_number(values["cases_mean"][0], 1)]
-        control_cells = ["withheld" if has_few_cases else format_number(values["controls_mean"][0], 1)]
-    else:
-        heading = characteristic.capitalize()
-        values = values.filter(pl.col("cases_count") + pl.col("candidates_count") > suppression.limit)
-        case_cells = suppression.counts_with_percentages(values["cases_count"].to_list())
-        control_cells = suppression.counts_with_percentages(values["controls_count"].to_list())
-
-    is_total = characteristic == "subjects"
-    rows = []
-    for index, row in enumerate(values.iter_rows(named=True)):
-        cells = [case_cells[index].removesuffix(" (100%)"), control_cells[index].removesuffix(" (100%)")]
-        # A suppressed count could be worked out from a standardised difference.
-        if is_total or any(cell.startswith(_INEXACT_CELL_PREFIXES) for cell in cells):
-            differences = ["", ""]
-        else:
-            differences = [format_number(row["difference_before"], 2), format_number(row["difference_after"], 2)]
-        value = "" if is_total else (row["value"] or "")
-        rows.append([heading if index == 0 else "", value, *cells, *differences])
-    return rows
-
-
-def _short_age_bands_table(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+def _short_age_bands_table(short_bands: pl.DataFrame) -> Iterator[Table]:
     """Yield the table of age bands that got fewer controls than were sought, if there are any."""
-    short_bands = findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted"))
     if short_bands.is_empty():
         return
-    rows = []
-    for band in short_bands.iter_rows(named=True):
-        ages = f"{band['from_age']} to {band['from_age'] + _YEARS_PER_AGE_BAND - 1}"
-        cases = band["cases"]
-        controls_per_case = "withheld" if suppression.is_small(cases) else format_number(band["controls"] / cases, 1)
-        rows.append([band["cohort"], ages, suppression.count(cases), controls_per_case])
+    rows = [
+        [cohort, f"{from_age} to {from_age + _YEARS_PER_AGE_BAND - 1}", cases, controls_per_case]
+        for cohort, from_age, cases, controls_per_case in short_bands.iter_rows()
+    ]
     yield Table(
         "short_bands",
         "Age bands short of controls",

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 import polars as pl
 
@@ -20,40 +19,42 @@ from forechart.report.blocks import (
     with_interval,
 )
 from forechart.report.common_sections import (
+    curve_caption,
     curve_panels,
     cutoff_suffix,
+    missing_curve_reason,
     overall_metrics,
     subgroup_blocks,
     training_section,
 )
 from forechart.report.drawing import Plotter
-from forechart.results.findings import Findings, split_name
-from forechart.results.suppression import Suppression
+from forechart.results.findings import split_name
+from forechart.results.shareable import ShareableFindings
+from forechart.results.shareable.estimates import ROUGH
+from forechart.results.suppression import WITHHELD
 from forechart.typed_tables import first_row, where
 
 _TABLE_1_HEADINGS = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}  # by metric
 _CUTOFF_NAMES = {"end": "Last day", "before_summary": "Before summary", "all": "All moments"}
-_MISSING_CLASS_REASON = "no label has both outcomes"
 _MAX_UNFOLDED_LABELS = 60
-_HOURS_PER_DAY = 24
 
 
-def several_label_sections(findings: Findings, suppression: Suppression, plotter: Plotter) -> list[Section]:
+def several_label_sections(findings: ShareableFindings, plotter: Plotter) -> list[Section]:
     """Build the section of results, and those on attribution and training unless they are empty."""
     results = [
         *_paper_tables(findings),
         *_course_figure(findings, plotter),
-        *_ended_stays_table(findings, suppression),
+        *_ended_stays_table(findings),
         *_interval_tables(findings),
         *_curve_figures(findings, plotter),
         *_modality_figure(findings, plotter),
-        _label_table(findings, suppression),
-        *subgroup_blocks(findings, suppression, plotter),
+        _label_table(findings),
+        *subgroup_blocks(findings, plotter),
     ]
     sections = [
         Section("results", "Results", results),
-        attribution_section(findings, suppression, plotter),
-        training_section(findings, suppression, plotter),
+        attribution_section(findings, plotter),
+        training_section(findings, plotter),
     ]
     return [section for section in sections if section.blocks]
 
@@ -65,20 +66,23 @@ def _cutoff_name(cutoff: str) -> str:
     return _CUTOFF_NAMES.get(cutoff, cutoff)
 
 
-def _percent_over_seeds(findings: Findings, section: str, split: str | None, cutoff: str, metric: str) -> str:
+def _percent_over_seeds(findings: ShareableFindings, section: str, split: str | None, cutoff: str, metric: str) -> str:
     """Format a metric's mean over a model's seeds in percent, with its standard deviation if there are several."""
     repeats = [model.name for model in findings.models if model.section == section]
     estimates = overall_metrics(findings, split=split, cutoff=cutoff, metric=metric)
-    percentages = estimates.filter(pl.col("model").is_in(repeats))["value"].drop_nulls().to_numpy() * 100
+    estimates = estimates.filter(pl.col("model").is_in(repeats))
+    percentages = estimates["value"].drop_nulls().to_numpy() * 100
     if len(percentages) == 0:
-        return "missing"
+        return WITHHELD if WITHHELD in estimates["form"] else "missing"
+    if ROUGH in estimates["form"]:
+        return f"about {percentages.mean():.0f}"
     mean = format_number(percentages.mean(), 1)
     if len(percentages) == 1:
         return mean
     return f"{mean} ±{percentages.std(ddof=1):.1f}"
 
 
-def _paper_tables(findings: Findings) -> Iterator[Table]:
+def _paper_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield tables laid out like the MIHST paper's Tables 1 and 2."""
     footnotes = ""
     if len(findings.shown_names) < len(findings.models):
@@ -90,7 +94,7 @@ def _paper_tables(findings: Findings) -> Iterator[Table]:
         yield _table_2(findings, footnotes)
 
 
-def _table_1(findings: Findings, footnotes: str) -> Table:
+def _table_1(findings: ShareableFindings, footnotes: str) -> Table:
     """Tabulate three metrics per cutoff in the main split, with one row per model."""
     cutoffs = [cutoff for cutoff in reversed(findings.cutoffs) if cutoff != "before_summary"] or list(findings.cutoffs)
     columns = list(product(cutoffs, _TABLE_1_HEADINGS))
@@ -116,7 +120,7 @@ def _table_1(findings: Findings, footnotes: str) -> Table:
     )
 
 
-def _table_2(findings: Findings, footnotes: str) -> Table:
+def _table_2(findings: ShareableFindings, footnotes: str) -> Table:
     """Tabulate micro-F1 in the tuning split, with one row per cutoff and one column per model."""
     cutoffs = findings.cutoffs
     columns = {}
@@ -134,14 +138,14 @@ def _table_2(findings: Findings, footnotes: str) -> Table:
     return Table("table_2", "Table 2. Micro-F1 in the tuning split", ["Cutoff", *columns], rows, caption)
 
 
-def _course_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
+def _course_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the figure of the headline metric against days since admission, if the task has one."""
-    if findings.course is None:
+    if not findings.has_course:
         return
     panels = plotter.lines(
         "course",
         split_name(findings.main_split).capitalize(),
-        findings.course.with_columns(x="days", y="value"),
+        findings.results.course.with_columns(x="days", y="value"),
         ("Days since admission", metric_name(findings.headline_metric)),
         markers=True,
     )
@@ -149,20 +153,12 @@ def _course_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
         "A rising line means that the forecast improves as the chart fills; "
         "a stay that has ended is scored just before its summary."
     )
-    yield figure_or_reason("Performance against time since admission", panels, caption, _MISSING_CLASS_REASON)
+    yield figure_or_reason("Performance against time since admission", panels, caption, missing_curve_reason(findings))
 
 
-def _ended_stays_table(findings: Findings, suppression: Suppression) -> Iterator[Table]:
+def _ended_stays_table(findings: ShareableFindings) -> Iterator[Table]:
     """Yield the table of how many stays had already ended at each cutoff, if the task counts them."""
-    rows = [
-        [
-            counts["cutoff"],
-            suppression.count(counts["stays"]),
-            suppression.part(counts["ended"], counts["stays"]),
-            format_number(counts["median_hours"] / _HOURS_PER_DAY, 1),
-        ]
-        for counts in where(findings.cohort.cutoffs, split=findings.main_split).iter_rows(named=True)
-    ]
+    rows = [[*counts, format_number(days, 1)] for *counts, days in findings.participants.cutoffs.iter_rows()]
     if not rows:
         return
     header = ["Cutoff", "Stays", "Already ended", "Median days since admission"]
@@ -172,7 +168,7 @@ def _ended_stays_table(findings: Findings, suppression: Suppression) -> Iterator
     yield Table("cutoffs", "Stays already over at each cutoff", header, rows, caption)
 
 
-def _interval_tables(findings: Findings) -> Iterator[Table]:
+def _interval_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield one table per metric, with each model's estimate and interval at each cutoff of the main split."""
     estimates = overall_metrics(findings, split=findings.main_split)
     header = ["Model", *findings.cutoffs]
@@ -186,13 +182,14 @@ def _interval_tables(findings: Findings) -> Iterator[Table]:
         yield Table(metric, f"{metric_name(metric)} by cutoff", header, rows, caption, folded=index > 0)
 
 
-def _curve_figures(findings: Findings, plotter: Plotter) -> Iterator[Block]:
+def _curve_figures(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the micro-averaged ROC, precision-recall and calibration curves, for the main split's first cutoff."""
     scope = split_name(findings.main_split) + cutoff_suffix(findings.cutoffs[0])
     ranking = curve_panels(findings, plotter, "roc", "ROC")
     ranking += curve_panels(findings, plotter, "precision_recall", "Precision and recall")
     caption = "A curve nearer the top ranks true labels above false ones more often."
-    yield figure_or_reason(f"Ranking of all moment and label pairs ({scope})", ranking, caption, _MISSING_CLASS_REASON)
+    title = f"Ranking of all moment and label pairs ({scope})"
+    yield figure_or_reason(title, ranking, curve_caption(findings, caption), missing_curve_reason(findings))
 
     calibration = curve_panels(findings, plotter, "calibration_before", "Raw scores")
     calibration += curve_panels(findings, plotter, "calibration_after", "Calibrated probabilities")
@@ -200,7 +197,7 @@ def _curve_figures(findings: Findings, plotter: Plotter) -> Iterator[Block]:
     yield figure_or_reason(f"Calibration ({scope})", calibration, caption, "there are too few predictions")
 
 
-def _modality_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
+def _modality_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the figure of each model's gain over its ablations, which are the same model with fewer inputs."""
     differences = where(findings.results.differences, split=findings.main_split, metric="micro_auroc")
     panels = []
@@ -220,33 +217,22 @@ def _modality_figure(findings: Findings, plotter: Plotter) -> Iterator[Block]:
     caption = "An interval wholly to the right of zero means that the added input helps at that cutoff."
     if panels:
         yield Figure(title, panels, caption)
-    elif any(len(model.inputs) > 1 for model in findings.trained):
+    elif not findings.is_too_small(findings.main_split) and any(len(model.inputs) > 1 for model in findings.trained):
         yield Paragraph("This figure cannot be drawn: it needs two models that differ only in their inputs.", title)
 
 
-def _label_table(findings: Findings, suppression: Suppression) -> Block:
+def _label_table(findings: ShareableFindings) -> Block:
     """Tabulate the first model's AUROC and F1 per label, at the first and last cutoffs."""
     model = findings.shown_names[0]
-    results = where(findings.results.labels, model=model, split=findings.main_split)
-    if results.is_empty():
-        return Paragraph("This table cannot be made: there are no predictions to evaluate.", "Results by label")
+    if findings.results.labels.is_empty():
+        reason = f"it needs the predictions of more than {findings.limit} subjects at each cutoff"
+        return Paragraph(f"This table cannot be made: {reason}.", "Results by label")
     cutoffs = list(dict.fromkeys([findings.cutoffs[0], findings.cutoffs[-1]]))
-    by_label_and_cutoff = {(result["label"], result["cutoff"]): result for result in results.iter_rows(named=True)}
-
-    counts = results.group_by("label").agg(pl.col("positive_subjects").max())
-    # Sort by the count as it is shown, or the order would tell suppressed counts apart.
-    shown_count = pl.col("positive_subjects").clip(lower_bound=suppression.limit)
-    counts = counts.sort(shown_count, "label", descending=[True, False])
-
     rows = []
-    for label, positive_subjects in counts.iter_rows():
-        row = [label, findings.descriptions.get(label, ""), suppression.count(positive_subjects)]
-        for cutoff in cutoffs:
-            if suppression.is_small(positive_subjects):
-                row += ["withheld", ""]
-            else:
-                row += _auroc_and_f1_cells(by_label_and_cutoff.get((label, cutoff)))
-        rows.append(row)
+    for (label, subjects), results in findings.results.labels.group_by("label", "subjects", maintain_order=True):
+        by_column = {(result["cutoff"], result["metric"]): result for result in results.iter_rows(named=True)}
+        cells = [with_interval(by_column.get(column)) for column in product(cutoffs, ("auroc", "f1"))]
+        rows.append([label, findings.descriptions.get(label, ""), subjects, *cells])
     caption = (
         "The commonest labels come first. A rare label has a wide interval, "
         "so compare intervals and not single figures."
@@ -261,10 +247,3 @@ def _label_table(findings: Findings, suppression: Suppression) -> Block:
         text_columns=2,
         folded=len(rows) > _MAX_UNFOLDED_LABELS,
     )
-
-
-def _auroc_and_f1_cells(result: dict[str, Any] | None) -> list[str]:
-    if result is None:
-        return ["", ""]
-    auroc = {**result, "metric": "auroc", "value": result["auroc"], "reason": "one outcome only"}
-    return [with_interval(auroc), format_number(result["f1"])]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from forechart.report.blocks import format_number, metric_name, with_interval
 from forechart.report.figure_style import model_styles
-from forechart.results.findings import Findings, split_name
-from forechart.results.suppression import Suppression
+from forechart.results.findings import split_name
+from forechart.results.shareable import ShareableFindings
+from forechart.results.shareable.estimates import EXACT
 from forechart.typed_tables import first_row, where
 
 
@@ -33,18 +34,18 @@ class Summary:
     headlines: list[Headline]
 
 
-def build_summary(findings: Findings, suppression: Suppression) -> Summary:
+def build_summary(findings: ShareableFindings) -> Summary:
     """Summarise the question, the size of each split and the headline metric."""
-    split_sizes = [
-        f"{suppression.count(subjects)} in the {split_name(split)}"
-        for split, subjects in findings.data.sizes.select("split", "subjects").iter_rows()
-    ]
+    split_sizes = [f"{size['subjects']} in the {size['name']}" for size in findings.participants.sizes.to_dicts()]
     cutoff = findings.cutoffs[0]
     at_cutoff = "" if cutoff == "all" else f" at the first cutoff ({cutoff})"
+    is_too_small = findings.is_too_small(findings.main_split)
     caption = (
-        f"{metric_name(findings.headline_metric)} in the {split_name(findings.main_split)}{at_cutoff}, "
-        "with its 95% interval. 0.5 is chance and 1 is perfect."
+        f"{metric_name(findings.headline_metric)} in the {split_name(findings.main_split)}{at_cutoff}"
+        f"{'' if is_too_small else ', with its 95% interval'}. 0.5 is chance and 1 is perfect."
     )
+    if is_too_small:
+        caption += " So few subjects lie behind it that exact figures would reveal their number; metrics.csv has those."
     if findings.best:
         caption += f" The first model, {findings.best}, did best in the tuning split."
     return Summary(
@@ -56,7 +57,7 @@ def build_summary(findings: Findings, suppression: Suppression) -> Summary:
     )
 
 
-def _headlines(findings: Findings) -> Iterator[Headline]:
+def _headlines(findings: ShareableFindings) -> Iterator[Headline]:
     """Yield the headline of each model that figures show, with its gain over the baseline."""
     filters = {"split": findings.main_split, "cutoff": findings.cutoffs[0], "metric": findings.headline_metric}
     styles = model_styles(findings)
@@ -67,14 +68,15 @@ def _headlines(findings: Findings) -> Iterator[Headline]:
         interval = "no interval"
         if estimate["low"] is not None:
             interval = f"{format_number(estimate['low'])} to {format_number(estimate['high'])}"
+        is_exact = estimate["form"] == EXACT
         gain = None
-        if not model.is_baseline:
+        if is_exact and not model.is_baseline:
             gain = first_row(where(findings.results.differences, model=model.name, minus=findings.baseline, **filters))
         yield Headline(
             model=model.name,
             colour=styles[model.name].colour,
             method=model.method,
-            value=format_number(estimate["value"]) or "missing",
+            value=(format_number(estimate["value"]) or "missing") if is_exact else with_interval(estimate),
             interval=estimate["reason"] or interval,
             against_baseline=f"{with_interval(gain, '+')} against {findings.baseline}" if gain else "",
         )

@@ -10,9 +10,9 @@ import polars as pl
 from forechart.progress import step
 from forechart.results import one_label, several_labels
 from forechart.results.bootstrap import Estimate, Resamples, Undefined, interval
-from forechart.results.curves import curves, threshold_table
 from forechart.results.lead_time import lead_times
 from forechart.results.left_out import count_left_out
+from forechart.results.operating_points import operating_points
 from forechart.results.scored import Scored
 from forechart.results.tables import METRICS, MetricTables
 from forechart.typed_tables import NUMBER, TEXT
@@ -96,9 +96,11 @@ def _assess_model(
         estimates = headline_metrics(scored, resamples)
     elif has_several_labels:
         estimates, tables["labels"] = several_labels.coding_metrics(scored, resamples, labels, threshold)
-        tables["curves"] = curves(scored, None, decisions=False)
     else:
         estimates, tables = _assess_one_label(rows, scored, resamples, threshold, settings.prevalence)
+    if not settings.headline_only:
+        chosen = threshold if isinstance(threshold, float) else None
+        tables["operating_points"] = operating_points(scored, chosen, settings.prevalence, one_label=len(labels) == 1)
 
     metric_rows = [_metric_rows("all", scored, estimates)]
     for name, subgroup in _subgroups(rows, scored, settings.subgroups):
@@ -113,16 +115,14 @@ def _assess_model(
 def _assess_one_label(
     rows: pl.DataFrame, scored: Scored, resamples: Resamples, threshold: float | Undefined, prevalence: float | None
 ) -> tuple[_Estimates, dict[str, pl.DataFrame]]:
-    """Compute the metrics, operating points and curves of a single label, and its lead times if onsets are known."""
+    """Compute the metrics of a single label, and its lead times if onsets are known."""
     estimates = one_label.ranking_metrics(scored, resamples) | one_label.subject_metrics(scored, resamples)
     estimates |= one_label.threshold_metrics(scored, resamples, threshold, prevalence)
     estimates |= one_label.calibration_metrics(scored, resamples, prevalence)
-    chosen_threshold = threshold if isinstance(threshold, float) else None
-    tables = {"thresholds": threshold_table(scored, chosen_threshold, prevalence)}
+    tables = {}
     if "onset_time" in rows.columns and rows["onset_time"].is_not_null().any():
         lead_time_estimates, tables["lead_times"] = lead_times(rows, resamples, threshold)
         estimates |= lead_time_estimates
-    tables["curves"] = curves(scored, prevalence, decisions=True)
     return estimates, tables
 
 

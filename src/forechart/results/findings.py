@@ -1,4 +1,4 @@
-"""All that a report is made from."""
+"""All that a run found, before any count is suppressed."""
 
 from dataclasses import dataclass, replace
 
@@ -33,7 +33,9 @@ class ModelFacts:
 
 
 @dataclass(frozen=True)
-class Findings:
+class RunFacts:
+    """What is known of a run beside its tables. It all goes into the report, so it holds no small count."""
+
     study: Study
     task: TaskDescription
     labels: tuple[str, ...]
@@ -41,11 +43,6 @@ class Findings:
     cutoffs: tuple[str, ...]
     models: list[ModelFacts]
     main_split: str | None
-    results: MetricTables
-    course: pl.DataFrame | None  # the headline metric by `days` since admission, if the task has such a figure
-    data: DataTables
-    cohort: CohortTables
-    training: TrainingTables
     leaks: pl.DataFrame | None  # None where there was no training split to audit
     warnings: list[str]
     assumptions: list[str]
@@ -56,19 +53,6 @@ class Findings:
     @property
     def headline_metric(self) -> str:
         return "micro_auroc" if len(self.labels) > 1 else "auroc"
-
-    @property
-    def best(self) -> str | None:
-        """The model with the highest headline metric in the tuning split, on average over the cutoffs."""
-        candidates = [model.name for model in self.models if model.name == model.section and not model.is_baseline]
-        metrics = where(self.results.metrics, split="tuning", subgroup="all", metric=self.headline_metric)
-        means = dict(metrics.drop_nulls("value").group_by("model").agg(pl.col("value").mean()).iter_rows())
-        scored = [name for name in candidates if name in means]
-        return max(scored, key=means.__getitem__) if len(scored) > 1 else None
-
-    def with_best_first(self) -> "Findings":
-        """Return the findings with the best model first, which is the one that the report leads with."""
-        return replace(self, models=sorted(self.models, key=lambda model: model.section != self.best))
 
     @property
     def shown_names(self) -> list[str]:
@@ -84,6 +68,31 @@ class Findings:
     def baseline(self) -> str | None:
         """The baseline that each model is compared with."""
         return next((model.name for model in self.models if model.is_baseline), None)
+
+
+@dataclass(frozen=True)
+class Findings(RunFacts):
+    """A run's facts with its exact tables, which must go through `shareable` before anything is shown."""
+
+    results: MetricTables
+    course: pl.DataFrame | None  # the headline metric by `days` since admission, if the task has such a figure
+    data: DataTables
+    cohort: CohortTables
+    training: TrainingTables
+    noise_key: str  # seeds the noise on blurred counts, and is written nowhere
+
+    @property
+    def best(self) -> str | None:
+        """The model with the highest headline metric in the tuning split, on average over the cutoffs."""
+        candidates = [model.name for model in self.models if model.name == model.section and not model.is_baseline]
+        metrics = where(self.results.metrics, split="tuning", subgroup="all", metric=self.headline_metric)
+        means = dict(metrics.drop_nulls("value").group_by("model").agg(pl.col("value").mean()).iter_rows())
+        scored = [name for name in candidates if name in means]
+        return max(scored, key=means.__getitem__) if len(scored) > 1 else None
+
+    def with_best_first(self) -> "Findings":
+        """Return the findings with the best model first, which is the one that the report leads with."""
+        return replace(self, models=sorted(self.models, key=lambda model: model.section != self.best))
 
     @property
     def test_splits(self) -> list[str]:

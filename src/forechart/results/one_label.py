@@ -7,7 +7,7 @@ from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, 
 from forechart.results.scored import Scored
 
 CALIBRATION_BINS = 10
-_CALIBRATION_METRICS = ("brier", "calibration_error", "observed_over_expected")
+CALIBRATION_METRICS = ("brier", "calibration_error", "observed_over_expected")
 _THRESHOLD_METRICS = ("sensitivity", "specificity", "accuracy", "ppv", "npv", "alerts_per_1000")
 _MEAN_SCORE_DECIMALS = 12  # so that rounding error cannot break a tie between equal means
 
@@ -42,11 +42,11 @@ def calibration_metrics(scored: Scored, resamples: Resamples, prevalence: float 
     With a `prevalence`, the rows are reweighted to it.
     """
     if scored.probability.min() < 0 or scored.probability.max() > 1:
-        return dict.fromkeys(_CALIBRATION_METRICS, Undefined("scores are not probabilities"))
+        return dict.fromkeys(CALIBRATION_METRICS, Undefined("scores are not probabilities"))
     weights = scored.row_weights(prevalence)
     total_weight = resamples.total(scored.subject, weights)
     errors = scored.positive - scored.probability
-    bins = quantile_bins(scored.probability)
+    bins = _quantile_bins(scored.probability)
     bin_errors = [resamples.total(scored.subject, weights * errors * (bins == number)) for number in np.unique(bins)]
     observed = resamples.total(scored.subject, weights * scored.positive)
     expected = resamples.total(scored.subject, weights * scored.probability)
@@ -57,9 +57,9 @@ def calibration_metrics(scored: Scored, resamples: Resamples, prevalence: float 
     }
 
 
-def quantile_bins(probabilities: Floats, bins: int = CALIBRATION_BINS) -> NDArray[np.intp]:
-    """Assign each probability to one of `bins` bins of about equal size."""
-    inner_edges = np.quantile(probabilities, np.linspace(0, 1, bins + 1)[1:-1])
+def _quantile_bins(probabilities: Floats) -> NDArray[np.intp]:
+    """Assign each probability to one of ten bins of about equal size."""
+    inner_edges = np.quantile(probabilities, np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1])
     return np.searchsorted(inner_edges, probabilities, "right")
 
 
@@ -77,17 +77,37 @@ def threshold_metrics(
     false_positives = resamples.total(scored.subject[flagged & ~positive])
     false_negatives = resamples.total(scored.subject[~flagged & positive])
     true_negatives = resamples.total(scored.subject[~flagged & ~positive])
+    metrics: dict[str, Estimate] = {
+        **confusion_metrics(true_positives, false_positives, false_negatives, true_negatives, prevalence)
+    }
+    for metric, denominator, reason in (
+        ("sensitivity", positive, "no positive outcome"),
+        ("specificity", ~positive, "no negative outcome"),
+        ("ppv", flagged, "nothing is flagged"),
+        ("npv", ~flagged, "everything is flagged"),
+    ):
+        if not denominator.any():
+            metrics[metric] = Undefined(reason)
+    return metrics
+
+
+def confusion_metrics(
+    true_positives: Floats,
+    false_positives: Floats,
+    false_negatives: Floats,
+    true_negatives: Floats,
+    prevalence: float | None,
+) -> dict[str, Floats]:
+    """Compute the metrics that follow from a confusion matrix."""
     moments = true_positives + false_positives + false_negatives + true_negatives
     sensitivity = ratio(true_positives, true_positives + false_negatives)
     specificity = ratio(true_negatives, true_negatives + false_positives)
-    ppv = ratio(true_positives, true_positives + false_positives)
-    npv = ratio(true_negatives, true_negatives + false_negatives)
-    metrics: dict[str, Estimate] = {
-        "sensitivity": sensitivity if positive.any() else Undefined("no positive outcome"),
-        "specificity": specificity if not positive.all() else Undefined("no negative outcome"),
+    metrics = {
+        "sensitivity": sensitivity,
+        "specificity": specificity,
         "accuracy": ratio(true_positives + true_negatives, moments),
-        "ppv": ppv if flagged.any() else Undefined("nothing is flagged"),
-        "npv": npv if not flagged.all() else Undefined("everything is flagged"),
+        "ppv": ratio(true_positives, true_positives + false_positives),
+        "npv": ratio(true_negatives, true_negatives + false_negatives),
         "alerts_per_1000": 1000 * ratio(true_positives + false_positives, moments),
     }
     if prevalence:
@@ -95,7 +115,7 @@ def threshold_metrics(
     return metrics
 
 
-def _metrics_at_prevalence(sensitivity: Floats, specificity: Floats, prevalence: float) -> dict[str, Estimate]:
+def _metrics_at_prevalence(sensitivity: Floats, specificity: Floats, prevalence: float) -> dict[str, Floats]:
     """Compute, by Bayes' rule, the predictive values and the alert rate in a population with this prevalence."""
     alert_rate = prevalence * sensitivity + (1 - prevalence) * (1 - specificity)
     return {

@@ -19,6 +19,7 @@ class _F1(NamedTuple):
     micro: Estimate
     macro: Estimate
     per_label: Floats  # on the data itself, without resamples
+    counts: dict[str, Floats]  # each label's true positives, false positives and false negatives
 
 
 def micro_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
@@ -64,6 +65,7 @@ def coding_metrics(
             "low": lows,
             "high": highs,
             "f1": f1.per_label,
+            **f1.counts,
         },
         schema_overrides={"low": pl.Float64, "high": pl.Float64},
     )
@@ -99,11 +101,16 @@ def _f1(scored: Scored, flagged: NDArray[np.bool_], resamples: Resamples, label_
     positives = count_per_label(scored.positive)
     predicted_positives = count_per_label(flagged)
     per_label = np.where(positives > 0, ratio(2 * true_positives, positives + predicted_positives), np.nan)
+    counts = {
+        "true_positives": true_positives[:, 0],
+        "false_positives": (predicted_positives - true_positives)[:, 0],
+        "false_negatives": (positives - true_positives)[:, 0],
+    }
     if not scored.positive.any():
         undefined = Undefined("no positive outcome")
-        return _F1(undefined, undefined, per_label[:, 0])
+        return _F1(undefined, undefined, per_label[:, 0], counts)
     micro = ratio(2 * true_positives.sum(0), (positives + predicted_positives).sum(0))
-    return _F1(micro, _macro_average(per_label), per_label[:, 0])
+    return _F1(micro, _macro_average(per_label), per_label[:, 0], counts)
 
 
 def _precision_at_k(scored: Scored, resamples: Resamples) -> Floats:

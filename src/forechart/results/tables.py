@@ -6,11 +6,11 @@ import polars as pl
 
 from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table
 
-_PLACE = {"model": TEXT, "split": TEXT, "cutoff": TEXT}
+PLACE = {"model": TEXT, "split": TEXT, "cutoff": TEXT}
 _ESTIMATE = {"value": NUMBER, "low": NUMBER, "high": NUMBER}
 METRICS = pl.Schema(
     {
-        **_PLACE,
+        **PLACE,
         "subgroup": TEXT,
         "metric": TEXT,
         **_ESTIMATE,
@@ -27,21 +27,36 @@ class MetricTables(Tables):
 
     metrics: pl.DataFrame = table(**METRICS)
     left_out: pl.DataFrame = table(**METRICS)  # counts of what is in no metric, each with its `reason`
-    differences: pl.DataFrame = table(**_PLACE, minus=TEXT, metric=TEXT, **_ESTIMATE)
-    curves: pl.DataFrame = table(**_PLACE, x=NUMBER, y=NUMBER, curve=TEXT)
-    thresholds: pl.DataFrame = table(
-        **_PLACE,
-        threshold=NUMBER,
+    differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **_ESTIMATE)
+    # The predictions that reach a threshold on the score or the probability (`by`), counted and summed by class.
+    # Where points lie too close together to be shown, the one with the lowest `priority` number is kept.
+    operating_points: pl.DataFrame = table(
+        **PLACE,
+        by=TEXT,
+        lowest_flagged=NUMBER,
+        highest_unflagged=NUMBER,
+        true_positives=COUNT,
+        false_positives=COUNT,
+        positive_sum=NUMBER,
+        negative_sum=NUMBER,
+        priority=COUNT,
         chosen=FLAG,
-        sensitivity=NUMBER,
-        specificity=NUMBER,
-        ppv=NUMBER,
-        alerts_per_1000=NUMBER,
+        in_table=FLAG,
+        is_bin_edge=FLAG,
     )
     labels: pl.DataFrame = table(
-        **_PLACE, label=TEXT, positive_subjects=COUNT, auroc=NUMBER, low=NUMBER, high=NUMBER, f1=NUMBER
+        **PLACE,
+        label=TEXT,
+        positive_subjects=COUNT,
+        auroc=NUMBER,
+        low=NUMBER,
+        high=NUMBER,
+        f1=NUMBER,
+        true_positives=COUNT,  # these three are at a score of 0.5, as F1 is
+        false_positives=COUNT,
+        false_negatives=COUNT,
     )
-    lead_times: pl.DataFrame = table(**_PLACE, longest_days=NUMBER, lead_days=NUMBER)
+    lead_times: pl.DataFrame = table(**PLACE, longest_days=NUMBER, lead_days=NUMBER)
 
     @property
     def metrics_and_counts(self) -> pl.DataFrame:

@@ -6,7 +6,9 @@ import polars as pl
 
 from forechart.results.findings import Findings, split_name
 from forechart.results.left_out import UNSCORED
-from forechart.results.suppression import Suppression
+from forechart.results.shareable.plan import Plan
+from forechart.results.suppression import is_exact
+from forechart.results.table_names import shareable_name
 from forechart.typed_tables import first_row, where
 
 _MIN_POSITIVE_SUBJECTS = 50
@@ -45,18 +47,20 @@ def _training_warnings(findings: Findings) -> Iterator[str]:
 
 def _unscored_moments(findings: Findings) -> Iterator[str]:
     """Yield a count of each split's unscored moments. A run's models all leave out the same ones."""
-    suppression = Suppression(findings.study.report.suppress_up_to)
+    plan = Plan.of(findings)
+    suppression = plan.for_participants
     unscored = where(findings.results.left_out, model=findings.models[0].name, metric=UNSCORED)
     counts = unscored.group_by("split", "reason", maintain_order=True).agg(
         pl.col("value").sum().cast(pl.Int64), pl.col("subjects").max()
     )
     for split, reason, moments, subjects in counts.iter_rows():
         total = where(findings.data.sizes, split=split)["moments"].item()
-        count = "Some" if suppression.is_small(subjects) else suppression.part(moments, total).capitalize()
-        yield (
-            f"{count} of the {suppression.count(total)} moments in the {split_name(split)} got no score, "
-            f"and are in no metric: {reason}."
-        )
+        is_hidden = plan.hides_size_of(split) or suppression.is_small(subjects)
+        if is_hidden or not is_exact(suppression.bounds_of_parts([moments, total - moments])[0]):
+            count = "Some of the"
+        else:
+            count = f"{suppression.count(moments).capitalize()} of the {suppression.count(total)}"
+        yield f"{count} moments in the {split_name(split)} got no score, and are in no metric: {reason}."
 
 
 def _possible_leaks(findings: Findings) -> Iterator[str]:
@@ -106,7 +110,7 @@ def _dropped_rows(findings: Findings) -> Iterator[str]:
         pl.col("rows") > _MAX_DROPPED_FRACTION * pl.col("read"),
     )
     for table, what in dropped.select("table", "what").iter_rows():
-        yield f"Over a fifth of the rows of '{table}' were {what}."
+        yield f"Over a fifth of the rows of '{shareable_name(table, findings.study)}' were {what}."
 
 
 def _unknown_ids(findings: Findings) -> Iterator[str]:

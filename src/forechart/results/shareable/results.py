@@ -1,0 +1,156 @@
+"""Suppress the tables of metrics, curves, labels and lead times."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from forechart.results.findings import Findings
+from forechart.results.shareable import estimates
+from forechart.results.shareable.curves import curves, separated_points, threshold_table
+from forechart.results.shareable.estimates import ESTIMATE, Row
+from forechart.results.shareable.metrics import Assessment
+from forechart.results.shareable.plan import Plan
+from forechart.results.tables import PLACE
+from forechart.study import FREQUENCY_BASELINE
+from forechart.typed_tables import FLAG, NUMBER, TEXT, Tables, table, where
+
+_MAX_LEAD_GROUPS = 24
+_LEAD_GRID_STEPS = 40
+_DECIMALS = 3
+
+
+@dataclass(frozen=True)
+class ResultTables(Tables):
+    """What may be shown of the metrics. Curves, thresholds and lead times are those of the first cutoff."""
+
+    metrics: pl.DataFrame = table(**PLACE, subgroup=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
+    differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **ESTIMATE)
+    too_small: pl.DataFrame = table(split=TEXT, cutoff=TEXT)  # these have only a rough headline metric
+    curves: pl.DataFrame = table(**PLACE, x=NUMBER, y=NUMBER, curve=TEXT)
+    thresholds: pl.DataFrame = table(
+        **PLACE,
+        threshold=NUMBER,
+        chosen=FLAG,
+        sensitivity=NUMBER,
+        specificity=NUMBER,
+        ppv=NUMBER,
+        alerts_per_1000=NUMBER,
+    )
+    # Of the first model in the main split, the commonest label first.
+    labels: pl.DataFrame = table(**PLACE, label=TEXT, subjects=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
+    # One row per group of cases: its median longest possible lead, and the median and quartiles of its leads.
+    lead_times: pl.DataFrame = table(**PLACE, longest_days=NUMBER, lead_days=NUMBER, low=NUMBER, high=NUMBER)
+    course: pl.DataFrame = table(model=TEXT, days=NUMBER, value=NUMBER, low=NUMBER, high=NUMBER)
+
+
+def result_tables(findings: Findings, plan: Plan) -> ResultTables:
+    places = findings.results.metrics.select(*PLACE).unique(maintain_order=True).iter_rows(named=True)
+    parts, labelled = [], []
+    for place in places:
+        results = findings.results.map(partial(where, **place))
+        assessment = Assessment(findings, plan, place["model"], place["split"], results)
+        parts.append(_of_one_model(assessment, place))
+        if (place["model"], place["split"]) == (findings.shown_names[0], findings.main_split):
+            labelled.append(assessment)
+    parts.append(ResultTables.from_rows(labels=_labels(labelled)))
+    if findings.course is not None and not any(assessment.is_too_small for assessment in labelled):
+        course = findings.course.with_columns(pl.col("value", "low", "high").round(_DECIMALS))
+        parts.append(ResultTables(course=course))
+    return ResultTables.concat(parts)
+
+
+def _of_one_model(assessment: Assessment, place: Row) -> ResultTables:
+    metrics = list(assessment.metrics())
+    inexact = {row["metric"] for row in metrics if row["form"] != estimates.EXACT}
+    differences = [
+        estimates.withheld(row) if row["metric"] in inexact else estimates.rounded(row, _DECIMALS)
+        for row in assessment.results.differences.iter_rows(named=True)
+    ]
+    tables = ResultTables.from_rows(
+        metrics=metrics, differences=differences, too_small=[place] if assessment.is_too_small else []
+    )
+    if assessment.is_too_small or place["cutoff"] != assessment.findings.cutoffs[0]:
+        return tables
+    figures = _curves_and_thresholds(assessment) | {"lead_times": _lead_times(assessment)}
+    keys = {name: pl.lit(value) for name, value in place.items()}
+    placed = {name: rows.with_columns(**keys) for name, rows in figures.items() if rows.height}
+    return ResultTables.concat([tables, ResultTables(**placed)])
+
+
+def _curves_and_thresholds(assessment: Assessment) -> dict[str, pl.DataFrame]:
+    """Return a model's curves and thresholds, unless a class is too small to be divided in two."""
+    findings, suppression = assessment.findings, assessment.suppression
+    is_frequency = assessment.model == FREQUENCY_BASELINE  # each step of its curves is one label's count
+    if min(assessment.classes) < 2 * suppression.limit + 1 or (is_frequency and assessment.hides_a_label):
+        return {}
+    by_score, by_probability = (
+        separated_points(where(assessment.results.operating_points, by=by), suppression)
+        for by in ("score", "probability")
+    )
+    prevalence = findings.study.evaluation.prevalence if assessment.has_one_label else None
+    lines = curves(by_score, by_probability, prevalence)
+    if assessment.shows_hidden_training_rate:
+        return {"curves": lines.filter(pl.col("curve").is_in(["roc", "precision_recall"]))}
+    chosen = next(model.threshold for model in findings.models if model.name == assessment.model)
+    return {"curves": lines, "thresholds": threshold_table(by_probability, chosen, prevalence)}
+
+
+def _lead_times(assessment: Assessment) -> pl.DataFrame:
+    """Summarise the cases who were found in equal groups, by their longest possible lead.
+
+    Leads are rounded to a grid that is coarse enough that no one's dates can be read from it.
+    """
+    found = assessment.cases_found
+    groups = min(_MAX_LEAD_GROUPS, assessment.suppression.group_count(found.low)) if found else 0
+    if not groups:
+        return pl.DataFrame()
+    cases = assessment.results.lead_times.drop_nulls("lead_days").select("longest_days", "lead_days").to_numpy()
+    summaries = np.array(
+        [
+            [np.median(group[:, 0]), *np.quantile(group[:, 1], [0.5, 0.25, 0.75])]
+            for group in np.array_split(cases, groups)
+        ]
+    )
+    step = float(f"{summaries.max() / _LEAD_GRID_STEPS:.1g}")
+    return pl.DataFrame((summaries / step).round() * step, ["longest_days", "lead_days", "low", "high"], orient="row")
+
+
+def _labels(by_cutoff: list[Assessment]) -> Iterator[Row]:
+    """Yield each label's AUROC and F1 at each cutoff.
+
+    Curves tell the sum of all labels' counts. So if one is hidden, the others are blurred.
+    """
+    if not by_cutoff or any(assessment.is_too_small for assessment in by_cutoff):
+        return
+    plan = by_cutoff[0].plan
+    suppression = plan.for_participants.blurred_if(any(assessment.hides_a_label for assessment in by_cutoff))
+    subjects = max(sum(assessment.subjects) for assessment in by_cutoff)
+    results = pl.concat(
+        assessment.results.labels.with_columns(subjects=sum(assessment.subjects)) for assessment in by_cutoff
+    )
+    counts = dict(results.group_by("label").agg(pl.col("positive_subjects").max()).iter_rows())
+
+    def as_shown(count: int) -> int:
+        """Sort by the count as it is shown, or the order would tell more."""
+        if count <= suppression.limit:
+            return min(count, 1)
+        return suppression.perturbed(count) if suppression.blurs else count
+
+    for label in sorted(counts, key=lambda label: (-as_shown(counts[label]), label)):
+        is_nearly_everyone = suppression.is_small(subjects - counts[label])
+        count = (plan.for_participants if is_nearly_everyone else suppression).part(counts[label], subjects)
+        for result in where(results, label=label).iter_rows(named=True):
+            row = result | {"subjects": count}
+            auroc = row | {"metric": "auroc", "value": row["auroc"], "reason": "one outcome only"}
+            f1 = row | {"metric": "f1", "value": row["f1"], "low": None, "high": None, "reason": "no positive outcome"}
+            positives = result["positive_subjects"]
+            negatives = result["subjects"] - positives
+            if suppression.is_small(positives, negatives):
+                yield from map(estimates.withheld, (auroc, f1))
+                continue
+            yield estimates.auroc_of_hidden_counts(auroc, positives, negatives or positives, suppression)
+            cells = result["true_positives"], result["false_positives"], result["false_negatives"]
+            yield estimates.f1(f1, cells, suppression)
