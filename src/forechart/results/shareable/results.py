@@ -17,7 +17,6 @@ from forechart.results.tables import PLACE
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import FLAG, NUMBER, TEXT, Tables, table, where
 
-_MAX_LEAD_GROUPS = 24
 _LEAD_GRID_STEPS = 40
 _DECIMALS = 3
 
@@ -104,7 +103,7 @@ def _lead_times(assessment: Assessment) -> pl.DataFrame:
     Leads are rounded to a grid that is coarse enough that no one's dates can be read from it.
     """
     found = assessment.cases_found
-    groups = min(_MAX_LEAD_GROUPS, assessment.suppression.group_count(found.low)) if found else 0
+    groups = assessment.suppression.group_count(found.low) if found else 0
     if not groups:
         return pl.DataFrame()
     cases = assessment.results.lead_times.drop_nulls("lead_days").select("longest_days", "lead_days").to_numpy()
