@@ -63,8 +63,7 @@ def project(tmp_path_factory, encoder):
 def study_of(project, limit=10):
     labels, encoder = project / "data/zebra_labels.csv", str(project / "zebra_encoder")
     inputs = {"inputs": ["events", "notes", "demographics"], "precision": "float32"}
-    files = {name: {"files": f"zebra_{name}.csv"} for name in ("notes", "subjects")}
-    files["events"] = {"files": str(project / "data/zebra_events.csv")}
+    files = {name: {"files": f"zebra_{name}.csv"} for name in ("events", "notes", "subjects")}
     return {
         "data": {"format": "tables", "path": project / "data", **files},
         "task": {"kind": "labels", "path": labels, "redact": "ipv"},  # a model that redacts keeps descriptions

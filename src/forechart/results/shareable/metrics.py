@@ -182,7 +182,7 @@ class Assessment:
                 changed[metric] = estimates.in_range(row, (end / total for end in bounds))
         found = cases["lead_days"].count()
         found_later = cases.filter(pl.col("lead_days") < pl.col("longest_days")).height
-        if self.suppression.is_small(found_later):
+        if is_exact(self.cases_found) and self.suppression.is_small(found_later):
             changed |= self._withheld("found_at_first_moment")
         if self.suppression.is_small(found):
             changed |= self._withheld("mean_lead_days", "median_lead_days")
