@@ -7,6 +7,7 @@ from bisect import bisect
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forechart.results.bootstrap import Floats, ratio
 from forechart.results.operating_points import MIN_BIN_SIZE, decision_thresholds
@@ -32,12 +33,16 @@ def separated_points(points: pl.DataFrame, suppression: Suppression) -> pl.DataF
         before, after = counts[row] - counts[kept[place - 1]], counts[kept[place]] - counts[row]
         if not suppression.is_small(*before, *after):
             kept.insert(place, row)
-    flagged = counts.sum(axis=1)
-    nearest = np.abs(flagged[:, None] - flagged[kept]).argmin(axis=1)
-    roles = {
-        role: np.isin(np.arange(len(kept)), nearest[points[role].to_numpy()]) for role in ("in_table", "is_bin_edge")
-    }
-    return points[kept].with_columns(**roles)
+    flagged, priority = counts.sum(axis=1), points["priority"].to_numpy()
+
+    def passed_on(role: str, candidates: list[int]) -> NDArray[np.bool_]:
+        distances = np.abs(flagged[points[role].to_numpy(), None] - flagged[candidates])
+        return np.isin(kept, np.array(candidates)[distances.argmin(axis=1)])
+
+    # Finer points survive where a class happens to be absent. As edges, they would make bins with a rate of 0 or 1.
+    last_edge = priority[points["is_bin_edge"].to_numpy()].max(initial=1)
+    coarse = [row for row in kept if priority[row] <= last_edge]
+    return points[kept].with_columns(in_table=passed_on("in_table", kept), is_bin_edge=passed_on("is_bin_edge", coarse))
 
 
 def curves(by_score: pl.DataFrame, by_probability: pl.DataFrame, prevalence: float | None) -> pl.DataFrame:
