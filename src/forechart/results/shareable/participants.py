@@ -80,7 +80,9 @@ def _title(group: Group) -> str:
 
 
 def _size(group: Group, suppression: Suppression) -> _Row:
-    name = " and the ".join(map(split_name, group.splits))
+    *others, name = map(split_name, group.splits)
+    if others:
+        name = f"{', '.join(other.removesuffix(' split') for other in others)} and {name}s"
     if not group.is_too_small:
         positives = suppression.part(group.positive_subjects, group.subjects)
         return _title(group), name, suppression.count(group.subjects), suppression.count(group.moments), positives
@@ -120,7 +122,7 @@ def _characteristics(counts: pl.DataFrame, balance: pl.DataFrame, plan: Plan) ->
             else:
                 columns[group] = suppression.parts(subjects, percentages=True)
         if all(cells[0] in (WITHHELD, _SEE_BALANCE) for cells in columns.values()):
-            continue
+            values = [""]  # one row says it all
         for index, value in enumerate(values):
             yield from ((_title(group), characteristic, value, cells[index]) for group, cells in columns.items())
 
