@@ -55,7 +55,7 @@ class Reader:
         return self.numbers(name, row, column)[0]
 
     def curve(self, name, model):
-        if (points := self.table(f"figure_{name}").filter(model=model)).is_empty():
+        if (points := self.table(f"figure_{name}").filter(model=model).drop_nulls()).is_empty():
             raise Unreadable
         return points
 
@@ -386,4 +386,4 @@ def test_a_validations_report_is_suppressed_too(run_of, tmp_path):
     reader = Reader(forechart.validate(model, study, tmp_path, new_subjects=True))
     assert reader.cells("characteristics", "outcome", "validation") == ["≤10"]
     assert reader.cells("metrics_validation_1", "AUPRC", "label_frequency") == ["withheld"]
-    assert not list((tmp_path / "figures").iterdir())
+    assert "Withheld" in forechart.Run(tmp_path).figure("roc_validation").svg

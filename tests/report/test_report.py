@@ -2,7 +2,6 @@ import re
 from dataclasses import replace
 
 import polars as pl
-import pytest
 
 import forechart
 from forechart.report import page
@@ -70,6 +69,6 @@ def test_published_rows_are_shown_only_for_the_benchmark_and_marked(
         "write_report",
         lambda findings, folder: write(replace(findings, is_paper_benchmark=True), folder),
     )
-    table = pl.read_csv(forechart.run(forecast_study, copy).path / "tables/table_1.csv")
-    assert table.filter(Model="MIHST (published)").row(0)[1:4] == pytest.approx((66.0, 93.5, 65.0))
+    table = pl.read_csv(forechart.run(forecast_study, copy).path / "tables/table_1.csv", infer_schema=False)
+    assert table.filter(Model="MIHST (published)").row(0)[1:4] == ("66.0", "93.5", "65.0")
     assert "were not measured here" in (copy / "report.html").read_text()

@@ -51,6 +51,10 @@ def curve_panels(
     split = split or findings.main_split
     points = where(findings.results.curves, curve=curve, split=split, cutoff=findings.cutoffs[0])
     is_calibration = curve.startswith("calibration")
+    headline = overall_metrics(findings, split=split, cutoff=findings.cutoffs[0], metric=findings.headline_metric)
+    has_both_outcomes = headline["reason"].has_nulls()
+    if points.is_empty() and has_both_outcomes and not is_calibration:
+        return plotter.withheld(f"{curve}_{split}", title)
     return plotter.lines(
         f"{curve}_{split}",
         title,

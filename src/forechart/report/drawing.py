@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from forechart.report.blocks import Panel
 from forechart.report.figure_style import (
+    GREYS,
     GUIDE_LINE,
     NARROW_INCHES,
     WIDE_INCHES,
@@ -94,6 +95,14 @@ class Plotter:
             svg = to_svg(axes, self._watermark)
         columns = [column for column in ("model", "x", "y", "low", "high") if column in points.columns]
         return [Panel(name, title, svg, points.select(columns))]
+
+    def withheld(self, name: str, title: str) -> list[Panel]:
+        """Draw a note in place of withheld curves, so that a small run has the same files as any other."""
+        with styled_axes(title, NARROW_INCHES, height=1.0) as axes:
+            axes.set_axis_off()
+            axes.text(0, 0.5, "Withheld: too few subjects have one of the outcomes.", va="center", color=GREYS[0])
+            svg = to_svg(axes, self._watermark)
+        return [Panel(name, title, svg, pl.DataFrame({"model": list(self._styles)}).with_columns(x=None, y=None))]
 
     def forest(
         self, name: str, title: str, points: pl.DataFrame, axis_label: str, reference: float, *, wide: bool = False

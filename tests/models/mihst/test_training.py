@@ -137,7 +137,7 @@ def test_the_papers_study_scaled_down_prints_both_tables(tmp_path):
         "gradient_checkpointing": True,
     }
     study["models"]["none"] |= {"seeds": 2, "labs": "select"}
-    study["evaluation"] = {"resamples": 0}
+    study |= {"evaluation": {"resamples": 0}, "report": {"suppress_up_to": 0}}  # or its tables would be withheld
     (tmp_path / "study.toml").write_text(tomli_w.dumps(study))
 
     code, printed = command("run", tmp_path / "study.toml", "--out", tmp_path / "run")
