@@ -118,10 +118,8 @@ def _fit_to_the_model(model: Model, prepared: PreparedStudy) -> list[str]:
     """Return warnings about data or moments that are unlike the model's own. Refuse data that it cannot read."""
     moments = prepared.cohort.moments
     recognised = recognition(model, prepared.prepared, moments)
-    sentence = recognised.require()
-    say(sentence)
-    prepared.timeline.ledger.assume(sentence)
-    warnings = [sentence] if recognised.is_poor or recognised.is_empty else []
+    say(recognised.require())  # its counts are exact, so they stay out of the report
+    warnings = ["The model recognises little of this data."] if recognised.is_poor or recognised.is_empty else []
     if model.task.is_mistimed(prepared.prepared, moments).any():
         warnings.append(f"The model was trained to score {model.description.timing}, and some of these moments differ.")
     return warnings
