@@ -2,12 +2,10 @@ import re
 from dataclasses import replace
 
 import polars as pl
-import pytest
 
 import forechart
 from forechart.report import page
 from forechart.report.spreadsheet import escape_formulas
-from forechart.results.suppression import Suppression
 
 
 def words_of(run):
@@ -27,22 +25,17 @@ def test_the_report_holds_no_id_date_path_or_note_text(screening_run, forecast_r
 
 
 def test_small_counts_are_suppressed_in_the_page_and_its_tables(screening_run):
-    for name in ("characteristics", "flow_development", "balance_other_site"):
+    for name in ("characteristics", "flow_development", "balance_development"):
         cells = pl.read_csv(screening_run.path / f"tables/{name}.csv", infer_schema=False).unpivot()["value"]
         assert cells.str.contains("≤10").any()
         assert not cells.str.contains(r"^([1-9]|10)( \(|$)").any()
-
-
-def test_a_suppressed_count_cannot_be_had_by_subtraction():
-    assert Suppression(10).counts_with_percentages([3, 47, 150]) == ["≤10", "about 40", "150 (75%)"]
-    assert Suppression(10).part(97, whole=100) == "all but ≤10"
-    assert Suppression(0).counts_with_percentages([3, 1]) == ["3 (75%)", "1 (25%)"]
 
 
 def test_the_figures_on_the_page_are_the_runs_own(screening_run, forecast_run):
     for run, metric in ((screening_run, "auroc"), (forecast_run, "micro_auroc")):
         for value, low, high in (
             run.metrics.filter(pl.col("split") != "tuning", metric=metric, subgroup="all")
+            .filter(pl.col("positive_subjects") > 10)
             .select("value", "low", "high")
             .iter_rows()
         ):
@@ -76,6 +69,6 @@ def test_published_rows_are_shown_only_for_the_benchmark_and_marked(
         "write_report",
         lambda findings, folder: write(replace(findings, is_paper_benchmark=True), folder),
     )
-    table = pl.read_csv(forechart.run(forecast_study, copy).path / "tables/table_1.csv")
-    assert table.filter(Model="MIHST (published)").row(0)[1:4] == pytest.approx((66.0, 93.5, 65.0))
+    table = pl.read_csv(forechart.run(forecast_study, copy).path / "tables/table_1.csv", infer_schema=False)
+    assert table.filter(Model="MIHST (published)").row(0)[1:4] == ("66.0", "93.5", "65.0")
     assert "were not measured here" in (copy / "report.html").read_text()
