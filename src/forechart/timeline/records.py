@@ -127,6 +127,11 @@ class Timeline:
             ledger=Ledger(),
         )
 
+    def in_memory(self, subjects: pl.Series) -> Self:
+        """Return a few subjects' timeline as one shard, which no longer needs the files of the whole one."""
+        few = self.only(subjects)
+        return replace(few, shards=(store_shard(few.select(), None, 0),), subjects=few.subjects.with_columns(shard=0))
+
     def descriptions(self) -> dict[str, str]:
         """Return each code's description, from the data's dictionaries and from any `Codebook` that was applied."""
         return dict(self.codes.iter_rows())
