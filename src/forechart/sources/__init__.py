@@ -7,6 +7,7 @@ from forechart.cluster import worker_count
 from forechart.errors import InputError
 from forechart.registry import SOURCES
 from forechart.sources.context import Files, SourceContext
+from forechart.sources.renaming import unmatched_renames
 from forechart.sources.results import delay_assumption
 from forechart.study.data import Data
 from forechart.timeline import Ledger, Timeline, TimelineWriter
@@ -56,9 +57,11 @@ def read_timeline(data: Data, folder: Path | None) -> Timeline:
 
 
 def _note_unmatched_settings(data: Data, ledger: Ledger) -> None:
-    """Say which of the study's note types and visit classes the data does not have. A later extract may have them."""
+    """Say which note types, visit classes and renames in the study the data lacks. A later one may have them."""
     visit_classes = [*data.encounter_types, *(name for table in data.stays for name in table.types)]
     for field, names in (("note type", data.summary_types), (VISIT_CLASS, visit_classes)):
         written = {name.strip().lower() for name in ledger.mappings.get(field, {})}
         if unmatched := [name for name in names if name and name.strip().lower() not in written]:
             ledger.assume(f"No {field} in the data is written as: {', '.join(unmatched)}.")
+    if unmatched := unmatched_renames(data.rename, ledger):
+        ledger.assume(f"Some entries of [data.rename] match nothing in the data: {', '.join(unmatched)}.")

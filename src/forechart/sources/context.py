@@ -13,6 +13,7 @@ from forechart.errors import StudyError
 from forechart.progress import step
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.sources.facts import UNKNOWN_SEXES, note_codes, sexes
+from forechart.sources.renaming import rename_codes, rename_events, with_renamed_reports
 from forechart.sources.results import NO_VALUE, has_value, with_known_at
 from forechart.sources.visits import count_classes
 from forechart.study.data import Data
@@ -57,11 +58,13 @@ class SourceContext:
     def describe(self, codes: pl.DataFrame) -> None:
         """Add entries of a dictionary table, before the events that they describe."""
         entries = codes.select("code", "description").drop_nulls().unique()
-        self.writer.describe(entries)
+        # Redaction reads descriptions, so each must follow its code to a new name.
+        self.writer.describe(entries.with_columns(code=rename_codes(entries["code"], self.data.rename, Ledger())))
         self.dictionary.update(entries.sort("description", descending=True).iter_rows())
 
     def with_known_at(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
         """Fill in when the events were known, as `results.with_known_at` does."""
+        events = with_renamed_reports(events, self.data.rename)
         return with_known_at(events, self.data, self.ledger.table(table), self.dictionary)
 
     def add_events(self, table: str, events: pl.DataFrame) -> None:
@@ -70,6 +73,7 @@ class SourceContext:
             self.ledger.table(table).remark(
                 NO_VALUE, events.select((pl.col("kind").is_in(["lab", "vital"]) & ~has_value()).sum()).item()
             )
+        events = rename_events(events, self.data, self.ledger.table(table), self.ledger)
         icd_codes = events["code"].filter(events["code"].str.starts_with("ICD"))
         for code, rows in icd_codes.value_counts().iter_rows():
             self._icd_codes[table, code] += rows
@@ -79,7 +83,7 @@ class SourceContext:
         """Add a batch of a table's notes, which have a `note_type` in place of a code."""
         events = notes_as_events(notes, self.data.summary_types, self.ledger.table(table))
         self.count_note_types(events["note_type"], events["code"])
-        self.writer.add_events(table, events)
+        self.writer.add_events(table, rename_events(events, self.data, self.ledger.table(table), self.ledger))
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
         """Add a batch of a table's stays, each with its class as it was `written`."""

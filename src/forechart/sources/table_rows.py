@@ -13,6 +13,7 @@ from forechart.errors import InputError
 from forechart.reading import Rows
 from forechart.reading.numbers import numbers_in_text
 from forechart.sources.facts import UNKNOWN_SEXES, normalise_names, sexes
+from forechart.sources.renaming import with_renamed_reports
 from forechart.sources.results import (
     has_value,
     is_report,
@@ -111,7 +112,7 @@ def parse_notes(rows: Rows, mapping: NoteFiles, data: Data) -> pl.DataFrame:
     """Turn rows of a notes table into notes, each with its `note_type`."""
     types = rows.ids("note_type").fill_null(mapping.note_type or "note")
     notes = _ids_and_times(rows).with_columns(note_type=types, code=types, text_value=rows.note_text("text"))
-    notes = notes.with_columns(is_result=is_report(pl.col("note_type")))
+    notes = with_renamed_reports(notes.with_columns(is_result=is_report(pl.col("note_type"))), data.rename)
     return _with_known_at(notes, rows, mapping.delay, data, pending=pl.lit(True))
 
 

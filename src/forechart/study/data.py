@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, field_validator, model_validator
 
 from forechart.registry import SOURCES
+from forechart.study.renames import Renames
 from forechart.study.section import Duration, OneOrMore, Section, StudyPath, duration, suggestion
 
 StayType = Literal["inpatient", "emergency", "outpatient"]
@@ -143,6 +144,7 @@ class Data(Section):
     midnight: Literal["date", "time"] = "date"
     timezone: Zone | None = None
     summary_types: tuple[str, ...] = ()
+    rename: Renames = Renames()
 
     # How long after its specimen a result is known, where the data does not say.
     lab_delay: Duration = "3h"
@@ -182,6 +184,10 @@ class Data(Section):
                     f"'{key}' does not apply, as every table has a `delay` of its own. Remove one of the two."
                 )
         return self
+
+    def with_renames(self, renames: Renames) -> Self:
+        """Return the section with these renames beside its own."""
+        return self.model_copy(update={"rename": self.rename | renames}) if renames else self
 
     def own_splits(self) -> list[Path]:
         """Return the file in which a MEDS dataset gives its splits, if it has one. Before 0.3.3 it had another name."""
