@@ -11,6 +11,7 @@ from forechart.pipeline.templates import simulate_demo
 from forechart.study.section import read_toml
 from forechart.synthetic.hospital import simulate_hospital
 from support import small_mihst, tiny_encoder
+from ward import train_on_the_ward
 
 settings.register_profile(
     "seeded",
@@ -68,6 +69,11 @@ def eunomia(open_data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
     return str(tiny_encoder(tmp_path_factory.mktemp("encoder"), "bert"))
+
+
+@pytest.fixture(scope="session")
+def ward_run(encoder, tmp_path_factory):
+    return train_on_the_ward(tmp_path_factory.mktemp("ward"), encoder)
 
 
 @pytest.fixture(scope="session")

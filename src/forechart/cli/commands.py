@@ -30,6 +30,9 @@ Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone to 
 Encoder = Annotated[
     str | None, typer.Option(metavar="DIR", help="Where the model's text encoder lies, if it has moved.")
 ]
+Rename = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A file whose [data.rename] maps codes, units and note types.")
+]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to work on shards with.")]
 Moments = Annotated[
     Path | None,
@@ -162,6 +165,7 @@ def predict(
         Schema, typer.Option(help="meds writes one outcome as meds-evaluation reads it.")
     ] = Schema.forechart,
     timezone: Timezone = None,
+    rename: Rename = None,
     encoder: Encoder = None,
     cluster: Cluster = None,
 ) -> None:
@@ -180,6 +184,7 @@ def predict(
             encoder=encoder,
             format=data_format,
             timezone=timezone,
+            rename=rename,
         )
     print(f"Predictions: {out}")
 
@@ -197,6 +202,7 @@ def explain(
         typer.Option(metavar="CODE", help="A label to explain; repeat for more. By default, the five likeliest."),
     ] = None,
     timezone: Timezone = None,
+    rename: Rename = None,
     encoder: Encoder = None,
 ) -> None:
     """Write a page that shows one subject's predictions over time, and what drove them."""
@@ -212,6 +218,7 @@ def explain(
             labels=label,
             format=data_format,
             timezone=timezone,
+            rename=rename,
             encoder=encoder,
         )
     print(f"Patient page (patient data; do not share it): {out}")
@@ -228,6 +235,7 @@ def validate(
             "--new-subjects", help="The study has no subject that the model was trained on, whatever its ids."
         ),
     ] = False,
+    rename: Rename = None,
     encoder: Encoder = None,
 ) -> None:
     """Evaluate a frozen model on another study's cohort."""
@@ -235,7 +243,7 @@ def validate(
     from forechart.pipeline.validate import validate as validate_model
 
     with showing_progress():
-        finished = validate_model(model, study, out, new_subjects=new_subjects, encoder=encoder)
+        finished = validate_model(model, study, out, new_subjects=new_subjects, rename=rename, encoder=encoder)
     print_run(finished)
 
 

@@ -92,10 +92,14 @@ def _merge_cutoff_columns(header: list[str], rows: list[list[str]]) -> tuple[lis
     return merged_header, merged_rows
 
 
-def print_audit(services: pl.DataFrame, results: pl.DataFrame) -> None:
-    """Print the two tables that summarise the audit store."""
+def print_audit(services: pl.DataFrame, results: pl.DataFrame, remarks: pl.DataFrame) -> None:
+    """Print the two tables that summarise the audit store, and then its remarks."""
     _print_frame("Services", services.with_columns(pl.selectors.float().round(3)))
     _print_frame("Results", results)
     print(
         "\nDrift is the population stability index against tuning, from 100 scored calls. Over 0.25 is a large shift."
     )
+    for service, is_scored, detail, calls in remarks.iter_rows():
+        print(f"\n{service}, {calls:,} {'scored' if is_scored else 'unscored'} calls: {detail}")
+    if not remarks["is_scored"].all():
+        print("\nTo apply [data.rename] lines, check them, save them in a file, and name it as the service's `rename`.")

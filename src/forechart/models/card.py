@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from forechart.errors import InputError
 from forechart.models.calibration import Calibration
+from forechart.models.compatibility.profile import DataProfile
 from forechart.storage import fingerprint, read_json, write_text
 
 FORMAT = 2
@@ -34,6 +35,7 @@ class ModelCard(BaseModel, frozen=True):
     calibration: Calibration = Calibration()
     score_deciles: list[float] = []  # in tuning, to measure drift against
     score_shares: list[float] = []  # the fraction of scores between those; ties make them uneven
+    profile: DataProfile | None = Field(None, repr=False)  # of the training split; format 1 has none
     files: dict[str, str] = {}  # each file's fingerprint
 
     @property

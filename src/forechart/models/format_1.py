@@ -39,6 +39,16 @@ def codebook_of(vocabulary: list[Signal]) -> Codebook:
     return Codebook(static_codes=sorted({signal.code for signal in vocabulary if signal.static}))
 
 
+def note_types(folder: Path) -> list[Signal]:
+    """Return the note types that a HAIM or MIHST model tells apart."""
+    saved = []
+    if (folder / "haim.json").is_file():
+        saved = read_json(folder / "haim.json")["note_types"]
+    elif (folder / "mihst.json").is_file():
+        saved = read_json(folder / "mihst.json")["vocabulary"]["note_types"]
+    return [Signal.model_validate(note_type) for note_type in saved]
+
+
 def _moment_of_its_run(folder: Path, card: ModelCard) -> str | None:
     """Return a screening model's `moment`, if it still lies in the run that trained it."""
     run = folder.resolve().parent.parent

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +15,8 @@ from forechart.errors import InputError
 from forechart.features.signals import Signal
 from forechart.models import format_1
 from forechart.models.card import CARD_FILE, CUSTOM_FAMILY, FORMAT, ModelCard, read_card, write_card
+from forechart.models.compatibility.profiling import assumed_profile
+from forechart.models.compatibility.verdict import Expectations
 from forechart.models.estimator import Estimator, HasVocabulary
 from forechart.models.loading import CUSTOM_FOLDER, load_estimator
 from forechart.models.scoring import score_batches
@@ -41,7 +44,7 @@ class Model:
     Attributes
     ----------
     card : ModelCard
-        Its name, labels, inputs, calibration and threshold.
+        Its name, labels, inputs, calibration and threshold, and the `profile` of its training data.
     estimator : Estimator
         The trained estimator.
     task : Task
@@ -114,6 +117,9 @@ class Model:
         else:
             task = task_class(card.task).model_validate_json((folder / _TASK_FILE).read_bytes())
             codebook = Codebook.model_validate_json((folder / _CODEBOOK_FILE).read_bytes())
+        if card.profile is None:
+            profile = assumed_profile(vocabulary, format_1.note_types(folder), card.inputs)
+            card = card.model_copy(update={"profile": profile})
         return cls(card, estimator, task, codebook, vocabulary, folder.resolve())
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -147,6 +153,25 @@ class Model:
     def description(self) -> TaskDescription:
         """The task in words, with the `timing` at which the model is meant to score."""
         return self.task.describe(self.card.labels)
+
+    @property
+    def calibration_warning(self) -> str | None:
+        """Why its probabilities are not the risk among all patients, or None if they are calibrated."""
+        calibration, reasons = self.card.calibration, []
+        if not calibration.knots:
+            reasons.append(f"Calibration was skipped{f', as {calibration.skipped}' if calibration.skipped else ''}.")
+        if self.description.controls_per_case and not calibration.prevalence:
+            reasons.append(
+                "The model was trained on matched cases and controls with no `prevalence` under [evaluation], so they "
+                "overstate the risk among all patients."
+            )
+        return " ".join(["The probabilities are uncalibrated.", *reasons]) if reasons else None
+
+    @cached_property
+    def expectations(self) -> Expectations:
+        """What it expects of new data."""
+        profile = self.card.profile or assumed_profile(self.vocabulary, [], self.card.inputs)
+        return Expectations(profile, self.vocabulary, self.card.inputs)
 
     @property
     def columns(self) -> pl.Schema:

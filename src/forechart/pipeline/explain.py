@@ -21,10 +21,11 @@ from forechart.pipeline.inference import (
     MomentsLike,
     as_model,
     open_data,
-    report_recognition,
+    warn_if_uncalibrated,
     warn_of_unsuitable_moments,
 )
 from forechart.pipeline.outputs import check_page_path
+from forechart.study.renames import RenamesLike
 from forechart.timeline import Timeline
 from forechart.timeline.schema import STAY_KEY
 
@@ -66,6 +67,7 @@ def explain(
     out: str | PathLike[str] | None = None,
     format: str | None = None,
     timezone: str | None = None,
+    rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> Explanation:
     """Explain one subject's predictions.
@@ -84,7 +86,7 @@ def explain(
         The labels to explain. By default, the five likeliest.
     out : path, optional
         An ``.html`` file for the patient page, which is written owner-only.
-    format, timezone, encoder : str, optional
+    format, timezone, rename, encoder : optional
         As for `predict`.
 
     Returns
@@ -102,12 +104,13 @@ def explain(
     model, subjects = as_model(model, encoder), pl.Series([str(subject).strip()])
     if not isinstance(model.estimator, Explains):
         raise InputError(f"The model '{model.card.name}' gives no explanations.", "Use a HAIM or MIHST model.")
-    with open_data(model, data, format=format, timezone=timezone) as opened:
+    with open_data(model, data, rename, format=format, timezone=timezone) as opened:
         if subjects[0] not in opened.timeline.subjects["subject_id"]:
             raise InputError("That subject is not in the data.", "Write the id as the data does, leading zeros too.")
         prepared = opened.prepare(subjects)
         moments = _moments_to_explain(opened, prepared, subjects, at)
-        report_recognition(model, prepared, moments)
+        opened.require_fit(prepared, moments, is_latest=at is None)
+        warn_if_uncalibrated(model)
 
         predictions = model.collect(model.batches(prepared, moments))
         chosen = _chosen_labels(predictions, labels)

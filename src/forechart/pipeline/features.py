@@ -11,6 +11,7 @@ from forechart.models.model import Model
 from forechart.models.scoring import map_charts
 from forechart.pipeline.inference import DataLike, ModelLike, MomentsLike, as_model, open_data
 from forechart.progress import step
+from forechart.study.renames import RenamesLike
 from forechart.timeline import Charts
 from forechart.timeline.schema import MOMENTS
 
@@ -25,6 +26,7 @@ def features(
     every_event: bool = False,
     format: str | None = None,
     timezone: str | None = None,
+    rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> pl.DataFrame:
     """Compute the features that a HAIM or scikit-learn model is given.
@@ -33,7 +35,7 @@ def features(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    data, at, every_event, format, timezone, encoder
+    data, at, every_event, format, timezone, rename, encoder
         As for `predict`.
 
     Returns
@@ -53,7 +55,7 @@ def features(
     if not isinstance(estimator, HasFeatures):
         fix = "Use forechart.embed." if isinstance(estimator, Embeds) else "Use a HAIM or scikit-learn model."
         raise InputError(f"The model '{loaded.card.name}' has no table of features.", fix)
-    return _by_moment(estimator.features, loaded, data, at, every_event, format=format, timezone=timezone)
+    return _by_moment(estimator.features, loaded, data, at, every_event, rename, format=format, timezone=timezone)
 
 
 def embed(
@@ -64,6 +66,7 @@ def embed(
     every_event: bool = False,
     format: str | None = None,
     timezone: str | None = None,
+    rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> pl.DataFrame:
     """Compute MIHST's representation of each moment's chart.
@@ -74,7 +77,7 @@ def embed(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/mihst``.
-    data, at, every_event, format, timezone, encoder
+    data, at, every_event, format, timezone, rename, encoder
         As for `predict`.
 
     Returns
@@ -98,7 +101,7 @@ def embed(
         matrix = np.asarray(estimator.embed(charts))
         return pl.DataFrame(matrix, [f"embedding_{number}" for number in range(matrix.shape[1])], orient="row")
 
-    return _by_moment(vectors, loaded, data, at, every_event, format=format, timezone=timezone)
+    return _by_moment(vectors, loaded, data, at, every_event, rename, format=format, timezone=timezone)
 
 
 def _by_moment(
@@ -107,10 +110,11 @@ def _by_moment(
     data: DataLike,
     at: "MomentsLike | None",
     every_event: bool,
+    rename: RenamesLike | None,
     **overrides: str | None,
 ) -> pl.DataFrame:
     """Return the moments, in their order, beside what `compute` makes of their charts."""
-    with open_data(model, data, **overrides) as opened, step("Computing features"):
+    with open_data(model, data, rename, **overrides) as opened, step("Computing features"):
         prepared, moments = opened.charts_to_score(at, every_event)
         rows, tables = zip(*map_charts(compute, model.estimator, prepared, moments, _MOMENTS_PER_BATCH), strict=True)
     return moments.select(*MOMENTS).hstack(pl.concat(tables)[np.argsort(np.concatenate(rows))])

@@ -11,19 +11,21 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.models.estimator import LiveState, ScoresIncrementally
 from forechart.models.model import Model
-from forechart.models.recognition import recognition
 from forechart.models.scoring import events_read_by
+from forechart.pipeline.data_fit import WHERE_TO_PASTE
 from forechart.pipeline.inference import (
     DataLike,
     ModelLike,
     as_model,
     data_settings,
     open_data,
+    warn_if_uncalibrated,
     warn_of_unsuitable_moments,
 )
 from forechart.pipeline.live_rows import LiveReader, ParsedRow
 from forechart.progress import warn
 from forechart.study.data import EventKind
+from forechart.study.renames import RenamesLike
 from forechart.tasks.moments import one_moment
 from forechart.timeline import Timeline, TimelineWriter
 from forechart.timeline.records import store_shard
@@ -31,6 +33,7 @@ from forechart.timeline.schema import EVENT_ORDER, EVENTS, NEVER
 from forechart.timeline.visibility import hours_into_stay
 
 _NEW_STAY_ID = "live"
+_IGNORED_EVENTS_PER_CHECK = 10  # each gets a warning, and after so many the whole chart is judged again
 _IGNORED = pl.Schema({"code": pl.String(), "unit": pl.String(), "reason": pl.String(), "events": pl.Int64()})
 
 
@@ -56,8 +59,8 @@ class LiveStay:
         known_times = self._events[0].filter(pl.col("known_at") < NEVER)["known_at"]
         withdrawals = self._events[0]["withdrawn_at"].drop_nulls()
         self._latest: datetime = max([stay["start_known_at"], *known_times, *withdrawals])
-        self._recognition = recognition(model, model.prepare(timeline), self._moment(self._latest))
         self._ignored = Counter[tuple[str, str | None, str]]()
+        self._ignored_at_last_check = 0
         self._state: LiveState | None = None
         self._state_time = NEVER  # the state has seen all that was known by then
         self._last_answer = pl.DataFrame()
@@ -159,9 +162,10 @@ class LiveStay:
         >>> stay.predict()["probability"].is_between(0, 1).all()
         True
         """
-        self._recognition.require()
         at = _local_time(at) if at else None
         self._take_pending()
+        if self._ignored.total() >= self._ignored_at_last_check + _IGNORED_EVENTS_PER_CHECK:
+            self._require_fit()
         if self._state is None or (at and at < self._latest):
             return self._score_afresh(at)
         if self._model.task.hours_in_stay:
@@ -183,7 +187,6 @@ class LiveStay:
             event | {"stay_id": None} if event["time"] < self._stay["start"] else event for event in parsed.events
         ]
         self._latest = max([self._latest, *(event["known_at"] for event in parsed.events)])
-        self._recognition += parsed.recognition
         for code, unit, reason in parsed.ignored:
             self._ignored[code, unit, reason] += 1
             if self._ignored[code, unit, reason] == 1:  # the message leaves the code out, as it may reach a log
@@ -207,10 +210,19 @@ class LiveStay:
         stay_id = self._stay["stay_id"] if self._model.task.stay_types else None
         return one_moment(self._stay["subject_id"], stay_id, at)
 
-    def _score_afresh(self, at: datetime | None) -> pl.DataFrame:
-        model, task = self._model, self._model.task
+    def _prepared_chart(self) -> Timeline:
         self._events = [pl.concat(self._events, rechunk=True)]
-        prepared = model.prepare(replace(self._timeline, shards=(store_shard(self._events[0], None, 0),)))
+        return self._model.prepare(replace(self._timeline, shards=(store_shard(self._events[0], None, 0),)))
+
+    def _require_fit(self) -> None:
+        """Refuse a chart whose events have names or units that the model cannot read."""
+        expectations = self._model.expectations
+        comparison = expectations.compare(self._prepared_chart(), self._moment(self._latest))
+        expectations.judge(comparison).require(WHERE_TO_PASTE)
+        self._ignored_at_last_check = self._ignored.total()
+
+    def _score_afresh(self, at: datetime | None) -> pl.DataFrame:
+        model, task, prepared = self._model, self._model.task, self._prepared_chart()
         moment = self._moment(at or self._latest)
         if at is None and not task.stay_types and (latest := task.serving_moments(prepared, latest_only=True)).height:
             moment = latest
@@ -237,6 +249,7 @@ def follow(
     start: datetime | None = None,
     birth_date: datetime | None = None,
     sex: str | None = None,
+    rename: RenamesLike | None = None,
 ) -> LiveStay:
     """Start following one stay, to score it as its events arrive.
 
@@ -253,6 +266,8 @@ def follow(
     birth_date : datetime, optional
     sex : str, optional
         Those of the subject of a new stay.
+    rename : dict or path, optional
+        As for `predict`. It applies to `data` and to the rows that are added.
 
     Returns
     -------
@@ -267,10 +282,13 @@ def follow(
     """
     model, subject = as_model(model), str(subject).strip()
     if data is not None and start is None:
-        with open_data(model, data) as opened:
-            reader, timeline = LiveReader(model, opened.data), _in_memory(opened.timeline, subject)
+        with open_data(model, data, rename) as opened:
+            reader, timeline = LiveReader(model, opened.data), opened.timeline.in_memory(pl.Series([subject]))
+            prepared = model.prepare(timeline)
+            if (latest := model.task.serving_moments(prepared, latest_only=True)).height:
+                opened.require_fit(prepared, latest, is_latest=True)
     elif start is not None and data is None:
-        reader = LiveReader(model, data_settings(model.card.data, ".", {})[0])
+        reader = LiveReader(model, data_settings(model.card.data, ".", {}, rename)[0])
         person = reader.read_subject({"subject_id": subject, "birth_date": birth_date, "sex": sex})
         timeline = _new_stay(model, person, _local_time(start))
     else:
@@ -279,13 +297,8 @@ def follow(
     stays = timeline.stays if stays is None else stays
     if stays.is_empty():
         raise InputError("That subject has no stay of the kind that the model knows.")
+    warn_if_uncalibrated(model)
     return LiveStay(model, reader, timeline, stays.row(-1, named=True))
-
-
-def _in_memory(timeline: Timeline, subject: str) -> Timeline:
-    """Return one subject's timeline, which no longer needs the files of the whole one."""
-    chart = timeline.only(pl.Series([subject]))
-    return replace(chart, shards=(chart.select().lazy(),), subjects=chart.subjects.with_columns(shard=0))
 
 
 def _new_stay(model: Model, person: pl.DataFrame, start: datetime) -> Timeline:

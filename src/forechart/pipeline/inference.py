@@ -12,10 +12,10 @@ import polars as pl
 from forechart.cluster import current_client
 from forechart.errors import InputError
 from forechart.models.model import Model
-from forechart.models.recognition import recognition
+from forechart.pipeline.data_fit import require_fit
 from forechart.pipeline.frames import naming_frames, require_frames_read
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows
-from forechart.progress import say, warn
+from forechart.progress import warn
 from forechart.reading import Conventions
 from forechart.scratch import scratch_folder
 from forechart.sources import read_timeline
@@ -30,6 +30,7 @@ from forechart.study.frames import (
     relocated,
     write_frames,
 )
+from forechart.study.renames import RenamesLike, load_renames
 from forechart.study.section import read_toml, validated
 from forechart.tasks.moments import read_moments
 from forechart.timeline import Timeline
@@ -38,7 +39,7 @@ ModelLike = Model | str | PathLike[str]
 DataLike: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | Data | Frame"
 MomentsLike: TypeAlias = "str | PathLike[str] | Frame"
 
-_KEYS_OF_ANY_FORMAT = ("timezone", "summary_types")
+_KEYS_OF_ANY_FORMAT = ("timezone", "summary_types", "rename")
 
 
 @dataclass(frozen=True)
@@ -80,8 +81,12 @@ class InferenceData:
             self._warn_of_subjects_without(moments)
         if moments.is_empty():
             raise InputError("The data gives no moment to score.", "Give the moments with --at.")
-        report_recognition(self.model, prepared, moments)
+        self.require_fit(prepared, moments, is_latest=at is None)
         return prepared, moments
+
+    def require_fit(self, prepared: Timeline, moments: pl.DataFrame, *, is_latest: bool) -> None:
+        """Refuse data that lacks what the model relies on. `is_latest` says that the data itself chose the moments."""
+        require_fit(self.model, self.timeline, prepared, moments, is_latest=is_latest)
 
     def _warn_of_subjects_without(self, moments: pl.DataFrame) -> None:
         subjects, stay_types = self.timeline.subjects.height, self.model.task.stay_types
@@ -90,14 +95,9 @@ class InferenceData:
             warn(f"{unscored:,} of {subjects:,} subjects are not scored: they have {lacking}.")
 
 
-def report_recognition(model: Model, prepared: Timeline, moments: pl.DataFrame) -> None:
-    """Say how much of the data the model recognises, and refuse data of which it recognises next to nothing."""
-    recognised = recognition(model, prepared, moments)
-    sentence = recognised.require()
-    if recognised.is_poor or recognised.is_empty:
-        warn(sentence)
-    else:
-        say(sentence)
+def warn_if_uncalibrated(model: Model) -> None:
+    if model.calibration_warning:
+        warn(model.calibration_warning)
 
 
 def warn_of_unsuitable_moments(model: Model, prepared: Timeline, moments: pl.DataFrame) -> None:
@@ -117,9 +117,11 @@ def as_model(model: ModelLike, encoder: str | None = None) -> Model:
 
 
 @contextmanager
-def open_data(model: Model, data: DataLike, **overrides: Any) -> Iterator[InferenceData]:
+def open_data(
+    model: Model, data: DataLike, rename: RenamesLike | None = None, **overrides: Any
+) -> Iterator[InferenceData]:
     """Read the data into a scratch folder, which is removed at the end."""
-    settings, frames = data_settings(model.card.data, data, overrides)
+    settings, frames = data_settings(model.card.data, data, overrides, rename)
     # A cluster's workers share the current folder, but not this machine's temporary one.
     with scratch_folder(Path.cwd() if current_client() else None) as scratch, naming_frames(scratch / "frames"):
         write_frames(frames, scratch / "frames")
@@ -132,11 +134,13 @@ def open_data(model: Model, data: DataLike, **overrides: Any) -> Iterator[Infere
         yield InferenceData(model, settings, timeline, scratch)
 
 
-def data_settings(trained_with: Mapping[str, Any], data: DataLike, overrides: Mapping[str, Any]) -> tuple[Data, Frames]:
+def data_settings(
+    trained_with: Mapping[str, Any], data: DataLike, overrides: Mapping[str, Any], rename: RenamesLike | None = None
+) -> tuple[Data, Frames]:
     """Return the [data] section for new data, and any frames in it.
 
     A study file or a dict of [data] keys says everything. A folder or bare frames take the format and the mapping of
-    the training data.
+    the training data. `rename` adds to either.
     """
     overrides = {key: value for key, value in overrides.items() if value is not None}
     if overrides.get("format", trained_with["format"]) != trained_with["format"]:
@@ -157,7 +161,7 @@ def data_settings(trained_with: Mapping[str, Any], data: DataLike, overrides: Ma
     else:
         section = {**trained_with, "path": Path(data)}
     section, frames = extract_data_frames({**section, **overrides})
-    return validated(Data, section, folder=folder, source=source), frames
+    return validated(Data, section, folder=folder, source=source).with_renames(load_renames(rename)), frames
 
 
 def _is_frames(given: Any) -> bool:

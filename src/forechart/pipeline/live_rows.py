@@ -9,13 +9,15 @@ from typing import Any
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.features.signals import SIGNAL
 from forechart.models.model import Model
-from forechart.models.recognition import Recognition, count_recognised, is_recognised
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.sources.context import notes_as_events
+from forechart.sources.renaming import rename_events
 from forechart.sources.results import PLACEHOLDER_NUMBERS
 from forechart.sources.table_rows import parse_events, parse_notes, parse_subjects
 from forechart.study.data import Data, EventFiles, NoteFiles, SubjectFiles
+from forechart.study.renames import Conversion
 from forechart.timeline import Ledger
 from forechart.timeline.schema import EVENTS, IS_NOTE
 from forechart.timeline.staging import clean_events
@@ -31,7 +33,6 @@ _ORDINARY_YEARS = range(1901, 2300)
 class ParsedRow:
     events: list[Row]  # several where, say, a blood pressure is two numbers
     ignored: list[tuple[str, str | None, str]]  # the code, unit and reason of each event that the model cannot use
-    recognition: Recognition
 
 
 class LiveReader:
@@ -40,6 +41,7 @@ class LiveReader:
     def __init__(self, model: Model, data: Data) -> None:
         self._model, self._data = model, data
         self._conventions = Conventions.of(data, Ledger())
+        self._converts_values = any(isinstance(unit, Conversion) for unit in data.rename.units.values())
         self._numeric_templates: dict[tuple[Any, ...], tuple[ParsedRow, timedelta]] = {}
 
     def read_event(self, row: Row) -> ParsedRow:
@@ -49,7 +51,7 @@ class LiveReader:
         put into the event that the reader made of the first such row with the same code.
         """
         row = _without_pandas_values(row)
-        if not _is_plain(row):
+        if not _is_plain(row) or self._converts_values:
             return self._parse_event(row)
         key = tuple(row[name] for name in ("code", "code_system", "kind", "unit", "description"))
         if key not in self._numeric_templates:
@@ -74,7 +76,7 @@ class LiveReader:
         account = self._conventions.ledger.table(_TABLE)
         notes = [parse_notes(self._rows(row), mapping, self._data) for mapping in candidates]
         latest = max(notes, key=lambda note: note["known_at"].item())  # where several delays could apply
-        return self._judged(clean_events(notes_as_events(latest, self._data.summary_types, account), account))
+        return self._judged(self._renamed(notes_as_events(latest, self._data.summary_types, account)))
 
     def read_subject(self, row: Row) -> pl.DataFrame:
         """Read a row of a subjects table."""
@@ -105,7 +107,12 @@ class LiveReader:
                     continue
 
     def _read(self, rows: Rows, mapping: EventFiles) -> pl.DataFrame:
-        return clean_events(parse_events(rows, mapping, self._data), rows.account)
+        return self._renamed(parse_events(rows, mapping, self._data))
+
+    def _renamed(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Return parsed events under their new names, as a timeline would take them in."""
+        ledger = self._conventions.ledger
+        return clean_events(rename_events(events, self._data, ledger.table(_TABLE), ledger), ledger.table(_TABLE))
 
     def _rows(self, row: Row) -> Rows:
         for name in ("time", "known_at"):
@@ -121,20 +128,22 @@ class LiveReader:
     def _judged(self, events: pl.DataFrame) -> ParsedRow:
         """Note which of a row's events the model cannot use, and leave out the stay's own billing codes."""
         model = self._model
-        reads_notes = "notes" in model.card.inputs
+        reads_notes, note_types = "notes" in model.card.inputs, model.expectations.note_types
         reason = (
             pl.when("billing")
             .then(pl.lit("it is a billing code, which is known only after its stay"))
             .when(IS_NOTE & (not reads_notes))
             .then(pl.lit("the model reads no notes"))
-            .when(~IS_NOTE & ~is_recognised(model))
+            .when(IS_NOTE & (~pl.col("code").is_in(note_types) if note_types else False))
+            .then(pl.lit("the model has not learnt its note type, so the text counts for little or nothing"))
+            .when(~IS_NOTE & ~SIGNAL.is_in([signal.key for signal in model.vocabulary]))
             .then(pl.lit("the model does not know its code, unit or worded result"))
         )
         ignored = events.select("code", "unit", reason=reason).drop_nulls("reason").rows()
         if events.is_empty():
             ignored = [("", None, "it has no code or no text")]
         kept = events.filter(~pl.col("billing")).select(list(EVENTS))
-        return ParsedRow(kept.to_dicts(), ignored, count_recognised(model, kept))
+        return ParsedRow(kept.to_dicts(), ignored)
 
 
 def _without_pandas_values(row: Row) -> Row:

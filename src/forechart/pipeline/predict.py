@@ -14,12 +14,14 @@ from forechart.pipeline.inference import (
     MomentsLike,
     as_model,
     open_data,
+    warn_if_uncalibrated,
     warn_of_unsuitable_moments,
 )
 from forechart.pipeline.meds_predictions import as_meds_predictions
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches, write_table
 from forechart.progress import say, step
 from forechart.sources import locate_files
+from forechart.study.renames import RenamesLike
 
 _SYNTHETIC_MODEL = (
     "This model's training data is synthetic. "
@@ -35,6 +37,7 @@ def predict(
     every_event: bool = False,
     format: str | None = None,
     timezone: str | None = None,
+    rename: RenamesLike | None = None,
     encoder: str | None = None,
     cluster: str | None = None,
 ) -> pl.DataFrame:
@@ -55,6 +58,9 @@ def predict(
         Score every such moment: whenever something became known or, for a screening model, on each day of care.
     format, timezone : str, optional
         These keys of ``[data]``, where they differ from the training data's.
+    rename : dict or path, optional
+        Other names for the data's codes, units and note types: the keys of ``[data.rename]``,
+        or a file that has that section.
     encoder : str, optional
         The folder of the model's text encoder, if that has moved.
     cluster : str, optional
@@ -66,17 +72,24 @@ def predict(
         One row per moment and label, with its ``score`` and its calibrated ``probability``. Both are null for a
         moment outside the model's population.
 
+    Raises
+    ------
+    InputError
+        If the data lacks what the model relies on. The message names that, and suggests renames.
+
     Warns
     -----
     ForechartWarning
-        If some subjects or moments get no score, or some moments are unlike those of training.
+        If some subjects or moments get no score, the data or some moments are unlike those of training, or the
+        probabilities are uncalibrated.
 
     Examples
     --------
     >>> forechart.predict("runs/first/models/trees", "hospital").columns[:7]
     ['model', 'subject_id', 'stay_id', 'prediction_time', 'cutoff', 'label', 'score']
     """
-    with on_cluster(cluster), open_data(as_model(model, encoder), data, format=format, timezone=timezone) as opened:
+    loaded = as_model(model, encoder)
+    with on_cluster(cluster), open_data(loaded, data, rename, format=format, timezone=timezone) as opened:
         return opened.model.collect(_batches(opened, at, every_event))
 
 
@@ -110,8 +123,7 @@ def _batches(opened: InferenceData, at: "MomentsLike | None", every_event: bool)
     warn_of_unsuitable_moments(model, prepared, moments)
     if model.card.synthetic:
         say(_SYNTHETIC_MODEL)
-    if model.description.controls_per_case and not model.card.calibration.prevalence:
-        say("Probabilities reflect the sampling of cases and controls, and overstate the risk among all patients.")
+    warn_if_uncalibrated(model)
     with step("Scoring", moments.height * len(model.card.labels)) as advance:
         for batch in model.batches(prepared, moments):
             yield batch

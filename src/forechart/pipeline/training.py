@@ -13,6 +13,7 @@ from forechart.codes.icd import describe
 from forechart.features.signals import Signal, collect_signal_stats
 from forechart.models.calibration import Calibration
 from forechart.models.card import CUSTOM_FAMILY, ModelCard, read_card, write_card
+from forechart.models.compatibility.profiling import fit_profile
 from forechart.models.estimator import (
     ChecksSettings,
     CombinesModels,
@@ -35,7 +36,7 @@ from forechart.pipeline.folder import VERSION, RunFolder
 from forechart.pipeline.jobs import TrainingJob
 from forechart.pipeline.preparation import PreparedStudy
 from forechart.pipeline.unseen_scores import UnseenScores, cross_fit, needs_cross_fitting
-from forechart.progress import say
+from forechart.progress import say, step
 from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
 from forechart.study.models import ModelSection
 from forechart.study.tasks import Evaluation
@@ -85,14 +86,19 @@ def is_trained(job: TrainingJob, folder: RunFolder) -> bool:
 
 
 def train(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> TrainedModel:
-    """Train the model unless the folder has it already, and calibrate it as the study now asks."""
+    """Train the model unless the folder has it already, and calibrate and profile it as the study now asks."""
     place, artifacts = folder.models / job.name, folder.training / job.name
     trusted = []
     if is_trained(job, folder):
         say(f"{job.name}: already trained")
         card = read_card(place)
-        if (calibrated := _calibrated(card, artifacts, prepared.study.evaluation)) != card:
-            write_card(calibrated, place)
+        updated = _calibrated(card, artifacts, prepared.study.evaluation)
+        if card.profile is None or card.profile.suppress_up_to != prepared.study.report.suppress_up_to:
+            model = _load(job, prepared, folder)
+            data = training_data(prepared, model.estimator, job.seed, folder.work)
+            updated = _profiled(updated, model.estimator, model.vocabulary, data)
+        if updated != card:
+            write_card(updated, place)
     else:
         say(f"{job.name}: training")
         trusted = code_needed_by(_train_and_save(job, prepared, folder))
@@ -134,9 +140,11 @@ def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder
             require_no_lookahead(estimator, data.timeline, moments, len(data.labels), _MOMENTS_CHECKED_FOR_LOOKAHEAD)
         _save_artifacts(UnseenScores.of(estimator, data, _out_of_fold(job, result, data)), result, artifacts)
         card = _calibrated(_card(job, estimator, prepared), artifacts, prepared.study.evaluation)
+        vocabulary = _vocabulary(estimator, data)
+        card = _profiled(card, estimator, vocabulary, data)
         # Only redaction and imaging read descriptions, so no other model need carry their text.
         codebook = prepared.codebook.model_copy(update={} if prepared.task.rules else {"descriptions": {}})
-        Model(card, estimator, prepared.task, codebook, _vocabulary(estimator, data)).save(checkpoints / "model")
+        Model(card, estimator, prepared.task, codebook, vocabulary).save(checkpoints / "model")
         folder.install_model(checkpoints / "model", job.name)
     folder.remove(checkpoints)
     return estimator
@@ -189,6 +197,12 @@ def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> Model
     return card.model_copy(
         update={"calibration": calibration, "score_deciles": deciles.tolist(), "score_shares": fractions.tolist()}
     )
+
+
+def _profiled(card: ModelCard, estimator: Estimator, vocabulary: list[Signal], data: TrainingData) -> ModelCard:
+    """Return the card with the record of its training data."""
+    with step("Measuring what the model relies on"):
+        return card.model_copy(update={"profile": fit_profile(estimator, vocabulary, data)})
 
 
 def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> ModelCard:

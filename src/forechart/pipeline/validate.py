@@ -11,7 +11,6 @@ import polars as pl
 from forechart.errors import InputError, StudyError
 from forechart.models.card import CARD_FILE, read_card
 from forechart.models.model import Model
-from forechart.models.recognition import recognition
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import claimed, read_manifest
 from forechart.pipeline.inference import ModelLike, as_model
@@ -20,9 +19,12 @@ from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.training import TrainedModel
 from forechart.progress import say
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study, StudyLike, load_study
+from forechart.study.renames import RenamesLike, load_renames
 from forechart.study.tasks import Evaluation
 from forechart.tasks.labels import DEFAULT_LABEL
 from forechart.timeline import Cohort
+
+_WHERE_TO_PASTE = "add them to the study"
 
 
 def validate(
@@ -31,6 +33,7 @@ def validate(
     out: str | PathLike[str],
     *,
     new_subjects: bool = False,
+    rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> Run:
     """Evaluate a trained model on all of another study's cohort. Nothing is fitted again.
@@ -46,6 +49,9 @@ def validate(
     new_subjects : bool, default False
         By default, the subjects that the model was trained or tuned on are left out, by their ids. Set this if the
         cohort has none of them, whatever its ids, or if the model no longer lies in its run folder.
+    rename : dict or path, optional
+        Other names for the data's codes, units and note types: the keys of ``[data.rename]``,
+        or a file that has that section.
     encoder : str, optional
         The folder of the model's text encoder, if that has moved.
 
@@ -54,6 +60,11 @@ def validate(
     Run
         Its one split is called "validation".
 
+    Raises
+    ------
+    InputError
+        If the data lacks what the model relies on. The message names that, and suggests renames.
+
     Examples
     --------
     >>> validation = forechart.validate("runs/first/models/trees", "study.toml", "runs/second")
@@ -61,7 +72,7 @@ def validate(
     ['validation']
     """
     frozen = as_model(model, encoder)
-    study = _adapted_study(load_study(study), frozen)
+    study = _adapted_study(load_study(study), frozen, rename)
     left_out = None if new_subjects else _development_subjects(frozen)
     with claimed(Path(out), "validation") as folder:
         prepared = prepare_validation(study.with_frames_saved(folder.inputs), folder, frozen, left_out)
@@ -81,12 +92,13 @@ def validate(
     return Run(out)
 
 
-def _adapted_study(study: Study, model: Model) -> Study:
-    """Return the study with the model's labels, and the prevalence to which its probabilities are scaled."""
+def _adapted_study(study: Study, model: Model, rename: RenamesLike | None) -> Study:
+    """Return the study with the model's labels, the prevalence to which its probabilities are scaled, and renames."""
     settings = study.require_task()
     task = settings.task_class().settings_to_validate(settings, model.task, model.card.labels)
     evaluation = Evaluation(resamples=study.evaluation.resamples, prevalence=model.card.calibration.prevalence)
-    return study.model_copy(update={"task": task, "models": {}, "evaluation": evaluation})
+    data = study.data.with_renames(load_renames(rename))
+    return study.model_copy(update={"data": data, "task": task, "models": {}, "evaluation": evaluation})
 
 
 def _development_subjects(model: Model) -> pl.Series:
@@ -115,13 +127,13 @@ def _with_labels(cohort: Cohort, labels: list[str]) -> Cohort:
 
 
 def _fit_to_the_model(model: Model, prepared: PreparedStudy) -> list[str]:
-    """Return warnings about data or moments that are unlike the model's own. Refuse data that it cannot read."""
+    """Refuse data that the model cannot read, and return warnings about the data, the moments and calibration."""
     moments = prepared.cohort.moments
-    recognised = recognition(model, prepared.prepared, moments)
-    sentence = recognised.require()
-    say(sentence)
-    prepared.timeline.ledger.assume(sentence)
-    warnings = [sentence] if recognised.is_poor or recognised.is_empty else []
+    verdict = model.expectations.judge(model.expectations.compare(prepared.prepared, moments))
+    verdict.require(_WHERE_TO_PASTE)
+    say(verdict.summary)
+    prepared.timeline.ledger.assume(verdict.summary)
+    warnings = [*verdict.warnings, *filter(None, [model.calibration_warning])]
     if model.task.is_mistimed(prepared.prepared, moments).any():
         warnings.append(f"The model was trained to score {model.description.timing}, and some of these moments differ.")
     return warnings

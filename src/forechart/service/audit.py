@@ -16,6 +16,10 @@ SILENT = "silent"  # a card was due, but the service is in silent mode
 REPEAT_SUPPRESSED = "repeat suppressed"
 BELOW_THRESHOLD = "below the threshold"
 
+# The results of a call whose chart the model could not read. Their `detail` says why, and may suggest renames.
+UNRECOGNISED_CHART = "the model does not recognise the chart's codes"
+INCOMPLETE_FEED = "the feed lacks what the model relies on"
+
 _FORMAT_VERSION = 1
 
 

@@ -75,7 +75,7 @@ def forecast_card(
         lines += _evidence_lines(evidence, label)
     caveat = "A forecast from the chart so far, not a diagnosis."
     if not model.calibration.knots:
-        caveat += " The model is not calibrated, so these are raw scores."
+        caveat += " The model is uncalibrated, so these are raw scores."
     lines += ["", f"{caveat} {timing_caveat}".strip()]
     return _card(model, service, f"Likeliest: {'; '.join(names)}", "\n".join(lines))
 

@@ -59,6 +59,7 @@ class Service(Section):
 
     model: StudyPath
     encoder: StudyPath | None = None
+    rename: StudyPath | None = None  # a file with a [data.rename] section
     title: str | None = None
     hooks: Annotated[tuple[Hook, ...], OneOrMore] = Field(("patient-view", "encounter-start"), min_length=1)
     silent: bool | None = None  # by default, a screening service is silent and a forecast is not

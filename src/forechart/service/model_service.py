@@ -14,13 +14,21 @@ from forechart.errors import InputError, StudyError
 from forechart.models.estimator import EVIDENCE, Explains
 from forechart.models.evidence import evidence_table
 from forechart.models.model import Model
-from forechart.models.recognition import recognition
 from forechart.pipeline.inference import data_settings
 from forechart.reading.times import wall_clock
-from forechart.service.audit import BELOW_THRESHOLD, SHOWN, SILENT, AuditRecord, AuditStore
+from forechart.service.audit import (
+    BELOW_THRESHOLD,
+    INCOMPLETE_FEED,
+    SHOWN,
+    SILENT,
+    UNRECOGNISED_CHART,
+    AuditRecord,
+    AuditStore,
+)
 from forechart.service.cards import Card, forecast_card, screening_card
 from forechart.service.chart import incomplete_chart, prefetch_templates
 from forechart.service.config import Service
+from forechart.service.feed import FeedWatch
 from forechart.service.protocol import Call
 from forechart.sources.context import SourceContext
 from forechart.sources.fhir import read_resources
@@ -47,7 +55,9 @@ class ModelService:
         self._is_silent = self.is_sensitive if settings.silent is None else settings.silent
         self._audit = audit
         self._timezone = ZoneInfo(timezone)
-        self._data_settings = data_settings(self.model.card.data, ".", {"format": "fhir", "timezone": timezone})[0]
+        as_fhir = {"format": "fhir", "timezone": timezone}
+        self._data_settings = data_settings(self.model.card.data, ".", as_fhir, settings.rename)[0]
+        self._feed = FeedWatch(self.model.expectations)
         self._scoring_lock = threading.Lock()  # one chart at a time, as the numeric libraries already use every core
         self._require_fit_to_serve()
 
@@ -143,11 +153,10 @@ class ModelService:
             return replace(record, result="no current stay of the kind that the model knows"), None
         if reason := model.task.exclusion_reasons(prepared, moment).item():
             return replace(record, result="the patient is outside the model's population", detail=reason), None
-        counts = recognition(model, prepared, moment)
-        recognises_none = counts.events > 0 and counts.recognised == 0
-        if counts.is_next_to_none or recognises_none:
-            detail = f"{counts.recognised} of {counts.events}"
-            return replace(record, result="the model does not recognise the chart's codes", detail=detail), None
+        verdict = self._feed.judge(prepared, moment)
+        if verdict.problems:
+            result = INCOMPLETE_FEED if verdict.is_only_absence else UNRECOGNISED_CHART
+            return replace(record, result=result, detail=f"{verdict.problem}\n\n{verdict.renames}".strip()), None
 
         predictions = model.collect(model.batches(prepared, moment))
         likeliest = predictions.sort("score", "label", descending=[True, False]).head(self.settings.codes)
@@ -157,6 +166,7 @@ class ModelService:
             prediction_time=moment["prediction_time"].item().isoformat(),
             scores=json.dumps(dict(likeliest.select("label", "score").iter_rows())),
             deciles=self._decile_counts(predictions["score"]),
+            detail=_joined(*verdict.warnings, model.calibration_warning),
         )
         if not self.is_sensitive:
             return self._forecast(prepared, moment, likeliest, record)
@@ -184,8 +194,12 @@ class ModelService:
         caveat = ""
         if model.task.is_mistimed(prepared, moment).item():
             caveat = f"The model was trained to score {model.description.timing}, and may be wrong at this time."
-            record = replace(record, detail="a moment unlike those of training")
+            record = replace(record, detail=_joined("a moment unlike those of training", record.detail))
         return record, forecast_card(model.card, self.settings, likeliest, evidence, caveat)
+
+
+def _joined(*lines: str | None) -> str | None:
+    return "\n".join(filter(None, lines)) or None
 
 
 def _has_linked_notes(timeline: Timeline) -> bool:

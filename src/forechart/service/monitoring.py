@@ -12,18 +12,19 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.models.card import ModelCard, read_card
-from forechart.service.audit import REPEAT_SUPPRESSED, SHOWN, SILENT
+from forechart.service.audit import INCOMPLETE_FEED, REPEAT_SUPPRESSED, SHOWN, SILENT, UNRECOGNISED_CHART
 from forechart.service.config import load_config
 
 _MIN_CALLS_FOR_DRIFT = 100
 _MIN_BIN_FRACTION = 1e-3  # an empty bin would make the stability index infinite
+_MAX_REMARKS = 5
 _SECONDS_PER_DAY = 86_400
 _ALERT_RESULTS = [SHOWN, SILENT, REPEAT_SUPPRESSED]
 _COLUMNS = ("service", "kind", "result", "card", "model", "deciles", "detail")
 
 
-def summarise(config_file: Path, days: float | None) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Return a table with one row per service, and a count of each kind of result. Neither names anyone."""
+def summarise(config_file: Path, days: float | None) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Return a row per service, a count of each kind of result, and the commonest remarks. None names anyone."""
     config = load_config(config_file)
     records = _read_records(config.audit, days)
     services = [
@@ -32,7 +33,18 @@ def summarise(config_file: Path, days: float | None) -> tuple[pl.DataFrame, pl.D
     ]
     override_reason = pl.when(pl.col("kind") == "feedback").then("detail")
     results = records.group_by("service", "kind", "result", reason=override_reason).len("count")
-    return pl.DataFrame(services), results.sort("service", "kind", "result", "reason")
+    return pl.DataFrame(services), results.sort("service", "kind", "result", "reason"), _remarks(records)
+
+
+def _remarks(records: pl.DataFrame) -> pl.DataFrame:
+    """Count each service's commonest reasons for not reading a chart, and its commonest warnings on those it scored."""
+    is_unread = pl.col("result").is_in([UNRECOGNISED_CHART, INCOMPLETE_FEED])
+    unread = records.filter(is_unread).select("service", "detail", is_scored=False)
+    scored = records.drop_nulls("model").select("service", pl.col("detail").str.split("\n"), is_scored=True)
+    remarks = pl.concat([unread, scored.explode("detail")]).drop_nulls("detail")
+    counts = remarks.group_by("service", "is_scored", "detail").len("calls")
+    ordered = counts.sort("service", "is_scored", "calls", "detail", descending=[False, False, True, False])
+    return ordered.filter(pl.int_range(pl.len()).over("service", "is_scored") < _MAX_REMARKS)
 
 
 def _read_records(path: Path, days: float | None) -> pl.DataFrame:

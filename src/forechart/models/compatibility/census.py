@@ -1,0 +1,112 @@
+"""Count the signals in some subjects' charts, in the same way for training data and for new data."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from forechart.features.signals import SIGNAL
+from forechart.timeline import Timeline
+from forechart.timeline.schema import IS_NOTE
+
+MAX_SUBJECTS = 5000
+
+
+class SignalCount(NamedTuple):
+    """One signal of the data. Its words are the data's own, and may be about one patient."""
+
+    key: str
+    kind: str
+    code: str
+    unit: str | None
+    result: str | None
+    description: str | None
+    events: int
+    subjects: int
+    median: float | None  # of the subjects' medians; None unless the signal is numeric
+
+
+@dataclass(frozen=True)
+class Census:
+    """What was known of each subject by their last moment."""
+
+    rows: pl.DataFrame  # one per subject and signal
+    record_hours: NDArray[np.float64]  # per subject: since their first dated event, or infinity if they have none
+    is_sample: bool
+
+    @classmethod
+    def take(cls, timeline: Timeline, moments: pl.DataFrame) -> Self:
+        """Count the charts of the moments' subjects or, if they are many, of a sample."""
+        last_moments = moments.group_by("subject_id").agg(now=pl.col("prediction_time").max())
+        sample = sample_of_subjects(last_moments, MAX_SUBJECTS)
+        shards = timeline.subjects.join(sample, on="subject_id", how="semi")["shard"].unique().sort().to_list()
+        rows = pl.concat(_count_shard(timeline.shards[shard], sample) for shard in shards or [0])
+
+        starts = rows.group_by("subject_id").agg(start=pl.col("first_known").min())
+        hours = sample.join(starts, on="subject_id", how="left").select(_hours_since_start("now").fill_null(np.inf))
+        rows = rows.join(starts, on="subject_id").join(timeline.codes, on="code", how="left", suffix="_in_dictionary")
+        rows = rows.with_columns(
+            wait_hours=_hours_since_start("first_known").fill_null(0),
+            description=pl.coalesce("description_in_dictionary", "description"),
+        )
+        return cls(rows, hours.to_series().to_numpy(), sample.height < last_moments.height)
+
+    @property
+    def subjects(self) -> int:
+        return len(self.record_hours)
+
+    @cached_property
+    def signals(self) -> dict[str, SignalCount]:
+        """Each signal by its key, the commonest first."""
+        counts = self.rows.group_by("signal").agg(
+            pl.col("kind", "code", "unit", "result", "description").min(),
+            pl.col("events").sum(),
+            subjects=pl.col("subject_id").n_unique(),
+            median=pl.col("numeric_value").median(),
+        )
+        ordered = counts.sort("subjects", "signal", descending=[True, False])
+        return {row[0]: SignalCount(*row) for row in ordered.iter_rows()}
+
+    def subjects_due(self, wait_hours: float) -> int:
+        """Count the subjects whose record is old enough to have an input. One who has just arrived lacks nothing."""
+        return int((self.record_hours >= wait_hours).sum())
+
+
+def sample_of_subjects(rows: pl.DataFrame, count: int) -> pl.DataFrame:
+    """Return at most `count` of the rows, which are one per subject. A hash picks them, whatever their order."""
+    return rows.sort(pl.col("subject_id").hash(0), "subject_id").head(count)
+
+
+def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFrame:
+    """Return a row per subject and signal. Events are grouped first, as building each one's key would be slow."""
+    is_dated, is_numeric = pl.col("time").is_not_null(), pl.col("numeric_value").is_not_null()
+    result = pl.when(~IS_NOTE & ~is_numeric).then("text_value")
+    known = (
+        shard.filter(pl.col("subject_id").is_in(last_moments["subject_id"].implode()), pl.col("kind") != "address")
+        .join(last_moments.lazy(), on="subject_id")
+        .filter(pl.col("known_at") <= pl.col("now"))
+    )
+    groups = known.group_by(
+        "subject_id", "kind", "code", "unit", text_value=result, is_dated=is_dated, is_numeric=is_numeric
+    ).agg(pl.col("time", "known_at", "description").min(), pl.col("numeric_value").median(), events=pl.len())
+    has_result = pl.col("signal").str.starts_with(pl.col("code") + " = ")
+    return (
+        groups.with_columns(SIGNAL)
+        .group_by("subject_id", "signal")
+        .agg(
+            pl.col("kind", "code", "unit", "text_value", "description").min(),
+            pl.col("numeric_value").median(),
+            pl.col("events").sum(),
+            first_known=pl.when(is_dated & (pl.col("kind") != "demographic")).then("known_at").min(),
+        )
+        .with_columns(result=pl.when(has_result).then("text_value"))
+        .drop("text_value")
+        .collect()
+    )
+
+
+def _hours_since_start(column: str) -> pl.Expr:
+    return (pl.col(column) - pl.col("start")).dt.total_seconds() / 3600

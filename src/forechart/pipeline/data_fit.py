@@ -1,0 +1,47 @@
+"""Refuse new data that lacks what a model relies on, also where only a few of its subjects are to be scored."""
+
+import polars as pl
+
+from forechart.models.compatibility.census import sample_of_subjects
+from forechart.models.compatibility.findings import Comparison
+from forechart.models.model import Model
+from forechart.progress import say, warn
+from forechart.timeline import Timeline
+
+WHERE_TO_PASTE = "save them in a file for --rename (in Python, rename=), or add them to the study that is given as data"
+_SUBJECTS_TO_JUDGE_A_FEED = 200
+
+
+def require_fit(
+    model: Model, timeline: Timeline, prepared: Timeline, moments: pl.DataFrame, *, is_latest: bool
+) -> None:
+    """Say how much of the data the model recognises, warn of what differs, and refuse what it cannot read.
+
+    `timeline` is all of the data, and `prepared` has at least the moments' subjects. `is_latest` says that the moments
+    are those of the data's own last events, and not times that the user chose.
+    """
+    comparison = model.expectations.compare(prepared, _at_the_end(moments) if is_latest else moments)
+    verdict = model.expectations.judge(comparison, _lacking_elsewhere(model, timeline, comparison))
+    verdict.require(WHERE_TO_PASTE)
+    say(verdict.summary)
+    for warning in verdict.warnings:
+        warn(warning)
+
+
+def _at_the_end(moments: pl.DataFrame) -> pl.DataFrame:
+    """Move every moment to the last one. A chart whose rows are missing ends early, and would pass for a new one."""
+    return moments.with_columns(pl.col("prediction_time").max())
+
+
+def _lacking_elsewhere(model: Model, timeline: Timeline, scored: Comparison) -> dict[str, float]:
+    """Where a few subjects lack an input, look at more of the data, to tell sparse charts from a broken feed."""
+    enough = min(_SUBJECTS_TO_JUDGE_A_FEED, timeline.subjects.height)
+    if scored.census.subjects >= enough or all(having for _, having, _ in scored.presence()):
+        return {}
+    subjects = sample_of_subjects(timeline.subjects, _SUBJECTS_TO_JUDGE_A_FEED)["subject_id"]
+    prepared = model.prepare(timeline.in_memory(subjects))
+    moments = model.task.serving_moments(prepared, latest_only=True)
+    if moments.is_empty():
+        return {}
+    wider = model.expectations.compare(prepared, _at_the_end(moments))
+    return {one.key: due for one, having, due in wider.presence() if not having}
