@@ -8,7 +8,7 @@ from forechart.models.model import Model
 from forechart.progress import say, warn
 from forechart.timeline import Timeline
 
-WHERE_TO_PASTE = "save them in a file for --rename (in Python, rename=), or add them to the study that is given as data"
+WHERE_TO_PASTE = "save them in a file, and give that as --rename (in Python, rename=)"
 _SUBJECTS_TO_JUDGE_A_FEED = 200
 
 

@@ -219,7 +219,7 @@ class Comparison:
         return list(filter(displaces, self.respellings))
 
     def _has_foreign_names(self, kind: KindProfile, fewest: int = _MIN_EVENTS_UNDER_OTHER_NAMES) -> bool:
-        """Return whether a kind has events in code systems that training lacked, or new note types that it seldom had."""
+        """Return whether a kind has events in code systems that training lacked, or many notes of new types."""
         unknown = self._unknown_of[kind.kind]
         if kind.kind != NOTES:
             return _events([found for found in unknown if system_name(found.code) not in self._known.systems]) >= fewest

@@ -33,8 +33,8 @@ _KIND_NAMES = {
     "other": "events of the kind 'other'",
 }
 _FAULTS = {
-    Fault.RESPELT: "written in another way, or in another unit",
-    Fault.UNRECOGNISED: "not found, while the data has codes or note types that the model does not know",
+    Fault.RESPELT: "present under another name or unit",
+    Fault.UNRECOGNISED: "not found, while the data has others that the model does not know",
     Fault.ABSENT: "absent from all or nearly all charts",
     Fault.RARE: "in far fewer charts than in training",
     Fault.RESCALED: "its median lies outside the usual range of training, so check its unit",
@@ -62,7 +62,7 @@ class Verdict:
             return
         fix = _ADD_OR_RETRAIN
         if self.renames:
-            fix += f" If it is there under other names, check these lines, and {where_to_paste}:\n\n{self.renames}"
+            fix += f"\nIf it is there under other names, check these lines, then {where_to_paste}:\n\n{self.renames}"
         raise InputError(f"{self.problem}\n{self.summary}", fix)
 
 
@@ -124,7 +124,9 @@ class Expectations:
         lines = [f"{self._name(one, comparison, is_shared=is_shared)}: {_FAULTS[one.fault]}." for one in listed]
         lines = list(dict.fromkeys(line[0].upper() + line[1:] for line in lines))
         return (
-            lines if len(lines) <= _MAX_LISTED else [*lines[:_MAX_LISTED], f"So are {len(lines) - _MAX_LISTED} more."]
+            lines
+            if len(lines) <= _MAX_LISTED
+            else [*lines[:_MAX_LISTED], f"{len(lines) - _MAX_LISTED} more inputs differ too."]
         )
 
     def _name(self, finding: Finding, comparison: Comparison, *, is_shared: bool) -> str:
@@ -139,7 +141,9 @@ class Expectations:
             return f'the note type "{bare_code(one.code)}"'
         known = self._known.by_key[one.key]
         detail = f" in {known.unit}" if known.unit else f" = {known.result}" if known.result else ""
-        has_own_name = not is_shared and not known.name.startswith(known.code)
+        has_own_name = not is_shared and not known.name.lower().startswith(
+            (known.code.lower(), bare_code(known.code).lower() + ",")
+        )
         return f"the signal {known.code}{detail}" + (f" ({known.name})" if has_own_name else "")
 
     def _may_name(self, signal: SignalProfile, comparison: Comparison) -> bool:
