@@ -317,6 +317,15 @@ def test_the_profile_is_of_the_training_split_and_follows_suppress_up_to(tmp_pat
     assert note_types(6) == {"NOTE/progress", "NOTE/nursing"}
 
 
+def test_a_file_that_the_study_named_by_its_whole_path_is_looked_for_in_the_new_folder(tmp_path):
+    old, new = write_ward(NEW, tmp_path / "old"), write_ward(without(NEW, "events"), tmp_path / "new")
+    data = {"format": "tables", "path": old, "events": {"files": str(old / "events.csv")}}
+    models = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"]}}
+    model = forechart.run(study_of(NEW, data=data, models=models), tmp_path / "run").model("linear")
+    assert model.card.data["events"] == [{"files": ["events.csv"]}]
+    assert "Labs: absent" in refusal(forechart.predict, model, new)
+
+
 def test_every_verb_says_when_probabilities_are_uncalibrated(tmp_path):
     small = ward_of(40, seed=2)
     models = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"]}}

@@ -38,6 +38,8 @@ from forechart.pipeline.preparation import PreparedStudy
 from forechart.pipeline.unseen_scores import UnseenScores, cross_fit, needs_cross_fitting
 from forechart.progress import say, step
 from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
+from forechart.study.data import Data
+from forechart.study.frames import TABLE_SECTIONS
 from forechart.study.models import ModelSection
 from forechart.study.tasks import Evaluation
 from forechart.timeline import Cohort
@@ -205,12 +207,25 @@ def _profiled(card: ModelCard, estimator: Estimator, vocabulary: list[Signal], d
         return card.model_copy(update={"profile": fit_profile(estimator, vocabulary, data)})
 
 
+def _portable_settings(data: Data) -> dict[str, Any]:
+    """Return the [data] section without any absolute path, which would also have new data read from the old files."""
+
+    def within_the_folder(pattern: str) -> str:
+        path = Path(pattern)
+        if not path.is_absolute():
+            return pattern
+        return path.relative_to(data.path).as_posix() if path.is_relative_to(data.path) else path.name
+
+    settings = data.model_dump(mode="json", exclude={"path", "synthetic"}, exclude_none=True, exclude_defaults=True)
+    for section in TABLE_SECTIONS:
+        for mapping in settings.get(section, []):
+            mapping["files"] = [within_the_folder(pattern) for pattern in mapping["files"]]
+    return settings | {"lab_delay": data.lab_delay, "culture_delay": data.culture_delay}
+
+
 def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> ModelCard:
     data, labels = prepared.study.data, prepared.cohort.labels
     tables = prepared.timeline.ledger.tables
-    data_settings = data.model_dump(
-        mode="json", exclude={"path", "synthetic"}, exclude_none=True, exclude_defaults=True
-    )
     return ModelCard(
         version=VERSION,
         name=job.name,
@@ -221,7 +236,7 @@ def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> Mo
         labels=list(labels),
         descriptions=describe(labels, prepared.timeline.descriptions()),
         inputs=list(getattr(estimator, "inputs", ("events", "notes"))),
-        data=data_settings | {"lab_delay": data.lab_delay, "culture_delay": data.culture_delay},
+        data=_portable_settings(data),
         resource_types=sorted(name for name, table in tables.items() if table.kept and data.format == "fhir"),
         synthetic=data.synthetic,
         cohort=prepared.key,
