@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from fhir_resources import PATIENT, SNOMED, at, concept, resource, write_export
-from forechart.results.leaks import audit_erasures
+from forechart.results.leaks.decisive import uneven_erasures
 from forechart.timeline import Cohort
 from support import read
 
@@ -16,5 +16,5 @@ def test_undated_refutations_are_a_finding_if_they_go_with_the_outcome(tmp_path,
     timeline = read(write_export(tmp_path, PATIENT, *conditions), "fhir")
     subjects = pl.DataFrame({"subject_id": [str(n) for n in range(60)]})
     is_even = sparse.csr_array((np.arange(60) % 2 == 0).astype(np.int8)[:, None])
-    found = audit_erasures(timeline.erased, Cohort(subjects, subjects, is_even, ("outcome",), ("all",)))
-    assert ["less often" in finding for finding in found["finding"]] == [True] * findings
+    found = uneven_erasures(timeline.erased, Cohort(subjects, subjects, is_even, ("outcome",), ("all",)))
+    assert ["less often" in finding.finding for finding in found] == [True] * findings

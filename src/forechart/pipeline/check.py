@@ -10,11 +10,14 @@ from forechart.errors import StudyError
 from forechart.pipeline.folder import claimed
 from forechart.pipeline.frames import naming_frames
 from forechart.pipeline.jobs import study_jobs
+from forechart.pipeline.leaks import find_leaks
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, read_without_task, require_trainable
 from forechart.pipeline.reading_notices import other_inputs, reading_warnings
 from forechart.pipeline.training import check_jobs
 from forechart.report.notebook import check_as_html
+from forechart.results.leaks.acceptance import require_no_stop, with_acceptances
+from forechart.results.leaks.finding import as_table
 from forechart.results.participants import describe_data
 from forechart.results.tables import DataTables
 from forechart.scratch import scratch_folder
@@ -45,6 +48,8 @@ class Check:
         How each visit class, sex, code system and note type was read, and each file's date order and decimal mark.
     warnings : list of str
         What may call for a change to the study or to the export. Every other command warns of these too.
+    leaks : polars.DataFrame
+        The findings of the leak checks that need no model, as in a run's ``leaks.csv``.
 
     Examples
     --------
@@ -61,6 +66,7 @@ class Check:
     problem: StudyError | None
     mappings: pl.DataFrame
     warnings: list[str]
+    leaks: pl.DataFrame
 
     def sections(self) -> dict[str, pl.DataFrame]:
         """Return the tables that have rows, under their headings."""
@@ -71,6 +77,7 @@ class Check:
             "Redaction and code mapping": self.preparation,
             "Cohort flow": self.flow,
             "Splits": self.sizes,
+            "Leak checks": self.leaks,
         }
         return {heading: table for heading, table in headed.items() if table.height}
 
@@ -103,7 +110,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         check_table_path(Path(removed_text))
         if study.task is None or not study.task.redacts:
             raise StudyError("This study removes no text from notes.", "Leave out --removed-text, or set `redact`.")
-    ledger, data, problem = None, DataTables(), None
+    ledger, data, problem, leaks = None, DataTables(), None, as_table([])
     with scratch_folder() as scratch, claimed(scratch, "check") as folder, naming_frames(folder.inputs):
         study = study.with_frames_saved(folder.inputs)
         try:
@@ -115,6 +122,8 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
                     _write_removed_text(prepared, Path(removed_text))
                 require_trainable(prepared.cohort)
                 check_jobs(study_jobs(prepared), prepared.cohort)
+                leaks = find_leaks(prepared, folder)
+                require_no_stop(leaks, study)
         except StudyError as error:
             problem = error
         ledger = ledger or read_without_task(study, folder, quiet=True).ledger
@@ -131,6 +140,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         problem,
         ledger.mapping_table(),
         warnings,
+        with_acceptances(leaks, study),
     )
 
 

@@ -10,8 +10,9 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.models.model import Model
-from forechart.pipeline.folder import read_manifest
+from forechart.pipeline.folder import LEAKS_FILE, read_manifest
 from forechart.report.notebook import run_as_html
+from forechart.results.leaks.finding import LEAKS
 from forechart.results.tables import METRICS
 from forechart.study import Study
 from forechart.study.section import read_toml, suggestion, validated
@@ -92,6 +93,12 @@ class Run:
     def warnings(self) -> list[str]:
         """The reasons for doubt that head the report."""
         return list(self._manifest.get("warnings", []))
+
+    @property
+    def leaks(self) -> pl.DataFrame:
+        """The findings of the leak checks: `severity`, `test`, `source` and `finding`."""
+        path = self.path / LEAKS_FILE  # a run of format 1 has none
+        return pl.read_csv(path, schema=LEAKS, glob=False) if path.is_file() else pl.DataFrame(schema=LEAKS)
 
     @property
     def best(self) -> str | None:

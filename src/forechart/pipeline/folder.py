@@ -29,7 +29,8 @@ FORMAT = 2
 VERSION = version("forechart")
 _MANIFEST, _LOCK = "manifest.json", ".lock"
 SHAREABLE = ("report.html", "figures", "tables")
-RESULT_FILES = ("predictions.parquet", "metrics.csv", *SHAREABLE)
+LEAKS_FILE = "leaks.csv"
+RESULT_FILES = ("predictions.parquet", "metrics.csv", LEAKS_FILE, *SHAREABLE)
 # All that forechart keeps in a folder of its own, at the top level.
 _RESERVED = (*RESULT_FILES, "cohort.parquet", "models", "training", "superseded", "inputs", "work")
 _EXPORTED = ("data", "metadata", "labels")

@@ -11,18 +11,22 @@ import polars as pl
 
 from forechart.codes.benchmark import BENCHMARK_STAYS, CODE_LISTS
 from forechart.models.estimator import TrainingTables
+from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RESULT_FILES, RunFolder
+from forechart.pipeline.leaks import write_leaks
 from forechart.pipeline.outputs import write_table
 from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy
 from forechart.pipeline.scoring import evaluate_course, evaluate_predictions, write_predictions
 from forechart.pipeline.training import TrainedModel
-from forechart.progress import step
 from forechart.results.findings import Findings, ModelFacts
-from forechart.results.leaks import audit, audit_erasures
+from forechart.results.leaks.acceptance import with_acceptances
+from forechart.results.leaks.checks import strong_visit_pattern
+from forechart.results.leaks.finding import as_table
 from forechart.results.participants import describe_data
 from forechart.results.shareable import shareable
 from forechart.results.warnings import find_warnings
 from forechart.storage import atomic_write, code_fingerprint, fingerprint, write_text
+from forechart.study import Study
 from forechart.study.section import without_paths
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort
@@ -49,6 +53,7 @@ def score_and_report(
     folder: RunFolder,
     models: list[TrainedModel],
     trained_task: Task,
+    leaks: pl.DataFrame,
     warnings: Sequence[str] = (),
 ) -> None:
     """Score every split but the training one with the saved models, evaluate them, and write the report."""
@@ -56,6 +61,7 @@ def score_and_report(
 
     key = fingerprint(folder.manifest["study"], [model.key for model in models], warnings, code_fingerprint())
     if folder.is_done("report", key, *(folder.path / name for name in RESULT_FILES)):
+        _with_model_findings(leaks, Run(folder.path).metrics, prepared.study, folder)
         return
     splits = sorted(set(prepared.cohort.subjects["split"]) - {"train"})
     main_split = next((split for split in ("held_out", VALIDATION_SPLIT, "tuning") if split in splits), None)
@@ -87,7 +93,7 @@ def score_and_report(
             cohort=prepared.cohort.tables,
             training=TrainingTables.concat(model.tables for model in models),
             noise_key=_noise_key(prepared.cohort),
-            leaks=_audit(prepared),
+            leaks=_with_model_findings(leaks, results.metrics, prepared.study, folder),
             warnings=list(warnings),
             assumptions=prepared.timeline.ledger.assumptions,
             provenance=_provenance(folder.manifest),
@@ -117,13 +123,11 @@ def _score(
     return files
 
 
-def _audit(prepared: PreparedStudy) -> pl.DataFrame | None:
-    train = prepared.cohort.split("train")
-    if train.moments.is_empty():
-        return None
-    with step("Auditing for leaks"):
-        decisive = audit(prepared.prepared, train, prepared.study.seed, prepared.study.report.suppress_up_to)
-        return pl.concat([audit_erasures(prepared.timeline.erased, train), decisive])
+def _with_model_findings(leaks: pl.DataFrame, metrics: pl.DataFrame, study: Study, folder: RunFolder) -> pl.DataFrame:
+    """Add the leak findings that need metrics, write them all, and return them as they were written."""
+    leaks = pl.concat([leaks, as_table(strong_visit_pattern(metrics))])
+    write_leaks(leaks, study, folder)
+    return with_acceptances(leaks, study)
 
 
 def _noise_key(cohort: Cohort) -> str:

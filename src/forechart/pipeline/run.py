@@ -12,6 +12,7 @@ from forechart.pipeline.distributed import as_main_process
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RunFolder, claimed
 from forechart.pipeline.jobs import baseline_jobs, own_jobs, study_jobs
+from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, require_trainable
 from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.training import check_jobs, is_trained, train
@@ -47,6 +48,11 @@ def run(
     -------
     Run
 
+    Raises
+    ------
+    StudyError
+        Before any training, if the extract itself differs by outcome. The findings are in the folder's ``leaks.csv``.
+
     Examples
     --------
     >>> from sklearn.ensemble import RandomForestClassifier
@@ -67,9 +73,10 @@ def run(
         jobs = [*study_jobs(prepared), *callers_jobs, *baseline_jobs(prepared)]
         check_jobs([job for job in jobs if not is_trained(job, folder)], prepared.cohort)
         record_study(prepared, folder, [job.key for job in jobs])
+        leaks = check_leaks(prepared, folder)
         _warn_of_other_models(folder, [job.name for job in jobs])
         trained = [train(job, prepared, folder) for job in jobs]
-        score_and_report(prepared, folder, trained, prepared.task, _unlearnable_labels(prepared))
+        score_and_report(prepared, folder, trained, prepared.task, leaks, _unlearnable_labels(prepared))
     return Run(out, {model.card.name: model.trusted for model in trained})
 
 

@@ -14,6 +14,7 @@ from forechart.models.model import Model
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import claimed, read_manifest
 from forechart.pipeline.inference import ModelLike, as_model
+from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import PreparedStudy, prepare_validation
 from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.training import TrainedModel
@@ -88,7 +89,7 @@ def validate(
             warnings.append("The baselines of the model's own run are not beside it, so none is shown.")
         models = [main, *baselines]
         record_study(prepared, folder, [one.key for one in models])
-        score_and_report(prepared, folder, models, frozen.task, warnings)
+        score_and_report(prepared, folder, models, frozen.task, check_leaks(prepared, folder), warnings)
     return Run(out)
 
 

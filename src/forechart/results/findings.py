@@ -43,7 +43,7 @@ class RunFacts:
     cutoffs: tuple[str, ...]
     models: list[ModelFacts]
     main_split: str | None
-    leaks: pl.DataFrame | None  # None where there was no training split to audit
+    leaks: pl.DataFrame  # as in leaks.csv
     warnings: list[str]
     assumptions: list[str]
     provenance: dict[str, dict[str, str]]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from forechart.results.findings import Findings, split_name
+from forechart.results.leaks.acceptance import idle_acceptances
 from forechart.results.left_out import UNSCORED
 from forechart.results.shareable.plan import Plan
 from forechart.results.suppression import is_exact
@@ -64,13 +65,16 @@ def _unscored_moments(findings: Findings) -> Iterator[str]:
 
 
 def _possible_leaks(findings: Findings) -> Iterator[str]:
-    """Yield the task's own warnings, and the leak audit's first finding."""
+    """Yield the task's own warnings, and a pointer to the findings of the leak checks."""
     yield from findings.task.warnings
-    leaks = findings.leaks
-    if leaks is not None and leaks.height:
-        first = leaks.row(0, named=True)
-        more = f" The leak audit lists {leaks.height - 1} more." if leaks.height > 1 else ""
-        yield f"Possible leak: '{first['feature']}' {first['finding']} for '{first['label']}'.{more}"
+    sources = [
+        shareable_name(source, findings.study) for source in findings.leaks["source"].unique(maintain_order=True)
+    ]
+    if sources:
+        more = f" and {len(sources) - 1} more" if len(sources) > 1 else ""
+        yield f"Possible leak: the leak checks name '{sources[0]}'{more}."
+    if idle := idle_acceptances(findings.leaks, findings.study):
+        yield f"{len(idle)} of the entries of `accept` under [leaks] match no finding's source, and do nothing."
 
 
 def _weak_test_splits(findings: Findings) -> Iterator[str]:

@@ -5,6 +5,8 @@ The report is given nothing else, so it cannot show what is not here.
 
 from dataclasses import dataclass, fields
 
+import polars as pl
+
 from forechart.results.findings import Findings, RunFacts
 from forechart.results.shareable.accounts import AccountTables, account_tables, without_file_names
 from forechart.results.shareable.participants import ParticipantTables, participant_tables
@@ -44,6 +46,8 @@ def shareable(findings: Findings) -> ShareableFindings:
     facts["assumptions"] = [without_file_names(sentence, findings) for sentence in findings.assumptions]
     inputs = {shareable_name(name, findings.study): hashed for name, hashed in findings.provenance["inputs"].items()}
     facts["provenance"] = findings.provenance | {"inputs": inputs}
+    sources = [shareable_name(source, findings.study) for source in findings.leaks["source"]]
+    facts["leaks"] = findings.leaks.with_columns(source=pl.Series(sources, dtype=pl.String))
     return ShareableFindings(
         **facts,
         best=findings.best,

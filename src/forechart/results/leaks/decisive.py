@@ -1,4 +1,4 @@
-"""Audit the training data for leaks: a single feature or note type that all but decides a label."""
+"""Find a single feature or note type that all but decides a label, and erasures that go with one."""
 
 from collections.abc import Iterator
 
@@ -10,6 +10,7 @@ from scipy.stats import fisher_exact, rankdata
 from forechart.features.history import History
 from forechart.features.signals import collect_signal_stats
 from forechart.features.tabular import TabularFeatures
+from forechart.results.leaks.finding import Finding
 from forechart.timeline import Cohort, Timeline
 
 _DECISIVE_AUROC = 0.95
@@ -20,21 +21,20 @@ _MAX_MOMENTS = 5000
 _MAX_SIGNALS = 3000
 _MAX_LABELS = 200
 _ERASURE_SIGNIFICANCE = 0.01
+_FIX = "Check that it is not recorded because the outcome is already known."
 
-LEAKS = pl.Schema({"label": pl.String(), "cutoff": pl.String(), "feature": pl.String(), "finding": pl.String()})
 
+def decisive_features(timeline: Timeline, train: Cohort, seed: int, suppress_up_to: int) -> Iterator[Finding]:
+    """Yield the signals and note types whose count or latest value alone all but decides a label.
 
-def audit(timeline: Timeline, train: Cohort, seed: int, suppress_up_to: int) -> pl.DataFrame:
-    """Return the signals and note types whose count or latest value alone all but decides a label.
-
-    The audit covers the commonest labels, on a sample of the training moments at the first cutoff.
+    The check covers the commonest labels, on a sample of the training moments at the first cutoff.
     """
     cutoff = train.cutoffs[0]
     at_first_cutoff = np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy())
     sample = train.take(at_first_cutoff).sample(_MAX_MOMENTS, seed)
     signals = collect_signal_stats(timeline, sample.moments, pl.lit(True), suppress_up_to).signals[:_MAX_SIGNALS]
     if not signals:
-        return pl.DataFrame(schema=LEAKS)
+        return
     history = History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest"))
     features = TabularFeatures(history, [], None)
     matrix = features.rows(timeline, sample.moments).dense
@@ -43,19 +43,17 @@ def audit(timeline: Timeline, train: Cohort, seed: int, suppress_up_to: int) -> 
     subjects = sample.moments["subject_id"].rank("dense").to_numpy()
 
     positives_per_label = sample.class_counts()[0]
-    rows = []
     for label in np.argsort(-positives_per_label, kind="stable")[:_MAX_LABELS]:
         for column, finding in _decisive_columns(sample.outcome(label), subjects, ranks, is_present):
-            rows.append((sample.labels[label], cutoff, features.columns[column].source, finding))
-    return pl.DataFrame(rows, LEAKS, orient="row").unique(["label", "feature"], keep="first", maintain_order=True)
+            text = f"For '{sample.labels[label]}', this {finding}. {_FIX}"
+            yield Finding("warn", "decisive_feature", features.columns[column].source, text)
 
 
-def audit_erasures(erased: pl.DataFrame, train: Cohort) -> pl.DataFrame:
-    """Return the labels whose outcome goes with having had a diagnosis taken back.
+def uneven_erasures(erased: pl.DataFrame, train: Cohort) -> Iterator[Finding]:
+    """Yield the labels whose outcome goes with having had a diagnosis taken back.
 
     An export that does not date the change leaves such a diagnosis out of earlier moments too, which shows the future.
     """
-    rows = []
     subjects = train.moments["subject_id"]
     labels = np.argsort(-train.class_counts()[0], kind="stable")[:_MAX_LABELS]
     for (table,), facts in erased.group_by("table"):
@@ -69,11 +67,14 @@ def audit_erasures(erased: pl.DataFrame, train: Cohort) -> pl.DataFrame:
             counts = [[(a & b).sum() for b in (has_erasure, ~has_erasure)] for a in (is_positive, ~is_positive)]
             odds_ratio, p_value = fisher_exact(counts)
             if p_value < _ERASURE_SIGNIFICANCE / len(labels):
-                finding = (
-                    f"are left out of the whole chart {'more' if odds_ratio > 1 else 'less'} often with the outcome"
+                yield Finding(
+                    "warn",
+                    "erased_facts",
+                    table,
+                    f"Refuted or withdrawn resources are left out of the whole chart "
+                    f"{'more' if odds_ratio > 1 else 'less'} often with '{train.labels[label]}'. "
+                    "Export the date on which each was taken back.",
                 )
-                rows.append((train.labels[label], train.cutoffs[0], f"refuted or withdrawn {table} resources", finding))
-    return pl.DataFrame(rows, LEAKS, orient="row")
 
 
 def _centred_ranks(matrix: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -1,0 +1,117 @@
+"""Run the leak checks on a cohort."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from forechart.results.leaks.acceptance import unaccepted_stops
+from forechart.results.leaks.confined import ConfinedItems
+from forechart.results.leaks.decisive import decisive_features, uneven_erasures
+from forechart.results.leaks.extract import check_extract
+from forechart.results.leaks.finding import Finding, as_table
+from forechart.results.leaks.sample import Sample, first_moments
+from forechart.results.leaks.timing import check_timing
+from forechart.study import VISIT_BASELINE, Study
+from forechart.tasks.task import Task
+from forechart.timeline import Cohort, Timeline
+from forechart.typed_tables import where
+
+DEVELOPMENT_SPLITS = ("train", "tuning")
+_MAX_LABELS = 10  # the commonest
+_STRONG_VISIT_AUROC = 0.75
+
+
+@dataclass(frozen=True)
+class LeakCheck:
+    """The checks that need no model."""
+
+    study: Study
+    task: Task
+    prepared: Timeline  # as models may read it
+    cohort: Cohort
+
+    def run(self) -> pl.DataFrame:
+        """Return the findings as a table of `LEAKS`."""
+        findings = []
+        splits = self.cohort.moments["split"].unique().sort()
+        test_splits = [split for split in splits if split not in DEVELOPMENT_SPLITS]
+        development = self.cohort.split(*DEVELOPMENT_SPLITS)
+        if development.moments.height:
+            findings += self._check(development, "", names_items=True)
+            train = self.cohort.split("train")
+            findings += uneven_erasures(self.prepared.erased, train)
+            findings += decisive_features(self.prepared, train, self.study.seed, self.study.report.suppress_up_to)
+        for split in test_splits:
+            # Naming a code of the held-out split would invite changes to the study that are tuned to it.
+            place = f"In the split '{split}': " if development.moments.height else ""
+            findings += self._check(self.cohort.split(split), place, names_items=split != "held_out")
+        table = as_table(findings).unique(["test", "source"], keep="first", maintain_order=True)
+        repeats_a_source = (pl.col("test") == "decisive_feature") & ~pl.col("source").is_first_distinct()
+        return table.filter(~repeats_a_source)
+
+    def _check(self, cohort: Cohort, place: str, *, names_items: bool) -> list[Finding]:
+        labels = commonest_labels(cohort)
+        sample = draw_sample(self.task, self.prepared, cohort, self.study.seed)
+        findings = []
+        for label in labels:
+            names = class_names(self.task, cohort, label)
+            classes = sample.classes(label, names)
+            if not classes.positive.any() or not classes.negative.any():
+                continue
+            of_extract = list(check_extract(sample, classes))
+            if self.task.moments_are_given:
+                of_extract += check_timing(first_moments(cohort, label, self.study.seed), self.prepared.stays, names)
+            # Of many labels, some rightly go with one kind of care or one era, and each has its own drugs and words.
+            if len(cohort.labels) > _MAX_LABELS or self.task.labels_are_billing_codes:
+                findings += [finding._replace(severity="warn") for finding in of_extract if finding.severity == "stop"]
+                continue
+            findings += of_extract
+            if names_items and not unaccepted_stops(as_table(of_extract), self.study).height:
+                items = ConfinedItems(sample, classes, _prevalence(cohort, label), self.study.report.suppress_up_to)
+                explained = [finding.source for finding in of_extract if finding.test == "one_class_source"]
+                findings += [*items.codes(explained), *items.phrases(explained)]
+        return [finding._replace(finding=place + finding.finding) for finding in findings]
+
+
+def draw_sample(task: Task, prepared: Timeline, cohort: Cohort, seed: int) -> Sample:
+    """Return one moment per subject. For billing codes it is at the first cutoff, as by the last they are no secret."""
+    if task.labels_are_billing_codes:
+        is_first = (cohort.moments["cutoff"] == cohort.cutoffs[0]).to_numpy()
+        cohort = cohort.take(np.flatnonzero(is_first)) if is_first.any() else cohort
+    return Sample.of_last_moments(prepared, cohort, seed)
+
+
+def commonest_labels(cohort: Cohort) -> list[int]:
+    labels: list[int] = np.argsort(-cohort.class_counts()[0], kind="stable")[:_MAX_LABELS].tolist()
+    return labels
+
+
+def class_names(task: Task, cohort: Cohort, label: int) -> tuple[str, str]:
+    """Return the words for the subjects with a label's outcome, and for those without."""
+    if task.describe(cohort.labels).controls_per_case:
+        return "cases", "controls"
+    outcome = "the outcome" if len(cohort.labels) == 1 else f"'{cohort.labels[label]}'"
+    return f"subjects with {outcome}", "subjects without it"
+
+
+def _prevalence(cohort: Cohort, label: int) -> float:
+    subjects = cohort.moments["subject_id"]
+    outcome = cohort.outcome(label)
+    return subjects.filter(outcome == 1).n_unique() / subjects.filter(outcome >= 0).n_unique()
+
+
+def strong_visit_pattern(metrics: pl.DataFrame) -> Iterator[Finding]:
+    """Yield a warning if the baseline that reads only when patients came does well in any test split."""
+    aurocs = where(metrics, model=VISIT_BASELINE, metric="auroc", subgroup="all").filter(pl.col("split") != "tuning")
+    is_strong = (pl.col("value") >= _STRONG_VISIT_AUROC) & (pl.col("low").fill_null(1) > 0.5)
+    if splits := aurocs.filter(is_strong)["split"].unique(maintain_order=True).to_list():
+        yield Finding(
+            "warn",
+            VISIT_BASELINE,
+            VISIT_BASELINE,
+            f"The times and number of visits alone give an AUROC of {_STRONG_VISIT_AUROC} or more in: "
+            f"{', '.join(splits)}. Check that the same visits were extracted for cases and controls, and judge each "
+            "model by its gain over this baseline.",
+        )

@@ -1,0 +1,103 @@
+"""Name the codes, orders and phrases that are nearly confined to subjects with the outcome, however few have them."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from forechart.codes.systems import system_of
+from forechart.results.leaks.enrichment import coded_items, count_codes, count_phrases, who_has, with_enrichment
+from forechart.results.leaks.finding import Classes, Finding, Flags, contrast
+from forechart.results.leaks.sample import Sample
+
+_MIN_RATIO = 10  # of the fractions of the two classes that have an item
+_MIN_PRECISION = 0.7  # the fraction of those with the item who have the outcome
+_FAMILY_SIGNIFICANCE = 0.01
+_MIN_POSITIVES = 5
+_MAX_CODES, _MAX_PHRASES, _MAX_PHRASES_PER_FINDING = 30, 300, 12
+_SAME_SUBJECTS = 0.8  # the Jaccard index from which two phrases are taken for parts of one sentence
+_FIX = "If it records the outcome and does not foretell it, hide it in a condition file or leave it out of the extract."
+
+
+@dataclass(frozen=True)
+class ConfinedItems:
+    """The check for one label. It names only what more than `suppress_up_to` subjects share."""
+
+    sample: Sample
+    classes: Classes
+    prevalence: float  # among all of the cohort's subjects, of whom the sample may have more with the outcome
+    suppress_up_to: int
+
+    def codes(self, explained: Collection[str]) -> Iterator[Finding]:
+        """Yield the confined codes and worded results, less those of the tables, kinds and systems `explained`."""
+        sources = (pl.col("table"), pl.col("kind"), system_of(pl.col("code")))
+        is_explained = pl.any_horizontal(source.is_in(explained).fill_null(False) for source in sources)
+        items = coded_items(self.sample).filter(~is_explained, pl.col("kind") != "group")
+        confined = self._confined(count_codes(items, self.classes)).sort("p_value", "code", "result")
+        whole_codes = confined.filter(pl.col("result").is_null())["code"]
+        confined = confined.filter(pl.col("result").is_null() | ~pl.col("code").is_in(whole_codes.implode()))
+        descriptions = self.sample.timeline.descriptions()
+        for row in confined.head(_MAX_CODES).iter_rows(named=True):
+            name = f"'{descriptions.get(row['code'], row['code'])}'"
+            if row["result"] is not None:
+                name += f" with the result '{row['result']}'"
+            yield Finding("warn", "confined_code", row["code"], f"{name} is recorded for {self._who(row)}. {_FIX}")
+        if confined.height > _MAX_CODES:
+            more = f"{confined.height - _MAX_CODES:,} more codes are nearly confined to {self.classes.names[0]}."
+            yield Finding("warn", "confined_code", "other codes", f"{more} `forechart review` lists them.")
+
+    def phrases(self, explained: Collection[str]) -> Iterator[Finding]:
+        """Yield the confined phrases, with those that the same subjects have in one finding."""
+        if self.sample.codes.filter(~pl.col("table").is_in(explained), kind="note").is_empty() or "note" in explained:
+            return
+        confined = self._confined(count_phrases(self.sample, self.classes, self._min_positives))
+        # Of equals, a long single word says the most.
+        phrase = pl.col("phrase")
+        order = ["p_value", phrase.str.contains(" "), -phrase.str.len_chars().cast(pl.Int64), "phrase"]
+        confined = confined.sort(order).head(_MAX_PHRASES)
+        if confined.is_empty():
+            return
+        for members in _same_subjects(who_has(self.sample, self.classes.positive, confined["phrase"])):
+            group = confined[members]
+            shown = _without_repeated_words(group["phrase"].to_list())[:_MAX_PHRASES_PER_FINDING]
+            who = self._who(group.row(0, named=True))
+            listed = ", ".join(f"'{phrase}'" for phrase in shown)
+            yield Finding("warn", "confined_phrase", shown[0], f"The notes of {who} have {listed}. {_FIX}")
+
+    @property
+    def _min_positives(self) -> int:
+        return max(_MIN_POSITIVES, self.suppress_up_to + 1)
+
+    def _confined(self, counts: pl.DataFrame) -> pl.DataFrame:
+        counts = counts.filter(pl.col("positives") >= self._min_positives)
+        fraction, other_fraction = pl.col("positive_fraction"), pl.col("negative_fraction")
+        precision = fraction * self.prevalence / (fraction * self.prevalence + other_fraction * (1 - self.prevalence))
+        return with_enrichment(counts, self.classes).filter(
+            fraction >= _MIN_RATIO * other_fraction,
+            precision >= _MIN_PRECISION,
+            pl.col("p_value") < _FAMILY_SIGNIFICANCE / max(counts.height, 1),
+        )
+
+    def _who(self, row: dict[str, float]) -> str:
+        return contrast(row["positive_fraction"], row["negative_fraction"], self.classes.names)
+
+
+def _same_subjects(has: Flags) -> Iterator[list[int]]:
+    """Group the columns of a matrix of subjects by phrases. Each group is the first column left, and those like it."""
+    left = np.arange(has.shape[1])
+    while len(left):
+        first, others = has[:, left[:1]], has[:, left]
+        is_like = (first & others).sum(axis=0) >= _SAME_SUBJECTS * (first | others).sum(axis=0)
+        yield left[is_like].tolist()
+        left = left[~is_like]
+
+
+def _without_repeated_words(phrases: list[str]) -> list[str]:
+    """Keep each phrase that has no word of an earlier one."""
+    kept, seen = [], set[str]()
+    for phrase in phrases:
+        if seen.isdisjoint(phrase.split()):
+            kept.append(phrase)
+            seen.update(phrase.split())
+    return kept

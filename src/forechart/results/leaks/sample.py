@@ -1,0 +1,83 @@
+"""The sample that the leak checks look at: one moment per subject, and what that moment's chart shows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from forechart.results.leaks.finding import Classes, Flags
+from forechart.timeline import Cohort, Timeline
+from forechart.timeline.schema import IS_NOTE, STAY_KEY
+
+_MAX_SUBJECTS_PER_CLASS = 4000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A cohort with one moment per subject, so that its rows are independent."""
+
+    timeline: Timeline  # as models may read it
+    cohort: Cohort
+
+    @classmethod
+    def of_last_moments(cls, timeline: Timeline, cohort: Cohort, seed: int) -> Self:
+        """Take each subject's last moment with an outcome, or else their last. It shows the most of the chart."""
+        has_outcome = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
+        moments = cohort.moments.with_row_index("row").with_columns(has_outcome=has_outcome)
+        last = moments.sort("has_outcome", "prediction_time", "row").unique("subject_id", keep="last")
+        return cls(timeline, cohort.take(_capped(last, seed)))
+
+    @property
+    def size(self) -> int:
+        return self.cohort.moments.height
+
+    def classes(self, label: int, names: tuple[str, str]) -> Classes:
+        outcome = self.cohort.outcome(label)
+        return Classes(outcome == 1, outcome == 0, names)
+
+    def flags(self, rows: pl.Series) -> Flags:
+        """Return whether each row of the sample is among these."""
+        flags = np.zeros(self.size, bool)
+        flags[rows.to_numpy()] = True
+        return flags
+
+    def events(self, *conditions: pl.Expr, rows: Flags | None = None) -> Iterator[pl.DataFrame]:
+        """Yield the events that the moments may see, one shard at a time, each with its moment's `row`."""
+        numbers = np.arange(self.size) if rows is None else np.flatnonzero(rows)
+        for charts in self.timeline.charts(self.cohort.moments[numbers], *conditions):
+            ranges = charts.moments.select("row", event=pl.int_ranges("first", "stop")).explode("event").drop_nulls()
+            yield charts.events[ranges["event"]].with_columns(row=numbers[ranges["row"].to_numpy()])
+
+    @cached_property
+    def codes(self) -> pl.DataFrame:
+        """Each row's codes by table and unit, with the `first` and `last` time of each, and whether any `has_clock`."""
+        time = pl.col("time")
+        return pl.concat(
+            events.group_by("row", "table", "kind", "code", "unit").agg(
+                first=time.min(),
+                last=time.max(),
+                has_clock=(time.dt.time() != pl.time(0)).any(),
+                results=pl.col("text_value").filter(~IS_NOTE).drop_nulls().unique(),
+            )
+            for events in self.events()
+        )
+
+
+def first_moments(cohort: Cohort, label: int, seed: int) -> pl.DataFrame:
+    """Return the first moment of one stay per subject, with whether the stay ever `has_outcome`.
+
+    Later moments are left out, since in a table with one every hour their times follow the outcome by design.
+    """
+    moments = cohort.moments.with_columns(outcome=cohort.outcome(label)).filter(pl.col("outcome") >= 0)
+    stays = moments.group_by(STAY_KEY).agg(pl.col("prediction_time").min(), has_outcome=pl.col("outcome").max() == 1)
+    shuffled = stays.sort(STAY_KEY).sample(fraction=1, shuffle=True, seed=seed)
+    return shuffled.unique("subject_id", keep="first", maintain_order=True)
+
+
+def _capped(moments: pl.DataFrame, seed: int) -> np.ndarray:
+    """Return the rows of a random sample of bounded size from each class."""
+    shuffled = moments.sort("row").sample(fraction=1, shuffle=True, seed=seed)
+    return shuffled.group_by("has_outcome").head(_MAX_SUBJECTS_PER_CLASS)["row"].sort().to_numpy()
