@@ -57,7 +57,7 @@ def print_check(check: Check) -> None:
 
 
 def print_run(run: Run) -> None:
-    """Print a run's headline metrics, the paper's tables if it has them, its warnings and its report's path."""
+    """Print a run's headline metrics, the paper's tables if it has them, its leaks, its warnings and its path."""
     title, headlines = headline_table(run.metrics)
     if headlines.height:  # each interval goes under its value, to fit a terminal
         stacked = headlines.with_columns(pl.exclude("model").str.replace(" (", "\n(", literal=True))
@@ -67,6 +67,8 @@ def print_run(run: Run) -> None:
     if (path := run.path / "tables" / "table_2.csv").is_file():
         _print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
     print()
+    for severity, _, source, finding in run.leaks.iter_rows():
+        print(f"Leak check ({severity}), {source}: {finding}")
     if run.best:
         print(f"Best in the tuning split: {run.best}")
     for warning in run.warnings:

@@ -3,12 +3,11 @@
 import polars as pl
 
 from forechart.report.blocks import Block, Paragraph, Section, Table
-from forechart.results.findings import split_name
 from forechart.results.shareable import ShareableFindings
 
 
 def data_quality_section(findings: ShareableFindings) -> Section:
-    """Build the counts of rows read, the assumptions about time, the counts of redactions, and the leak audit."""
+    """Build the counts of rows read, the assumptions about time, and the counts of redactions."""
     assumptions = Paragraph(
         "A model sees a fact only from the time at which it is taken to be known.",
         "When facts count as known",
@@ -17,8 +16,6 @@ def data_quality_section(findings: ShareableFindings) -> Section:
     blocks: list[Block] = [_rows_read_table(findings), assumptions]
     if findings.accounts.preparation.height:
         blocks.append(_preparation_table(findings.accounts.preparation))
-    if findings.leaks is not None:
-        blocks.append(_leak_audit(findings.leaks))
     return Section("data", "Data quality", blocks)
 
 
@@ -37,18 +34,3 @@ def _preparation_table(counts: pl.DataFrame) -> Table:
     rows = [[rule[:1].upper() + rule[1:], unit, count] for rule, unit, count in counts.iter_rows()]
     caption = "What was removed or changed in the cohort's whole charts before any model read them."
     return Table("preparation", "Redaction and code mapping", ["Rule", "Unit", "Count"], rows, caption, text_columns=2)
-
-
-def _leak_audit(leaks: pl.DataFrame) -> Block:
-    """Tabulate the possible leaks, or say that there are none."""
-    if leaks.is_empty():
-        return Paragraph(
-            "No single event or note type all but decides a label that has at least 10 training subjects "
-            "with each outcome.",
-            "Leak audit",
-        )
-    rows = leaks.select("feature", "finding", "label", "cutoff").rows()
-    caption = (
-        f"In the {split_name('train')}, each of these all but decides a label. Check that it was truly known in time."
-    )
-    return Table("leak_audit", "Leak audit", ["Feature", "Finding", "Label", "Cutoff"], rows, caption, text_columns=4)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from forechart.report.blocks import Figure, Section, Table
+from forechart.report.blocks import Block, Figure, Table
 from forechart.report.data_quality import data_quality_section
 from forechart.report.drawing import Plotter
 from forechart.report.model_card import model_card_section
@@ -19,6 +19,7 @@ from forechart.results.shareable import ShareableFindings
 from forechart.storage import atomic_write, write_text
 
 _MAX_ROWS_ON_PAGE = 300  # per table; its CSV file has them all
+_MAX_LEAKS_ON_PAGE = 20
 
 
 def write_report(findings: ShareableFindings, folder: Path) -> None:
@@ -29,11 +30,16 @@ def write_report(findings: ShareableFindings, folder: Path) -> None:
         sections += result_sections(findings, Plotter(findings))
     sections += [data_quality_section(findings), model_card_section(findings)]
 
-    _write_figures_and_tables(sections, folder, findings.synthetic)
+    leaks = _leak_table(findings)
+    _write_figures_and_tables(
+        [leaks, *(block for section in sections for block in section.blocks)], folder, findings.synthetic
+    )
     page = render(
         "report.html",
         findings=findings,
         summary=build_summary(findings),
+        leaks=leaks,
+        max_leaks=_MAX_LEAKS_ON_PAGE,
         sections=sections,
         limit=findings.limit,
         max_rows=_MAX_ROWS_ON_PAGE,
@@ -41,9 +47,14 @@ def write_report(findings: ShareableFindings, folder: Path) -> None:
     write_text(folder / "report.html", page)
 
 
-def _write_figures_and_tables(sections: list[Section], folder: Path, synthetic: bool) -> None:
+def _leak_table(findings: ShareableFindings) -> Table:
+    rows = findings.leaks.select("severity", "source", "finding").rows()
+    caption = "Each of these could inflate the figures below."
+    return Table("leak_audit", "Leak checks", ["Severity", "Source", "Finding"], rows, caption, text_columns=3)
+
+
+def _write_figures_and_tables(blocks: list[Block], folder: Path, synthetic: bool) -> None:
     """Write each table as CSV, and each panel as SVG with a CSV file of its numbers."""
-    blocks = [block for section in sections for block in section.blocks]
     with atomic_write(folder / "figures") as figures, atomic_write(folder / "tables") as tables:
         figures.mkdir()
         tables.mkdir()
