@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from forechart.pipeline.follow import LiveStay, follow
     from forechart.pipeline.match import match
     from forechart.pipeline.predict import predict
+    from forechart.pipeline.review import review
     from forechart.pipeline.run import run
     from forechart.pipeline.validate import validate
     from forechart.progress import showing_progress
@@ -59,6 +60,7 @@ __all__ = [
     "load_study",
     "match",
     "predict",
+    "review",
     "run",
     "showing_progress",
     "validate",

@@ -117,9 +117,9 @@ def test_markup_in_a_note_code_label_or_title_stays_text(browser, encoder, tmp_p
     }
     run = forechart.run(study, tmp_path / "run")
     forechart.explain(run.path / "models/network", tmp_path, "1", out=tmp_path / "patient.html")
-    for path in (run.report, tmp_path / "patient.html"):
+    for path in (run.report, tmp_path / "patient.html", forechart.review(run.path, tmp_path / "review.html")):
         with opened(browser, path) as page:
             assert markup in page.inner_text("main")
             assert page.locator("#loose").count() == 0
     assert "&lt;/script&gt;&lt;b id=loose&gt;$x_$" in (run.path / "figures/shap_trees.svg").read_text()
-    assert f"\n'={markup}" in (run.path / "tables/leak_audit.csv").read_text()
+    assert f",'={markup}" in (run.path / "tables/leak_audit.csv").read_text()

@@ -162,6 +162,19 @@ def run(study: StudyFile, out: OutFolder, cluster: Cluster = None) -> None:
 
 
 @app.command()
+def review(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("review.html"),
+) -> None:
+    """Write the page that a clinician reads before a model is trusted: give-aways, redactions and errors."""
+    from forechart.pipeline.review import review as review_run
+
+    with showing_progress():
+        review_run(run, out)
+    print(f"Review (patient data; do not share it): {out}")
+
+
+@app.command()
 def predict(
     model: ModelFolder,
     data: DataPath,

@@ -159,6 +159,10 @@ class DisclosureClassifier(BaseModel, frozen=True):
             affirms[rows & could_affirm] = _scores(head, tokens.filter(rows & could_affirm)) > 0
         return pl.DataFrame({"mentions": strength > 0, "affirms": affirms})
 
+    def strength(self, texts: pl.Series) -> NDArray[np.float64]:
+        """Return a score for each text, which is positive if it mentions the condition."""
+        return self._strength(tokenise(texts))
+
     def _strength(self, tokens: pl.Series) -> NDArray[np.float64]:
         """Score each text whole and in short windows, so that a disclosure is not drowned in a long sentence."""
         strength, windows = _scores(self.mention, tokens), _windows(tokens)
