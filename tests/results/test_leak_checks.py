@@ -1,0 +1,198 @@
+"""Each spoilt extract scores at chance, stops, or has its cause named. A clean one raises nothing."""
+
+import stat
+from datetime import datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+import tomli_w
+
+import forechart
+from support import command
+from worlds import IS_CASE, changed, null_world, study_of, with_row, with_sentence, with_visits_where
+
+WORLD = null_world()
+DRAW, CODE = pl.col("draw"), pl.col("code")
+ONLY_CASES_MEDICATED = WORLD | {"ORDER_MED": WORLD["ORDER_MED"].filter(IS_CASE)}
+
+
+def auroc(run, model="trees"):
+    return run.metrics.filter(model=model, split="held_out", subgroup="all", metric="auroc").row(0, named=True)
+
+
+def findings(study):
+    return forechart.check(study).leaks.select("severity", "test", "source").rows()
+
+
+@pytest.mark.parametrize(
+    ("world", "test", "source"),
+    [
+        (changed(WORLD, "DX", ~IS_CASE, code=CODE.str.head(3)), "code_precision", "DX.csv (events 1)"),
+        (with_visits_where(WORLD, IS_CASE | (pl.col("start").dt.year() >= 2020)), "record_start", "all records"),
+        (ONLY_CASES_MEDICATED, "one_class_source", "ORDER_MED.csv (events 2)"),
+        (WORLD | {"notes": WORLD["notes"].filter(~IS_CASE)}, "one_class_source", "notes"),
+        (changed(WORLD, "ORDER_MED", IS_CASE, code=CODE.str.to_uppercase()), "different_codes", "medication"),
+        (
+            changed(WORLD, "FLOWSHEET", IS_CASE, time=pl.col("time").dt.truncate("1d")),
+            "time_precision",
+            "FLOWSHEET.csv (events 3)",
+        ),
+        (
+            WORLD | {"DX": WORLD["DX"].filter(IS_CASE | (pl.col("time").dt.year() < 2020))},
+            "record_end",
+            "DX.csv (events 1)",
+        ),
+    ],
+)
+def test_an_extract_that_differs_by_outcome_is_stopped(world, test, source, tmp_path):
+    checked = forechart.check(study_of(world, tmp_path))
+    assert checked.leaks.filter(severity="stop").select("test", "source").rows() == [(test, source)]
+    assert source in str(checked.problem)
+
+
+def test_a_table_that_is_split_into_a_file_for_each_class_is_no_leak(tmp_path):
+    medications = WORLD["ORDER_MED"]
+    world = WORLD | {"ORDER_MED": medications.filter(IS_CASE), "ORDER_MED_2": medications.filter(~IS_CASE)}
+    assert findings(study_of(world, tmp_path)) == []
+
+
+def test_a_stop_comes_before_training_and_a_review_can_accept_it(tmp_path):
+    study = study_of(ONLY_CASES_MEDICATED, tmp_path / "data")
+    (tmp_path / "study.toml").write_text(tomli_w.dumps(study))
+    code, printed = command("run", tmp_path / "study.toml", "--out", tmp_path / "run")
+    assert code != 0 and "ORDER_MED.csv" in printed and "Extract it for everyone" in printed
+    assert pl.read_csv(tmp_path / "run/leaks.csv").columns == ["severity", "test", "source", "finding"]
+    assert not (tmp_path / "run/models").exists()
+    assert "sertraline" in forechart.review(tmp_path / "run", tmp_path / "review.html").read_text()
+
+    run = forechart.run(study | {"leaks": {"accept": ["order_med", "mistyped"]}}, tmp_path / "run")
+    report = run.report.read_text()
+    assert report.index("Accepted after review") < report.index('class="headlines"')
+    assert "ORDER_MED" not in report and "events 2" in report
+    assert any("match no finding" in warning for warning in run.warnings)
+
+    with pytest.raises(forechart.StudyError):  # and no report outlives its acceptance
+        forechart.run(study, tmp_path / "run")
+    assert not run.report.exists()
+    with pytest.raises(forechart.StudyError, match="differs by outcome"):
+        forechart.validate(tmp_path / "run/models/trees", study, tmp_path / "validation", new_subjects=True)
+
+
+def test_what_only_a_minority_of_cases_have_is_named_and_shown_for_review(tmp_path):
+    world = with_sentence(WORLD, "Given the Kestrel booklet.", IS_CASE & (DRAW < 0.06))
+    world = with_row(world, "PATHWAY 7", IS_CASE & (DRAW > 0.94))
+    world = with_row(world, "DISPOSITION", IS_CASE & DRAW.is_between(0.4, 0.46), "Annex")
+    world = with_row(world, "DISPOSITION", DRAW < 0.3, "Home")
+    world = with_sentence(world, "Her boyfriend punched her.", DRAW.is_between(0.5, 0.505))
+    run = forechart.run(study_of(world, tmp_path / "data"), tmp_path / "run")
+    assert set(run.leaks["severity"]) == {"warn"}
+    assert run.leaks["test"].sort().to_list() == ["confined_code", "confined_code", "confined_phrase"]
+    for name in ("PATHWAY 7", "Annex", "kestrel"):
+        assert name in " ".join(run.leaks["finding"]) and name in run.report.read_text()
+
+    assert command("review", run.path, "--out", tmp_path / "review.html")[0] == 0
+    page = (tmp_path / "review.html").read_text()
+    assert stat.S_IMODE((tmp_path / "review.html").stat().st_mode) == 0o600
+    for shown in ("Given the Kestrel booklet.", "PATHWAY 7", "Her boyfriend punched her.", "Denies domestic violence."):
+        assert shown in page
+    charts, key = page[page.index("Chart 1") :].split("The key")
+    assert "a false alarm" in key and "a miss" in key and "a miss" not in charts
+    with pytest.raises(forechart.InputError, match="may be shared"):
+        forechart.review(run.path, run.report)
+
+
+def test_a_strong_visit_pattern_is_named_also_when_the_run_is_resumed(tmp_path):
+    study = study_of(with_visits_where(WORLD, IS_CASE | (DRAW < 0.25)), tmp_path / "data")
+    for _ in range(2):
+        assert "visit_pattern" in forechart.run(study, tmp_path / "run").leaks["source"]
+
+
+def test_give_aways_that_redaction_knows_score_at_chance_and_raise_nothing(tmp_path):
+    world = with_sentence(WORLD, "Seen by the advocate, who gave her the shelter's number.", IS_CASE & (DRAW < 0.6))
+    world = with_row(world, "REFERRAL TO SAFE HARBOR", IS_CASE & (DRAW < 0.4))
+    run = forechart.run(study_of(world, tmp_path / "data"), tmp_path / "run")
+    assert auroc(run)["low"] < 0.5 < auroc(run)["high"]
+    assert run.leaks.is_empty() and "The leak checks found nothing." in run.report.read_text()
+
+
+def test_disclosures_end_follow_up_and_rule_out_controls_without_telling_the_two_apart(tmp_path):
+    world = with_sentence(WORLD, "Her husband hit her.", DRAW < 0.01)
+    world = with_row(world, "IPV screen", DRAW > 0.99, "positive")
+    world = with_row(world, "IPV screen", DRAW.is_between(0.3, 0.6), "negative")
+    study = study_of(world, tmp_path / "data")
+    run = forechart.run(study, tmp_path / "run")
+    first_signs = WORLD["notes"].filter(~DRAW.is_between(0.01, 0.99)).group_by("subject_id").agg(pl.col("time").min())
+    with_signs = run.cohort.join(first_signs, on="subject_id")
+    assert with_signs.height > 5 and with_signs["is_case"].all()
+    assert (with_signs["index_date"] <= with_signs["time"]).all()
+    for model in ("trees", "visit_pattern"):
+        assert auroc(run, model)["low"] < 0.5 < auroc(run, model)["high"]
+
+    steps = dict(forechart.check(study).flow.select("step", "excluded").iter_rows())
+    ruled_out = first_signs.join(WORLD["subjects"].filter(~IS_CASE), on="subject_id").height
+    assert steps["with a positive screen"] + steps["with a note that affirms it"] == ruled_out
+    assert steps["from an earlier positive screen, or note that affirms it"] > 0
+
+
+def test_real_signal_raises_nothing(tmp_path):
+    is_hurt = pl.when(IS_CASE).then(0.3).otherwise(0.04) > DRAW
+    world = with_sentence(changed(WORLD, "DX", is_hurt, code=pl.lit("S00.83XA")), "Bruise on the cheek.", is_hurt)
+    run = forechart.run(study_of(world, tmp_path / "data"), tmp_path / "run")
+    assert auroc(run)["low"] > 0.6 and run.leaks.is_empty()
+
+
+@pytest.mark.parametrize(("code", "cause"), [(pl.lit("104233"), "no code system"), (CODE, "cut too short")])
+def test_diagnoses_that_no_case_code_could_match_stop_the_study(code, cause, tmp_path):
+    categories = WORLD["DX"].with_columns(code=pl.format("J{}", (DRAW * 40 + 10).cast(pl.Int32)))
+    study = study_of(WORLD | {"DX": categories.with_columns(code=code)}, tmp_path)
+    if cause == "no code system":
+        study["data"]["events"][0]["code_system"] = "DX_ID"
+    assert cause in str(forechart.check(study).problem)
+    (tmp_path / "own.toml").write_text('extend = "ipv"\n[case_codes]\nDX_ID = ["7"]\nICD10CM = ["Y07"]')
+    study["task"]["condition"] = str(tmp_path / "own.toml")
+    assert forechart.check(study).problem is None
+
+
+def timed_study(folder, hours_of):
+    """A study of 200 stays of 3 to 9 days, whose moments are at `hours_of(has_outcome, length_in_hours)`."""
+    rng = np.random.default_rng(0)
+    starts = [datetime(2020, 1, 1) + timedelta(minutes=int(minutes)) for minutes in rng.integers(500_000, size=200)]
+    lengths = rng.integers(72, 216, 200).tolist()
+    stays = [(str(n), str(n), start, start + timedelta(hours=lengths[n])) for n, start in enumerate(starts)]
+    labels = [
+        (str(n), start + timedelta(hours=hours), n % 3 == 0 and hours == hours_of(True, lengths[n])[-1])
+        for n, start in enumerate(starts)
+        for hours in hours_of(n % 3 == 0, lengths[n])
+    ]
+    stays = pl.DataFrame(stays, ["subject_id", "stay_id", "start", "end"], orient="row")
+    stays.write_csv(folder / "stays.csv")
+    stays.select("subject_id", time="start", code=pl.lit("pulse"), numeric_value=70).write_csv(folder / "events.csv")
+    pl.DataFrame(labels, ["subject_id", "prediction_time", "boolean_value"], orient="row").write_csv(
+        folder / "labels.csv"
+    )
+    return {"data": {"format": "tables", "path": folder}, "task": {"kind": "labels", "path": folder / "labels.csv"}}
+
+
+@pytest.mark.parametrize(
+    ("hours_of", "is_stopped"),
+    [
+        (lambda positive, length: [48 if positive else length], True),
+        (lambda positive, length: [length - 24 if positive else length * 7 % 70], True),
+        (lambda positive, length: [length % 20 + (30 if positive else 15)], True),
+        (lambda positive, length: [48], False),
+        (lambda positive, length: [length], False),
+        (lambda positive, length: list(range(6, 30 if positive else length, 6)), False),
+    ],
+    ids=[
+        "48 hours or discharge",
+        "a day before the end",
+        "later",
+        "48 hours",
+        "discharge",
+        "every 6 hours until onset",
+    ],
+)
+def test_a_time_of_prediction_that_depends_on_the_outcome(hours_of, is_stopped, tmp_path):
+    stops = [finding for finding in findings(timed_study(tmp_path, hours_of)) if finding[0] == "stop"]
+    assert stops == [("stop", "prediction_time", "prediction_time")] * is_stopped
