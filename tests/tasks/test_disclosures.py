@@ -33,6 +33,8 @@ def verdicts(rules, *texts):
         ("She was beaten.", "affirms"),
         ("Su esposo le pega.", "affirms"),
         ("Discloses domestic violence.", "affirms"),
+        ("She reports intimate partner violence.", "affirms"),
+        ("Counseled on domestic violence.", "mentions"),
         ("Denies domestic violence.", "mentions"),
         ("She has never been hit, kicked or threatened by her partner.", "mentions"),
         ("Feels safe at home.", "mentions"),
