@@ -48,8 +48,9 @@ class LeakCheck:
             place = f"In the split '{split}': " if development.moments.height else ""
             findings += self._check(self.cohort.split(split), place, names_items=split != "held_out")
         table = as_table(findings).unique(["test", "source"], keep="first", maintain_order=True)
-        repeats_a_source = (pl.col("test") == "decisive_feature") & ~pl.col("source").is_first_distinct()
-        return table.filter(~repeats_a_source)
+        # A decisive feature is named "code = result", and says nothing new of a code that is already listed.
+        code = pl.col("source").str.split(" = ").list.first()
+        return table.filter((pl.col("test") != "decisive_feature") | code.is_first_distinct())
 
     def _check(self, cohort: Cohort, place: str, *, names_items: bool) -> list[Finding]:
         labels = commonest_labels(cohort)

@@ -1,4 +1,4 @@
-"""Name the codes, orders and phrases that are nearly confined to subjects with the outcome, however few have them."""
+"""Name the codes, orders and phrases that are nearly confined to subjects with the outcome, even a minority."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -6,15 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from forechart.codes.icd import describe
 from forechart.codes.systems import system_of
-from forechart.results.leaks.enrichment import coded_items, count_codes, count_phrases, who_has, with_enrichment
+from forechart.results.leaks.enrichment import (
+    PLAINEST_FIRST,
+    coded_items,
+    count_codes,
+    count_phrases,
+    who_has,
+    with_enrichment,
+)
 from forechart.results.leaks.finding import Classes, Finding, Flags, contrast
 from forechart.results.leaks.sample import Sample
 
 _MIN_RATIO = 10  # of the fractions of the two classes that have an item
 _MIN_PRECISION = 0.7  # the fraction of those with the item who have the outcome
 _FAMILY_SIGNIFICANCE = 0.01
-_MIN_POSITIVES = 5
+_MIN_POSITIVES, _MIN_FRACTION = 5, 0.03
 _MAX_CODES, _MAX_PHRASES, _MAX_PHRASES_PER_FINDING = 30, 300, 12
 _SAME_SUBJECTS = 0.8  # the Jaccard index from which two phrases are taken for parts of one sentence
 _FIX = "If it records the outcome and does not foretell it, hide it in a condition file or leave it out of the extract."
@@ -37,7 +45,7 @@ class ConfinedItems:
         confined = self._confined(count_codes(items, self.classes)).sort("p_value", "code", "result")
         whole_codes = confined.filter(pl.col("result").is_null())["code"]
         confined = confined.filter(pl.col("result").is_null() | ~pl.col("code").is_in(whole_codes.implode()))
-        descriptions = self.sample.timeline.descriptions()
+        descriptions = describe(confined["code"], self.sample.timeline.descriptions())
         for row in confined.head(_MAX_CODES).iter_rows(named=True):
             name = f"'{descriptions.get(row['code'], row['code'])}'"
             if row["result"] is not None:
@@ -52,10 +60,12 @@ class ConfinedItems:
         if self.sample.codes.filter(~pl.col("table").is_in(explained), kind="note").is_empty() or "note" in explained:
             return
         confined = self._confined(count_phrases(self.sample, self.classes, self._min_positives))
-        # Of equals, a long single word says the most.
         phrase = pl.col("phrase")
-        order = ["p_value", phrase.str.contains(" "), -phrase.str.len_chars().cast(pl.Int64), "phrase"]
-        confined = confined.sort(order).head(_MAX_PHRASES)
+        words = confined["phrase"].filter(~confined["phrase"].str.contains(" "))
+        adds_to_a_word = (
+            phrase.str.contains(" ") & phrase.str.split(" ").list.eval(pl.element().is_in(words.implode())).list.any()
+        )
+        confined = confined.filter(~adds_to_a_word).sort("p_value", *PLAINEST_FIRST).head(_MAX_PHRASES)
         if confined.is_empty():
             return
         for members in _same_subjects(who_has(self.sample, self.classes.positive, confined["phrase"])):
@@ -74,6 +84,7 @@ class ConfinedItems:
         fraction, other_fraction = pl.col("positive_fraction"), pl.col("negative_fraction")
         precision = fraction * self.prevalence / (fraction * self.prevalence + other_fraction * (1 - self.prevalence))
         return with_enrichment(counts, self.classes).filter(
+            fraction >= _MIN_FRACTION,
             fraction >= _MIN_RATIO * other_fraction,
             precision >= _MIN_PRECISION,
             pl.col("p_value") < _FAMILY_SIGNIFICANCE / max(counts.height, 1),

@@ -42,9 +42,10 @@ def decisive_features(timeline: Timeline, train: Cohort, seed: int, suppress_up_
     ranks = _centred_ranks(matrix)
     subjects = sample.moments["subject_id"].rank("dense").to_numpy()
 
+    min_subjects = max(_MIN_SUBJECTS, suppress_up_to + 1)
     positives_per_label = sample.class_counts()[0]
     for label in np.argsort(-positives_per_label, kind="stable")[:_MAX_LABELS]:
-        for column, finding in _decisive_columns(sample.outcome(label), subjects, ranks, is_present):
+        for column, finding in _decisive_columns(sample.outcome(label), subjects, ranks, is_present, min_subjects):
             text = f"For '{sample.labels[label]}', this {finding}. {_FIX}"
             yield Finding("warn", "decisive_feature", features.columns[column].source, text)
 
@@ -94,10 +95,11 @@ def _decisive_columns(
     subjects: NDArray[np.integer],
     ranks: NDArray[np.floating],
     is_present: NDArray[np.bool_],
+    min_subjects: int,
 ) -> Iterator[tuple[int, str]]:
     """Yield each feature column that decides one label by its size or by its presence, with a phrase that says how."""
     positive, negative = outcomes == 1, outcomes == 0
-    if min(len(set(subjects[positive])), len(set(subjects[negative]))) < _MIN_SUBJECTS:
+    if min(len(set(subjects[positive])), len(set(subjects[negative]))) < min_subjects:
         return
     # The Mann-Whitney form of the AUROC, in whichever direction makes it above 0.5.
     aurocs = 0.5 + np.abs(ranks[positive].mean(0) - ranks[negative].mean(0)) / len(ranks)
@@ -112,6 +114,6 @@ def _decisive_columns(
 
     for column in np.flatnonzero(decides_by_size | decides_by_presence).tolist():
         if decides_by_size[column]:
-            yield column, f"alone has an AUROC of {aurocs[column]:.2f}"
-        elif len(set(subjects[positive & is_present[:, column]])) >= _MIN_SUBJECTS:
-            yield column, f"is followed by the outcome {precisions[column]:.0%} of the time"
+            yield column, f"alone has an AUROC of {_DECISIVE_AUROC} or more"
+        elif len(set(subjects[positive & is_present[:, column]])) >= min_subjects:
+            yield column, f"is followed by the outcome at least {_DECISIVE_PRECISION:.0%} of the time"

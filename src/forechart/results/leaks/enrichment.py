@@ -13,6 +13,9 @@ from forechart.timeline.schema import IS_NOTE
 
 _MAX_CHARACTERS_PER_SUBJECT = 200_000  # of their latest notes
 _MAX_TERMS_COUNTED = 2_000_000
+_PHRASE = pl.col("phrase")
+# Of phrases that the same subjects have, a long single word says the most.
+PLAINEST_FIRST = (_PHRASE.str.contains(" "), -_PHRASE.str.len_chars().cast(pl.Int64), _PHRASE)
 
 
 def coded_items(sample: Sample) -> pl.DataFrame:

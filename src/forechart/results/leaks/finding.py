@@ -17,7 +17,7 @@ SIGNIFICANCE = 1e-5  # a run makes some hundreds of comparisons, and a stop by c
 _FRACTIONS = (
     (0.9, "nearly all"),
     (0.6, "most"),
-    (0.4, "about half"),
+    (0.4, "about half of the"),
     (0.1, "some"),
     (0.03, "a few"),
     (0, "hardly any"),
