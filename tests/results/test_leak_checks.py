@@ -1,5 +1,6 @@
 """Each spoilt extract scores at chance, stops, or has its cause named. A clean one raises nothing."""
 
+import re
 import stat
 from datetime import datetime, timedelta
 
@@ -97,7 +98,10 @@ def test_what_only_a_minority_of_cases_have_is_named_and_shown_for_review(tmp_pa
     for shown in ("Given the Kestrel booklet.", "PATHWAY 7", "Her boyfriend punched her.", "Denies domestic violence."):
         assert shown in page
     charts, key = page[page.index("Chart 1") :].split("The key")
-    assert "a false alarm" in key and "a miss" in key and "a miss" not in charts
+    errors = re.findall(r">(a miss|a false alarm)</td><td[^>]*>(\w+)<", key)
+    is_case = dict(run.cohort.filter(split="tuning").select("subject_id", "is_case").iter_rows())
+    assert errors and all(is_case[subject] == (kind == "a miss") for kind, subject in errors)
+    assert not any(f">{word}<" in charts for error in errors for word in error)
     with pytest.raises(forechart.InputError, match="may be shared"):
         forechart.review(run.path, run.report)
 

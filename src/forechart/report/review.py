@@ -103,13 +103,13 @@ def redaction_section(sample: RedactionSample) -> Section:
     return Section("redaction", "What redaction removed and kept", blocks)
 
 
-def errors_section(charts: Sequence[WrongChart], model: str, split: str, descriptions: Mapping[str, str]) -> Section:
+def errors_section(charts: Sequence[WrongChart], model: str, split: str) -> Section:
     """Build the blinded charts, and after them the key."""
     introduction = (
         f"The model '{model}' got each of these subjects of the {split} wrong. Read the end of the chart as it saw it, "
         "and decide whether you would have flagged the patient. Then open the key."
     )
-    name = pl.col("code").replace(descriptions).str.replace("^NOTE/", "Note: ")
+    name = pl.col("name").str.replace("^NOTE/", "Note: ")
     value = pl.coalesce("text_value", pl.concat_str("numeric_value", "unit", separator=" ", ignore_nulls=True))
     columns: dict[str, str | pl.Expr] = {"Days before": "days_before", "Event": name, "Value or text": value}
     blocks: list[Block] = [Paragraph(introduction if charts else f"The model '{model}' made no error in the {split}.")]

@@ -14,6 +14,8 @@ from forechart.tasks.redaction.detector import Detector, any_of
 from forechart.tasks.redaction.splitting import carry_forward, is_blank, split_into_sentences
 from forechart.tasks.redaction.verdicts import judge_sentences
 
+DISCLOSURE_RULE = "disclosure sentence"
+
 # Letterheads, identifiers, page marks and signatures. Each pattern is matched at the start of a line, in any case.
 _BOILERPLATE_PATTERNS = (
     r"[-=_*#]{3,}\s*$",  # a horizontal rule
@@ -85,7 +87,7 @@ def sentences(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     lines = _mark_sectioned_reports(lines)
     lines = _apply_line_rules(lines)
     judged = judge_sentences(split_into_sentences(lines), detector)
-    disclosure_rule = pl.when("mentions").then(pl.lit("disclosure sentence"))
+    disclosure_rule = pl.when("mentions").then(pl.lit(DISCLOSURE_RULE))
     return judged.with_columns(rule=pl.coalesce("rule", disclosure_rule)).drop("mentions")
 
 
