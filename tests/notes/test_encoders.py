@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from forechart import StudyError
 from forechart.notes.config import EncoderConfig
@@ -68,3 +69,13 @@ def test_the_cache_is_by_content_and_recipe_and_outlives_its_process(encoder, tm
 def test_other_weights_under_the_same_name_are_refused(encoder):
     with pytest.raises(StudyError, match="not the one"):
         TextEncoder.load(EncoderConfig(source=encoder, weights="0" * 64))
+
+
+def test_the_copy_of_an_encoder_that_came_with_a_decoder_loads_again(tmp_path):
+    folder = tiny_encoder(tmp_path / "t5", "bert")
+    words = transformers.AutoConfig.from_pretrained(folder).vocab_size
+    config = transformers.T5Config(vocab_size=words, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2)
+    transformers.T5Model(config).save_pretrained(folder)
+    original = TextEncoder.load(EncoderConfig(source=str(folder)))
+    copy = NoteVectors.for_model(original.store_in(tmp_path / "model"), tmp_path / "model", None, None)
+    assert np.array_equal(copy(NOTES[:1])[0].vectors, NoteVectors(original)(NOTES[:1])[0].vectors)

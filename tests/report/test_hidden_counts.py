@@ -15,6 +15,7 @@ import pytest
 
 import forechart
 from forechart.synthetic.community import simulate_community
+from forechart.tasks.labels import LabelsTask
 
 CONTROLS_PER_CASE = 6
 
@@ -387,3 +388,21 @@ def test_a_validations_report_is_suppressed_too(run_of, tmp_path):
     assert reader.cells("characteristics", "outcome", "validation") == ["≤10"]
     assert reader.cells("metrics_validation_1", "AUPRC", "label_frequency") == ["withheld"]
     assert "Withheld" in forechart.Run(tmp_path).figure("roc_validation").svg
+
+
+@pytest.mark.parametrize(("limit", "is_exact"), [(0, True), (10, False)])
+def test_a_few_unscored_moments_blur_the_sizes_that_they_could_be_subtracted_from(
+    tmp_path, monkeypatch, limit, is_exact
+):
+    def exclusion_reasons(self, timeline, moments):
+        return moments.select(
+            pl.when(pl.col("subject_id").str.contains(r"held_out-14[0-2]")).then(pl.lit("why"))
+        ).to_series()
+
+    monkeypatch.setattr(LabelsTask, "exclusion_reasons", exclusion_reasons)
+    study = ward(47) | {"models": {}, "report": {"suppress_up_to": limit}}
+    run = forechart.run(study, tmp_path, models={"given": GivenScore()})
+    reader = Reader(run)
+    scored = held_out(reader, "outcome") / reader.number("metrics_held_out_1", "AUPRC", "label_frequency")
+    assert (round(held_out(reader, "Moments") - scored) == 3) == is_exact
+    assert any(warning.startswith("3 of the 150" if is_exact else "Some of the moments") for warning in run.warnings)
