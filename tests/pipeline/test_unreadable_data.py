@@ -158,7 +158,28 @@ def test_what_is_absent_from_a_feed_is_refused_by_name(models, name, ward, missi
 
 def test_empty_files_are_refused_though_every_stay_is_open(models):
     stays = NEW["stays"].with_columns(start=pl.lit(hour(1)) + pl.duration(hours=pl.int_range(pl.len())), end=None)
-    assert "Notes" in refusal(forechart.predict, models["terms"], without(NEW, "notes") | {"stays": stays})
+    empty = without(without(NEW, "notes"), "events") | {"stays": stays}
+    assert "Notes: absent" in refusal(forechart.predict, models["terms"], empty)
+
+
+def test_current_inpatients_are_not_asked_for_summaries_or_billing_codes(tmp_path):
+    is_ill = pl.int_range(pl.len()) % 3 == 0
+    at_the_end = NEW["stays"].select("subject_id", "stay_id", time=hour(20))
+    summaries = at_the_end.with_columns(
+        note_type=pl.lit("Discharge summary"), text=pl.when(is_ill).then(pl.lit("Sepsis.")).otherwise(pl.lit("Well."))
+    )
+    codes = at_the_end.with_columns(code=pl.when(is_ill).then(pl.lit("ICD10CM/A41.9")).otherwise(pl.lit("ICD10CM/I10")))
+    ward = NEW | {"notes": summaries, "events": pl.concat([NEW["events"], codes], how="diagonal")}
+    study = study_of(ward, models={"linear": {"family": "haim", "learner": "logistic", "text": ["terms"]}})
+    study["task"]["path"] = study["task"]["path"].drop("stay_id").with_columns(prediction_time=hour(40))
+    model, later = forechart.run(study, tmp_path).model("linear"), moments_of(NEW, at=200).drop("stay_id")
+
+    not_yet_written = NEW | {"notes": summaries.clear()}
+    message = refusal(forechart.predict, model, not_yet_written, at=later)
+    assert "Notes: absent" in message and "Diagnoses: absent" in message
+    with warnings.catch_warnings(action="ignore"):
+        still_there = not_yet_written | {"stays": NEW["stays"].with_columns(end=None)}
+        assert forechart.predict(model, still_there, at=later).height == 120
 
 
 def test_every_verb_refuses_a_broken_feed_even_for_one_subject(models, tmp_path):

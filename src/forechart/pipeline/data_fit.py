@@ -4,6 +4,7 @@ import polars as pl
 
 from forechart.models.compatibility.census import sample_of_subjects
 from forechart.models.compatibility.findings import Comparison
+from forechart.models.compatibility.known import DERIVED_KINDS
 from forechart.models.model import Model
 from forechart.progress import say, warn
 from forechart.timeline import Timeline
@@ -20,7 +21,9 @@ def require_fit(
     `timeline` is all of the data, and `prepared` has at least the moments' subjects. `is_latest` says that the moments
     are those of the data's own last events, and not times that the user chose.
     """
-    comparison = model.expectations.compare(prepared, _at_the_end(moments) if is_latest else moments)
+    comparison = (
+        _compare_latest(model, prepared, moments) if is_latest else model.expectations.compare(prepared, moments)
+    )
     verdict = model.expectations.judge(comparison, _lacking_elsewhere(model, timeline, comparison))
     verdict.require(WHERE_TO_PASTE)
     say(verdict.summary)
@@ -28,9 +31,16 @@ def require_fit(
         warn(warning)
 
 
-def _at_the_end(moments: pl.DataFrame) -> pl.DataFrame:
-    """Move every moment to the last one. A chart whose rows are missing ends early, and would pass for a new one."""
-    return moments.with_columns(pl.col("prediction_time").max())
+def _compare_latest(model: Model, prepared: Timeline, moments: pl.DataFrame) -> Comparison:
+    """Compare each subject's latest moment.
+
+    A chart of an open stay with no rows ends as it begins, and would pass for a new one. If all are like that, they are
+    compared at the data's last moment.
+    """
+    comparison = model.expectations.compare(prepared, moments)
+    if any(found.kind not in DERIVED_KINDS for found in comparison.census.signals.values()):
+        return comparison
+    return model.expectations.compare(prepared, moments.with_columns(pl.col("prediction_time").max()))
 
 
 def _lacking_elsewhere(model: Model, timeline: Timeline, scored: Comparison) -> dict[str, float]:
@@ -43,5 +53,5 @@ def _lacking_elsewhere(model: Model, timeline: Timeline, scored: Comparison) -> 
     moments = model.task.serving_moments(prepared, latest_only=True)
     if moments.is_empty():
         return {}
-    wider = model.expectations.compare(prepared, _at_the_end(moments))
+    wider = _compare_latest(model, prepared, moments)
     return {one.key: due for one, having, due in wider.presence() if not having}

@@ -1,14 +1,14 @@
 """Count the signals in some subjects' charts, in the same way for training data and for new data."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
-import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from forechart.features.signals import SIGNAL
+from forechart.models.compatibility.profile import InputProfile
 from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE
 
@@ -34,7 +34,7 @@ class Census:
     """What was known of each subject by their last moment."""
 
     rows: pl.DataFrame  # one per subject and signal
-    record_hours: NDArray[np.float64]  # per subject: since their first dated event, or infinity if they have none
+    records: pl.DataFrame  # per subject: `hours` since the first dated event, `has_ended_stay` and `has_open_stay`
     is_sample: bool
 
     @classmethod
@@ -46,17 +46,18 @@ class Census:
         rows = pl.concat(_count_shard(timeline.shards[shard], sample) for shard in shards or [0])
 
         starts = rows.group_by("subject_id").agg(start=pl.col("first_known").min())
-        hours = sample.join(starts, on="subject_id", how="left").select(_hours_since_start("now").fill_null(np.inf))
+        records = _stay_states(timeline.stays, sample).join(starts, on="subject_id", how="left")
+        records = records.with_columns(hours=_hours_since_start("now").fill_null(math.inf))
         rows = rows.join(starts, on="subject_id").join(timeline.codes, on="code", how="left", suffix="_in_dictionary")
         rows = rows.with_columns(
             wait_hours=_hours_since_start("first_known").fill_null(0),
             description=pl.coalesce("description_in_dictionary", "description"),
         )
-        return cls(rows, hours.to_series().to_numpy(), sample.height < last_moments.height)
+        return cls(rows, records, sample.height < last_moments.height)
 
     @property
     def subjects(self) -> int:
-        return len(self.record_hours)
+        return self.records.height
 
     @cached_property
     def signals(self) -> dict[str, SignalCount]:
@@ -70,14 +71,29 @@ class Census:
         ordered = counts.sort("subjects", "signal", descending=[True, False])
         return {row[0]: SignalCount(*row) for row in ordered.iter_rows()}
 
-    def subjects_due(self, wait_hours: float) -> int:
-        """Count the subjects whose record is old enough to have an input. One who has just arrived lacks nothing."""
-        return int((self.record_hours >= wait_hours).sum())
+    def subjects_due(self, one: InputProfile) -> int:
+        """Count the subjects whose record is far enough on to have an input. One who has just arrived lacks nothing."""
+        is_due = self.records["hours"] >= one.wait_hours
+        if one.awaits:
+            is_due &= self.records["has_ended_stay"]
+        if one.awaits == "discharge":
+            is_due &= ~self.records["has_open_stay"]
+        return int(is_due.sum())
 
 
 def sample_of_subjects(rows: pl.DataFrame, count: int) -> pl.DataFrame:
     """Return at most `count` of the rows, which are one per subject. A hash picks them, whatever their order."""
     return rows.sort(pl.col("subject_id").hash(0), "subject_id").head(count)
+
+
+def _stay_states(stays: pl.DataFrame, last_moments: pl.DataFrame) -> pl.DataFrame:
+    """Add whether each subject had a stay that had ended by `now`, and one that was still going on."""
+    has_begun, has_ended = pl.col("start_known_at") <= pl.col("now"), (pl.col("end") <= pl.col("now")).fill_null(False)
+    return (
+        last_moments.join(stays, on="subject_id", how="left")
+        .group_by("subject_id", "now")
+        .agg(has_ended_stay=has_ended.any(), has_open_stay=(has_begun & ~has_ended).any())
+    )
 
 
 def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFrame:
@@ -91,13 +107,17 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
     )
     groups = known.group_by(
         "subject_id", "kind", "code", "unit", text_value=result, is_dated=is_dated, is_numeric=is_numeric
-    ).agg(pl.col("time", "known_at", "description").min(), pl.col("numeric_value").median(), events=pl.len())
+    ).agg(
+        pl.col("time", "known_at", "description", "billed_with").min(),
+        pl.col("numeric_value").median(),
+        events=pl.len(),
+    )
     has_result = pl.col("signal").str.starts_with(pl.col("code") + " = ")
     return (
         groups.with_columns(SIGNAL)
         .group_by("subject_id", "signal")
         .agg(
-            pl.col("kind", "code", "unit", "text_value", "description").min(),
+            pl.col("kind", "code", "unit", "text_value", "description", "billed_with").min(),
             pl.col("numeric_value").median(),
             pl.col("events").sum(),
             first_known=pl.when(is_dated & (pl.col("kind") != "demographic")).then("known_at").min(),

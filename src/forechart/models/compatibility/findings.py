@@ -101,7 +101,7 @@ class Comparison:
         """Yield each input that the model relies on, with how many subjects have it and how many are due to."""
         inputs: list[KindProfile | SignalProfile] = [*self._relied_kinds, *self._relied_signals]
         for one in inputs:
-            yield one, self._subjects_with(one), self.census.subjects_due(one.wait_hours)
+            yield one, self._subjects_with(one), self.census.subjects_due(one)
 
     @cached_property
     def coded_events(self) -> tuple[int, int]:
@@ -165,7 +165,7 @@ class Comparison:
         found, kind = self.census.signals.get(signal.key), self._kinds[signal.kind]
         if any(match.known.key == signal.key for match in self._displacing):
             return Finding(Fault.RESPELT, signal, is_fatal=True)
-        is_usual = signal.coverage >= _USUAL_COVERAGE and self.census.subjects_due(signal.wait_hours)
+        is_usual = signal.coverage >= _USUAL_COVERAGE and self.census.subjects_due(signal)
         if not found and is_usual and kind.names_matter and self._has_foreign_names(kind):
             return Finding(Fault.UNRECOGNISED, signal)
         is_plain_code = signal.kind != NOTES and self._known.by_key[signal.key].unit is None
@@ -185,7 +185,7 @@ class Comparison:
     ) -> Fault | None:
         """Judge whether far fewer subjects have an input than would have had it in training."""
         having = self._subjects_with(one)
-        due = max(self.census.subjects_due(one.wait_hours), 0 if having else lacking_elsewhere.get(one.key, 0))
+        due = max(self.census.subjects_due(one), 0 if having else lacking_elsewhere.get(one.key, 0))
         expected = due * one.coverage
         if due >= MIN_SUBJECTS_DUE and expected >= fewest and having < absent_below * expected:
             return Fault.ABSENT

@@ -1,5 +1,7 @@
 """The record of a model's training data, which is part of its card."""
 
+from typing import Literal
+
 from pydantic import BaseModel
 
 # Reliance is how far a model's logits move without an input: their mean squared change over their variance.
@@ -14,6 +16,7 @@ class InputProfile(BaseModel, frozen=True):
     reliance: float
     coverage: float  # at least this fraction of subjects had it
     wait_hours: float = 0.0  # how far into a record it typically first appeared
+    awaits: Literal["an ended stay", "discharge"] | None = None  # as billing codes and discharge summaries do
 
 
 class KindProfile(InputProfile, frozen=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from forechart.models.compatibility.profile import NOTES, NOTICEABLE_RELIANCE, D
 from forechart.models.compatibility.reliance import Ablation
 from forechart.models.compatibility.spellings import find_respellings
 from forechart.models.estimator import Estimator, TrainingData
+from forechart.timeline.schema import SUMMARY
 
 _FRACTION_STEPS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _ASSUMED_COVERAGE = 0.5
@@ -102,6 +104,7 @@ def _kind_profile(kind: str, rows: pl.DataFrame, subjects: int, ablation: Ablati
         reliance=_rounded(reliance) if reliance >= NOTICEABLE_RELIANCE else 0,
         coverage=_coverage(readable, subjects, limit),
         wait_hours=_typical_wait(readable, limit),
+        awaits=_awaits(readable),
         recognised=_step_below(used.height / rows.height),
         signals_per_subject=_rounded(used.height / rows["subject_id"].n_unique(), 1, ROUND_FLOOR),
         names_matter=names_matter,
@@ -124,6 +127,7 @@ def _signal_profile(rows: pl.DataFrame, reliance: float, subjects: int, limit: i
         reliance=_rounded(reliance),
         coverage=_coverage(rows, subjects, limit),
         wait_hours=_typical_wait(rows, limit),
+        awaits=_awaits(rows),
         values=values,
     )
 
@@ -137,6 +141,17 @@ def _coverage(rows: pl.DataFrame, subjects: int, limit: int) -> float:
 def _typical_wait(rows: pl.DataFrame, limit: int) -> float:
     waits = rows.group_by("subject_id").agg(pl.col("wait_hours").min())["wait_hours"].to_numpy()
     return _rounded(float(np.median(waits)), 1, ROUND_FLOOR) if len(waits) > limit else 0.0
+
+
+def _awaits(rows: pl.DataFrame) -> Literal["an ended stay", "discharge"] | None:
+    """Return what most subjects had to wait for, before they had any of these rows."""
+    comes_at_discharge = (pl.col("code") == SUMMARY) | pl.col("code").str.starts_with("VISIT_END/")
+    subjects = rows.group_by("subject_id").agg(
+        at_discharge=comes_at_discharge.all(), is_billed=pl.col("billed_with").is_not_null().all()
+    )
+    if 2 * subjects["at_discharge"].sum() > subjects.height:
+        return "discharge"
+    return "an ended stay" if 2 * subjects["is_billed"].sum() > subjects.height else None
 
 
 def _step_below(fraction: float) -> float:
