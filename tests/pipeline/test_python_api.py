@@ -107,7 +107,7 @@ def test_nothing_about_a_frame_goes_wrong_in_silence(files):
         forechart.check({"data": {"path": {"stays": tables["stays"], "labs": tables["results"]}}})
     with pytest.raises(forechart.InputError, match=r"^The frame 'stays'.*'start'"):
         forechart.predict(model, {"events": tables["results"], "stays": tables["stays"].drop("start")})
-    with pytest.warns(forechart.ForechartWarning) as caught:
+    with pytest.warns(forechart.ForechartWarning) as caught, pytest.raises(forechart.InputError, match="Labs: absent"):
         forechart.predict(model, {"events": tables["results"].drop("time", "known_at"), "stays": tables["stays"]})
     assert any("rows dropped: no time" in str(warning.message) for warning in caught)
 

@@ -107,12 +107,17 @@ class Comparison:
     def coded_events(self) -> tuple[int, int]:
         """How many events the model recognises, of how many of the kinds that it reads."""
         kinds = {signal.kind for signal in self._known.by_key.values()} - {NOTES, *DERIVED_KINDS}
-        recognised = sum(_events(self._known_of[kind]) for kind in kinds)
-        return recognised, recognised + sum(_events(self._unknown_of[kind]) for kind in kinds)
+        counts = [self.events_of(kind) for kind in kinds]
+        return sum(recognised for recognised, _ in counts), sum(events for _, events in counts)
+
+    def events_of(self, kind: str) -> tuple[int, int]:
+        """Return how many events of a kind the model recognises, and how many there are."""
+        recognised = _events(self._known_of[kind])
+        return recognised, recognised + _events(self._unknown_of[kind])
 
     @property
     def notes(self) -> int:
-        return _events(self._known_of[NOTES]) + _events(self._unknown_of[NOTES])
+        return self.events_of(NOTES)[1]
 
     @property
     def recognises_next_to_nothing(self) -> bool:

@@ -121,7 +121,10 @@ class Expectations:
             one.input.kind for one in findings if one.fault is Fault.ABSENT and isinstance(one.input, KindProfile)
         }
         listed = [one for one in findings if isinstance(one.input, KindProfile) or one.input.kind not in absent]
-        lines = [f"{self._name(one, comparison, is_shared=is_shared)}: {_FAULTS[one.fault]}." for one in listed]
+        lines = [
+            f"{self._name(one, comparison, is_shared=is_shared)}: {_fault(one, comparison, is_shared=is_shared)}."
+            for one in listed
+        ]
         lines = list(dict.fromkeys(line[0].upper() + line[1:] for line in lines))
         return (
             lines
@@ -176,8 +179,17 @@ class Expectations:
         def could_be_renamed(signal: KnownSignal) -> bool:
             others = (found for found in comparison.unknown if found.kind not in DERIVED_KINDS)
             return signal.kind not in DERIVED_KINDS and any(
-                (found.kind == NOTES) == (signal.kind == NOTES) for found in others
+                (found.kind == NOTES) == (signal.kind == NOTES) and (found.median is None) == (signal.unit is None)
+                for found in others
             )
 
         to_fill_in = filter(could_be_renamed, (self._known.by_key[one.key] for one in important))
         return self._suggester.toml([*comparison.respellings, *guesses], list(to_fill_in))
+
+
+def _fault(finding: Finding, comparison: Comparison, *, is_shared: bool) -> str:
+    """Say what is wrong with an input. A sentence for a report has no count, which might be a small one."""
+    if finding.fault is Fault.UNRECOGNISED and isinstance(finding.input, KindProfile) and not is_shared:
+        recognised, events = comparison.events_of(finding.input.kind)
+        return f"the model recognises {recognised:,} of {events:,}"
+    return _FAULTS[finding.fault]
