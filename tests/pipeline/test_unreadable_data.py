@@ -267,6 +267,17 @@ def test_many_new_codes_beside_the_usual_ones_are_no_fault(models):
     quietly(forechart.predict, models["events"], NEW | {"events": pl.concat([NEW["events"], *more])})
 
 
+def test_a_unit_that_a_few_training_subjects_had_is_no_fault(tmp_path):
+    odd = NEW["events"].filter(IS_LACTATE, subject_id="1-0").with_columns(unit=pl.lit("mg/dL"))
+    ward = NEW | {"events": pl.concat([NEW["events"], *[odd] * 50])}
+    splits = NEW["stays"].select("subject_id", split=pl.Series(["train"] * 100 + ["held_out"] * 20))
+    models = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"]}}
+    model = forechart.run(study_of(ward, models=models, split={"path": splits}), tmp_path).model("linear")
+    assert "mg/d" not in model.card.profile.model_dump_json()
+    assert forechart.predict(model, ward).height == 120
+    assert "LAB/lac" in refusal(forechart.predict, model, only(RESPELLINGS["unit"][1], 1))
+
+
 def test_a_lab_that_is_much_rarer_gets_a_warning_and_a_score(models):
     rare = without(NEW, "events", IS_LACTATE & ~pl.col("subject_id").is_in(["1-3", "1-4", "1-5"]))
     with pytest.warns(forechart.ForechartWarning, match="LAB/lac in mmol/L: in far fewer charts"):

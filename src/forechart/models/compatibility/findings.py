@@ -19,7 +19,7 @@ from forechart.models.compatibility.profile import (
     KindProfile,
     SignalProfile,
 )
-from forechart.models.compatibility.spellings import Evidence, Match, find_respellings
+from forechart.models.compatibility.spellings import Evidence, Match, find_respellings, is_same_unit
 
 # How much the model must rely on all that is absent, for the data to be refused.
 _FATAL_RELIANCE_ON_KINDS = 0.03
@@ -206,10 +206,23 @@ class Comparison:
         return [replace(finding, is_fatal=True) if is_fatal and finding in lost else finding for finding in findings]
 
     @cached_property
+    def _unexpected(self) -> list[Match]:
+        """The respellings, without the other units of signals that had such in training too."""
+        varied = {signal.key for signal in self._profile.signals if signal.had_other_units}
+
+        def is_expected(match: Match) -> bool:
+            is_other_unit = match.found.code == match.known.code and not is_same_unit(
+                match.found.unit, match.known.unit
+            )
+            return is_other_unit and match.known.key in varied
+
+        return [match for match in self.respellings if not is_expected(match)]
+
+    @cached_property
     def _respelt_events(self) -> Counter[str]:
         """The events that are surely another spelling, by the key of the model's signal."""
         events = Counter[str]()
-        for match in self.respellings:
+        for match in self._unexpected:
             events[match.known.key] += match.found.events * (match.evidence is Evidence.SPELLING)
         return events
 
@@ -221,7 +234,7 @@ class Comparison:
             own = self.census.signals.get(match.known.key)
             return own is None or _outweighs(self._respelt_events[match.known.key], own.events)
 
-        return list(filter(displaces, self.respellings))
+        return list(filter(displaces, self._unexpected))
 
     def _has_foreign_names(self, kind: KindProfile, fewest: int = _MIN_EVENTS_UNDER_OTHER_NAMES) -> bool:
         """Return whether a kind has events in code systems that training lacked, or many notes of new types."""

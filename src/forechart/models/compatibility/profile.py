@@ -38,6 +38,7 @@ class SignalProfile(InputProfile, frozen=True):
     key: str
     code: str
     unit: str | None = None
+    had_other_units: bool = False  # often, but in too few subjects for those to be named
     values: tuple[float, float, float] | None = None  # the 10th, 50th and 90th percentile of subjects' medians
 
 

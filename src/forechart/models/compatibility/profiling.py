@@ -1,5 +1,6 @@
 """Make the record of a model's training data. Every figure in it is rounded, so that no count follows from it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context
 from typing import Literal
@@ -17,6 +18,7 @@ from forechart.models.estimator import Estimator, TrainingData
 from forechart.timeline.schema import SUMMARY
 
 _FRACTION_STEPS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
+_MIN_FRACTION_IN_OTHER_UNITS = 0.01
 _ASSUMED_COVERAGE = 0.5
 _ASSUMED_RELIANCE_ON_MINOR_SIGNALS = 0.1
 _DEFAULT_SUPPRESS_UP_TO = 10
@@ -59,8 +61,7 @@ def fit_profile(estimator: Estimator, vocabulary: Sequence[Signal], data: Traini
     described = DataProfile(
         suppress_up_to=limit, kinds=list(kinds.values()), signals=signals, systems=_shared_values(rows, system, limit)
     )
-    unused = find_respellings(KnownSignals(vocabulary, described), shared.values())
-    return described.model_copy(update={"unused_spellings": [match.found.key for match in unused]})
+    return _with_unused_spellings(described, vocabulary, census)
 
 
 def assumed_profile(vocabulary: Sequence[Signal], note_types: Sequence[Signal], inputs: Sequence[str]) -> DataProfile:
@@ -86,6 +87,23 @@ def assumed_profile(vocabulary: Sequence[Signal], note_types: Sequence[Signal], 
         ],
         is_measured=False,
     )
+
+
+def _with_unused_spellings(profile: DataProfile, vocabulary: Sequence[Signal], census: Census) -> DataProfile:
+    """Record the other forms that signals already took in training, so that new data is not refused for them."""
+    named, unnamed_events = [], Counter[str]()
+    for match in find_respellings(KnownSignals(vocabulary, profile), census.signals.values()):
+        if match.found.subjects > profile.suppress_up_to:
+            named.append(match.found.key)
+        elif match.found.code == match.known.code:
+            unnamed_events[match.known.key] += match.found.events
+    signals = [
+        signal.model_copy(update={"had_other_units": True})
+        if unnamed_events[signal.key] >= _MIN_FRACTION_IN_OTHER_UNITS * census.signals[signal.key].events
+        else signal
+        for signal in profile.signals
+    ]
+    return profile.model_copy(update={"signals": signals, "unused_spellings": named})
 
 
 def _shared_values(rows: pl.DataFrame, value: pl.Expr, limit: int) -> list[str]:
