@@ -82,9 +82,9 @@ class Comparison:
         ]
 
         self._known_of: dict[str, list[SignalCount]] = defaultdict(list)
-        self._unknown_of: dict[str, list[SignalCount]] = defaultdict(list)
+        self.unknown_of: dict[str, list[SignalCount]] = defaultdict(list)
         for found in census.signals.values():
-            (self._known_of if found.key in known.by_key else self._unknown_of)[self._kind_of(found)].append(found)
+            (self._known_of if found.key in known.by_key else self.unknown_of)[self._kind_of(found)].append(found)
 
     def findings(self, lacking_elsewhere: Mapping[str, float]) -> list[Finding]:
         """Return what is wrong, with at most one finding per input.
@@ -113,7 +113,7 @@ class Comparison:
     def events_of(self, kind: str) -> tuple[int, int]:
         """Return how many events of a kind the model recognises, and how many there are."""
         recognised = _events(self._known_of[kind])
-        return recognised, recognised + _events(self._unknown_of[kind])
+        return recognised, recognised + _events(self.unknown_of[kind])
 
     @property
     def notes(self) -> int:
@@ -151,7 +151,7 @@ class Comparison:
 
     def _judge_unknown_names(self, kind: KindProfile) -> Finding | None:
         """Judge whether unknown codes or note types have taken the place of those that the model knows."""
-        known, unknown = self._known_of[kind.kind], self._unknown_of[kind.kind]
+        known, unknown = self._known_of[kind.kind], self.unknown_of[kind.kind]
         signals, recognised = (
             sum(found.subjects for found in (*known, *unknown)),
             sum(found.subjects for found in known),
@@ -238,7 +238,7 @@ class Comparison:
 
     def _has_foreign_names(self, kind: KindProfile, fewest: int = _MIN_EVENTS_UNDER_OTHER_NAMES) -> bool:
         """Return whether a kind has events in code systems that training lacked, or many notes of new types."""
-        unknown = self._unknown_of[kind.kind]
+        unknown = self.unknown_of[kind.kind]
         if kind.kind != NOTES:
             return _events([found for found in unknown if system_name(found.code) not in self._known.systems]) >= fewest
         were_all_known = kind.recognised >= _NEARLY_ALL or not self._profile.is_measured
@@ -261,7 +261,7 @@ class Comparison:
         """Count the subjects who have an input in a form that the model can read."""
         if isinstance(one, SignalProfile):
             own = self.census.signals.get(one.key)
-            stand_ins = [] if self._names_matter(one.kind) else self._unknown_of[one.kind]
+            stand_ins = [] if self._names_matter(one.kind) else self.unknown_of[one.kind]
             return sum(found.subjects for found in (own, *stand_ins) if found)
         needs_known_code = self._names_matter(one.kind) and one.kind != NOTES
         return (self._subjects_with_known if needs_known_code else self._subjects_of_kind)[one.kind]
@@ -272,7 +272,7 @@ class Comparison:
 
     @cached_property
     def _subjects_of_kind(self) -> Counter[str]:
-        return self._subjects_by_kind(self._known_of, self._unknown_of)
+        return self._subjects_by_kind(self._known_of, self.unknown_of)
 
     def _subjects_by_kind(self, *groups: Mapping[str, list[SignalCount]]) -> Counter[str]:
         kinds = {found.key: kind for group in groups for kind, signals in group.items() for found in signals}

@@ -47,7 +47,8 @@ class Suggester:
         systems = _moved_systems(matches)
         entries = [_Entry("systems", old, _quoted(new)) for old, new in systems.items()]
         is_moved = {match: system_name(match.found.code) in systems for match in matches}
-        shown = [match for match in matches if self.may_quote(match)]
+        # The important signals come first, as a long section is cut short.
+        shown = sorted(filter(self.may_quote, matches), key=lambda match: match.known.key not in self._profiles)
         for match in shown:
             entries += self._entries(match, is_moved[match])
         settled = {match.known.key for match in matches if is_moved[match]} | {match.known.key for match in shown}

@@ -177,11 +177,8 @@ class Expectations:
         guesses = guess_matches(missing[:_MAX_GUESSED], unknown, self._signals, comparison.census.subjects)
 
         def could_be_renamed(signal: KnownSignal) -> bool:
-            others = (found for found in comparison.unknown if found.kind not in DERIVED_KINDS)
-            return signal.kind not in DERIVED_KINDS and any(
-                (found.kind == NOTES) == (signal.kind == NOTES) and (found.median is None) == (signal.unit is None)
-                for found in others
-            )
+            others = [] if signal.kind in DERIVED_KINDS else comparison.unknown_of[signal.kind]
+            return any((found.median is None) == (signal.unit is None) for found in others)
 
         to_fill_in = filter(could_be_renamed, (self._known.by_key[one.key] for one in important))
         return self._suggester.toml([*comparison.respellings, *guesses], list(to_fill_in))
