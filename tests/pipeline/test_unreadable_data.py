@@ -158,7 +158,28 @@ def test_what_is_absent_from_a_feed_is_refused_by_name(models, name, ward, missi
 
 def test_empty_files_are_refused_though_every_stay_is_open(models):
     stays = NEW["stays"].with_columns(start=pl.lit(hour(1)) + pl.duration(hours=pl.int_range(pl.len())), end=None)
-    assert "Notes" in refusal(forechart.predict, models["terms"], without(NEW, "notes") | {"stays": stays})
+    empty = without(without(NEW, "notes"), "events") | {"stays": stays}
+    assert "Notes: absent" in refusal(forechart.predict, models["terms"], empty)
+
+
+def test_current_inpatients_are_not_asked_for_summaries_or_billing_codes(tmp_path):
+    is_ill = pl.int_range(pl.len()) % 3 == 0
+    at_the_end = NEW["stays"].select("subject_id", "stay_id", time=hour(20))
+    summaries = at_the_end.with_columns(
+        note_type=pl.lit("Discharge summary"), text=pl.when(is_ill).then(pl.lit("Sepsis.")).otherwise(pl.lit("Well."))
+    )
+    codes = at_the_end.with_columns(code=pl.when(is_ill).then(pl.lit("ICD10CM/A41.9")).otherwise(pl.lit("ICD10CM/I10")))
+    ward = NEW | {"notes": summaries, "events": pl.concat([NEW["events"], codes], how="diagonal")}
+    study = study_of(ward, models={"linear": {"family": "haim", "learner": "logistic", "text": ["terms"]}})
+    study["task"]["path"] = study["task"]["path"].drop("stay_id").with_columns(prediction_time=hour(40))
+    model, later = forechart.run(study, tmp_path).model("linear"), moments_of(NEW, at=200).drop("stay_id")
+
+    not_yet_written = NEW | {"notes": summaries.clear()}
+    message = refusal(forechart.predict, model, not_yet_written, at=later)
+    assert "Notes: absent" in message and "Diagnoses: absent" in message
+    with warnings.catch_warnings(action="ignore"):
+        still_there = not_yet_written | {"stays": NEW["stays"].with_columns(end=None)}
+        assert forechart.predict(model, still_there, at=later).height == 120
 
 
 def test_every_verb_refuses_a_broken_feed_even_for_one_subject(models, tmp_path):
@@ -244,6 +265,17 @@ def test_what_cannot_change_a_score_raises_nothing(models, name, ward):
 def test_many_new_codes_beside_the_usual_ones_are_no_fault(models):
     more = [NEW["events"].with_columns(code=pl.col("code") + f"-extra{copy}") for copy in range(25)]
     quietly(forechart.predict, models["events"], NEW | {"events": pl.concat([NEW["events"], *more])})
+
+
+def test_a_unit_that_a_few_training_subjects_had_is_no_fault(tmp_path):
+    odd = NEW["events"].filter(IS_LACTATE, subject_id="1-0").with_columns(unit=pl.lit("mg/dL"))
+    ward = NEW | {"events": pl.concat([NEW["events"], *[odd] * 50])}
+    splits = NEW["stays"].select("subject_id", split=pl.Series(["train"] * 100 + ["held_out"] * 20))
+    models = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"]}}
+    model = forechart.run(study_of(ward, models=models, split={"path": splits}), tmp_path).model("linear")
+    assert "mg/d" not in model.card.profile.model_dump_json()
+    assert forechart.predict(model, ward).height == 120
+    assert "LAB/lac" in refusal(forechart.predict, model, only(RESPELLINGS["unit"][1], 1))
 
 
 def test_a_lab_that_is_much_rarer_gets_a_warning_and_a_score(models):

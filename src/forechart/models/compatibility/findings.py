@@ -19,7 +19,7 @@ from forechart.models.compatibility.profile import (
     KindProfile,
     SignalProfile,
 )
-from forechart.models.compatibility.spellings import Evidence, Match, find_respellings
+from forechart.models.compatibility.spellings import Evidence, Match, find_respellings, is_same_unit
 
 # How much the model must rely on all that is absent, for the data to be refused.
 _FATAL_RELIANCE_ON_KINDS = 0.03
@@ -82,9 +82,9 @@ class Comparison:
         ]
 
         self._known_of: dict[str, list[SignalCount]] = defaultdict(list)
-        self._unknown_of: dict[str, list[SignalCount]] = defaultdict(list)
+        self.unknown_of: dict[str, list[SignalCount]] = defaultdict(list)
         for found in census.signals.values():
-            (self._known_of if found.key in known.by_key else self._unknown_of)[self._kind_of(found)].append(found)
+            (self._known_of if found.key in known.by_key else self.unknown_of)[self._kind_of(found)].append(found)
 
     def findings(self, lacking_elsewhere: Mapping[str, float]) -> list[Finding]:
         """Return what is wrong, with at most one finding per input.
@@ -101,18 +101,23 @@ class Comparison:
         """Yield each input that the model relies on, with how many subjects have it and how many are due to."""
         inputs: list[KindProfile | SignalProfile] = [*self._relied_kinds, *self._relied_signals]
         for one in inputs:
-            yield one, self._subjects_with(one), self.census.subjects_due(one.wait_hours)
+            yield one, self._subjects_with(one), self.census.subjects_due(one)
 
     @cached_property
     def coded_events(self) -> tuple[int, int]:
         """How many events the model recognises, of how many of the kinds that it reads."""
         kinds = {signal.kind for signal in self._known.by_key.values()} - {NOTES, *DERIVED_KINDS}
-        recognised = sum(_events(self._known_of[kind]) for kind in kinds)
-        return recognised, recognised + sum(_events(self._unknown_of[kind]) for kind in kinds)
+        counts = [self.events_of(kind) for kind in kinds]
+        return sum(recognised for recognised, _ in counts), sum(events for _, events in counts)
+
+    def events_of(self, kind: str) -> tuple[int, int]:
+        """Return how many events of a kind the model recognises, and how many there are."""
+        recognised = _events(self._known_of[kind])
+        return recognised, recognised + _events(self.unknown_of[kind])
 
     @property
     def notes(self) -> int:
-        return _events(self._known_of[NOTES]) + _events(self._unknown_of[NOTES])
+        return self.events_of(NOTES)[1]
 
     @property
     def recognises_next_to_nothing(self) -> bool:
@@ -146,7 +151,7 @@ class Comparison:
 
     def _judge_unknown_names(self, kind: KindProfile) -> Finding | None:
         """Judge whether unknown codes or note types have taken the place of those that the model knows."""
-        known, unknown = self._known_of[kind.kind], self._unknown_of[kind.kind]
+        known, unknown = self._known_of[kind.kind], self.unknown_of[kind.kind]
         signals, recognised = (
             sum(found.subjects for found in (*known, *unknown)),
             sum(found.subjects for found in known),
@@ -165,7 +170,7 @@ class Comparison:
         found, kind = self.census.signals.get(signal.key), self._kinds[signal.kind]
         if any(match.known.key == signal.key for match in self._displacing):
             return Finding(Fault.RESPELT, signal, is_fatal=True)
-        is_usual = signal.coverage >= _USUAL_COVERAGE and self.census.subjects_due(signal.wait_hours)
+        is_usual = signal.coverage >= _USUAL_COVERAGE and self.census.subjects_due(signal)
         if not found and is_usual and kind.names_matter and self._has_foreign_names(kind):
             return Finding(Fault.UNRECOGNISED, signal)
         is_plain_code = signal.kind != NOTES and self._known.by_key[signal.key].unit is None
@@ -185,7 +190,7 @@ class Comparison:
     ) -> Fault | None:
         """Judge whether far fewer subjects have an input than would have had it in training."""
         having = self._subjects_with(one)
-        due = max(self.census.subjects_due(one.wait_hours), 0 if having else lacking_elsewhere.get(one.key, 0))
+        due = max(self.census.subjects_due(one), 0 if having else lacking_elsewhere.get(one.key, 0))
         expected = due * one.coverage
         if due >= MIN_SUBJECTS_DUE and expected >= fewest and having < absent_below * expected:
             return Fault.ABSENT
@@ -201,10 +206,23 @@ class Comparison:
         return [replace(finding, is_fatal=True) if is_fatal and finding in lost else finding for finding in findings]
 
     @cached_property
+    def _unexpected(self) -> list[Match]:
+        """The respellings, without the other units of signals that had such in training too."""
+        varied = {signal.key for signal in self._profile.signals if signal.had_other_units}
+
+        def is_expected(match: Match) -> bool:
+            is_other_unit = match.found.code == match.known.code and not is_same_unit(
+                match.found.unit, match.known.unit
+            )
+            return is_other_unit and match.known.key in varied
+
+        return [match for match in self.respellings if not is_expected(match)]
+
+    @cached_property
     def _respelt_events(self) -> Counter[str]:
         """The events that are surely another spelling, by the key of the model's signal."""
         events = Counter[str]()
-        for match in self.respellings:
+        for match in self._unexpected:
             events[match.known.key] += match.found.events * (match.evidence is Evidence.SPELLING)
         return events
 
@@ -216,11 +234,11 @@ class Comparison:
             own = self.census.signals.get(match.known.key)
             return own is None or _outweighs(self._respelt_events[match.known.key], own.events)
 
-        return list(filter(displaces, self.respellings))
+        return list(filter(displaces, self._unexpected))
 
     def _has_foreign_names(self, kind: KindProfile, fewest: int = _MIN_EVENTS_UNDER_OTHER_NAMES) -> bool:
         """Return whether a kind has events in code systems that training lacked, or many notes of new types."""
-        unknown = self._unknown_of[kind.kind]
+        unknown = self.unknown_of[kind.kind]
         if kind.kind != NOTES:
             return _events([found for found in unknown if system_name(found.code) not in self._known.systems]) >= fewest
         were_all_known = kind.recognised >= _NEARLY_ALL or not self._profile.is_measured
@@ -243,7 +261,7 @@ class Comparison:
         """Count the subjects who have an input in a form that the model can read."""
         if isinstance(one, SignalProfile):
             own = self.census.signals.get(one.key)
-            stand_ins = [] if self._names_matter(one.kind) else self._unknown_of[one.kind]
+            stand_ins = [] if self._names_matter(one.kind) else self.unknown_of[one.kind]
             return sum(found.subjects for found in (own, *stand_ins) if found)
         needs_known_code = self._names_matter(one.kind) and one.kind != NOTES
         return (self._subjects_with_known if needs_known_code else self._subjects_of_kind)[one.kind]
@@ -254,7 +272,7 @@ class Comparison:
 
     @cached_property
     def _subjects_of_kind(self) -> Counter[str]:
-        return self._subjects_by_kind(self._known_of, self._unknown_of)
+        return self._subjects_by_kind(self._known_of, self.unknown_of)
 
     def _subjects_by_kind(self, *groups: Mapping[str, list[SignalCount]]) -> Counter[str]:
         kinds = {found.key: kind for group in groups for kind, signals in group.items() for found in signals}
