@@ -5,10 +5,7 @@ from forechart.results.findings import SYNTHETIC, ModelFacts
 from forechart.results.shareable import ShareableFindings
 
 _FOR_AUTHORS = "For the authors to supply: "
-_SENSITIVE_USE = (
-    "A prompt for a private, supportive conversation. It is no diagnosis, "
-    "and must not reach the patient's record, portal or bill. "
-)
+_NEVER_RECORDED = "A score must not reach the patient's record, portal or bill. "
 
 
 def model_card_section(findings: ShareableFindings) -> Section:
@@ -46,7 +43,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
     predictors = "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained)
     methods = "; ".join(f"{model.name}: {model.method}" for model in trained)
     outputs = "; ".join(_describe_output(model) for model in trained)
-    intended_use = _SENSITIVE_USE if findings.task.is_sensitive else ""
+    intended_use = f"{findings.task.caution} {_NEVER_RECORDED}" if findings.task.is_sensitive else ""
     if findings.task.controls_per_case:
         sample_size = "All eligible subjects were used, with matched controls."
         class_imbalance = f"{findings.task.controls_per_case} controls were sought for each case."
