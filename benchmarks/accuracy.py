@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+import disclosures
 import forechart
 import open_data
 import plain_baseline
@@ -136,6 +137,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "neiss": neiss,
     "2012": physionet_2012,
     "2019": physionet_2019,
+    "disclosures": disclosures.disclosures,
     "int8": partial(shortcuts.cross_validated, _NETWORK, {"int8": {}, "float32": {"precision": "float32"}}),
     "projection": partial(
         shortcuts.cross_validated,
