@@ -18,6 +18,7 @@ from forechart.cli.commands import app
 from forechart.pipeline.templates import template
 from forechart.service.config import Config
 from forechart.study.section import validated
+from forechart.tasks.redaction.condition import Condition
 from support import REPOSITORY, command, hour, write_files
 
 DOCS = REPOSITORY / "docs"
@@ -86,7 +87,12 @@ def keys_of(annotation):
 
 
 @pytest.mark.parametrize(
-    ("settings", "pages"), [(forechart.Study, ["study.md", "formats/tables.md"]), (Config, ["service.md"])]
+    ("settings", "pages"),
+    [
+        (forechart.Study, ["study.md", "formats/tables.md", "formats/README.md"]),
+        (Config, ["service.md"]),
+        (Condition, ["conditions.md"]),
+    ],
 )
 def test_every_key_is_documented_and_every_documented_key_exists(settings, pages):
     text, keys = "".join((DOCS / page).read_text() for page in pages), set(keys_of(settings))
@@ -101,7 +107,7 @@ def test_every_key_is_documented_and_every_documented_key_exists(settings, pages
         for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
         for key in re.findall(r"`(\w+)`", cell)
     }
-    assert listed - keys == {"like"} & listed
+    assert listed - keys <= {"like", "extend"}
 
 
 def test_the_command_reference_has_exactly_the_commands_and_their_options():
