@@ -14,7 +14,7 @@ FORMATS = ["tables", "meds", "mimic3", "mimic4", "omop", "fhir"]
 RESULT_HOURS = 3  # from a draw to its result, which is the default `lab_delay`
 BORN = datetime(1980, 6, 1)
 CREATININE, SCREEN = "50912", "777"
-TEXTS = ["Acute kidney injury.", "Slept well overnight.", "Her husband hit her. Pain is controlled."]
+TEXTS = ["Acute kidney injury.", "Slept well overnight.", "Denies domestic violence. Pain is controlled."]
 
 
 @dataclass

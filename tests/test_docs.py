@@ -89,7 +89,7 @@ def keys_of(annotation):
 @pytest.mark.parametrize(
     ("settings", "pages"),
     [
-        (forechart.Study, ["study.md", "formats/tables.md", "formats/README.md"]),
+        (forechart.Study, ["study.md", "formats/tables.md"]),
         (Config, ["service.md"]),
         (Condition, ["conditions.md"]),
     ],

@@ -267,7 +267,9 @@ def test_a_rare_label_and_a_classifier_that_keeps_patients_rows_are_pointed_out(
 def test_a_classifier_learns_each_of_several_labels(hospital, tmp_path):
     study = {"data": {"format": "mimic3", "path": hospital}, "task": {"kind": "stay_codes", "top_codes": 4}}
     labs = forechart.SklearnEstimator(LogisticRegression(C=0.01), inputs=["events"])
-    metrics = forechart.run(study | {"evaluation": {"resamples": 0}}, tmp_path, models={"labs": labs}).metrics
+    metrics = forechart.run(
+        study | {"models": {}, "evaluation": {"resamples": 0}}, tmp_path, models={"labs": labs}
+    ).metrics
     assert metrics.filter(model="labs", split="held_out", cutoff="end", metric="macro_auroc")["value"].item() > 0.65
 
 

@@ -127,6 +127,8 @@ def row(name, text=None, value=None, code="FLO/3040001"):
         (row("HARK TOTAL", value=3), True, "positive screen"),
         (row("HARK TOTAL", value=0), True, None),
         (row("HITS TOTAL", value=4), True, None),
+        (row("HITS TOTAL", "15/20"), True, "positive screen"),
+        (row("POLIOVIRUS IPV", "Given"), False, None),
         (event("FLO/R HARK TOTAL", 1, 3), True, "positive screen"),
         (event("CVX/10", 1) | {"description": "IPV"}, True, None),
         (diagnosis("CURRENT_ICD10_LIST", 1, text="I10, Y04.0XXA"), True, None),
@@ -157,10 +159,29 @@ def test_orders_flags_and_flowsheet_rows(given, is_hidden, sign):
         ("Afraid of partner.\nNo.", "ed", False),
         ("Denies:\n- being hit by her partner\n- fever", "ed", False),
         ("Denies domestic violence. No concern for abuse.", "ed", False),
+        ("Her husband choked her and she could not breathe.", "ed", True),
+        ("Denies LOC after being punched by her husband.", "ed", True),
+        ("34 F with asthma and migraine who presents with wrist pain after her husband hit her.", "ed", True),
+        ("<p>Lungs clear.</p><p>Her husband hit her.</p><p>Return soon.</p>", "ed", True),
+        ("Has your partner hit you? \u2612 Yes \u2610 No", "ed", True),
+        ("Has your partner hit you? [ ] Yes [x] No", "ed", False),
+        ("Denies that her husband hits her, threatens her, or that he has ever choked her.", "ed", False),
+        ("Hit, slapped by her husband, kicked by her partner: No", "ed", False),
+        ("SHE DENIES THAT\nHER HUSBAND HITS HER.", "ed", False),
+        ("Intimate Partner Violence:\nFear of Current or Ex-Partner:\nPhysically Abused:", "ed", False),
+        ("Partner hits her: ***\nPartner threatens her: ___\nPartner physically hurts you: 1", "ed", False),
+        ("If your partner hurts or threatens you, call 1-800-799-7233.", "ed", False),
+        ("Warning signs of abuse:\n* Partner threatens to hurt you", "ed", False),
+        ("Her sister was beaten by her husband.", "ed", False),
     ],
 )
 def test_which_notes_are_signs(text, note_type, affirms):
     assert recorded_signs(timeline_of([note(text, 1, note_type)]), IPV.detector).height == affirms
+
+
+def test_1_is_no_yes_on_a_scale():
+    hurts = [row("PARTNER PHYSICALLY HURTS YOU", value=value) for value in (1, 0, 3)]
+    assert [recorded_signs(timeline_of(hurts[:rows]), IPV.detector).height for rows in (2, 3)] == [1, 0]
 
 
 def own_condition(folder, text, name="own"):
@@ -198,6 +219,8 @@ def test_a_sites_examples_teach_the_classifier_and_are_not_saved(tmp_path):
     [
         ('extend = "own.toml"', "extends itself"),
         ('extend = "absent.toml"', "is not a file"),
+        ('extend = "ipv"\n[notes]\ndisclosures = ["\\bkestrel"]', "backspace"),
+        ('extend = "ipv"\n[[screens]]\nname = "own"\nnames = ["own"]', "a screen needs"),
         ('extend = ["ipv"]', "not one name"),
         ('name = "own"\n[examples]\naffirms = ["Fell."]', "need both"),
         (

@@ -135,6 +135,9 @@ def test_a_code_that_becomes_a_give_away_only_once_mapped_is_removed(tmp_path):
         ("radiology", "No fracture is seen.", "No fracture is seen."),
         ("social work consult", "Met with her.", None),
         ("ed", "Assaulted.", None),
+        ("ed", "Lungs clear<br>Her husband hit her.<br/>Return soon", "Lungs clear Return soon"),
+        ("ed", r"Lungs clear.\nHer husband hit her.\.br\Return soon.", "Lungs clear. Return soon."),
+        ("ed", "Lungs clear. Abuse screen: negative Return soon.", "Lungs clear. Return soon."),
         ("ed", "Dx: Y04.0XXA. Dx: S52.201A.", "Dx: S52.201A."),
         (
             "ed",

@@ -12,7 +12,7 @@ from forechart.features.tokens import PASSAGE
 from forechart.results.leaks.enrichment import PLAINEST_FIRST, coded_items, count_codes, count_phrases, with_enrichment
 from forechart.results.leaks.finding import Classes
 from forechart.results.leaks.sample import Sample
-from forechart.tasks.redaction.events import positive_screens
+from forechart.tasks.redaction.events import codes_on_a_scale, positive_screens
 from forechart.tasks.redaction.notes import DISCLOSURE_RULE, sentences
 from forechart.tasks.redaction.rules import Redaction
 from forechart.timeline import Timeline
@@ -81,13 +81,14 @@ class RedactionSample:
 def redaction_sample(rules: Redaction, timeline: Timeline, subjects: pl.Series, seed: int) -> RedactionSample:
     """Sample what is removed from these subjects' charts, and find what is kept but came closest to removal."""
     descriptions, texts, coded = timeline.descriptions(), [], []
+    on_a_scale = codes_on_a_scale(timeline)
     for events in [pl.DataFrame(schema=EVENTS), *timeline.events(subjects=subjects)]:
         notes = events.filter(IS_NOTE)
         split = sentences(notes, rules.detector)
         split = split.with_columns(notes["subject_id"].gather(split["note"]))
         texts.append(split.group_by("text", "rule", "affirms").agg(_SUBJECTS))
         kept, hidden = rules.split_hidden(events.filter(~IS_NOTE, _IS_RECORDED), descriptions)
-        positive = positive_screens(hidden, descriptions, rules.detector)
+        positive = positive_screens(hidden, descriptions, rules.detector, on_a_scale)
         for fate, rows in {"kept": kept, "removed": hidden, "positive": positive}.items():
             coded.append(rows.group_by(_EVENT_KEY).agg(_SUBJECTS).with_columns(fate=pl.lit(fate)))
     text = pl.concat(texts).group_by("text", "rule", "affirms").sum()

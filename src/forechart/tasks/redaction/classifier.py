@@ -13,88 +13,15 @@ from pydantic import BaseModel
 from scipy import sparse
 
 from forechart.errors import StudyError
+from forechart.tasks.redaction.clauses import clauses, is_negated, stated_clauses, windows
 from forechart.tasks.redaction.condition import Examples
 from forechart.tasks.redaction.hashing import COLUMNS, SentenceFeatures, tokenise
 
 LABELS = ("affirms", "mentions", "harmless")
 _OWN_EXAMPLE_WEIGHT = 100
-_WINDOW_TOKENS = 8
-_WINDOW_MARGIN = 0.7  # a few words out of context must score this much higher
+_CLAUSE_MARGIN, _WINDOW_MARGIN = 0.35, 0.6  # words out of their context must score this much higher
 _CLEAR_MENTION = 0.55  # the score from which a mention may be an affirmation
-_NEGATIONS = [
-    "no",
-    "not",
-    "never",
-    "none",
-    "neither",
-    "nor",
-    "nobody",
-    "noone",
-    "without",
-    "deny",
-    "denies",
-    "denied",
-    "denying",
-    "negative",
-    "neg",
-    "n",
-    "false",
-    "(-)",
-    "declined",
-    "declines",
-    "unable",
-    "doesnt",
-    "didnt",
-    "dont",
-    "isnt",
-    "wasnt",
-    "arent",
-    "hasnt",
-    "havent",
-    "wont",
-    "wouldnt",
-    "cant",
-    "cannot",
-    "niega",
-    "nego",
-    "nega",
-    "nunca",
-    "jamas",
-    "nadie",
-    "ni",
-    "sin",
-    "negativo",
-    "negativa",
-    "nao",
-    "sem",
-    "non",
-    "ne",
-    "pas",
-    "jamais",
-    "sans",
-    "aucun",
-    "aucune",
-    "nie",
-    "nicht",
-    "kein",
-    "keine",
-    "verneint",
-    "mai",
-    "niet",
-    "nooit",
-    "geen",
-    "inte",
-    "aldrig",
-    "hindi",
-    "khong",
-    "не",
-    "нет",
-    "никогда",
-    "不",
-    "没",
-    "沒",
-    "否",
-]
+_UNANSWERED = r"[?:][^\w+]*$"
 _TOKENS_PER_BATCH = 200_000
 _MAX_INT8 = 127
 
@@ -151,38 +78,33 @@ class DisclosureClassifier(BaseModel, frozen=True):
 
     def judge(self, texts: pl.Series, is_certain: pl.Series) -> pl.DataFrame:
         """Return whether each text `mentions` the condition and `affirms` it. Some are certain to mention it."""
-        tokens = tokenise(texts)
-        strength = np.where(is_certain, np.inf, self._strength(tokens))
-        could_affirm = (strength > _CLEAR_MENTION) & ~texts.str.contains(r"\?\W*$").to_numpy()
-        affirms, is_negated = np.zeros(len(texts), bool), _is_negated(tokens).to_numpy()
-        for head, rows in ((self.affirmation, ~is_negated), (self.negated_affirmation, is_negated)):
-            affirms[rows & could_affirm] = _scores(head, tokens.filter(rows & could_affirm)) > 0
+        strength = np.where(is_certain, np.inf, self.strength(texts))
+        could_affirm = (strength > _CLEAR_MENTION) & ~texts.str.contains(_UNANSWERED).to_numpy()
+        affirms = np.zeros(len(texts), bool)
+        affirms[could_affirm] = self._affirms(texts.filter(could_affirm))
         return pl.DataFrame({"mentions": strength > 0, "affirms": affirms})
 
     def strength(self, texts: pl.Series) -> NDArray[np.float64]:
-        """Return a score for each text, which is positive if it mentions the condition."""
-        return self._strength(tokenise(texts))
+        """Return a score for each text, which is positive if it mentions the condition.
 
-    def _strength(self, tokens: pl.Series) -> NDArray[np.float64]:
-        """Score each text whole and in short windows, so that a disclosure is not drowned in a long sentence."""
-        strength, windows = _scores(self.mention, tokens), _windows(tokens)
-        np.maximum.at(strength, windows["text"].to_numpy(), _scores(self.mention, windows["tokens"]) - _WINDOW_MARGIN)
+        Its clauses and short windows are scored too, so that a disclosure is not drowned in a long sentence.
+        """
+        tokens = tokenise(texts)
+        strength = _scores(self.mention, tokens)
+        for parts, margin in ((clauses(texts), _CLAUSE_MARGIN), (windows(tokens), _WINDOW_MARGIN)):
+            np.maximum.at(strength, parts["text"].to_numpy(), _scores(self.mention, parts["tokens"]) - margin)
         return strength
 
-
-def _is_negated(tokens: pl.Series) -> pl.Series:
-    return tokens.list.eval(pl.element().is_in(_NEGATIONS)).list.any()
-
-
-def _windows(tokens: pl.Series) -> pl.DataFrame:
-    """Return the `tokens` of each window of a long text, with the row of that `text`. Windows overlap by half."""
-    texts = tokens.to_frame("tokens").with_row_index("text").filter(pl.col("tokens").list.len() > _WINDOW_TOKENS)
-    words = texts.with_columns(position=pl.int_ranges(pl.col("tokens").list.len())).explode("tokens", "position")
-    windows = pl.concat(
-        words.group_by("text", window=(pl.col("position") + offset) // _WINDOW_TOKENS).agg("tokens")
-        for offset in (0, _WINDOW_TOKENS // 2)
-    )
-    return windows.filter(pl.col("tokens").list.len() > _WINDOW_TOKENS // 2)
+    def _affirms(self, texts: pl.Series) -> NDArray[np.bool_]:
+        """Return whether each text affirms the condition as a whole, or in a clause that no negation reaches."""
+        tokens = tokenise(texts)
+        negated = is_negated(tokens).to_numpy()
+        affirms = np.where(negated, _scores(self.negated_affirmation, tokens), _scores(self.affirmation, tokens)) > 0
+        stated = stated_clauses(texts)
+        is_clear = _scores(self.mention, stated["tokens"]) > _CLEAR_MENTION + _CLAUSE_MARGIN
+        is_affirmed = _scores(self.affirmation, stated["tokens"]) > _CLAUSE_MARGIN
+        affirms[stated["text"].filter(is_clear & is_affirmed).to_numpy()] = True
+        return affirms
 
 
 def _scores(head: LinearHead, tokens: pl.Series) -> NDArray[np.float64]:
@@ -217,12 +139,12 @@ def train_classifier(examples: Examples) -> DisclosureClassifier | None:
             'Add some hundreds of each, or build on the bundled ones with extend = "ipv".',
         )
     rows = rows.with_row_index("row")
-    features, is_negated = SentenceFeatures(rows["tokens"]).matrix(), _is_negated(rows["tokens"])
+    features, negated = SentenceFeatures(rows["tokens"]).matrix(), is_negated(rows["tokens"])
     # A false affirmation takes a subject out of the cohort, so its margins are wider.
     classifier = DisclosureClassifier(
         mention=LinearHead.fit(rows, features, ["affirms", "mentions"], c=1, margin=-0.05),
-        affirmation=LinearHead.fit(rows.filter(~is_negated), features, ["affirms"], c=3, margin=0.2),
-        negated_affirmation=LinearHead.fit(rows.filter(is_negated), features, ["affirms"], c=3, margin=0.4),
+        affirmation=LinearHead.fit(rows.filter(~negated), features, ["affirms"], c=3, margin=0.2),
+        negated_affirmation=LinearHead.fit(rows.filter(negated), features, ["affirms"], c=3, margin=0.4),
     )
     _require_learnt(classifier, own)
     return classifier

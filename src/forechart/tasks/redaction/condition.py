@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from importlib.resources import as_file, files
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import polars as pl
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from forechart.errors import StudyError
 from forechart.study.section import OneOrMore, Section, read_toml, validated
@@ -14,11 +14,14 @@ from forechart.tasks.redaction.code_sets import LAST_PART, CodeSet, IcdPatterns,
 
 # A list adds to that of the file that is extended. These say who is eligible, so they replace it.
 _REPLACED_LISTS = ("sexes",)
+_SCORE_IN_TEXT = pl.col("text_value").str.extract(r"^\s*([0-9]{1,3})\s*(?:/|of|out of)\s*\d").cast(pl.Float32)  # 15/20
 
 
 def _checked_expressions(patterns: tuple[str, ...]) -> tuple[str, ...]:
     """Check that Polars, which will run them, accepts these regular expressions."""
     for pattern in patterns:
+        if "\b" in pattern:
+            raise ValueError("in double quotes, \\b is a backspace. Write a regular expression in 'single quotes'.")
         try:
             pl.Series([""]).str.contains(pattern)
         except pl.exceptions.PolarsError:
@@ -38,6 +41,12 @@ class Screen(Section):
     positive_from: float | None = None
     positive_answers: tuple[str, ...] = ()
 
+    @model_validator(mode="after")
+    def _can_be_positive(self) -> Self:
+        if not (self.codes or self.names) or (self.positive_from is None and not self.positive_answers):
+            raise ValueError("a screen needs `codes` or `names`, and `positive_from` or `positive_answers`.")
+        return self
+
     def is_result(self) -> pl.Expr:
         """Return whether an event is a result of this screen: its code is listed, or it has one of the `names`."""
         spellings = [
@@ -50,7 +59,7 @@ class Screen(Section):
         """Return whether a result of this screen has a positive answer or a high enough score."""
         answers = [answer.lower() for answer in self.positive_answers]
         has_positive_answer = pl.col("text_value").str.to_lowercase().is_in(answers)
-        has_positive_score = pl.col("numeric_value") >= pl.lit(self.positive_from, pl.Float32)
+        has_positive_score = pl.coalesce("numeric_value", _SCORE_IN_TEXT) >= pl.lit(self.positive_from, pl.Float32)
         return has_positive_answer | has_positive_score
 
 
@@ -63,6 +72,7 @@ class NoteRules(Section):
     reason_sections: Expressions = ()
     disclosures: Expressions = ()
     harmless: Expressions = ()
+    not_affirming: Expressions = ()
 
 
 class Examples(Section):

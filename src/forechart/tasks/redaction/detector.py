@@ -9,6 +9,7 @@ from forechart.tasks.redaction.classifier import DisclosureClassifier
 from forechart.tasks.redaction.condition import Condition
 
 _MATCHES_NOTHING = r"[^\s\S]"
+_EMPTY_CHECKBOX = r"(?i)(\u2610|\[ ?\]|\( ?\)) ?(yes|no)\b"  # so that only the ticked answer is read
 # An ICD-10 code within text. One of three characters counts only as the whole text, since "T74" could be anything.
 _ICD10_IN_TEXT = r"\b[A-Z]\d[\dA](?:\.[\dA-Z]{1,4}|[\dA-Z]{1,4})\b|^[A-Z]\d\d$"
 
@@ -26,7 +27,8 @@ class Detector:
         masked = self._masked(distinct)
         is_exact = self._has_phrase(masked) | self._has_hidden_code(distinct)
         if self.classifier:
-            verdicts = self.classifier.judge(masked, is_exact)
+            is_vetoed = masked.str.contains(any_of(self.condition.notes.not_affirming))
+            verdicts = self.classifier.judge(masked, is_exact).with_columns(pl.col("affirms") & ~is_vetoed)
         else:
             verdicts = pl.DataFrame({"mentions": is_exact}).with_columns(affirms=False)
         by_text = verdicts.with_columns(text=distinct)
@@ -47,6 +49,7 @@ class Detector:
     def _masked(self, texts: pl.Series) -> pl.Series:
         """Return the texts with plain spacing, and with "(harmless)" in place of each phrase that is listed so."""
         plain = texts.str.replace_all(r"[\s_]{2,}|[[\s_]-- ]", " ").str.replace_all("\u2019", "'")
+        plain = plain.str.replace_all(_EMPTY_CHECKBOX, "")
         return plain.str.replace_all(any_of(self.condition.notes.harmless), "(harmless)")
 
     def _has_phrase(self, masked: pl.Series) -> pl.Series:

@@ -6,13 +6,13 @@ import polars as pl
 
 from forechart.codes.systems import value_of
 from forechart.tasks.redaction.detector import Detector
+from forechart.timeline import Timeline
 
 # ICD codes go by the lists alone: their titles say "strangulation" of hernias and "abuse" of laxatives.
 _IS_ICD = pl.col("code").str.contains(r"^ICD(9|10)(CM|PCS)/")
 _WORDING = ["code", "description", "text_value"]
 _CODE_IN_WORDS = pl.when(value_of(pl.col("code")).str.contains(r"\p{L}{2}")).then(value_of(pl.col("code")))
-# A flowsheet may store its answers as numbers. Any other number is on an unknown scale, and says nothing.
-_ANSWER = pl.coalesce("text_value", pl.col("numeric_value").replace_strict({0: "No", 1: "Yes"}, default=None))
+_NUMBER_AS_ANSWER = {0.0: "No", 1.0: "Yes"}
 
 
 def split_hidden(
@@ -33,7 +33,17 @@ def split_hidden(
     )
 
 
-def positive_screens(hidden: pl.DataFrame, descriptions: Mapping[str, str], detector: Detector) -> pl.DataFrame:
+def codes_on_a_scale(timeline: Timeline) -> pl.Series:
+    """Return the codes that have numbers other than 0 and 1. For them 1 is no "yes", and may even mean "never"."""
+    is_other_number = ~pl.col("numeric_value").is_in(list(_NUMBER_AS_ANSWER))
+    return pl.concat(shard.filter(is_other_number).select("code").unique() for shard in timeline.shards).collect()[
+        "code"
+    ]
+
+
+def positive_screens(
+    hidden: pl.DataFrame, descriptions: Mapping[str, str], detector: Detector, on_a_scale: pl.Series
+) -> pl.DataFrame:
     """Return the hidden events that record the condition, other than by an ICD code.
 
     A listed screen is judged by its own rule, and any other event by whether its name and answer affirm it.
@@ -43,11 +53,14 @@ def positive_screens(hidden: pl.DataFrame, descriptions: Mapping[str, str], dete
     listed = named.filter(condition.is_screen_result())
     by_rule = listed.filter(condition.is_positive_screen())["event"]
 
+    is_yes_or_no = ~pl.col("code").is_in(on_a_scale.implode())
+    number = pl.when(is_yes_or_no).then(pl.col("numeric_value").replace_strict(_NUMBER_AS_ANSWER, default=None))
+    answer = pl.coalesce("text_value", number)
     # With no answer, only a diagnosis states anything. "HURT BY PARTNER" may be a row that was left blank.
-    others = named.join(listed, on="event", how="anti").filter(_ANSWER.is_not_null() | (pl.col("kind") == "diagnosis"))
+    others = named.join(listed, on="event", how="anti").filter(answer.is_not_null() | (pl.col("kind") == "diagnosis"))
     best_name = pl.coalesce(pl.col("description").drop_nulls().first(), _CODE_IN_WORDS.first())
     statements = others.group_by("event").agg(
-        text=pl.concat_str(best_name, _ANSWER.first(), separator=": ", ignore_nulls=True)
+        text=pl.concat_str(best_name, answer.first(), separator=": ", ignore_nulls=True)
     )
     by_wording = statements["event"].filter(detector.judge(statements["text"])["affirms"])
     return events.filter(pl.col("event").is_in(pl.concat([by_rule, by_wording]).implode())).drop("event")

@@ -36,6 +36,9 @@ _MARKDOWN_HEADER = r"^\s*#+ *([A-Za-z][^:\n]{1,60}?):?\s*$"  # "## Findings"
 _COLON_HEADER = r"^\s*([A-Za-z][A-Za-z /&()-]{1,40}):"  # "Findings: No fracture."
 _CAPITALS_HEADER = r"^\s*([A-Z][A-Z /&-]{3,40})\s*$"  # "FINDINGS"
 
+# A line break as HTML, RTF, HL7 or an escaped string writes it, or with a carriage return.
+_MARKED_LINE_BREAK = r"(?i:</?(?:br|p|div|li|tr|h\d)\b[^<>]{0,80}>)|\\par\b|\\\.br\\|(?:\\r)?\\n|\r\n?"
+
 # Headers in the middle of a line.
 _ANY_NAME_IN_CAPITALS = r"[A-Z][A-Z ]{3,30}"
 _END_OF_WORD = r"[a-z0-9)]|\b[A-Z]{2,}"
@@ -117,6 +120,7 @@ def _type_contains_any(note_type: pl.Expr, names: Sequence[str]) -> pl.Expr:
 
 def _put_headers_on_new_lines(text: pl.Expr, rules: NoteRules) -> pl.Expr:
     """Start a new line at each header in the middle of a line. Exports often flatten a report to one line."""
+    text = text.str.replace_all(_MARKED_LINE_BREAK, "\n")
     known_names = "|".join((*rules.safe_sections, *rules.reason_sections, "history"))
     header_after_sentence = rf"([.!?]) +((?i:{known_names})|{_ANY_NAME_IN_CAPITALS}):"
     header_after_word = rf"({_END_OF_WORD}) +({_COMMON_REPORT_HEADERS}):"

@@ -4,7 +4,7 @@ import polars as pl
 
 _MIN_WRAPPED_LINE_LENGTH = 50
 _STARTS_IN_LOWER_CASE = r"^\s*[a-z]"
-_UNFINISHED = r"[:?,]|\b(?i:a|the|by|of|with|and|her|his|their)"  # no sentence ends so
+_UNFINISHED = r"[:?,]|\b(?i:a|the|by|of|with|and|her|his|their|that|was|is|been|or|from)"  # no sentence ends so
 LIST_ITEM = r"^\s*([-*•]|\d+[.)]) "
 
 # Control characters that serve as temporary marks while a paragraph is split.
@@ -16,12 +16,12 @@ _ABBREVIATION = r"(?i)\b(dr|mr|mrs|ms|pt|vs|approx|e\.g|i\.e|hx|yo|y\.o)\.(\s|(?
 _SENTENCE_ENDS = (
     r"""([.!]["')\u201d]?)(\s)""",
     r"([\u3002\uff01\u0964])()",  # the full stops of Chinese, Japanese and Hindi
-    r"(\p{Ll}{2}[.!])(\p{Lu})",  # "pain.Husband"
-    r"(\? ?(?:Yes|No|YES|NO))( \p{Lu}\p{Ll})",  # one answer runs into the next question
+    r"(\p{Ll}{2}[.!])(~?\p{Lu})",  # "pain.Husband"
+    r"([?:] ?(?i:yes|no|negative|positive|denies))( \p{Lu}\p{Ll})",  # an answer runs into what follows
     r"([^\s|])((?:\s{2,}|\t)[\p{Lu}*-]|\s*[•¶]|\s\|\s)",  # what is left of a line break
 )
 # A run of over `_MAX_WORDS` is many sentences with no stops, and is cut into pieces.
-_MAX_WORDS = 60
+_MAX_WORDS = 50
 _PIECE = r"((?:\S+ ){8,20}?\S+[,;]|(?:\S+ ){20}\S+) "
 
 

@@ -11,7 +11,7 @@ from forechart.errors import StudyError
 from forechart.tasks.redaction.code_sets import could_match, shortest_icd_pattern
 from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.redaction.detector import Detector
-from forechart.tasks.redaction.events import positive_screens, split_hidden
+from forechart.tasks.redaction.events import codes_on_a_scale, positive_screens, split_hidden
 from forechart.tasks.redaction.notes import sentences
 from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE, IS_STANDING, STAY_KEY
@@ -22,17 +22,20 @@ _MIN_CODES_TO_JUDGE_LENGTH = 20  # a few diagnoses may all be short by chance, a
 
 def recorded_signs(timeline: Timeline, detector: Detector) -> pl.DataFrame:
     """Return the subject, the stay and the time of each `sign`. That is when it happened, not when it was billed."""
-    return pl.concat(map_shards(partial(_signs_in, timeline.descriptions(), detector), timeline.shards))
+    signs_in = partial(_signs_in, timeline.descriptions(), detector, codes_on_a_scale(timeline))
+    return pl.concat(map_shards(signs_in, timeline.shards))
 
 
-def _signs_in(descriptions: Mapping[str, str], detector: Detector, shard: pl.LazyFrame) -> pl.DataFrame:
+def _signs_in(
+    descriptions: Mapping[str, str], detector: Detector, on_a_scale: pl.Series, shard: pl.LazyFrame
+) -> pl.DataFrame:
     events = shard.filter(IS_STANDING).collect()
     notes = events.filter(IS_NOTE)
     _, hidden = split_hidden(events.filter(~IS_NOTE), descriptions, detector)
     is_case_code = detector.condition.is_case_code()
     signs = {
         CODE: hidden.filter(is_case_code),
-        SCREEN: positive_screens(hidden.filter(~is_case_code), descriptions, detector),
+        SCREEN: positive_screens(hidden.filter(~is_case_code), descriptions, detector, on_a_scale),
         # Notes of the types that are left out count too.
         NOTE: notes[sentences(notes, detector).filter("affirms")["note"].unique()],
     }

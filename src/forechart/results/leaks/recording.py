@@ -1,0 +1,81 @@
+"""Find where the classes' events are recorded in different ways: their delays, their digits, their repeats and so on."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+import polars as pl
+
+from forechart.results.leaks.finding import Classes, Finding
+from forechart.results.leaks.sample import DERIVED_KINDS, Sample
+from forechart.timeline.schema import IS_NOTE
+
+_WARNING_AUROC, _STOPPING_AUROC = 0.75, 0.9
+_REPEAT_WITHIN = timedelta(minutes=5)
+_TIME, _VALUE = pl.col("time"), pl.col("numeric_value")
+
+
+class _Habit(NamedTuple):
+    """A number that describes how one subject's events of one kind were recorded."""
+
+    words: str
+    statistic: pl.Expr
+    could_be_clinical: bool  # the ill have more tests, longer notes and visits at night
+
+
+_HABITS = {
+    "delay": _Habit(
+        "the delay until they are known",
+        # Billing codes wait for the stay's end, and a date for the day's end.
+        (pl.col("known_at") - _TIME).filter(pl.col("billed_with").is_null()).dt.total_minutes().median(),
+        could_be_clinical=False,
+    ),
+    "decimals": _Habit("the number of values with decimals", (_VALUE != _VALUE.round()).mean(), could_be_clinical=False),
+    "repeats": _Habit("the number of repeated rows", pl.col("is_repeat").mean(), could_be_clinical=False),
+    "rows_per_day": _Habit(
+        "the number of rows per day", pl.len() / _TIME.dt.date().n_unique(), could_be_clinical=True
+    ),
+    "text_length": _Habit(
+        "the length of the text", pl.col("text_value").filter(IS_NOTE).str.len_chars().max(), could_be_clinical=True
+    ),
+    "time_of_day": _Habit("the time of day", _TIME.dt.hour().median(), could_be_clinical=True),
+    "visit_end": _Habit(
+        "the time of day at which they end",
+        _TIME.filter(pl.col("code") == "VISIT_END/outpatient").dt.hour().median(),
+        could_be_clinical=True,
+    ),
+}
+
+
+def recording_habits(sample: Sample) -> pl.DataFrame:
+    """Return each habit's number, for each `row` of the sample and each `kind` of event that it has."""
+    fact = ("row", "code", "numeric_value", "text_value")
+    parts = []
+    for events in sample.events(_TIME.is_not_null(), ~pl.col("kind").is_in(DERIVED_KINDS)):
+        events = events.sort("row", "code", "time")
+        is_same_fact = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in fact)
+        events = events.with_columns(is_repeat=is_same_fact & (_TIME - _TIME.shift() <= _REPEAT_WITHIN))
+        statistics = {name: habit.statistic.cast(pl.Float64) for name, habit in _HABITS.items()}
+        parts.append(events.group_by("row", "kind").agg(**statistics))
+    return pl.concat(parts)
+
+
+def check_recording(habits: pl.DataFrame, classes: Classes) -> Iterator[Finding]:
+    """Yield, for each kind of event, the habit that tells the classes apart best, if any does."""
+    rows = pl.DataFrame({"row": range(len(classes.positive))})
+    for (kind,), of_kind in habits.sort("kind").group_by("kind", maintain_order=True):
+        values = rows.join(of_kind, on="row", how="left", maintain_order="left")
+        found = []
+        for name, habit in _HABITS.items():
+            auroc = classes.auroc(values[name].to_numpy())
+            if auroc >= _WARNING_AUROC:
+                found.append((auroc >= _STOPPING_AUROC and not habit.could_be_clinical, auroc, habit.words))
+        if found:
+            stops, auroc, words = max(found)
+            yield Finding(
+                "stop" if stops else "warn",
+                "different_recording",
+                kind,
+                f"For this kind of event, {words} alone tells {' from '.join(classes.names)}, with an AUROC of about "
+                f"{auroc:.1f}. Check that it was extracted in the same way for everyone.",
+            )
