@@ -19,8 +19,9 @@ from forechart.tasks.redaction.hashing import COLUMNS, SentenceFeatures, tokenis
 
 LABELS = ("affirms", "mentions", "harmless")
 _OWN_EXAMPLE_WEIGHT = 100
-_CLAUSE_MARGIN, _WINDOW_MARGIN = 0.35, 0.6  # words out of their context must score this much higher
+_CLAUSE_MARGIN, _WINDOW_MARGIN = 0.4, 0.65  # words out of their context must score this much higher
 _CLEAR_MENTION = 0.55  # the score from which a mention may be an affirmation
+_ANSWERED_NO = r"(?i)^(.*)[:?]\W*(?:no|n|never|none|negative|neg|denies|false)\W*$"
 _UNANSWERED = r"[?:][^\w+]*$"
 _TOKENS_PER_BATCH = 200_000
 _MAX_INT8 = 127
@@ -100,6 +101,9 @@ class DisclosureClassifier(BaseModel, frozen=True):
         tokens = tokenise(texts)
         negated = is_negated(tokens).to_numpy()
         affirms = np.where(negated, _scores(self.negated_affirmation, tokens), _scores(self.affirmation, tokens)) > 0
+        # "No" to a question that would affirm the condition is a denial, however it is worded.
+        question = texts.str.extract(_ANSWERED_NO)
+        affirms &= ~(_scores(self.affirmation, tokenise(question)) > 0)
         stated = stated_clauses(texts)
         is_clear = _scores(self.mention, stated["tokens"]) > _CLEAR_MENTION + _CLAUSE_MARGIN
         is_affirmed = _scores(self.affirmation, stated["tokens"]) > _CLAUSE_MARGIN
