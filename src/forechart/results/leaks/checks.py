@@ -11,6 +11,7 @@ from forechart.results.leaks.confined import ConfinedItems
 from forechart.results.leaks.decisive import decisive_features, uneven_erasures
 from forechart.results.leaks.extract import check_extract
 from forechart.results.leaks.finding import Finding, as_table
+from forechart.results.leaks.recording import check_recording, recording_habits
 from forechart.results.leaks.sample import Sample, first_moments
 from forechart.results.leaks.timing import check_timing
 from forechart.study import VISIT_BASELINE, Study
@@ -21,6 +22,8 @@ from forechart.typed_tables import where
 DEVELOPMENT_SPLITS = ("train", "tuning")
 _MAX_LABELS = 10  # the commonest
 _STRONG_VISIT_AUROC = 0.75
+# The fractions of each class from which an item is named. Many a minor illness is confined to those who do well.
+_MIN_CONFINED_TO_POSITIVES, _MIN_CONFINED_TO_NEGATIVES = 0.03, 0.2
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class LeakCheck:
     def _check(self, cohort: Cohort, place: str, *, names_items: bool) -> list[Finding]:
         labels = commonest_labels(cohort)
         sample = draw_sample(self.task, self.prepared, cohort, self.study.seed)
+        habits = recording_habits(sample)
         findings = []
         for label in labels:
             names = class_names(self.task, cohort, label)
@@ -62,6 +66,8 @@ class LeakCheck:
             if not classes.positive.any() or not classes.negative.any():
                 continue
             of_extract = list(check_extract(sample, classes))
+            if not unaccepted_stops(as_table(of_extract), self.study).height:
+                of_extract += check_recording(habits, classes)
             if self.task.moments_are_given:
                 of_extract += check_timing(first_moments(cohort, label, self.study.seed), self.prepared.stays, names)
             # Of many labels, some rightly go with one kind of care or one era, and each has its own drugs and words.
@@ -70,9 +76,14 @@ class LeakCheck:
                 continue
             findings += of_extract
             if names_items and not unaccepted_stops(as_table(of_extract), self.study).height:
-                items = ConfinedItems(sample, classes, _prevalence(cohort, label), self.study.report.suppress_up_to)
+                limit, prevalence = self.study.report.suppress_up_to, _prevalence(cohort, label)
+                with_outcome = ConfinedItems(sample, classes, prevalence, _MIN_CONFINED_TO_POSITIVES, limit)
+                without = ConfinedItems(
+                    sample, classes.both_ways()[1], 1 - prevalence, _MIN_CONFINED_TO_NEGATIVES, limit
+                )
                 explained = [finding.source for finding in of_extract if finding.test == "one_class_source"]
-                findings += [*items.codes(explained), *items.phrases(explained)]
+                for items in (with_outcome, without):
+                    findings += [*items.codes(explained), *items.phrases(explained)]
         return [finding._replace(finding=place + finding.finding) for finding in findings]
 
 

@@ -1,4 +1,4 @@
-"""Name the codes, orders and phrases that are nearly confined to subjects with the outcome, even a minority."""
+"""Name the codes, orders and phrases that are nearly confined to one class, even to a minority of it."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from forechart.results.leaks.sample import Sample
 _MIN_RATIO = 10  # of the fractions of the two classes that have an item
 _MIN_PRECISION = 0.7  # the fraction of those with the item who have the outcome
 _FAMILY_SIGNIFICANCE = 0.01
-_MIN_POSITIVES, _MIN_FRACTION = 5, 0.03
+_MIN_POSITIVES = 5
 _MAX_CODES, _MAX_PHRASES, _MAX_PHRASES_PER_FINDING = 30, 300, 12
 _SAME_SUBJECTS = 0.8  # the Jaccard index from which two phrases are taken for parts of one sentence
 _FIX = "If it records the outcome and does not foretell it, hide it in a condition file or leave it out of the extract."
@@ -35,6 +35,7 @@ class ConfinedItems:
     sample: Sample
     classes: Classes
     prevalence: float  # among all of the cohort's subjects, of whom the sample may have more with the outcome
+    min_fraction: float  # of the positives
     suppress_up_to: int
 
     def codes(self, explained: Collection[str]) -> Iterator[Finding]:
@@ -77,14 +78,13 @@ class ConfinedItems:
 
     @property
     def _min_positives(self) -> int:
-        return max(_MIN_POSITIVES, self.suppress_up_to + 1)
+        return max(_MIN_POSITIVES, self.suppress_up_to + 1, int(self.min_fraction * self.classes.positive.sum()))
 
     def _confined(self, counts: pl.DataFrame) -> pl.DataFrame:
         counts = counts.filter(pl.col("positives") >= self._min_positives)
         fraction, other_fraction = pl.col("positive_fraction"), pl.col("negative_fraction")
         precision = fraction * self.prevalence / (fraction * self.prevalence + other_fraction * (1 - self.prevalence))
         return with_enrichment(counts, self.classes).filter(
-            fraction >= _MIN_FRACTION,
             fraction >= _MIN_RATIO * other_fraction,
             precision >= _MIN_PRECISION,
             pl.col("p_value") < _FAMILY_SIGNIFICANCE / max(counts.height, 1),

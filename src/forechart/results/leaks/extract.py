@@ -11,11 +11,11 @@ import polars as pl
 
 from forechart.codes.systems import system_of, undotted, value_of
 from forechart.results.leaks.finding import Classes, Finding, Flags, Severity
-from forechart.results.leaks.sample import Sample
+from forechart.results.leaks.sample import DERIVED_KINDS, Sample
 
 _CONFINED = {"at_least": 0.1, "ratio": 25}
 _LOPSIDED = {"at_least": 0.6, "ratio": 3}
-_DERIVED_KINDS = ("group", "site")  # made from other events by a task, so they follow the illness
+_MOSTLY_COMPLETE, _LARGE_GAP = 0.8, 0.4  # fractions of a class, for a source that many of the other class lack
 _CODE = pl.col("code")
 _IS_HIERARCHICAL = _CODE.str.starts_with("ICD") | value_of(_CODE).str.contains(r"^[A-Z]\d\d")  # ICD and ATC
 _MIN_CUT_CODES = 2
@@ -29,7 +29,7 @@ _DATE_SLACK = timedelta(days=90)  # over which records must run past a bound
 
 def check_extract(sample: Sample, classes: Classes) -> Iterator[Finding]:
     """Yield the differences between the classes that the way of extracting would explain better than the outcome."""
-    codes = sample.codes.filter(~pl.col("kind").is_in(_DERIVED_KINDS))
+    codes = sample.codes.filter(~pl.col("kind").is_in(DERIVED_KINDS))
     yield from _missing_sources(sample, codes, classes)
     cut = list(_cut_codes(sample, codes, classes))
     yield from cut or _own_vocabularies(codes, classes)
@@ -40,7 +40,10 @@ def check_extract(sample: Sample, classes: Classes) -> Iterator[Finding]:
 def _severity(has: Flags, classes: Classes) -> Severity | None:
     if classes.confines(has, **_CONFINED):
         return "stop"
-    return "warn" if classes.confines(has, **_LOPSIDED) else None
+    if classes.confines(has, **_LOPSIDED):
+        return "warn"
+    is_complete = classes.confines(has, at_least=_MOSTLY_COMPLETE, ratio=1)
+    return "warn" if is_complete and has[classes.positive].mean() - has[classes.negative].mean() >= _LARGE_GAP else None
 
 
 def _missing_sources(sample: Sample, codes: pl.DataFrame, classes: Classes) -> Iterator[Finding]:
@@ -53,6 +56,8 @@ def _missing_sources(sample: Sample, codes: pl.DataFrame, classes: Classes) -> I
             for one in classes.both_ways():
                 if not (severity := _severity(has, one)):
                     continue
+                if rows["code"].n_unique() == 1 and has[one.positive].mean() < _LOPSIDED["at_least"]:
+                    continue  # one code that a minority has may be care for the illness, and is named as a code
                 if column == "table" and _has_counterpart(sample, rows, sources, one):
                     continue
                 yield Finding(

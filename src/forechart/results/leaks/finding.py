@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
-from scipy.stats import hypergeom
+from scipy.stats import hypergeom, mannwhitneyu
 
 Severity = Literal["stop", "warn"]
 Flags = NDArray[np.bool_]
@@ -60,6 +60,16 @@ class Classes:
         fraction, other_fraction = counts[0] / sizes[0], counts[1] / sizes[1]
         is_large = fraction >= at_least and fraction >= ratio * other_fraction
         return bool(is_large and excess_p_values(*counts, *sizes) < SIGNIFICANCE)
+
+    def auroc(self, values: NDArray[np.float64]) -> float:
+        """Return how well these values rank the classes, in either direction. It is 0.5 if that could be chance."""
+        known = self.among(~np.isnan(values))
+        positives, negatives = values[known.positive], values[known.negative]
+        if not len(positives) or not len(negatives):
+            return 0.5
+        test = mannwhitneyu(positives, negatives, method="asymptotic")
+        is_significant = test.pvalue < SIGNIFICANCE
+        return float(0.5 + abs(test.statistic / (len(positives) * len(negatives)) - 0.5)) if is_significant else 0.5
 
     def contrast(self, has: Flags) -> str:
         """Say who has a trait, as in "most cases and hardly any controls"."""

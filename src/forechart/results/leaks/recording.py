@@ -1,4 +1,4 @@
-"""Find where the classes' events are recorded in different ways: their delays, their digits, their repeats and so on."""
+"""Find where the classes' events are recorded in different ways, such as with other delays or more digits."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -30,11 +30,11 @@ _HABITS = {
         (pl.col("known_at") - _TIME).filter(pl.col("billed_with").is_null()).dt.total_minutes().median(),
         could_be_clinical=False,
     ),
-    "decimals": _Habit("the number of values with decimals", (_VALUE != _VALUE.round()).mean(), could_be_clinical=False),
-    "repeats": _Habit("the number of repeated rows", pl.col("is_repeat").mean(), could_be_clinical=False),
-    "rows_per_day": _Habit(
-        "the number of rows per day", pl.len() / _TIME.dt.date().n_unique(), could_be_clinical=True
+    "decimals": _Habit(
+        "the number of values with decimals", (_VALUE.round() != _VALUE).mean(), could_be_clinical=False
     ),
+    "repeats": _Habit("the number of repeated rows", pl.col("is_repeat").mean(), could_be_clinical=False),
+    "rows_per_day": _Habit("the number of rows per day", pl.len() / _TIME.dt.date().n_unique(), could_be_clinical=True),
     "text_length": _Habit(
         "the length of the text", pl.col("text_value").filter(IS_NOTE).str.len_chars().max(), could_be_clinical=True
     ),

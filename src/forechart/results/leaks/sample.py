@@ -12,6 +12,7 @@ from forechart.results.leaks.finding import Classes, Flags
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import IS_NOTE, STAY_KEY
 
+DERIVED_KINDS = ("group", "site")  # made from other events by a task, so they follow the illness
 _MAX_SUBJECTS_PER_CLASS = 4000
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.stats import mannwhitneyu
 
-from forechart.results.leaks.finding import SIGNIFICANCE, Classes, Finding
+from forechart.results.leaks.finding import Classes, Finding
 from forechart.tasks.moments import name_current_stays
 from forechart.timeline.schema import STAY_KEY
 
@@ -58,12 +57,6 @@ def _fixed_for_one_class(minutes: NDArray[np.float64], classes: Classes, when: s
 
 def _telling_order(minutes: NDArray[np.float64], classes: Classes, what: str) -> str | None:
     """Say so if the values alone rank the classes well."""
-    known = classes.among(~np.isnan(minutes))
-    positives, negatives = minutes[known.positive], minutes[known.negative]
-    if not len(positives) or not len(negatives):
-        return None
-    test = mannwhitneyu(positives, negatives, method="asymptotic")
-    auroc = 0.5 + abs(test.statistic / (len(positives) * len(negatives)) - 0.5)
-    if auroc >= _TELLING_AUROC and test.pvalue < SIGNIFICANCE:
+    if (auroc := classes.auroc(minutes)) >= _TELLING_AUROC:
         return f"the {what} alone tell {' from '.join(classes.names)}, with an AUROC of about {auroc:.1f}"
     return None
