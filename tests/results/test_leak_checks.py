@@ -52,6 +52,45 @@ def test_an_extract_that_differs_by_outcome_is_stopped(world, test, source, tmp_
     assert source in str(checked.problem)
 
 
+FLOWSHEET, NOTES = WORLD["FLOWSHEET"], WORLD["notes"]
+IS_AMONG_MOST = pl.col("subject_id").str.contains("[0-5]$")
+
+
+@pytest.mark.parametrize(
+    ("world", "expected"),
+    [
+        (
+            changed(WORLD, "FLOWSHEET", IS_CASE, numeric_value=pl.col("numeric_value") + DRAW - 0.5),
+            ("stop", "different_recording", "vital"),
+        ),
+        (
+            WORLD
+            | {"FLOWSHEET": FLOWSHEET.with_columns(known_at=pl.col("time") + pl.duration(hours=1 + 9 * ~IS_CASE))},
+            ("stop", "different_recording", "vital"),
+        ),
+        (
+            WORLD | {"FLOWSHEET": pl.concat([FLOWSHEET, FLOWSHEET.filter(IS_CASE)])},
+            ("stop", "different_recording", "vital"),
+        ),
+        (changed(WORLD, "notes", ~IS_CASE, text=pl.col("text").str.head(60)), ("warn", "different_recording", "note")),
+        (WORLD | {"notes": NOTES.filter(IS_CASE | ~IS_AMONG_MOST)}, ("warn", "one_class_source", "notes")),
+        (with_row(WORLD, "BIOBANK", ~IS_CASE & IS_AMONG_MOST), ("warn", "confined_code", "BIOBANK")),
+        (with_sentence(WORLD, "Exported.", ~IS_CASE & IS_AMONG_MOST), ("warn", "confined_phrase", "exported")),
+    ],
+    ids=["decimals", "delay", "repeats", "cut notes", "many controls lack notes", "controls' code", "controls' stamp"],
+)
+def test_a_difference_in_how_the_classes_are_recorded_is_named(world, expected, tmp_path):
+    assert expected in findings(study_of(world, tmp_path))
+
+
+def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):
+    study = study_of(with_sentence(WORLD, "Her husband hit her.", DRAW < 0.04), tmp_path)
+    (tmp_path / "own.toml").write_text('extend = "ipv"\n[hidden_codes]\nORDERS = ["7"]')
+    study["task"]["condition"] = str(tmp_path / "own.toml")
+    warnings = " ".join(forechart.check(study).warnings)
+    assert "'ORDERS'" in warnings and "Over a fifth of the subjects have a note" in warnings
+
+
 def test_a_table_that_is_split_into_a_file_for_each_class_is_no_leak(tmp_path):
     medications = WORLD["ORDER_MED"]
     world = WORLD | {"ORDER_MED": medications.filter(IS_CASE), "ORDER_MED_2": medications.filter(~IS_CASE)}

@@ -111,12 +111,13 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         if study.task is None or not study.task.redacts:
             raise StudyError("This study removes no text from notes.", "Leave out --removed-text, or set `redact`.")
     ledger, data, problem, leaks = None, DataTables(), None, as_table([])
+    of_cohort: tuple[str, ...] = ()
     with scratch_folder() as scratch, claimed(scratch, "check") as folder, naming_frames(folder.inputs):
         study = study.with_frames_saved(folder.inputs)
         try:
             if study.task:
                 prepared = prepare_study(study, folder, quiet=True)
-                ledger = prepared.timeline.ledger
+                ledger, of_cohort = prepared.timeline.ledger, prepared.cohort.warnings
                 data = describe_data(prepared.task, prepared.timeline, prepared.cohort)
                 if removed_text is not None:
                     _write_removed_text(prepared, Path(removed_text))
@@ -139,7 +140,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         data.preparation,
         problem,
         ledger.mapping_table(),
-        warnings,
+        [*warnings, *of_cohort],
         with_acceptances(leaks, study),
     )
 

@@ -10,7 +10,7 @@ from forechart.models.model import Model
 from forechart.pipeline.folder import RunFolder
 from forechart.pipeline.frames import require_frames_read
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows, other_inputs
-from forechart.progress import say, step, warn
+from forechart.progress import say, step
 from forechart.reading import Conventions
 from forechart.sources import locate_files, read_timeline
 from forechart.storage import atomic_write, code_fingerprint, file_fingerprint, fingerprint
@@ -55,7 +55,7 @@ def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False) -> Pr
     task: Task = settings.task_class().from_settings(settings, conventions)
     prepared = _prepare(task, data.timeline, data.key, folder.work / "prepared", folder)
     context = CohortContext(study, data.timeline, prepared, conventions, cached=_cache(data, folder))
-    cohort = _build_cohort(task, context, quiet=quiet)
+    cohort = _build_cohort(task, context)
 
     train = cohort.split("train")
     codebook = Codebook.fit(data.timeline, train.subjects["subject_id"], study.report.suppress_up_to)
@@ -132,15 +132,9 @@ def _cache(data: _OpenData, folder: RunFolder) -> TableCache:
     return lambda name, key, compute: folder.cached_table(name, (data.key, key), compute)
 
 
-def _build_cohort(task: Task, context: CohortContext, *, quiet: bool = False) -> Cohort:
-    """Build the cohort, and pass on any warning that the task adds to those from reading."""
-    announced = context.timeline.ledger.warnings()
+def _build_cohort(task: Task, context: CohortContext) -> Cohort:
     with step("Building the cohort"):
-        cohort = task.build_cohort(context)
-    for warning in context.timeline.ledger.warnings():
-        if not quiet and warning not in announced:
-            warn(warning)
-    return cohort
+        return task.build_cohort(context)
 
 
 def _finished(

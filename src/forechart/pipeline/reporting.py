@@ -94,7 +94,7 @@ def score_and_report(
             training=TrainingTables.concat(model.tables for model in models),
             noise_key=_noise_key(prepared.cohort),
             leaks=_with_model_findings(leaks, results.metrics, prepared.study, folder),
-            warnings=list(warnings),
+            warnings=[*prepared.cohort.warnings, *warnings],
             assumptions=prepared.timeline.ledger.assumptions,
             provenance=_provenance(folder.manifest),
             synthetic=prepared.study.data.synthetic or any(model.card.synthetic for model in models),

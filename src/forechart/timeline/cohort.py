@@ -58,6 +58,7 @@ class Cohort:
     cutoffs: tuple[str, ...]
     flow: tuple[FlowStep, ...] = ()
     tables: CohortTables = field(default_factory=CohortTables)
+    warnings: tuple[str, ...] = ()  # for the report, so they name no file and hold no count
 
     def take(self, rows: NDArray[np.integer]) -> Self:
         return replace(self, moments=self.moments[rows], outcomes=self.outcomes[rows])

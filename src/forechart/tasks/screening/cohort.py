@@ -16,7 +16,15 @@ from forechart.tasks.screening.balance import balance
 from forechart.tasks.screening.disclosure import index_dates, read_enrolments, visit_moments
 from forechart.tasks.screening.matching import DEMOGRAPHICS, Weights, candidate_pool, fit_weights, match
 from forechart.tasks.screening.settings import CaseSource, ScreeningSettings
-from forechart.tasks.screening.signs import CODE, NOTE, SCREEN, check_case_codes_can_match, recorded_signs
+from forechart.tasks.screening.signs import (
+    CODE,
+    NOTE,
+    SCREEN,
+    check_case_codes_can_match,
+    check_local_systems,
+    check_sign_rates,
+    recorded_signs,
+)
 from forechart.tasks.splits import assign_splits
 from forechart.timeline import Cohort, FlowStep, Timeline
 from forechart.timeline.cohort import CohortTables
@@ -35,7 +43,7 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
     Subjects are chosen from the whole timeline, and their moments come from the `prepared` one.
     """
     timeline, condition = context.timeline, task.load_condition()
-    check_case_codes_can_match(timeline, condition)
+    warnings = [*check_case_codes_can_match(timeline, condition), *check_local_systems(timeline, condition)]
     sources: dict[str, CaseSource] = {context.single_split or DEVELOPMENT: task, **task.validation}
     enrolments = {
         name: read_enrolments(source, context.conventions, timeline.subjects["subject_id"])
@@ -43,7 +51,9 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
         if source.cases
     }
     moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
-    histories = _subject_histories(timeline, _signs(context, condition, enrolments), moments)
+    signs = _signs(context, condition, enrolments)
+    warnings += check_sign_rates(signs, timeline.subjects.height)
+    histories = _subject_histories(timeline, signs, moments)
     sampler = _CohortSampler(context, task, condition, histories, moments)
     for name, source in sources.items():
         sampler.add(name, source, enrolments.get(name))
@@ -62,6 +72,7 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
         labels=(condition.name,),
         cutoffs=("all",),
         flow=tuple(sampler.flow),
+        warnings=tuple(warnings),
         tables=CohortTables(
             balance=pl.concat(sampler.balance, how="vertical_relaxed"), age_bands=pl.concat(sampler.age_bands)
         ),

@@ -6,7 +6,7 @@ from functools import partial
 import polars as pl
 
 from forechart.cluster import map_shards
-from forechart.codes.systems import ICD_DIAGNOSES, system_of, undotted, value_of
+from forechart.codes.systems import ICD_DIAGNOSES, ICD_SYSTEMS, STANDARD_SYSTEMS, system_of, undotted, value_of
 from forechart.errors import StudyError
 from forechart.tasks.redaction.code_sets import could_match, shortest_icd_pattern
 from forechart.tasks.redaction.condition import Condition
@@ -17,6 +17,7 @@ from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE, IS_STANDING, STAY_KEY
 
 CODE, SCREEN, NOTE = "case code", "positive screen", "note that affirms it"
+_MAX_PLAUSIBLE_FRACTION = 0.2  # the message calls this "a fifth"
 _MIN_CODES_TO_JUDGE_LENGTH = 20  # a few diagnoses may all be short by chance, as I10 is
 
 
@@ -42,12 +43,12 @@ def _signs_in(
     return pl.concat(rows.select(*STAY_KEY, "time", sign=pl.lit(sign)) for sign, rows in signs.items())
 
 
-def check_case_codes_can_match(timeline: Timeline, condition: Condition) -> None:
-    """Raise a StudyError if the data has diagnoses and no case code could match any. Warn of each such table."""
+def check_case_codes_can_match(timeline: Timeline, condition: Condition) -> list[str]:
+    """Raise a StudyError if the data has diagnoses and no case code could match any. If only some, return a warning."""
     by_shard = [shard.filter(kind="diagnosis").select("table", "code").unique() for shard in timeline.shards]
     codes = pl.concat(by_shard).unique().collect()
     if codes.is_empty() or not any(condition.case_codes.values()):
-        return
+        return []
     code = pl.col("code")
     is_too_short = system_of(code).is_in(ICD_DIAGNOSES).fill_null(False) & (
         undotted(value_of(code)).str.len_chars() < shortest_icd_pattern(condition.case_codes)
@@ -75,7 +76,29 @@ def check_case_codes_can_match(timeline: Timeline, condition: Condition) -> None
             "Cases would be taken for controls, and a model would read their codes.",
             fix,
         )
-    for table in unmatchable["table"]:
-        timeline.ledger.table(table).warn(
-            "codes are diagnoses that no case code could match", codes.filter(table=table).height, fix
-        )
+    if unmatchable.height:
+        return [f"No case code could match {unmatchable.height} of the {tables.height} tables of diagnoses. {fix}"]
+    return []
+
+
+def check_local_systems(timeline: Timeline, condition: Condition) -> list[str]:
+    """Return a warning for each local code system that the condition lists and the data lacks."""
+    code_sets = (condition.case_codes, condition.hidden_codes, *(screen.codes for screen in condition.screens))
+    listed = {system for codes in code_sets for system in codes} - {*STANDARD_SYSTEMS, *ICD_SYSTEMS}
+    if not listed:
+        return []
+    by_shard = (shard.select(system_of(pl.col("code").unique())) for shard in timeline.shards)
+    absent = listed - set(pl.concat(by_shard).collect().to_series())
+    return [
+        f"The condition lists codes of the system '{system}', which the data does not have."
+        for system in sorted(absent)
+    ]
+
+
+def check_sign_rates(signs: pl.DataFrame, subjects: int) -> list[str]:
+    """Return a warning for each kind of sign that so many subjects have that a routine line may have been misread."""
+    return [
+        f"Over a fifth of the subjects have a {sign}. Check in `forechart review` that no routine line counts as one."
+        for sign in (SCREEN, NOTE)
+        if signs.filter(sign=sign)["subject_id"].n_unique() > _MAX_PLAUSIBLE_FRACTION * subjects
+    ]
