@@ -141,6 +141,43 @@ def community(folder):
     }
 
 
+def clinic(asian=6, young=4, hispanic=1):
+    """A screening study in which every case has six controls just like it. Each argument counts held-out cases.
+
+    The training split makes up for the Asian cases, so that the cohort as a whole has 30, and its balance hides none.
+    """
+    splits = {"train": (60, 30 - asian, 20, 0), "tuning": (12, 0, 0, 0), "held_out": (40, asian, young, hispanic)}
+    people = pl.DataFrame(
+        {
+            "subject_id": f"{split}-{number}-{member}",
+            "split": split,
+            "is_case": member == 0,
+            "sex": "F",
+            "race": "Asian" if number < asian_cases else "White",
+            "birth_date": datetime(1995 if number < young_cases else 1968, 6, 1),
+            "ethnicity": "Hispanic" if number < hispanic_cases else "Not Hispanic",
+        }
+        for split, (cases, asian_cases, young_cases, hispanic_cases) in splits.items()
+        for number in range(cases)
+        for member in range(1 + CONTROLS_PER_CASE)
+    ).with_columns(start=datetime(2020, 1, 1, 9), end=datetime(2020, 1, 1, 10), report_date=datetime(2020, 9, 1))
+    scores = np.random.default_rng(0).uniform(size=people.height)
+    return {
+        "data": {
+            "subjects": people.select("subject_id", "sex", "race", "ethnicity", "birth_date"),
+            "stays": people.select("subject_id", "start", "end", stay_id="subject_id"),
+            "events": people.select("subject_id", time="start", code=pl.lit("score"), numeric_value=scores),
+        },
+        "task": {
+            "kind": "screening",
+            "cases": people.filter("is_case").select("subject_id", "report_date"),
+            "controls_per_case": CONTROLS_PER_CASE,
+        },
+        "split": {"path": people.select("subject_id", "split")},
+        "evaluation": {"resamples": 20, "threshold": 0.5},
+    }
+
+
 @pytest.fixture(scope="module")
 def run_of(tmp_path_factory):
     studies = {
@@ -149,14 +186,15 @@ def run_of(tmp_path_factory):
         "small split": lambda: ward(47, tuning=8),
         "rare label": lambda: ward(47, labels={"a": 53, "b": 33, "c": 6}),
         "screening": lambda: community(tmp_path_factory.mktemp("community")),
+        "exact matching": clinic,
     }
 
     @cache
     def run_of(world, limit):
         study = studies[world]() | {"models": {}, "report": {"suppress_up_to": limit}}
         flagged = []
-        if cases := study["task"].get("cases"):
-            enrolled = pl.read_csv(cases, infer_schema=False)["subject_id"].unique().sort()
+        if world == "screening":
+            enrolled = pl.read_csv(study["task"]["cases"], infer_schema=False)["subject_id"].unique().sort()
             flagged = [subject for number, subject in enumerate(enrolled) if number % 7]  # one in seven is missed
         return forechart.run(study, tmp_path_factory.mktemp("run"), models={"given": GivenScore(flagged)})
 
@@ -309,6 +347,27 @@ def cases_less_the_other_races(reader):
     return reader.number("balance_development", "Subjects", "Cases") - sum(counts)
 
 
+def subjects_of_a_race_over_the_matching_ratio(reader):
+    return held_out(reader, "asian") / (1 + CONTROLS_PER_CASE)
+
+
+def subjects_of_an_age_over_the_matching_ratio(reader):
+    return held_out(reader, "18-29") / (1 + CONTROLS_PER_CASE)
+
+
+def cases_less_the_other_ages_over_the_matching_ratio(reader):
+    return held_out(reader, "outcome") - held_out(reader, "45-59") / (1 + CONTROLS_PER_CASE)
+
+
+def balance_less_the_other_split_over_the_matching_ratio(reader):
+    in_training = reader.number("characteristics", "asian", "train") / (1 + CONTROLS_PER_CASE)
+    return reader.number("balance_development", "asian", "Cases") - in_training
+
+
+def controls_of_the_balance_over_the_matching_ratio(reader):
+    return reader.number("balance_development", r"\|hispanic", "Controls") / CONTROLS_PER_CASE
+
+
 WAYS = [
     ("few cases", baseline_auprc_times_subjects, 7),
     ("few cases", baseline_precision_times_subjects, 7),
@@ -336,6 +395,11 @@ WAYS = [
     ("screening", cases_less_the_marks_of_the_lead_figure, missed_cases),
     ("screening", fraction_missed_times_cases, missed_cases),
     ("screening", cases_less_the_other_races, rarest_race_of_cases),
+    ("exact matching", subjects_of_a_race_over_the_matching_ratio, 6),
+    ("exact matching", subjects_of_an_age_over_the_matching_ratio, 4),
+    ("exact matching", cases_less_the_other_ages_over_the_matching_ratio, 4),
+    ("exact matching", balance_less_the_other_split_over_the_matching_ratio, 6),
+    ("exact matching", controls_of_the_balance_over_the_matching_ratio, 1),
 ]
 
 
@@ -367,6 +431,20 @@ def test_two_runs_that_differ_in_a_hidden_count_have_the_same_tables(tmp_path):
 
     assert files(6, 10) == files(9, 10)
     assert files(6, 0) != files(9, 0)
+
+
+def test_two_matched_cohorts_that_differ_in_hidden_counts_have_the_same_participant_tables(run_of, tmp_path):
+    def tables(run):
+        names = ("characteristics", "balance_development", "flow_development")
+        return [Reader(run).table(name, has_header=False, infer_schema=False).rows() for name in names]
+
+    study = clinic(asian=2, young=9, hispanic=1) | {"models": {}}
+    other = forechart.run(study, tmp_path, models={"given": GivenScore()})
+    (characteristics, balance, flow), expected = tables(other), tables(run_of("exact matching", 10))
+    assert (characteristics, flow) == (expected[0], expected[2])
+    assert balance[3:] == expected[1][3:]  # below the mean age
+    assert Reader(other).cells("characteristics", "18-29", "held_out") == ["≤76"]
+    assert Reader(other).cells("characteristics", "18-29", "train") == ["140 (33%)"]
 
 
 def test_what_is_shown_in_place_of_a_metric_is_true(run_of):

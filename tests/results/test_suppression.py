@@ -37,6 +37,24 @@ def test_many_values_of_a_hidden_part_give_the_very_same_table():
     assert min(map(len, hidden)) >= 4
 
 
+@pytest.mark.parametrize("set_size", [2, 3, 7])
+def test_many_numbers_of_matched_sets_give_the_very_same_table(set_size):
+    suppression, tables = Suppression(5).in_sets_of(set_size), defaultdict(list)
+    for sets in product(range(31), repeat=3):
+        if sum(sets) <= 30:
+            tables[sum(sets), *suppression.parts([set_size * count for count in sets])].append(sets)
+    for (total, *cells), alike in tables.items():
+        for index, cell in enumerate(cells):
+            possible = {sets[index] for sets in alike}
+            if cell != "withheld" and possible & {1, 2, 3, 4, 5}:
+                assert len(possible) >= 4, (total, cells)
+
+
+def test_sets_hide_nothing_if_suppression_is_off():
+    assert Suppression(0).in_sets_of(7).parts([7, 14]) == ["7", "14"]
+    assert Suppression(10).in_sets_of(1) == Suppression(10)
+
+
 @given(counts=st.lists(st.integers(0, 60), min_size=1, max_size=8))
 def test_a_range_holds_its_count(counts):
     for count, bounds in zip(counts, Suppression(10).bounds_of_parts(counts), strict=True):

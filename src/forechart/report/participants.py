@@ -50,6 +50,11 @@ def _characteristics_table(findings: ShareableFindings) -> Table:
         "Subjects in each split; no subject is in two, and a very small split is counted with another. "
         "Age is that at a subject's first moment."
     )
+    if findings.limit and not findings.participants.balance.is_empty():
+        caption += (
+            " Matching makes a count of subjects a multiple of its cases, "
+            f"so a count is hidden if it could stand for {findings.limit} cases or fewer."
+        )
     return Table("characteristics", "Cohort characteristics", ["", "", *sizes["group"]], rows, caption, text_columns=2)
 
 

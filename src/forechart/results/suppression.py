@@ -32,6 +32,13 @@ class Suppression:
         """Return a suppression that shows no exact count, for a table that would give a hidden one away."""
         return replace(self, blurs=self.blurs or (condition and self.limit > 0))
 
+    def in_sets_of(self, set_size: int) -> Self:
+        """Return a suppression for counts of subjects who come in sets of this size, such as a case and its controls.
+
+        Dividing such a count by the size gives the number of sets, so it is small until it fills `limit + 1` of them.
+        """
+        return replace(self, limit=(self.limit + 1) * set_size - 1) if self.limit else self
+
     def is_small(self, *counts: int | None) -> bool:
         """Return whether any of the counts must be hidden. Zero is not hidden."""
         return any(count is not None and 0 < count <= self.limit for count in counts)

@@ -100,10 +100,11 @@ def _pooled_if_rare(subjects: pl.Expr, suppression: Suppression) -> pl.Expr:
 def _characteristics(counts: pl.DataFrame, balance: pl.DataFrame, plan: Plan) -> Iterator[_Row]:
     """Yield each group's subjects by characteristic and value.
 
-    A matched cohort's balance divides the same subjects into cases and controls. If either table hides one of a
-    characteristic's counts, the other would give it away, so only the balance has that characteristic.
+    In a matched cohort, a count of subjects is a multiple of its cases, so it is hidden if those would be few.
+    The balance divides the same subjects into cases and controls. If either table hides one of a characteristic's
+    counts, the other would give it away, so only the balance has that characteristic.
     """
-    suppression = plan.for_participants
+    suppression = plan.for_participants.in_sets_of(plan.set_size)
     subjects_with_value = pl.col("subjects").sum().over("characteristic", "value")
     counts = counts.with_columns(value=_pooled_if_rare(subjects_with_value, suppression))
     for (characteristic,), rows in counts.group_by("characteristic", maintain_order=True):
@@ -113,11 +114,10 @@ def _characteristics(counts: pl.DataFrame, balance: pl.DataFrame, plan: Plan) ->
         for group, subjects in by_group.items():
             matched = where(balance, cohort=group.cohort, characteristic=characteristic).drop_nulls("cases_count")
             by_split = (count for other in plan.groups if other.cohort == group.cohort for count in by_group[other])
+            balance_hides_one = plan.suppression.is_small(*matched["cases_count"], *matched["controls_count"])
             if group.is_too_small:
                 columns[group] = [WITHHELD] * len(values)
-            elif matched.height and suppression.is_small(
-                *by_split, *matched["cases_count"], *matched["controls_count"]
-            ):
+            elif matched.height and (balance_hides_one or suppression.is_small(*by_split)):
                 columns[group] = [_SEE_BALANCE] * len(values)
             else:
                 columns[group] = suppression.parts(subjects, percentages=True)

@@ -8,7 +8,7 @@ import polars as pl
 from forechart.results.findings import Findings
 from forechart.results.left_out import UNSCORED
 from forechart.results.suppression import Suppression
-from forechart.typed_tables import where
+from forechart.typed_tables import first_row, where
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Plan:
     for_participants: Suppression  # the splits' sizes, and the tables that add up to them
     for_accounts: Suppression  # the rows that were read, dropped and changed
     groups: list[Group]
+    set_size: int  # a case and the controls that were sought for it, or 1 if the task has no matching
 
     @classmethod
     def of(cls, findings: Findings) -> Self:
@@ -49,7 +50,12 @@ class Plan:
         kept_as_read = data.ledger["read"] - data.ledger["rows"]
         accounts = (*data.flow["excluded"], *data.ledger["rows"], *data.ledger["read"], *kept_as_read)
         has_hidden_count = suppression.is_small(*accounts) or any(group.is_too_small for group in groups)
-        return cls(suppression, for_participants, for_participants.blurred_if(has_hidden_count), groups)
+        for_accounts = for_participants.blurred_if(has_hidden_count)
+        return cls(suppression, for_participants, for_accounts, groups, _set_size(findings))
+
+    @property
+    def is_matched(self) -> bool:
+        return self.set_size > 1
 
     def hides_size_of(self, split: str | None) -> bool:
         """Return whether a split is counted only together with others, or not at all."""
@@ -58,6 +64,12 @@ class Plan:
     def hides_cohort(self, cohort: str) -> bool:
         """Return whether a whole cohort is too small to be counted. A task without matching has only one."""
         return any(group.is_too_small and group.cohort in (cohort, None) for group in self.groups)
+
+
+def _set_size(findings: Findings) -> int:
+    """Return the number of subjects in a full matched set, which is the same in every cohort."""
+    band = first_row(findings.cohort.age_bands)
+    return 1 + band["wanted"] // band["cases"] if band else 1
 
 
 def _cohort_of_split(findings: Findings) -> dict[str, str | None]:
