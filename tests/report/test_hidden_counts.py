@@ -141,12 +141,17 @@ def community(folder):
     }
 
 
-def clinic(asian=6, young=4, hispanic=1):
-    """A screening study in which every case has six controls just like it. Each argument counts held-out cases.
+def clinic(asian=6, young=4, hispanic=1, young_in_training=20):
+    """A screening study in which every case has six controls just like it.
 
+    `asian`, `young` and `hispanic` count held-out cases.
     The training split makes up for the Asian cases, so that the cohort as a whole has 30, and its balance hides none.
     """
-    splits = {"train": (60, 30 - asian, 20, 0), "tuning": (12, 0, 0, 0), "held_out": (40, asian, young, hispanic)}
+    splits = {
+        "train": (60, 30 - asian, young_in_training, 0),
+        "tuning": (12, 0, 0, 0),
+        "held_out": (40, asian, young, hispanic),
+    }
     people = pl.DataFrame(
         {
             "subject_id": f"{split}-{number}-{member}",
@@ -178,6 +183,16 @@ def clinic(asian=6, young=4, hispanic=1):
     }
 
 
+def clinic_short_of_controls():
+    """The clinic with only 12 controls for its 15 young held-out cases, so that three cases find none."""
+    study = clinic(young=15, young_in_training=0)
+    dropped = [f"held_out-{number}-{member}" for number in range(15) for member in range(1, 1 + CONTROLS_PER_CASE)][12:]
+    is_kept = ~pl.col("subject_id").is_in(dropped)
+    study["data"] = {name: rows.filter(is_kept) for name, rows in study["data"].items()}
+    study["split"]["path"] = study["split"]["path"].filter(is_kept)
+    return study
+
+
 @pytest.fixture(scope="module")
 def run_of(tmp_path_factory):
     studies = {
@@ -187,6 +202,7 @@ def run_of(tmp_path_factory):
         "rare label": lambda: ward(47, labels={"a": 53, "b": 33, "c": 6}),
         "screening": lambda: community(tmp_path_factory.mktemp("community")),
         "exact matching": clinic,
+        "short band": clinic_short_of_controls,
     }
 
     @cache
@@ -368,6 +384,12 @@ def controls_of_the_balance_over_the_matching_ratio(reader):
     return reader.number("balance_development", r"\|hispanic", "Controls") / CONTROLS_PER_CASE
 
 
+def missing_controls_and_the_ratio_of_a_short_band(reader):
+    cases, controls = (reader.number("balance_development", "Subjects", column) for column in ("Cases", "Controls"))
+    with_one_control = (CONTROLS_PER_CASE * cases - controls) / (CONTROLS_PER_CASE - 1)
+    return with_one_control / reader.number("short_bands", "development", "Controls a case") - with_one_control
+
+
 WAYS = [
     ("few cases", baseline_auprc_times_subjects, 7),
     ("few cases", baseline_precision_times_subjects, 7),
@@ -400,6 +422,7 @@ WAYS = [
     ("exact matching", cases_less_the_other_ages_over_the_matching_ratio, 4),
     ("exact matching", balance_less_the_other_split_over_the_matching_ratio, 6),
     ("exact matching", controls_of_the_balance_over_the_matching_ratio, 1),
+    ("short band", missing_controls_and_the_ratio_of_a_short_band, 3),
 ]
 
 

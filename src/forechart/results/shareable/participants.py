@@ -180,12 +180,13 @@ def _short_bands(findings: Findings, plan: Plan) -> Iterator[_Row]:
     """Yield the age bands that got fewer controls than were sought.
 
     Their cases are blurred, since those of all bands add up to the cohort's, plus any who found no control.
+    The balance tells how many controls are missing, so a ratio below 1 would tell how many cases found none.
     """
     suppression = plan.suppression.blurred_if(True)
     for band in findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted")).iter_rows(named=True):
         if plan.hides_cohort(band["cohort"]):
             continue
-        is_small = suppression.is_small(band["cases"], band["controls"])
+        is_small = suppression.is_small(band["cases"], band["controls"], band["cases"] - band["controls"])
         controls_per_case = WITHHELD if is_small else f"{band['controls'] / band['cases']:.1f}"
         yield band["cohort"], band["from_age"], suppression.count(band["cases"]), controls_per_case
 
