@@ -470,6 +470,14 @@ def test_two_matched_cohorts_that_differ_in_hidden_counts_have_the_same_particip
     assert Reader(other).cells("characteristics", "18-29", "train") == ["140 (33%)"]
 
 
+def test_the_decimals_of_a_matched_subgroup_do_not_tell_its_size(run_of):
+    def decimals(limit):
+        rows = Reader(run_of("exact matching", limit)).table("figure_subgroups").filter(pl.col("row") != "all")
+        return max(len(str(number).partition(".")[2]) for number in [*rows["value"], *rows["low"], *rows["high"]])
+
+    assert (decimals(0), decimals(10)) == (3, 2)
+
+
 def test_what_is_shown_in_place_of_a_metric_is_true(run_of):
     run = run_of("few missed", 10)
     exact = dict(run.metrics.filter(model="given", split="held_out", subgroup="all").select("metric", "value").rows())

@@ -109,12 +109,17 @@ class Assessment:
 
     def _subgroups(self) -> Iterator[Row]:
         rows = where(self.results.metrics, metric=self.findings.headline_metric).filter(pl.col("subgroup") != "all")
+        hides_one = self.suppression.is_small(*rows["positive_subjects"])
         for row in rows.drop_nulls("value").iter_rows(named=True):
             positives = row["positive_subjects"]
             negatives = row["subjects"] - positives if self.has_one_label else row["subjects"]
             # A subgroup's exact size, taken from the split's, would give that of a subgroup that is left out.
-            if not self.suppression.is_small(positives, negatives, row["subjects"]):
-                yield estimates.auroc_of_hidden_counts(row, positives, negatives, self.suppression)
+            if self.suppression.is_small(positives, negatives, row["subjects"]):
+                continue
+            if self.plan.is_matched and hides_one:
+                # Controls are a multiple of cases, so the number of decimals would narrow the cases down.
+                positives = negatives = self.suppression.limit + 1
+            yield estimates.auroc_of_hidden_counts(row, positives, negatives, self.suppression)
 
     def _withheld(self, *metrics: str) -> dict[str, Row]:
         return {metric: estimates.withheld(self.overall[metric]) for metric in metrics if metric in self.overall}
