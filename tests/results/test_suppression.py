@@ -12,6 +12,7 @@ from sklearn.metrics import roc_auc_score
 from forechart.results.operating_points import operating_points
 from forechart.results.scored import Scored
 from forechart.results.shareable.curves import curves, separated_points
+from forechart.results.shareable.plan import Group, Plan
 from forechart.results.suppression import Suppression
 
 
@@ -53,6 +54,19 @@ def test_many_numbers_of_matched_sets_give_the_very_same_table(set_size):
 def test_sets_hide_nothing_if_suppression_is_off():
     assert Suppression(0).in_sets_of(7).parts([7, 14]) == ["7", "14"]
     assert Suppression(10).in_sets_of(1) == Suppression(10)
+
+
+def test_a_figures_marks_do_not_count_the_cases_of_a_hidden_matched_split():
+    suppression = Suppression(10)
+    pooled = Group("development", ("train", "tuning"), 700, 700, 100, False)
+    apart = Group("development", ("held_out",), 140, 140, 20, False)
+    plan = Plan(suppression, suppression, suppression, [pooled, apart], set_size=7)
+
+    def numbers_of_marks(split):
+        return {plan.for_size_of(split).group_count(7 * cases) for cases in range(1, 11)}
+
+    assert numbers_of_marks("tuning") == {0}
+    assert numbers_of_marks("held_out") == {0, 1, 2, 4}
 
 
 @given(counts=st.lists(st.integers(0, 60), min_size=1, max_size=8))

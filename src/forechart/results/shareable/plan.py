@@ -61,6 +61,13 @@ class Plan:
         """Return whether a split is counted only together with others, or not at all."""
         return any(split in group.splits and (group.is_too_small or len(group.splits) > 1) for group in self.groups)
 
+    def for_size_of(self, split: str) -> Suppression:
+        """Return the suppression for a count that tells roughly how large a split is.
+
+        If a matched split's size is hidden, then being off by a few subjects is not enough to hide its cases.
+        """
+        return self.suppression.in_sets_of(self.set_size if self.hides_size_of(split) else 1)
+
     def hides_cohort(self, cohort: str) -> bool:
         """Return whether a whole cohort is too small to be counted. A task without matching has only one."""
         return any(group.is_too_small and group.cohort in (cohort, None) for group in self.groups)

@@ -29,7 +29,7 @@ class ModelTables(Tables):
 def model_tables(findings: Findings, plan: Plan) -> ModelTables:
     training = findings.training
     # Nearly every stay has the commonest labs, so their counts lie just under the size of the training split.
-    stays = [plan.suppression.blurred_if(True).count(count) for count in training.labs["stays"]]
+    stays = [plan.for_size_of("train").blurred_if(True).count(count) for count in training.labs["stays"]]
     tables = ModelTables(
         epochs=training.epochs,
         labs=training.labs.with_columns(stays=pl.Series(stays, dtype=pl.String)),
@@ -47,7 +47,7 @@ def _grouped_shap_points(findings: Findings, plan: Plan) -> pl.DataFrame:
     parts = []
     if where(findings.data.sizes, split="tuning")["subjects"].sum() > plan.suppression.limit:
         for points in findings.training.shap_points.partition_by("model", "feature"):
-            if groups := plan.suppression.group_count(points.height):
+            if groups := plan.for_size_of("tuning").group_count(points.height):
                 parts.append(_averaged(points, groups))
     return pl.concat(parts) if parts else pl.DataFrame()
 
