@@ -25,9 +25,10 @@ def test_the_report_holds_no_id_date_path_or_note_text(screening_run, forecast_r
 
 
 def test_small_counts_are_suppressed_in_the_page_and_its_tables(screening_run):
-    for name in ("characteristics", "flow_development", "balance_development"):
+    # With three controls per case, 43 subjects are fewer than 11 matched sets.
+    for name, hidden in {"characteristics": "≤43", "flow_development": "≤10", "balance_development": "≤10"}.items():
         cells = pl.read_csv(screening_run.path / f"tables/{name}.csv", infer_schema=False).unpivot()["value"]
-        assert cells.str.contains("≤10").any()
+        assert cells.str.contains(hidden).any()
         assert not cells.str.contains(r"^([1-9]|10)( \(|$)").any()
 
 
