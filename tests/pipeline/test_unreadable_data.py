@@ -1,6 +1,7 @@
 """New data that lacks what a model relies on is refused, with renames that mend it. Sparse charts are scored."""
 
 import json
+import random
 import re
 import shutil
 import tarfile
@@ -393,3 +394,44 @@ def test_a_model_of_format_1_refuses_a_renamed_note_type_and_a_feed_with_nothing
     for name in ("notes.csv", "events.csv"):
         (other / name).write_text((data / name).read_text().partition("\n")[0])
     assert "Notes: absent" in refusal(forechart.predict, model, other, encoder=encoder)
+
+
+def clinic_of(patients, seed=0):
+    """Return a ward whose patients are tested every 100 days for two years. A screen and a creatinine show illness."""
+    draw, ward, events = random.Random(seed), ward_of(patients, seed), []
+    for number, subject in enumerate(ward["stays"]["subject_id"]):
+        is_ill = number % 3 == 0
+        for visit in range(7):
+            time = hour(-24 * (100 * visit + draw.randrange(100)))
+            result = "positive" if draw.random() < 0.03 + 0.3 * is_ill else "negative"
+            events += [
+                (subject, time, "UTOX", None, None, result),
+                (subject, time, "creat", draw.gauss(1 + 0.2 * is_ill, 0.25), "mg/dL", None),
+                (subject, time, "na", draw.gauss(140, 3), "mmol/L", None),
+            ]
+    columns = ["subject_id", "time", "code", "numeric_value", "unit", "text_value"]
+    labs = pl.DataFrame(events, columns, orient="row").with_columns(kind=pl.lit("lab"), code_system=pl.lit("LAB"))
+    return ward | {"events": labs}
+
+
+CLINIC = clinic_of(300, seed=1)
+LINEAR_ON_EVENTS = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"]}}
+
+
+@pytest.fixture(scope="module")
+def clinic_model(tmp_path_factory):
+    study = study_of(clinic_of(450), models=LINEAR_ON_EVENTS)
+    return forechart.run(study, tmp_path_factory.mktemp("clinic")).model("linear")
+
+
+@pytest.mark.parametrize("wording", [{"positive": "DETECTED"}, {"positive": "DETECTED", "negative": "Not detected"}])
+def test_a_reworded_result_gets_the_lines_that_restore_every_score(clinic_model, wording):
+    ward = replaced(CLINIC, "events", text_value=wording)
+    rename = renames_in(refusal(forechart.predict, clinic_model, ward))
+    assert rename == {"results": {f"LAB/UTOX = {new}": old for old, new in wording.items()}}
+    assert_frame_equal(forechart.predict(clinic_model, ward, rename=rename), forechart.predict(clinic_model, CLINIC))
+
+
+def test_a_result_in_unknown_words_gets_a_line_to_fill_in_under_results(clinic_model):
+    message = refusal(forechart.predict, clinic_model, replaced(CLINIC, "events", text_value={"positive": "see lab"}))
+    assert pasted(message) == '[data.rename.results]\n# "LAB/UTOX = its name in your data" = "positive"'

@@ -1,5 +1,6 @@
 """Guess which signals of new data stand for those that a model misses, where their codes are nothing alike."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,6 +12,10 @@ from forechart.models.compatibility.spellings import Evidence, Match, is_same_un
 _MIN_WORDS_FOUND = 0.5  # as a fraction of those in the model's name for the signal
 _MIN_WORD_LETTERS = 3
 _MIN_FREQUENCY_RATIO = 0.5
+_RESULT_SYNONYMS = (  # in lower case, without spaces or hyphens
+    {"positive", "pos", "+", "detected", "reactive", "present", "yes", "true"},
+    {"negative", "neg", "notdetected", "nonedetected", "undetected", "nonreactive", "absent", "no", "false"},
+)
 
 
 def guess_matches(
@@ -48,12 +53,16 @@ def _by_words(
                 likeness = common / len(words) + common / len(found_words[place]) / 2
                 yield 1 + likeness + is_same_unit(known.unit, found.unit) / 2, Match(found, known, Evidence.WORDS)
         for found in unknown if known.result else ():
-            written = (found.result or "").lower().rstrip(".")
-            is_abbreviation = written and (
-                str(known.result).startswith(written) or written.startswith(str(known.result))
-            )
-            if found.code == known.code and is_abbreviation:
+            if found.code == known.code and _is_same_result(known.result or "", found.result or ""):
                 yield 3, Match(found, known, Evidence.WORDS)
+
+
+def _is_same_result(first: str, second: str) -> bool:
+    """Return whether two worded results are synonyms, or one is short for the other."""
+    first, second = (re.sub(r"[\s.-]", "", result.lower()) for result in (first, second))
+    if any({first, second} <= synonyms for synonyms in _RESULT_SYNONYMS):
+        return True
+    return bool(first and second) and (first.startswith(second) or second.startswith(first))
 
 
 def _by_likeness(

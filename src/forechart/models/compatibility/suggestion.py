@@ -6,7 +6,7 @@ patient: code systems, units, and a measurement's or a note type's other spellin
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from forechart.codes.systems import STANDARD_SYSTEMS
@@ -42,8 +42,11 @@ class Suggester:
     def __init__(self, known: KnownSignals, profiles: Mapping[str, SignalProfile], suppress_up_to: int) -> None:
         self._known, self._profiles, self._suppress_up_to = known, profiles, suppress_up_to
 
-    def toml(self, matches: Sequence[Match], important: Sequence[KnownSignal]) -> str:
-        """Return the matches as TOML, with a line to fill in for each `important` signal that has none to show."""
+    def toml(self, matches: Sequence[Match], important: Sequence[KnownSignal], reworded: Collection[str]) -> str:
+        """Return the matches as TOML, with a line to fill in for each `important` signal that has none to show.
+
+        `reworded` has the codes that come with worded results that the model does not know.
+        """
         systems = _moved_systems(matches)
         entries = [_Entry("systems", old, _quoted(new)) for old, new in systems.items()]
         is_moved = {match: system_name(match.found.code) in systems for match in matches}
@@ -52,7 +55,7 @@ class Suggester:
         for match in shown:
             entries += self._entries(match, is_moved[match])
         settled = {match.known.key for match in matches if is_moved[match]} | {match.known.key for match in shown}
-        entries += [_blank_entry(known) for known in important if known.key not in settled]
+        entries += [_blank_entry(known, reworded) for known in important if known.key not in settled]
 
         sections = []
         for section in Renames.model_fields:
@@ -120,7 +123,9 @@ def _moved_systems(matches: Sequence[Match]) -> dict[str, str]:
     return {old: new for old, new in moved.items() if new == new.upper()}  # `systems` gives only capitals
 
 
-def _blank_entry(known: KnownSignal) -> _Entry:
+def _blank_entry(known: KnownSignal, reworded: Collection[str]) -> _Entry:
+    if known.result and known.code in reworded:
+        return _Entry("results", f"{known.code} = {_PLACEHOLDER}", _quoted(known.result), is_complete=False)
     if known.kind == NOTES:
         return _Entry("note_types", _PLACEHOLDER, _quoted(bare_code(known.code)), is_complete=False)
     return _Entry("codes", _PLACEHOLDER, _quoted(known.code), known.name, is_complete=False)

@@ -181,7 +181,8 @@ class Expectations:
             return any((found.median is None) == (signal.unit is None) for found in others)
 
         to_fill_in = filter(could_be_renamed, (self._known.by_key[one.key] for one in important))
-        return self._suggester.toml([*comparison.respellings, *guesses], list(to_fill_in))
+        reworded = {found.code for found in comparison.unknown if found.result}
+        return self._suggester.toml([*comparison.respellings, *guesses], list(to_fill_in), reworded)
 
 
 def _fault(finding: Finding, comparison: Comparison, *, is_shared: bool) -> str:
