@@ -29,7 +29,7 @@ def timeline_of(ward, folder):
     for name, table in (ward | {"subjects": subjects}).items():
         table.write_csv(folder / f"{name}.csv")
     timeline = read(folder)
-    return Codebook.fit(timeline, subjects["subject_id"]).describe(timeline)  # for the codings' `display`
+    return Codebook.fit(timeline, subjects["subject_id"], 10).describe(timeline)  # for the codings' `display`
 
 
 @contextmanager
