@@ -1,5 +1,6 @@
 """New data that lacks what a model relies on is refused, with renames that mend it. Sparse charts are scored."""
 
+import base64
 import json
 import random
 import re
@@ -435,3 +436,69 @@ def test_a_reworded_result_gets_the_lines_that_restore_every_score(clinic_model,
 def test_a_result_in_unknown_words_gets_a_line_to_fill_in_under_results(clinic_model):
     message = refusal(forechart.predict, clinic_model, replaced(CLINIC, "events", text_value={"positive": "see lab"}))
     assert pasted(message) == '[data.rename.results]\n# "LAB/UTOX = its name in your data" = "positive"'
+
+
+def with_texts(write, ward=NEW, only_type=None):
+    """Return the ward with each note's text replaced by `write(text, a random generator)`."""
+    draw, rows = random.Random(0), ward["notes"].select("note_type", "text").rows()
+    texts = [write(text, draw) if only_type in (None, note_type) else text for note_type, text in rows]
+    return ward | {"notes": ward["notes"].with_columns(text=pl.Series(texts))}
+
+
+def prose(sentences):
+    return lambda _, draw: " ".join(draw.sample(sentences.split("|"), 3))
+
+
+ENGLISH = prose(
+    "She was admitted with fever and rigors.|Creatinine has doubled since yesterday.|Pt comfortable overnight.|"
+    "The chest is clear.|Abdo soft, BS present.|Will continue antibiotics.|Family updated at the bedside.|Mobilising."
+)
+SPANISH = prose(
+    "Ingresa por fiebre y tiritona.|La creatinina se ha duplicado.|No refiere dolor.|Paciente estable.|"
+    "Exploración abdominal normal.|Se mantiene el antibiótico.|Se informa a la familia.|Descansa bien."
+)
+UNREADABLE = {
+    "placeholder": lambda *_: "See scanned document.",
+    "numbered placeholder": lambda _, draw: f"The text of this note is in the archive, under D{draw.randrange(9999)}.",
+    "base64": lambda text, draw: base64.b64encode(f"{draw.random()} {text}".encode()).decode(),
+    "Spanish": SPANISH,
+}
+
+
+@pytest.mark.parametrize("name", ["terms", "vectors"])
+@pytest.mark.parametrize("fault", UNREADABLE)
+def test_a_feed_of_unreadable_notes_is_refused_without_quoting_them(models, name, fault):
+    message = refusal(forechart.predict, models[name], with_texts(UNREADABLE[fault]))
+    assert "Notes: the text is unlike any in training" in message
+    assert not re.search("scanned|archive|fiebre|data.rename", message)
+
+
+def test_unreadable_notes_are_refused_for_one_type_and_for_one_subject_of_the_feed(models):
+    ward = with_texts(UNREADABLE["placeholder"], only_type="Progress")
+    for at in (None, moments_of(ward).tail(1)):
+        assert 'note type "progress": the text is unlike' in refusal(forechart.predict, models["terms"], ward, at=at)
+
+
+def test_a_handful_of_placeholders_is_no_broken_feed(models):
+    quietly(forechart.predict, models["terms"], only(with_texts(UNREADABLE["placeholder"]), 8))
+    some = with_texts(lambda text, draw: "See scanned document." if draw.random() < 0.2 else text)
+    quietly(forechart.predict, models["terms"], some)
+
+
+@pytest.mark.parametrize("name", ["terms", "vectors"])
+def test_another_hospitals_english_notes_are_scored(models, name):
+    with pytest.warns(forechart.ForechartWarning, match="few of the words that were common in training"):
+        assert forechart.predict(models[name], with_texts(ENGLISH)).height == 120
+
+
+def test_a_placeholder_in_familiar_words_is_refused_if_the_training_notes_varied(tmp_path):
+    varied = with_texts(lambda text, draw: f"{text} {ENGLISH(text, draw)}", ward_of(200))
+    models = {"terms": {"family": "haim", "learner": "logistic", "inputs": ["notes"], "text": ["terms"]}}
+    model = forechart.run(study_of(varied, models=models), tmp_path).model("terms")
+    assert "Notes: the text" in refusal(forechart.predict, model, with_texts(lambda *_: "Family updated."))
+
+
+def test_the_profile_holds_only_shared_words_and_only_if_the_model_relies_on_notes(models):
+    words = ["acute", "injury", "kidney", "pain", "septic", "shock", "slept", "stable", "well"]  # not the six "Rang."
+    assert models["terms"].card.profile.note_words == models["vectors"].card.profile.note_words == words
+    assert models["events"].card.profile.note_words == []

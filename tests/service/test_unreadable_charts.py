@@ -102,3 +102,13 @@ def test_a_sparse_chart_is_scored_and_a_feed_of_them_is_not(ward_run, tmp_path):
         assert [record["result"] for record in records] == [SHOWN] * 18 + [INCOMPLETE_FEED] * 4
         assert "Notes: absent" in records[-1]["detail"]
         assert [call(whole)["result"], call(no_notes)["result"]] == [SHOWN, SHOWN]
+
+
+def test_a_feed_of_placeholders_is_refused_and_a_readable_chart_is_still_scored(ward_run, tmp_path):
+    placeholders = NEW | {"notes": NEW["notes"].with_columns(text=pl.lit("See scanned document."))}
+    whole, scanned = timeline_of(NEW, tmp_path / "whole"), timeline_of(placeholders, tmp_path / "scanned")
+    with service(ward_run.path / "models/terms", tmp_path) as call:
+        records = [call(scanned, f"1-{number}") for number in range(21)]
+        assert [record["result"] for record in records] == [SHOWN] * 19 + [INCOMPLETE_FEED] * 2
+        assert "Notes: the text is unlike" in records[-1]["detail"] and "scanned" not in records[-1]["detail"]
+        assert call(whole)["result"] == SHOWN

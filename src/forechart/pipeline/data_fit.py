@@ -24,7 +24,9 @@ def require_fit(
     comparison = (
         _compare_latest(model, prepared, moments) if is_latest else model.expectations.compare(prepared, moments)
     )
-    verdict = model.expectations.judge(comparison, _lacking_elsewhere(model, timeline, comparison))
+    feed = _wider_feed(model, timeline, comparison)
+    lacking_elsewhere = {one.key: due for one, having, due in feed.presence() if not having} if feed else {}
+    verdict = model.expectations.judge(comparison, lacking_elsewhere, feed)
     verdict.require(WHERE_TO_PASTE)
     say(verdict.summary)
     for warning in verdict.warnings:
@@ -43,15 +45,14 @@ def _compare_latest(model: Model, prepared: Timeline, moments: pl.DataFrame) -> 
     return model.expectations.compare(prepared, moments.with_columns(pl.col("prediction_time").max()))
 
 
-def _lacking_elsewhere(model: Model, timeline: Timeline, scored: Comparison) -> dict[str, float]:
-    """Where a few subjects lack an input, look at more of the data, to tell sparse charts from a broken feed."""
+def _wider_feed(model: Model, timeline: Timeline, scored: Comparison) -> Comparison | None:
+    """Where only a few subjects are scored, look at more of the data, to tell sparse charts from a broken feed."""
     enough = min(_SUBJECTS_TO_JUDGE_A_FEED, timeline.subjects.height)
-    if scored.census.subjects >= enough or all(having for _, having, _ in scored.presence()):
-        return {}
+    has_every_input = all(having for _, having, _ in scored.presence())
+    is_beyond_doubt = has_every_input and scored.measured_notes is None
+    if scored.census.subjects >= enough or is_beyond_doubt:
+        return None
     subjects = sample_of_subjects(timeline.subjects, _SUBJECTS_TO_JUDGE_A_FEED)["subject_id"]
     prepared = model.prepare(timeline.in_memory(subjects))
     moments = model.task.serving_moments(prepared, latest_only=True)
-    if moments.is_empty():
-        return {}
-    wider = _compare_latest(model, prepared, moments)
-    return {one.key: due for one, having, due in wider.presence() if not having}
+    return None if moments.is_empty() else _compare_latest(model, prepared, moments)

@@ -1,6 +1,7 @@
 """Count the signals in some subjects' charts, in the same way for training data and for new data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -54,6 +55,12 @@ class Census:
             description=pl.coalesce("description_in_dictionary", "description"),
         )
         return cls(rows, records, sample.height < last_moments.height)
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Census"]) -> Self:
+        """Join the censuses of different subjects."""
+        rows = pl.concat([part.rows for part in parts], how="vertical_relaxed", rechunk=True)
+        return cls(rows, pl.concat([part.records for part in parts], rechunk=True), is_sample=True)
 
     @property
     def subjects(self) -> int:

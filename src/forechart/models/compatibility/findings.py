@@ -20,6 +20,7 @@ from forechart.models.compatibility.profile import (
     SignalProfile,
 )
 from forechart.models.compatibility.spellings import Evidence, Match, find_respellings, is_same_unit
+from forechart.models.compatibility.wording import Legibility, judge_wording, notes_of
 
 # How much the model must rely on all that is absent, for the data to be refused.
 _FATAL_RELIANCE_ON_KINDS = 0.03
@@ -56,9 +57,17 @@ class Fault(Enum):
     ABSENT = auto()
     RARE = auto()
     RESCALED = auto()  # its values are unlike those of training
+    UNREADABLE = auto()  # its notes are placeholders, encoded, or in another language
+    MOSTLY_UNREADABLE = auto()
+    OTHER_WORDS = auto()  # its notes are English, but have few of the words of training
 
 
-LOSSES = (Fault.UNRECOGNISED, Fault.ABSENT)
+LOSSES = (Fault.UNRECOGNISED, Fault.ABSENT, Fault.UNREADABLE)
+_WORDING_FAULTS = {
+    Legibility.UNREADABLE: Fault.UNREADABLE,
+    Legibility.MOSTLY_UNREADABLE: Fault.MOSTLY_UNREADABLE,
+    Legibility.OTHER_WORDS: Fault.OTHER_WORDS,
+}
 
 
 @dataclass(frozen=True)
@@ -69,9 +78,12 @@ class Finding:
 
 
 class Comparison:
-    """One census, compared with one model's profile."""
+    """One census, compared with one model's profile. `measured_notes` is None if the profile has no wording."""
 
-    def __init__(self, profile: DataProfile, known: KnownSignals, census: Census) -> None:
+    def __init__(
+        self, profile: DataProfile, known: KnownSignals, census: Census, measured_notes: pl.DataFrame | None
+    ) -> None:
+        self.measured_notes = measured_notes
         self.census, self._profile, self._known = census, profile, known
         self._kinds = {kind.kind: kind for kind in profile.kinds}
         self._relied_kinds = [kind for kind in profile.kinds if kind.reliance]
@@ -86,14 +98,21 @@ class Comparison:
         for found in census.signals.values():
             (self._known_of if found.key in known.by_key else self.unknown_of)[self._kind_of(found)].append(found)
 
-    def findings(self, lacking_elsewhere: Mapping[str, float]) -> list[Finding]:
+    def findings(self, lacking_elsewhere: Mapping[str, float], feed: "Comparison") -> list[Finding]:
         """Return what is wrong, with at most one finding per input.
 
         `lacking_elsewhere` counts, by each input's key, the subjects of a wider feed who are due and all lack it.
+        `feed` is the comparison of that wider feed, or else this one.
         """
-        of_kinds = [self._judge_kind(kind, lacking_elsewhere) for kind in self._relied_kinds]
+        of_kinds = [
+            _gravest([self._judge_kind(kind, lacking_elsewhere), self._judge_wording(kind, feed)])
+            for kind in self._relied_kinds
+        ]
         kinds = self._fatal_together([finding for finding in of_kinds if finding], _FATAL_RELIANCE_ON_KINDS)
-        of_signals = [self._judge_signal(signal, lacking_elsewhere) for signal in self._relied_signals]
+        of_signals = [
+            _gravest([self._judge_signal(signal, lacking_elsewhere), self._judge_wording(signal, feed)])
+            for signal in self._relied_signals
+        ]
         signals = self._fatal_together([finding for finding in of_signals if finding], _FATAL_RELIANCE_ON_SIGNALS)
         return [*kinds, *sorted(signals, key=lambda finding: -finding.input.reliance)]
 
@@ -132,7 +151,13 @@ class Comparison:
             findings += [self._judge_unknown_names(kind), self._judge_minor_spellings(kind)]
         if fault := self._scarcity(kind, lacking_elsewhere, _MIN_EXPECTED, _KIND_IS_ABSENT_BELOW):
             findings.append(Finding(fault, kind))
-        return max(filter(None, findings), key=lambda one: (one.is_fatal, one.fault in LOSSES), default=None)
+        return _gravest(findings)
+
+    def _judge_wording(self, one: KindProfile | SignalProfile, feed: "Comparison") -> Finding | None:
+        if one.wording is None or self.measured_notes is None or feed.measured_notes is None:
+            return None
+        legibility = judge_wording(one.wording, notes_of(one, self.measured_notes), notes_of(one, feed.measured_notes))
+        return None if legibility is Legibility.READABLE else Finding(_WORDING_FAULTS[legibility], one)
 
     def _judge_minor_spellings(self, kind: KindProfile) -> Finding | None:
         """Judge the respelt signals that have no profile. Each matters little, but there may be many."""
@@ -278,6 +303,10 @@ class Comparison:
         kinds = {found.key: kind for group in groups for kind, signals in group.items() for found in signals}
         kind = pl.col("signal").replace_strict(kinds, default=None, return_dtype=pl.String)
         return Counter(dict(self.census.rows.group_by(kind).agg(pl.col("subject_id").n_unique()).iter_rows()))
+
+
+def _gravest(findings: Sequence[Finding | None]) -> Finding | None:
+    return max(filter(None, findings), key=lambda one: (one.is_fatal, one.fault in LOSSES), default=None)
 
 
 def _events(signals: Sequence[SignalCount]) -> int:

@@ -9,6 +9,14 @@ NOTICEABLE_RELIANCE = 0.01
 NOTES = "note"
 
 
+class WordingProfile(BaseModel, frozen=True):
+    """What the text of the training notes, or of one type of them, was like."""
+
+    familiar: float  # the mean fraction of a note's words that are in `DataProfile.note_words`
+    is_english: bool
+    is_varied: bool  # false if a few stock texts made up many of the notes
+
+
 class InputProfile(BaseModel, frozen=True):
     """How usual an input was in training, and how much the model relies on it."""
 
@@ -17,6 +25,7 @@ class InputProfile(BaseModel, frozen=True):
     coverage: float  # at least this fraction of subjects had it
     wait_hours: float = 0.0  # how far into a record it typically first appeared
     awaits: Literal["an ended stay", "discharge"] | None = None  # as billing codes and discharge summaries do
+    wording: WordingProfile | None = None  # of notes that the model relies on
 
 
 class KindProfile(InputProfile, frozen=True):
@@ -48,6 +57,7 @@ class DataProfile(BaseModel, frozen=True):
     suppress_up_to: int
     kinds: list[KindProfile] = []
     signals: list[SignalProfile] = []
+    note_words: list[str] = []  # the commonest, in alphabetical order; empty unless the model relies on notes
     systems: list[str] = []
     unused_spellings: list[str] = []  # signals that resemble one of the model's, but that it did not use then either
     is_measured: bool = True  # false where it is assumed from the vocabulary of a model that has no record

@@ -11,10 +11,19 @@ import polars as pl
 from forechart.features.signals import Signal
 from forechart.models.compatibility.census import Census
 from forechart.models.compatibility.known import KnownSignals, system_name
-from forechart.models.compatibility.profile import NOTES, NOTICEABLE_RELIANCE, DataProfile, KindProfile, SignalProfile
+from forechart.models.compatibility.profile import (
+    NOTES,
+    NOTICEABLE_RELIANCE,
+    DataProfile,
+    InputProfile,
+    KindProfile,
+    SignalProfile,
+)
 from forechart.models.compatibility.reliance import Ablation
 from forechart.models.compatibility.spellings import find_respellings
+from forechart.models.compatibility.wording import describe_wording, measure_notes, notes_of, sample_notes, shared_words
 from forechart.models.estimator import Estimator, TrainingData
+from forechart.timeline import Timeline
 from forechart.timeline.schema import SUMMARY
 
 _FRACTION_STEPS = (0.0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
@@ -61,6 +70,7 @@ def fit_profile(estimator: Estimator, vocabulary: Sequence[Signal], data: Traini
     described = DataProfile(
         suppress_up_to=limit, kinds=list(kinds.values()), signals=signals, systems=_shared_values(rows, system, limit)
     )
+    described = _with_wording(described, data.timeline, census)
     return _with_unused_spellings(described, vocabulary, census)
 
 
@@ -87,6 +97,23 @@ def assumed_profile(vocabulary: Sequence[Signal], note_types: Sequence[Signal], 
         ],
         is_measured=False,
     )
+
+
+def _with_wording(profile: DataProfile, timeline: Timeline, census: Census) -> DataProfile:
+    """Record what the text of the notes was like, if the model relies on them."""
+    if not any(kind.kind == NOTES and kind.reliance for kind in profile.kinds):
+        return profile
+    sample = sample_notes(timeline, census)
+    words = shared_words(sample, profile.suppress_up_to)
+    notes = measure_notes(sample, words)
+
+    def described(one: InputProfile) -> InputProfile:
+        if one.kind != NOTES or not one.reliance:
+            return one
+        return one.model_copy(update={"wording": describe_wording(notes_of(one, notes), profile.suppress_up_to)})
+
+    kinds, signals = list(map(described, profile.kinds)), list(map(described, profile.signals))
+    return profile.model_copy(update={"note_words": words, "kinds": kinds, "signals": signals})
 
 
 def _with_unused_spellings(profile: DataProfile, vocabulary: Sequence[Signal], census: Census) -> DataProfile:

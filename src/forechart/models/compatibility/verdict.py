@@ -8,11 +8,12 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.features.signals import Signal
 from forechart.models.compatibility.census import Census
-from forechart.models.compatibility.findings import LOSSES, Comparison, Fault, Finding
+from forechart.models.compatibility.findings import Comparison, Fault, Finding
 from forechart.models.compatibility.guesses import guess_matches
 from forechart.models.compatibility.known import DERIVED_KINDS, KnownSignal, KnownSignals, bare_code
 from forechart.models.compatibility.profile import NOTES, DataProfile, KindProfile, SignalProfile
 from forechart.models.compatibility.suggestion import Suggester
+from forechart.models.compatibility.wording import measure_notes, sample_notes
 from forechart.timeline import Timeline
 
 _MAX_LISTED = 12
@@ -38,7 +39,12 @@ _FAULTS = {
     Fault.ABSENT: "absent from all or nearly all charts",
     Fault.RARE: "in far fewer charts than in training",
     Fault.RESCALED: "its median lies outside the usual range of training, so check its unit",
+    Fault.UNREADABLE: "the text is unlike any in training, as placeholders, an encoding or another language would be",
+    Fault.MOSTLY_UNREADABLE: "over half seem to be placeholders, encoded or in another language",
+    Fault.OTHER_WORDS: "the text has few of the words that were common in training",
 }
+_MENDED_BY_RENAMES = (Fault.RESPELT, Fault.UNRECOGNISED, Fault.ABSENT)
+_FAULTS_OF_A_FEED = (Fault.ABSENT, Fault.UNREADABLE)  # no one chart shows these
 _ADD_OR_RETRAIN = "Add what is missing to the data, or train a model without it."
 
 
@@ -83,11 +89,25 @@ class Expectations:
 
     def compare(self, prepared: Timeline, moments: pl.DataFrame) -> Comparison:
         """Count what the moments' subjects have by then, beside what the model expects."""
-        return Comparison(self._profile, self._known, Census.take(prepared, moments))
+        census, words = Census.take(prepared, moments), self._profile.note_words
+        has_wording = any(one.wording for one in (*self._profile.kinds, *self._profile.signals))
+        notes = measure_notes(sample_notes(prepared, census), words) if has_wording else None
+        return Comparison(self._profile, self._known, census, notes)
 
-    def judge(self, comparison: Comparison, lacking_elsewhere: Mapping[str, float] | None = None) -> Verdict:
-        """Decide whether the compared charts may be scored. `Comparison.findings` explains `lacking_elsewhere`."""
-        findings = comparison.findings(lacking_elsewhere or {})
+    def pooled(self, censuses: Sequence[Census], measured_notes: Sequence[pl.DataFrame]) -> Comparison:
+        """Compare charts that were counted one at a time, as one feed."""
+        notes = pl.concat(measured_notes) if measured_notes else None
+        return Comparison(self._profile, self._known, Census.pooled(censuses), notes)
+
+    def judge(
+        self,
+        comparison: Comparison,
+        lacking_elsewhere: Mapping[str, float] | None = None,
+        feed: Comparison | None = None,
+    ) -> Verdict:
+        """Decide whether the compared charts may be scored. `Comparison.findings` explains the other arguments."""
+        feed = feed or comparison
+        findings = comparison.findings(lacking_elsewhere or {}, feed)
         fatal = [finding for finding in findings if finding.is_fatal]
         problems = self._lines(fatal, comparison, is_shared=False)
         if comparison.recognises_next_to_nothing and not problems:
@@ -101,7 +121,7 @@ class Expectations:
             warnings=warnings,
             problems=problems,
             renames=self._renames(findings, comparison) if problems else "",
-            is_only_absence=bool(fatal) and all(finding.fault is Fault.ABSENT for finding in fatal),
+            is_only_absence=bool(fatal) and all(finding.fault in _FAULTS_OF_A_FEED for finding in fatal),
         )
 
     def _summary(self, comparison: Comparison) -> str:
@@ -116,9 +136,9 @@ class Expectations:
         return f"The model {' and '.join(parts) or 'reads no events or notes'}{sample}."
 
     def _lines(self, findings: Sequence[Finding], comparison: Comparison, *, is_shared: bool) -> list[str]:
-        """Return a line per finding. The signals of a kind that is absent go without saying."""
+        """Return a line per finding. The signals of a kind that is absent or unreadable go without saying."""
         absent = {
-            one.input.kind for one in findings if one.fault is Fault.ABSENT and isinstance(one.input, KindProfile)
+            one.input.kind for one in findings if one.fault in _FAULTS_OF_A_FEED and isinstance(one.input, KindProfile)
         }
         listed = [one for one in findings if isinstance(one.input, KindProfile) or one.input.kind not in absent]
         lines = [
@@ -156,7 +176,7 @@ class Expectations:
 
     def _renames(self, findings: Sequence[Finding], comparison: Comparison) -> str:
         """Suggest every respelling, and a guess for each other signal that is missing."""
-        lost = [one.input for one in findings if one.fault in (*LOSSES, Fault.RESPELT)]
+        lost = [one.input for one in findings if one.fault in _MENDED_BY_RENAMES]
         lost_kinds = {one.kind for one in lost if isinstance(one, KindProfile)}
         if comparison.recognises_next_to_nothing:
             lost_kinds = {signal.kind for signal in self._known.by_key.values()}
