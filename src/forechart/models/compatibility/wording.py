@@ -44,7 +44,7 @@ def sample_notes(timeline: Timeline, census: Census) -> pl.DataFrame:
     text = pl.col("text_value").fill_null("").str.slice(0, _MAX_CHARACTERS).str.to_lowercase()
     is_word = pl.element().str.contains(rf"^\D{{{_MIN_WORD_LETTERS},}}$")
     words = text.str.extract_all(r"[^\W_]+").list.eval(pl.element().filter(is_word)).list.unique().list.sort()
-    return pl.concat(
+    sample: pl.DataFrame = pl.concat(
         timeline.shards[shard]
         .filter(IS_NOTE, pl.col("subject_id").is_in(subjects["subject_id"].implode()))
         .join(subjects.lazy(), on="subject_id")
@@ -57,6 +57,7 @@ def sample_notes(timeline: Timeline, census: Census) -> pl.DataFrame:
         .collect()
         for shard in shards or [0]
     )
+    return sample
 
 
 def shared_words(sample: pl.DataFrame, suppress_up_to: int) -> list[str]:
