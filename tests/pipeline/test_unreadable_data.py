@@ -502,3 +502,57 @@ def test_the_profile_holds_only_shared_words_and_only_if_the_model_relies_on_not
     words = ["acute", "injury", "kidney", "pain", "septic", "shock", "slept", "stable", "well"]  # not the six "Rang."
     assert models["terms"].card.profile.note_words == models["vectors"].card.profile.note_words == words
     assert models["events"].card.profile.note_words == []
+
+
+def recoded_since(days_ago, old, new, ward=CLINIC):
+    is_recoded = (pl.col("code") == old) & (pl.col("time") > hour(-24 * days_ago))
+    return ward | {"events": ward["events"].with_columns(code=pl.when(is_recoded).then(pl.lit(new)).otherwise("code"))}
+
+
+@pytest.mark.parametrize("days_ago", [100, 450])
+@pytest.mark.parametrize(("old", "new"), [("UTOX", "UTOX2"), ("creat", "70412")])
+def test_a_code_that_changes_partway_is_refused_and_its_new_code_suggested(clinic_model, old, new, days_ago):
+    ward = recoded_since(days_ago, old, new)
+    message = refusal(forechart.predict, clinic_model, ward)
+    assert re.search(f"LAB/{old}.*: it stops partway", message)
+    assert renames_in(message) == {"codes": {f"LAB/{new}": f"LAB/{old}"}}
+    mended = quietly(forechart.predict, clinic_model, ward, rename=renames_in(message))
+    assert_frame_equal(mended, forechart.predict(clinic_model, CLINIC))
+
+
+def test_a_changed_code_is_refused_for_one_subject_and_despite_stragglers(clinic_model):
+    ward = recoded_since(300, "creat", "70412")
+    assert "LAB/70412" in refusal(forechart.predict, clinic_model, ward, at=moments_of(ward).tail(1))
+    stragglers = CLINIC["events"].filter(code="creat").sort("time").tail(5)
+    ward = ward | {"events": pl.concat([ward["events"], stragglers])}
+    assert "LAB/70412" in refusal(forechart.predict, clinic_model, ward)
+
+
+def test_a_lab_that_stops_with_nothing_in_its_place_is_named(clinic_model):
+    ward = without(CLINIC, "events", pl.col("time") > hour(-24 * 300), code="creat")
+    with pytest.warns(forechart.ForechartWarning, match="LAB/creat in mg/dL: it stops partway"):
+        assert forechart.predict(clinic_model, ward).height == 300
+
+
+def test_a_test_on_arrival_has_not_stopped_where_times_are_relative(models):
+    later = NEW["events"].filter(IS_LACTATE).with_columns(code=pl.lit("later"), time=hour(300))
+    ward = NEW | {"events": pl.concat([NEW["events"], later]), "stays": NEW["stays"].with_columns(end=hour(400))}
+    with pytest.warns(forechart.ForechartWarning, match="hours into a stay") as caught:
+        forechart.predict(models["events"], ward, at=moments_of(ward, at=350))
+    assert not any("stops" in str(one.message) for one in caught)
+
+
+def test_a_code_that_changed_in_the_training_data_too_is_no_fault(tmp_path):
+    ward = recoded_since(300, "creat", "70412")
+    model = forechart.run(study_of(ward, models=LINEAR_ON_EVENTS), tmp_path).model("linear")
+    assert [signal.code for signal in model.card.profile.signals if signal.had_stopped] == ["LAB/creat"]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        forechart.predict(model, ward)
+    assert not any("stops" in str(one.message) for one in caught)
+
+
+def test_a_profile_without_the_later_fields_still_loads(models):
+    profile = models["terms"].card.profile
+    later = {"__all__": {"wording", "had_stopped"}}
+    stored = profile.model_dump(exclude={"note_words": True, "kinds": later, "signals": later})
+    assert type(profile).model_validate(stored).note_words == []

@@ -112,3 +112,13 @@ def test_a_feed_of_placeholders_is_refused_and_a_readable_chart_is_still_scored(
         assert [record["result"] for record in records] == [SHOWN] * 19 + [INCOMPLETE_FEED] * 2
         assert "Notes: the text is unlike" in records[-1]["detail"] and "scanned" not in records[-1]["detail"]
         assert call(whole)["result"] == SHOWN
+
+
+def test_a_code_that_changes_partway_is_noticed_across_charts(ward_run, tmp_path):
+    old = [NEW["events"].with_columns(time=hour(-24 * days)) for days in (60, 120)]
+    recent = replaced(NEW, "events", code={"lac": "70412"}, description={"Lactate": None})["events"]
+    recoded = timeline_of(NEW | {"events": pl.concat([*old, recent])}, tmp_path / "recoded")
+    with service(ward_run.path / "models/events", tmp_path) as call:
+        records = [call(recoded, f"1-{number}") for number in range(21)]
+    assert [record["result"] for record in records] == [SHOWN] * 19 + [INCOMPLETE_FEED] * 2
+    assert '"LAB/70412" = "LAB/lac"' in records[-1]["detail"]

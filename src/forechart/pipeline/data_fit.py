@@ -49,7 +49,7 @@ def _wider_feed(model: Model, timeline: Timeline, scored: Comparison) -> Compari
     """Where only a few subjects are scored, look at more of the data, to tell sparse charts from a broken feed."""
     enough = min(_SUBJECTS_TO_JUDGE_A_FEED, timeline.subjects.height)
     has_every_input = all(having for _, having, _ in scored.presence())
-    is_beyond_doubt = has_every_input and scored.measured_notes is None
+    is_beyond_doubt = has_every_input and not scored.unknown and scored.measured_notes is None
     if scored.census.subjects >= enough or is_beyond_doubt:
         return None
     subjects = sample_of_subjects(timeline.subjects, _SUBJECTS_TO_JUDGE_A_FEED)["subject_id"]

@@ -34,7 +34,7 @@ class SignalCount(NamedTuple):
 class Census:
     """What was known of each subject by their last moment."""
 
-    rows: pl.DataFrame  # one per subject and signal
+    rows: pl.DataFrame  # one per subject and signal, with the `days` on which it appeared
     records: pl.DataFrame  # per subject: `hours` since the first dated event, `has_ended_stay` and `has_open_stay`
     is_sample: bool
 
@@ -118,6 +118,7 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
         pl.col("time", "known_at", "description", "billed_with").min(),
         pl.col("numeric_value").median(),
         events=pl.len(),
+        days=pl.col("time").filter(pl.col("kind") != "demographic").dt.date().unique(),
     )
     has_result = pl.col("signal").str.starts_with(pl.col("code") + " = ")
     return (
@@ -127,6 +128,7 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
             pl.col("kind", "code", "unit", "text_value", "description", "billed_with").min(),
             pl.col("numeric_value").median(),
             pl.col("events").sum(),
+            pl.col("days").explode().drop_nulls(),
             first_known=pl.when(is_dated & (pl.col("kind") != "demographic")).then("known_at").min(),
         )
         .with_columns(result=pl.when(has_result).then("text_value"))

@@ -10,6 +10,7 @@ from functools import cached_property
 import polars as pl
 
 from forechart.models.compatibility.census import Census, SignalCount
+from forechart.models.compatibility.guesses import could_replace, guess_successor
 from forechart.models.compatibility.known import DERIVED_KINDS, KnownSignals, system_name
 from forechart.models.compatibility.profile import (
     NOTES,
@@ -20,6 +21,7 @@ from forechart.models.compatibility.profile import (
     SignalProfile,
 )
 from forechart.models.compatibility.spellings import Evidence, Match, find_respellings, is_same_unit
+from forechart.models.compatibility.stops import Calendar, Stop
 from forechart.models.compatibility.wording import Legibility, judge_wording, notes_of
 
 # How much the model must rely on all that is absent, for the data to be refused.
@@ -55,6 +57,8 @@ class Fault(Enum):
     RESPELT = auto()  # it is there under another spelling or unit
     UNRECOGNISED = auto()  # the data has unknown codes or note types in its place
     ABSENT = auto()
+    REPLACED = auto()  # it stops partway through the feed, and an unknown signal begins
+    STOPPED = auto()  # it stops, and nothing takes its place
     RARE = auto()
     RESCALED = auto()  # its values are unlike those of training
     UNREADABLE = auto()  # its notes are placeholders, encoded, or in another language
@@ -62,7 +66,7 @@ class Fault(Enum):
     OTHER_WORDS = auto()  # its notes are English, but have few of the words of training
 
 
-LOSSES = (Fault.UNRECOGNISED, Fault.ABSENT, Fault.UNREADABLE)
+LOSSES = (Fault.UNRECOGNISED, Fault.ABSENT, Fault.REPLACED, Fault.UNREADABLE)
 _WORDING_FAULTS = {
     Legibility.UNREADABLE: Fault.UNREADABLE,
     Legibility.MOSTLY_UNREADABLE: Fault.MOSTLY_UNREADABLE,
@@ -75,6 +79,7 @@ class Finding:
     fault: Fault
     input: KindProfile | SignalProfile
     is_fatal: bool = False
+    successor: Match | None = None
 
 
 class Comparison:
@@ -83,7 +88,7 @@ class Comparison:
     def __init__(
         self, profile: DataProfile, known: KnownSignals, census: Census, measured_notes: pl.DataFrame | None
     ) -> None:
-        self.measured_notes = measured_notes
+        self.measured_notes, self._calendar = measured_notes, Calendar(census)
         self.census, self._profile, self._known = census, profile, known
         self._kinds = {kind.kind: kind for kind in profile.kinds}
         self._relied_kinds = [kind for kind in profile.kinds if kind.reliance]
@@ -105,12 +110,24 @@ class Comparison:
         `feed` is the comparison of that wider feed, or else this one.
         """
         of_kinds = [
-            _gravest([self._judge_kind(kind, lacking_elsewhere), self._judge_wording(kind, feed)])
+            _gravest(
+                [
+                    self._judge_kind(kind, lacking_elsewhere),
+                    self._judge_wording(kind, feed),
+                    self._judge_stop(kind, feed),
+                ]
+            )
             for kind in self._relied_kinds
         ]
         kinds = self._fatal_together([finding for finding in of_kinds if finding], _FATAL_RELIANCE_ON_KINDS)
         of_signals = [
-            _gravest([self._judge_signal(signal, lacking_elsewhere), self._judge_wording(signal, feed)])
+            _gravest(
+                [
+                    self._judge_signal(signal, lacking_elsewhere),
+                    self._judge_wording(signal, feed),
+                    self._judge_stop(signal, feed),
+                ]
+            )
             for signal in self._relied_signals
         ]
         signals = self._fatal_together([finding for finding in of_signals if finding], _FATAL_RELIANCE_ON_SIGNALS)
@@ -158,6 +175,42 @@ class Comparison:
             return None
         legibility = judge_wording(one.wording, notes_of(one, self.measured_notes), notes_of(one, feed.measured_notes))
         return None if legibility is Legibility.READABLE else Finding(_WORDING_FAULTS[legibility], one)
+
+    def _judge_stop(self, one: KindProfile | SignalProfile, feed: "Comparison") -> Finding | None:
+        """Judge whether an input has stopped in the feed. It is only replaced in charts that have its successor."""
+        if one.key not in feed.stops:
+            return None
+        successor = feed.successors.get(one.key)
+        if successor and successor.found.key in self.census.signals:
+            return Finding(Fault.REPLACED, one, successor=successor)
+        # Summaries and billing codes come late, so the last weeks of any feed lack them.
+        return None if one.awaits else Finding(Fault.STOPPED, one)
+
+    @cached_property
+    def stops(self) -> dict[str, Stop]:
+        """The inputs that the model relies on and that stop partway through this data, by their keys."""
+        stops = {}
+        for signal in self._relied_signals:
+            found = self.census.signals.get(signal.key)
+            if found and self._names_matter(signal.kind) and not signal.had_stopped:
+                stops[signal.key] = self._calendar.find_stop([signal.key], found.kind)
+        for kind in self._relied_kinds:
+            if not kind.had_stopped:
+                of_kind = (*self._known_of[kind.kind], *self.unknown_of[kind.kind])
+                stops[kind.key] = self._calendar.find_stop([found.key for found in of_kind])
+        return {key: stop for key, stop in stops.items() if stop and self._profile.is_measured}
+
+    @cached_property
+    def successors(self) -> dict[str, Match]:
+        """The unknown signal that seems to take the place of each one that stops, by the key of the latter."""
+        matches = {}
+        for signal in self._relied_signals:
+            if stop := self.stops.get(signal.key):
+                known = self._known.by_key[signal.key]
+                alike = [found for found in self.unknown_of[signal.kind] if could_replace(known, found)]
+                if successors := self._calendar.successors(stop, alike):
+                    matches[signal.key] = guess_successor(known, signal, successors, self.census.subjects)
+        return matches
 
     def _judge_minor_spellings(self, kind: KindProfile) -> Finding | None:
         """Judge the respelt signals that have no profile. Each matters little, but there may be many."""

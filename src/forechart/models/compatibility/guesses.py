@@ -34,6 +34,19 @@ def guess_matches(
     return matches
 
 
+def could_replace(known: KnownSignal, found: SignalCount) -> bool:
+    """Return whether a signal has another's form, or is another worded result of the same test."""
+    return _has_same_form(known, found) or bool(found.code == known.code and found.result and known.result)
+
+
+def guess_successor(
+    known: KnownSignal, profile: SignalProfile, successors: Sequence[SignalCount], subjects: int
+) -> Match:
+    """Choose among the signals that began when one stopped: by name or values, or else the first."""
+    guesses = guess_matches([known], successors, {known.key: profile}, subjects)
+    return Match(guesses[0].found if guesses else successors[0], known, Evidence.TIMING)
+
+
 def _by_words(
     missing: Sequence[KnownSignal], unknown: Sequence[SignalCount], profiles: Mapping[str, SignalProfile]
 ) -> Iterator[tuple[float, Match]]:

@@ -25,6 +25,7 @@ class InputProfile(BaseModel, frozen=True):
     coverage: float  # at least this fraction of subjects had it
     wait_hours: float = 0.0  # how far into a record it typically first appeared
     awaits: Literal["an ended stay", "discharge"] | None = None  # as billing codes and discharge summaries do
+    had_stopped: bool = False  # partway through the training data, so that the same in new data is no fault
     wording: WordingProfile | None = None  # of notes that the model relies on
 
 

@@ -21,6 +21,7 @@ from forechart.models.compatibility.profile import (
 )
 from forechart.models.compatibility.reliance import Ablation
 from forechart.models.compatibility.spellings import find_respellings
+from forechart.models.compatibility.stops import Calendar
 from forechart.models.compatibility.wording import describe_wording, measure_notes, notes_of, sample_notes, shared_words
 from forechart.models.estimator import Estimator, TrainingData
 from forechart.timeline import Timeline
@@ -70,7 +71,7 @@ def fit_profile(estimator: Estimator, vocabulary: Sequence[Signal], data: Traini
     described = DataProfile(
         suppress_up_to=limit, kinds=list(kinds.values()), signals=signals, systems=_shared_values(rows, system, limit)
     )
-    described = _with_wording(described, data.timeline, census)
+    described = _with_wording(_with_stops(described, census), data.timeline, census)
     return _with_unused_spellings(described, vocabulary, census)
 
 
@@ -97,6 +98,21 @@ def assumed_profile(vocabulary: Sequence[Signal], note_types: Sequence[Signal], 
         ],
         is_measured=False,
     )
+
+
+def _with_stops(profile: DataProfile, census: Census) -> DataProfile:
+    """Mark the inputs that stopped appearing partway through the training data."""
+    calendar = Calendar(census)
+
+    def marked(one: InputProfile, keys: Sequence[str], care_kind: str | None = None) -> InputProfile:
+        return one.model_copy(update={"had_stopped": bool(one.reliance and calendar.find_stop(keys, care_kind))})
+
+    kinds = [
+        marked(kind, [key for key, found in census.signals.items() if found.kind == kind.kind])
+        for kind in profile.kinds
+    ]
+    signals = [marked(signal, [signal.key], signal.kind) for signal in profile.signals]
+    return profile.model_copy(update={"kinds": kinds, "signals": signals})
 
 
 def _with_wording(profile: DataProfile, timeline: Timeline, census: Census) -> DataProfile:

@@ -55,6 +55,7 @@ class Evidence(Enum):
     WORDS = auto()  # its name or description has the other's words
     VALUES = auto()  # its unit and values are alike
     FREQUENCY = auto()  # about as many subjects have it
+    TIMING = auto()  # it began when the other stopped
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ _COMMENTS = {
     Evidence.WORDS: "a guess from its name",
     Evidence.VALUES: "a guess from its unit and values",
     Evidence.FREQUENCY: "a guess from how many subjects have it",
+    Evidence.TIMING: "a guess from when it began",
 }
 
 

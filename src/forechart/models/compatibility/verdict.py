@@ -37,6 +37,8 @@ _FAULTS = {
     Fault.RESPELT: "present under another name or unit",
     Fault.UNRECOGNISED: "not found, while the data has others that the model does not know",
     Fault.ABSENT: "absent from all or nearly all charts",
+    Fault.REPLACED: "it stops partway through the data, and one that the model does not know begins",
+    Fault.STOPPED: "it stops partway through the data, while other care goes on",
     Fault.RARE: "in far fewer charts than in training",
     Fault.RESCALED: "its median lies outside the usual range of training, so check its unit",
     Fault.UNREADABLE: "the text is unlike any in training, as placeholders, an encoding or another language would be",
@@ -44,7 +46,7 @@ _FAULTS = {
     Fault.OTHER_WORDS: "the text has few of the words that were common in training",
 }
 _MENDED_BY_RENAMES = (Fault.RESPELT, Fault.UNRECOGNISED, Fault.ABSENT)
-_FAULTS_OF_A_FEED = (Fault.ABSENT, Fault.UNREADABLE)  # no one chart shows these
+_FAULTS_OF_A_FEED = (Fault.ABSENT, Fault.REPLACED, Fault.UNREADABLE)  # no one chart shows these
 _ADD_OR_RETRAIN = "Add what is missing to the data, or train a model without it."
 
 
@@ -183,7 +185,8 @@ class Expectations:
         important = [one for one in lost if isinstance(one, SignalProfile) and self._may_name(one, comparison)]
         lost_codes = {one.code for one in important}
 
-        respelt = {key for match in comparison.respellings for key in (match.found.key, match.known.key)}
+        matches = [*comparison.respellings, *(one.successor for one in findings if one.successor)]
+        respelt = {key for match in matches for key in (match.found.key, match.known.key)}
         unknown = [
             found for found in comparison.unknown if found.key not in respelt and found.kind not in DERIVED_KINDS
         ]
@@ -202,7 +205,7 @@ class Expectations:
 
         to_fill_in = filter(could_be_renamed, (self._known.by_key[one.key] for one in important))
         reworded = {found.code for found in comparison.unknown if found.result}
-        return self._suggester.toml([*comparison.respellings, *guesses], list(to_fill_in), reworded)
+        return self._suggester.toml([*matches, *guesses], list(to_fill_in), reworded)
 
 
 def _fault(finding: Finding, comparison: Comparison, *, is_shared: bool) -> str:

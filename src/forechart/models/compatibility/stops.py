@@ -1,0 +1,107 @@
+"""Find inputs that stop appearing partway through a feed while care goes on, and the signals that take their place."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import polars as pl
+
+from forechart.models.compatibility.census import Census, SignalCount
+
+MIN_SUBJECTS_AFTER = 20
+_MIN_EXPECTED = 10
+_LAST_DAY_QUANTILES = (1.0, 0.98)  # the second overlooks a few stragglers
+_HAS_STOPPED_BELOW = 0.05  # as a fraction of the days on which it was expected
+_MIN_SILENCE = timedelta(days=7)  # results may lag behind the rest of a feed
+_MIN_CALENDAR_SPAN = timedelta(days=30)
+_MIN_FRACTION_OF_NEW_RECORDS = 0.5
+_MIN_FRACTION_AFTER = 0.8  # of a successor's days
+_MAX_FREQUENCY_RATIO = 4  # between a successor and what it replaces
+
+
+@dataclass(frozen=True)
+class Stop:
+    """An input's disappearance, with how often it would have appeared since."""
+
+    last_day: date
+    expected_days: float
+
+
+class Calendar:
+    """The days on which each subject of a census had care, and had each signal."""
+
+    def __init__(self, census: Census) -> None:
+        self._census = census
+        self._care: dict[str | None, pl.DataFrame] = {}
+
+    def find_stop(self, keys: Collection[str], care_kind: str | None = None) -> Stop | None:
+        """Return when some signals, taken together, stopped appearing, if chance cannot explain it.
+
+        `care_kind` limits what counts as care, so that a lab is not expected on days when no lab was done.
+        """
+        if self._census.subjects < MIN_SUBJECTS_AFTER:
+            return None
+        days = _days_of(self._census.rows.filter(pl.col("signal").is_in(list(keys))))
+        if days.is_empty():
+            return None
+        stops = (
+            self._stop_after(_quantile(days, quantile), days, self._care_days(care_kind))
+            for quantile in _LAST_DAY_QUANTILES
+        )
+        return next(filter(None, stops), None)
+
+    def successors(self, stop: Stop, candidates: Sequence[SignalCount]) -> list[SignalCount]:
+        """Return the candidates that began at a stop and are about as frequent as what stopped, the nearest first."""
+        by_key = {found.key: found for found in candidates}
+        is_after = pl.col("days") > stop.last_day
+        counts = (
+            self._census.rows.filter(pl.col("signal").is_in(list(by_key)))
+            .select("signal", "days")
+            .explode("days")
+            .group_by("signal")
+            .agg(fraction_after=is_after.mean(), mismatch=(is_after.sum() / stop.expected_days).log().abs())
+            .filter(
+                pl.col("fraction_after") >= _MIN_FRACTION_AFTER, pl.col("mismatch") <= math.log(_MAX_FREQUENCY_RATIO)
+            )
+        )
+        return [by_key[key] for key in counts.sort("mismatch", "signal")["signal"]]
+
+    def _care_days(self, kind: str | None) -> pl.DataFrame:
+        if kind not in self._care:
+            self._care[kind] = _days_of(self._census.rows.filter(kind=kind) if kind else self._census.rows)
+        return self._care[kind]
+
+    @staticmethod
+    def _stop_after(last_day: date, days: pl.DataFrame, care: pl.DataFrame) -> Stop | None:
+        """Compare how often an input appears after a day with how often it did until then, per day of care."""
+        is_after = pl.col("day") > last_day
+        later_care = care.filter(is_after)
+        care_after = later_care.group_by("subject_id").len()
+        if care_after.height < MIN_SUBJECTS_AFTER or _quantile(later_care, 0.9) - last_day < _MIN_SILENCE:
+            return None
+        before, care_before = days.filter(~is_after), care.filter(~is_after)
+        rate = before.height / max(before.height, care_before.height)
+        expected_days = rate * float(care_after["len"].sum())
+        # An input may cluster in a few subjects, so no greater fraction of them is expected to have it than did before.
+        expected_subjects = min(
+            care_after.select((1 - (1 - rate) ** pl.col("len")).sum()).item(),
+            care_after.height * before["subject_id"].n_unique() / max(1, care_before["subject_id"].n_unique()),
+        )
+        if expected_subjects < _MIN_EXPECTED or days.height - before.height >= _HAS_STOPPED_BELOW * expected_days:
+            return None
+        # Where times are relative to admission, a test that is only done on arrival would seem to stop.
+        new_records = care_after.join(care_before, on="subject_id", how="anti").height
+        has_new_records = new_records >= _MIN_FRACTION_OF_NEW_RECORDS * care_after.height
+        has_long_history = _quantile(before, 0.9) - _quantile(before, 0.1) >= _MIN_CALENDAR_SPAN
+        return Stop(last_day, expected_days) if has_new_records or has_long_history else None
+
+
+def _days_of(rows: pl.DataFrame) -> pl.DataFrame:
+    """Return a row per subject and day on which any of some census rows appeared."""
+    return rows.select("subject_id", day="days").explode("day").drop_nulls().unique()
+
+
+def _quantile(days: pl.DataFrame, quantile: float) -> date:
+    day: date = days["day"].sort()[round(quantile * (days.height - 1))]
+    return day
