@@ -1,6 +1,8 @@
 """New data that lacks what a model relies on is refused, with renames that mend it. Sparse charts are scored."""
 
+import base64
 import json
+import random
 import re
 import shutil
 import tarfile
@@ -393,3 +395,164 @@ def test_a_model_of_format_1_refuses_a_renamed_note_type_and_a_feed_with_nothing
     for name in ("notes.csv", "events.csv"):
         (other / name).write_text((data / name).read_text().partition("\n")[0])
     assert "Notes: absent" in refusal(forechart.predict, model, other, encoder=encoder)
+
+
+def clinic_of(patients, seed=0):
+    """Return a ward whose patients are tested every 100 days for two years. A screen and a creatinine show illness."""
+    draw, ward, events = random.Random(seed), ward_of(patients, seed), []
+    for number, subject in enumerate(ward["stays"]["subject_id"]):
+        is_ill = number % 3 == 0
+        for visit in range(7):
+            time = hour(-24 * (100 * visit + draw.randrange(100)))
+            result = "positive" if draw.random() < 0.03 + 0.3 * is_ill else "negative"
+            events += [
+                (subject, time, "UTOX", None, None, result),
+                (subject, time, "creat", draw.gauss(1 + 0.2 * is_ill, 0.25), "mg/dL", None),
+                (subject, time, "na", draw.gauss(140, 3), "mmol/L", None),
+            ]
+    columns = ["subject_id", "time", "code", "numeric_value", "unit", "text_value"]
+    labs = pl.DataFrame(events, columns, orient="row").with_columns(kind=pl.lit("lab"), code_system=pl.lit("LAB"))
+    return ward | {"events": labs}
+
+
+CLINIC = clinic_of(300, seed=1)
+LINEAR_ON_EVENTS = {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"]}}
+
+
+@pytest.fixture(scope="module")
+def clinic_model(tmp_path_factory):
+    study = study_of(clinic_of(450), models=LINEAR_ON_EVENTS)
+    return forechart.run(study, tmp_path_factory.mktemp("clinic")).model("linear")
+
+
+@pytest.mark.parametrize("wording", [{"positive": "DETECTED"}, {"positive": "DETECTED", "negative": "Not detected"}])
+def test_a_reworded_result_gets_the_lines_that_restore_every_score(clinic_model, wording):
+    ward = replaced(CLINIC, "events", text_value=wording)
+    rename = renames_in(refusal(forechart.predict, clinic_model, ward))
+    assert rename == {"results": {f"LAB/UTOX = {new}": old for old, new in wording.items()}}
+    assert_frame_equal(forechart.predict(clinic_model, ward, rename=rename), forechart.predict(clinic_model, CLINIC))
+
+
+def test_a_result_in_unknown_words_gets_a_line_to_fill_in_under_results(clinic_model):
+    message = refusal(forechart.predict, clinic_model, replaced(CLINIC, "events", text_value={"positive": "see lab"}))
+    assert pasted(message) == '[data.rename.results]\n# "LAB/UTOX = its name in your data" = "positive"'
+
+
+def with_texts(write, ward=NEW, only_type=None):
+    """Return the ward with each note's text replaced by `write(text, a random generator)`."""
+    draw, rows = random.Random(0), ward["notes"].select("note_type", "text").rows()
+    texts = [write(text, draw) if only_type in (None, note_type) else text for note_type, text in rows]
+    return ward | {"notes": ward["notes"].with_columns(text=pl.Series(texts))}
+
+
+def prose(sentences):
+    return lambda _, draw: " ".join(draw.sample(sentences.split("|"), 3))
+
+
+ENGLISH = prose(
+    "She was admitted with fever and rigors.|Creatinine has doubled since yesterday.|Pt comfortable overnight.|"
+    "The chest is clear.|Abdo soft, BS present.|Will continue antibiotics.|Family updated at the bedside.|Mobilising."
+)
+SPANISH = prose(
+    "Ingresa por fiebre y tiritona.|La creatinina se ha duplicado.|No refiere dolor.|Paciente estable.|"
+    "Exploración abdominal normal.|Se mantiene el antibiótico.|Se informa a la familia.|Descansa bien."
+)
+UNREADABLE = {
+    "placeholder": lambda *_: "See scanned document.",
+    "numbered placeholder": lambda _, draw: f"The text of this note is in the archive, under D{draw.randrange(9999)}.",
+    "base64": lambda text, draw: base64.b64encode(f"{draw.random()} {text}".encode()).decode(),
+    "Spanish": SPANISH,
+}
+
+
+@pytest.mark.parametrize("name", ["terms", "vectors"])
+@pytest.mark.parametrize("fault", UNREADABLE)
+def test_a_feed_of_unreadable_notes_is_refused_without_quoting_them(models, name, fault):
+    message = refusal(forechart.predict, models[name], with_texts(UNREADABLE[fault]))
+    assert "Notes: the text is unlike any in training" in message
+    assert not re.search("scanned|archive|fiebre|data.rename", message)
+
+
+def test_unreadable_notes_are_refused_for_one_type_and_for_one_subject_of_the_feed(models):
+    ward = with_texts(UNREADABLE["placeholder"], only_type="Progress")
+    for at in (None, moments_of(ward).tail(1)):
+        assert 'note type "progress": the text is unlike' in refusal(forechart.predict, models["terms"], ward, at=at)
+
+
+def test_a_handful_of_placeholders_is_no_broken_feed(models):
+    quietly(forechart.predict, models["terms"], only(with_texts(UNREADABLE["placeholder"]), 8))
+    some = with_texts(lambda text, draw: "See scanned document." if draw.random() < 0.2 else text)
+    quietly(forechart.predict, models["terms"], some)
+
+
+@pytest.mark.parametrize("name", ["terms", "vectors"])
+def test_another_hospitals_english_notes_are_scored(models, name):
+    with pytest.warns(forechart.ForechartWarning, match="few of the words that were common in training"):
+        assert forechart.predict(models[name], with_texts(ENGLISH)).height == 120
+
+
+def test_a_placeholder_in_familiar_words_is_refused_if_the_training_notes_varied(tmp_path):
+    varied = with_texts(lambda text, draw: f"{text} {ENGLISH(text, draw)}", ward_of(200))
+    models = {"terms": {"family": "haim", "learner": "logistic", "inputs": ["notes"], "text": ["terms"]}}
+    model = forechart.run(study_of(varied, models=models), tmp_path).model("terms")
+    assert "Notes: the text" in refusal(forechart.predict, model, with_texts(lambda *_: "Family updated."))
+
+
+def test_the_profile_holds_only_shared_words_and_only_if_the_model_relies_on_notes(models):
+    words = ["acute", "injury", "kidney", "pain", "septic", "shock", "slept", "stable", "well"]  # not the six "Rang."
+    assert models["terms"].card.profile.note_words == models["vectors"].card.profile.note_words == words
+    assert models["events"].card.profile.note_words == []
+
+
+def recoded_since(days_ago, old, new, ward=CLINIC):
+    is_recoded = (pl.col("code") == old) & (pl.col("time") > hour(-24 * days_ago))
+    return ward | {"events": ward["events"].with_columns(code=pl.when(is_recoded).then(pl.lit(new)).otherwise("code"))}
+
+
+@pytest.mark.parametrize("days_ago", [100, 450])
+@pytest.mark.parametrize(("old", "new"), [("UTOX", "UTOX2"), ("creat", "70412")])
+def test_a_code_that_changes_partway_is_refused_and_its_new_code_suggested(clinic_model, old, new, days_ago):
+    ward = recoded_since(days_ago, old, new)
+    message = refusal(forechart.predict, clinic_model, ward)
+    assert re.search(f"LAB/{old}.*: it stops partway", message)
+    assert renames_in(message) == {"codes": {f"LAB/{new}": f"LAB/{old}"}}
+    mended = quietly(forechart.predict, clinic_model, ward, rename=renames_in(message))
+    assert_frame_equal(mended, forechart.predict(clinic_model, CLINIC))
+
+
+def test_a_changed_code_is_refused_for_one_subject_and_despite_stragglers(clinic_model):
+    ward = recoded_since(300, "creat", "70412")
+    assert "LAB/70412" in refusal(forechart.predict, clinic_model, ward, at=moments_of(ward).tail(1))
+    stragglers = CLINIC["events"].filter(code="creat").sort("time").tail(5)
+    ward = ward | {"events": pl.concat([ward["events"], stragglers])}
+    assert "LAB/70412" in refusal(forechart.predict, clinic_model, ward)
+
+
+def test_a_lab_that_stops_with_nothing_in_its_place_is_named(clinic_model):
+    ward = without(CLINIC, "events", pl.col("time") > hour(-24 * 300), code="creat")
+    with pytest.warns(forechart.ForechartWarning, match="LAB/creat in mg/dL: it stops partway"):
+        assert forechart.predict(clinic_model, ward).height == 300
+
+
+def test_a_test_on_arrival_has_not_stopped_where_times_are_relative(models):
+    later = NEW["events"].filter(IS_LACTATE).with_columns(code=pl.lit("later"), time=hour(300))
+    ward = NEW | {"events": pl.concat([NEW["events"], later]), "stays": NEW["stays"].with_columns(end=hour(400))}
+    with pytest.warns(forechart.ForechartWarning, match="hours into a stay") as caught:
+        forechart.predict(models["events"], ward, at=moments_of(ward, at=350))
+    assert not any("stops" in str(one.message) for one in caught)
+
+
+def test_a_code_that_changed_in_the_training_data_too_is_no_fault(tmp_path):
+    ward = recoded_since(300, "creat", "70412")
+    model = forechart.run(study_of(ward, models=LINEAR_ON_EVENTS), tmp_path).model("linear")
+    assert [signal.code for signal in model.card.profile.signals if signal.had_stopped] == ["LAB/creat"]
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        forechart.predict(model, ward)
+    assert not any("stops" in str(one.message) for one in caught)
+
+
+def test_a_profile_without_the_later_fields_still_loads(models):
+    profile = models["terms"].card.profile
+    later = {"__all__": {"wording", "had_stopped"}}
+    stored = profile.model_dump(exclude={"note_words": True, "kinds": later, "signals": later})
+    assert type(profile).model_validate(stored).note_words == []

@@ -29,7 +29,7 @@ def timeline_of(ward, folder):
     for name, table in (ward | {"subjects": subjects}).items():
         table.write_csv(folder / f"{name}.csv")
     timeline = read(folder)
-    return Codebook.fit(timeline, subjects["subject_id"]).describe(timeline)  # for the codings' `display`
+    return Codebook.fit(timeline, subjects["subject_id"], 10).describe(timeline)  # for the codings' `display`
 
 
 @contextmanager
@@ -102,3 +102,23 @@ def test_a_sparse_chart_is_scored_and_a_feed_of_them_is_not(ward_run, tmp_path):
         assert [record["result"] for record in records] == [SHOWN] * 18 + [INCOMPLETE_FEED] * 4
         assert "Notes: absent" in records[-1]["detail"]
         assert [call(whole)["result"], call(no_notes)["result"]] == [SHOWN, SHOWN]
+
+
+def test_a_feed_of_placeholders_is_refused_and_a_readable_chart_is_still_scored(ward_run, tmp_path):
+    placeholders = NEW | {"notes": NEW["notes"].with_columns(text=pl.lit("See scanned document."))}
+    whole, scanned = timeline_of(NEW, tmp_path / "whole"), timeline_of(placeholders, tmp_path / "scanned")
+    with service(ward_run.path / "models/terms", tmp_path) as call:
+        records = [call(scanned, f"1-{number}") for number in range(21)]
+        assert [record["result"] for record in records] == [SHOWN] * 19 + [INCOMPLETE_FEED] * 2
+        assert "Notes: the text is unlike" in records[-1]["detail"] and "scanned" not in records[-1]["detail"]
+        assert call(whole)["result"] == SHOWN
+
+
+def test_a_code_that_changes_partway_is_noticed_across_charts(ward_run, tmp_path):
+    old = [NEW["events"].with_columns(time=hour(-24 * days)) for days in (60, 120)]
+    recent = replaced(NEW, "events", code={"lac": "70412"}, description={"Lactate": None})["events"]
+    recoded = timeline_of(NEW | {"events": pl.concat([*old, recent])}, tmp_path / "recoded")
+    with service(ward_run.path / "models/events", tmp_path) as call:
+        records = [call(recoded, f"1-{number}") for number in range(21)]
+    assert [record["result"] for record in records] == [SHOWN] * 19 + [INCOMPLETE_FEED] * 2
+    assert '"LAB/70412" = "LAB/lac"' in records[-1]["detail"]

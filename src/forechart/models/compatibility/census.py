@@ -1,6 +1,7 @@
 """Count the signals in some subjects' charts, in the same way for training data and for new data."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -33,7 +34,7 @@ class SignalCount(NamedTuple):
 class Census:
     """What was known of each subject by their last moment."""
 
-    rows: pl.DataFrame  # one per subject and signal
+    rows: pl.DataFrame  # one per subject and signal, with the `days` on which it appeared
     records: pl.DataFrame  # per subject: `hours` since the first dated event, `has_ended_stay` and `has_open_stay`
     is_sample: bool
 
@@ -54,6 +55,12 @@ class Census:
             description=pl.coalesce("description_in_dictionary", "description"),
         )
         return cls(rows, records, sample.height < last_moments.height)
+
+    @classmethod
+    def pooled(cls, parts: Sequence["Census"]) -> Self:
+        """Join the censuses of different subjects."""
+        rows = pl.concat([part.rows for part in parts], how="vertical_relaxed", rechunk=True)
+        return cls(rows, pl.concat([part.records for part in parts], rechunk=True), is_sample=True)
 
     @property
     def subjects(self) -> int:
@@ -111,6 +118,7 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
         pl.col("time", "known_at", "description", "billed_with").min(),
         pl.col("numeric_value").median(),
         events=pl.len(),
+        days=pl.col("time").filter(pl.col("kind") != "demographic").dt.date().unique(),
     )
     has_result = pl.col("signal").str.starts_with(pl.col("code") + " = ")
     return (
@@ -120,6 +128,7 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
             pl.col("kind", "code", "unit", "text_value", "description", "billed_with").min(),
             pl.col("numeric_value").median(),
             pl.col("events").sum(),
+            pl.col("days").explode().drop_nulls(),
             first_known=pl.when(is_dated & (pl.col("kind") != "demographic")).then("known_at").min(),
         )
         .with_columns(result=pl.when(has_result).then("text_value"))

@@ -1,5 +1,6 @@
 """Guess which signals of new data stand for those that a model misses, where their codes are nothing alike."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -11,6 +12,10 @@ from forechart.models.compatibility.spellings import Evidence, Match, is_same_un
 _MIN_WORDS_FOUND = 0.5  # as a fraction of those in the model's name for the signal
 _MIN_WORD_LETTERS = 3
 _MIN_FREQUENCY_RATIO = 0.5
+_RESULT_SYNONYMS = (  # in lower case, without spaces or hyphens
+    {"positive", "pos", "+", "detected", "reactive", "present", "yes", "true"},
+    {"negative", "neg", "notdetected", "nonedetected", "undetected", "nonreactive", "absent", "no", "false"},
+)
 
 
 def guess_matches(
@@ -27,6 +32,19 @@ def guess_matches(
             matches.append(match)
             taken |= {match.found.key, match.known.key}
     return matches
+
+
+def could_replace(known: KnownSignal, found: SignalCount) -> bool:
+    """Return whether a signal has another's form, or is another worded result of the same test."""
+    return _has_same_form(known, found) or bool(found.code == known.code and found.result and known.result)
+
+
+def guess_successor(
+    known: KnownSignal, profile: SignalProfile, successors: Sequence[SignalCount], subjects: int
+) -> Match:
+    """Choose among the signals that began when one stopped: by name or values, or else the first."""
+    guesses = guess_matches([known], successors, {known.key: profile}, subjects)
+    return Match(guesses[0].found if guesses else successors[0], known, Evidence.TIMING)
 
 
 def _by_words(
@@ -48,12 +66,16 @@ def _by_words(
                 likeness = common / len(words) + common / len(found_words[place]) / 2
                 yield 1 + likeness + is_same_unit(known.unit, found.unit) / 2, Match(found, known, Evidence.WORDS)
         for found in unknown if known.result else ():
-            written = (found.result or "").lower().rstrip(".")
-            is_abbreviation = written and (
-                str(known.result).startswith(written) or written.startswith(str(known.result))
-            )
-            if found.code == known.code and is_abbreviation:
+            if found.code == known.code and _is_same_result(known.result or "", found.result or ""):
                 yield 3, Match(found, known, Evidence.WORDS)
+
+
+def _is_same_result(first: str, second: str) -> bool:
+    """Return whether two worded results are synonyms, or one is short for the other."""
+    first, second = (re.sub(r"[\s.-]", "", result.lower()) for result in (first, second))
+    if any({first, second} <= synonyms for synonyms in _RESULT_SYNONYMS):
+        return True
+    return bool(first and second) and (first.startswith(second) or second.startswith(first))
 
 
 def _by_likeness(

@@ -8,11 +8,12 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.features.signals import Signal
 from forechart.models.compatibility.census import Census
-from forechart.models.compatibility.findings import LOSSES, Comparison, Fault, Finding
+from forechart.models.compatibility.findings import Comparison, Fault, Finding
 from forechart.models.compatibility.guesses import guess_matches
 from forechart.models.compatibility.known import DERIVED_KINDS, KnownSignal, KnownSignals, bare_code
 from forechart.models.compatibility.profile import NOTES, DataProfile, KindProfile, SignalProfile
 from forechart.models.compatibility.suggestion import Suggester
+from forechart.models.compatibility.wording import measure_notes, sample_notes
 from forechart.timeline import Timeline
 
 _MAX_LISTED = 12
@@ -36,9 +37,16 @@ _FAULTS = {
     Fault.RESPELT: "present under another name or unit",
     Fault.UNRECOGNISED: "not found, while the data has others that the model does not know",
     Fault.ABSENT: "absent from all or nearly all charts",
+    Fault.REPLACED: "it stops partway through the data, and one that the model does not know begins",
+    Fault.STOPPED: "it stops partway through the data, while other care goes on",
     Fault.RARE: "in far fewer charts than in training",
     Fault.RESCALED: "its median lies outside the usual range of training, so check its unit",
+    Fault.UNREADABLE: "the text is unlike any in training, as placeholders, an encoding or another language would be",
+    Fault.MOSTLY_UNREADABLE: "over half seem to be placeholders, encoded or in another language",
+    Fault.OTHER_WORDS: "the text has few of the words that were common in training",
 }
+_MENDED_BY_RENAMES = (Fault.RESPELT, Fault.UNRECOGNISED, Fault.ABSENT)
+_FAULTS_OF_A_FEED = (Fault.ABSENT, Fault.REPLACED, Fault.UNREADABLE)  # no one chart shows these
 _ADD_OR_RETRAIN = "Add what is missing to the data, or train a model without it."
 
 
@@ -83,11 +91,25 @@ class Expectations:
 
     def compare(self, prepared: Timeline, moments: pl.DataFrame) -> Comparison:
         """Count what the moments' subjects have by then, beside what the model expects."""
-        return Comparison(self._profile, self._known, Census.take(prepared, moments))
+        census, words = Census.take(prepared, moments), self._profile.note_words
+        has_wording = any(one.wording for one in (*self._profile.kinds, *self._profile.signals))
+        notes = measure_notes(sample_notes(prepared, census), words) if has_wording else None
+        return Comparison(self._profile, self._known, census, notes)
 
-    def judge(self, comparison: Comparison, lacking_elsewhere: Mapping[str, float] | None = None) -> Verdict:
-        """Decide whether the compared charts may be scored. `Comparison.findings` explains `lacking_elsewhere`."""
-        findings = comparison.findings(lacking_elsewhere or {})
+    def pooled(self, censuses: Sequence[Census], measured_notes: Sequence[pl.DataFrame]) -> Comparison:
+        """Compare charts that were counted one at a time, as one feed."""
+        notes = pl.concat(measured_notes) if measured_notes else None
+        return Comparison(self._profile, self._known, Census.pooled(censuses), notes)
+
+    def judge(
+        self,
+        comparison: Comparison,
+        lacking_elsewhere: Mapping[str, float] | None = None,
+        feed: Comparison | None = None,
+    ) -> Verdict:
+        """Decide whether the compared charts may be scored. `Comparison.findings` explains the other arguments."""
+        feed = feed or comparison
+        findings = comparison.findings(lacking_elsewhere or {}, feed)
         fatal = [finding for finding in findings if finding.is_fatal]
         problems = self._lines(fatal, comparison, is_shared=False)
         if comparison.recognises_next_to_nothing and not problems:
@@ -101,7 +123,7 @@ class Expectations:
             warnings=warnings,
             problems=problems,
             renames=self._renames(findings, comparison) if problems else "",
-            is_only_absence=bool(fatal) and all(finding.fault is Fault.ABSENT for finding in fatal),
+            is_only_absence=bool(fatal) and all(finding.fault in _FAULTS_OF_A_FEED for finding in fatal),
         )
 
     def _summary(self, comparison: Comparison) -> str:
@@ -116,9 +138,9 @@ class Expectations:
         return f"The model {' and '.join(parts) or 'reads no events or notes'}{sample}."
 
     def _lines(self, findings: Sequence[Finding], comparison: Comparison, *, is_shared: bool) -> list[str]:
-        """Return a line per finding. The signals of a kind that is absent go without saying."""
+        """Return a line per finding. The signals of a kind that is absent or unreadable go without saying."""
         absent = {
-            one.input.kind for one in findings if one.fault is Fault.ABSENT and isinstance(one.input, KindProfile)
+            one.input.kind for one in findings if one.fault in _FAULTS_OF_A_FEED and isinstance(one.input, KindProfile)
         }
         listed = [one for one in findings if isinstance(one.input, KindProfile) or one.input.kind not in absent]
         lines = [
@@ -156,14 +178,15 @@ class Expectations:
 
     def _renames(self, findings: Sequence[Finding], comparison: Comparison) -> str:
         """Suggest every respelling, and a guess for each other signal that is missing."""
-        lost = [one.input for one in findings if one.fault in (*LOSSES, Fault.RESPELT)]
+        lost = [one.input for one in findings if one.fault in _MENDED_BY_RENAMES]
         lost_kinds = {one.kind for one in lost if isinstance(one, KindProfile)}
         if comparison.recognises_next_to_nothing:
             lost_kinds = {signal.kind for signal in self._known.by_key.values()}
         important = [one for one in lost if isinstance(one, SignalProfile) and self._may_name(one, comparison)]
         lost_codes = {one.code for one in important}
 
-        respelt = {key for match in comparison.respellings for key in (match.found.key, match.known.key)}
+        matches = [*comparison.respellings, *(one.successor for one in findings if one.successor)]
+        respelt = {key for match in matches for key in (match.found.key, match.known.key)}
         unknown = [
             found for found in comparison.unknown if found.key not in respelt and found.kind not in DERIVED_KINDS
         ]
@@ -181,7 +204,8 @@ class Expectations:
             return any((found.median is None) == (signal.unit is None) for found in others)
 
         to_fill_in = filter(could_be_renamed, (self._known.by_key[one.key] for one in important))
-        return self._suggester.toml([*comparison.respellings, *guesses], list(to_fill_in))
+        reworded = {found.code for found in comparison.unknown if found.result}
+        return self._suggester.toml([*matches, *guesses], list(to_fill_in), reworded)
 
 
 def _fault(finding: Finding, comparison: Comparison, *, is_shared: bool) -> str:
