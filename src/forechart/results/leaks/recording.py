@@ -11,6 +11,7 @@ from forechart.results.leaks.sample import DERIVED_KINDS, Sample
 from forechart.timeline.schema import IS_NOTE
 
 _WARNING_AUROC, _STOPPING_AUROC = 0.75, 0.9
+_ROUTINE_FRACTION = 0.7  # of the subjects with a kind of event, who have a routine code
 _REPEAT_WITHIN = timedelta(minutes=5)
 _TIME, _VALUE = pl.col("time"), pl.col("numeric_value")
 
@@ -20,7 +21,7 @@ class _Habit(NamedTuple):
 
     words: str
     statistic: pl.Expr
-    could_be_clinical: bool  # the ill have more tests, longer notes and visits at night
+    could_be_clinical: bool  # the ill have more tests, other notes and visits at night
 
 
 _HABITS = {
@@ -31,12 +32,18 @@ _HABITS = {
         could_be_clinical=False,
     ),
     "decimals": _Habit(
-        "the number of values with decimals", (_VALUE.round() != _VALUE).mean(), could_be_clinical=False
+        "the number of values with decimals",
+        (_VALUE.round() != _VALUE).filter("is_routine").mean(),  # a test for the illness may have its own precision
+        could_be_clinical=False,
     ),
     "repeats": _Habit("the number of repeated rows", pl.col("is_repeat").mean(), could_be_clinical=False),
-    "rows_per_day": _Habit("the number of rows per day", pl.len() / _TIME.dt.date().n_unique(), could_be_clinical=True),
-    "text_length": _Habit(
-        "the length of the text", pl.col("text_value").filter(IS_NOTE).str.len_chars().max(), could_be_clinical=True
+    "cut_text": _Habit(
+        "the number of notes that break off",
+        pl.col("text_value").filter(IS_NOTE).str.contains(r"[.!?]\W*$").mean(),
+        could_be_clinical=True,
+    ),
+    "rows_per_day": _Habit(
+        "the usual number of rows per day", _TIME.dt.date().unique_counts().median(), could_be_clinical=True
     ),
     "time_of_day": _Habit("the time of day", _TIME.dt.hour().median(), could_be_clinical=True),
     "visit_end": _Habit(
@@ -50,9 +57,11 @@ _HABITS = {
 def recording_habits(sample: Sample) -> pl.DataFrame:
     """Return each habit's number, for each `row` of the sample and each `kind` of event that it has."""
     fact = ("row", "code", "numeric_value", "text_value")
+    having = pl.col("row").n_unique()
+    routine = sample.codes.filter(having.over("code") >= _ROUTINE_FRACTION * having.over("kind"))["code"].unique()
     parts = []
     for events in sample.events(_TIME.is_not_null(), ~pl.col("kind").is_in(DERIVED_KINDS)):
-        events = events.sort("row", "code", "time")
+        events = events.sort("row", "code", "time").with_columns(is_routine=pl.col("code").is_in(routine.implode()))
         is_same_fact = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in fact)
         events = events.with_columns(is_repeat=is_same_fact & (_TIME - _TIME.shift() <= _REPEAT_WITHIN))
         statistics = {name: habit.statistic.cast(pl.Float64) for name, habit in _HABITS.items()}
