@@ -85,10 +85,11 @@ def test_a_difference_in_how_the_classes_are_recorded_is_named(world, expected, 
 
 def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):
     study = study_of(with_sentence(WORLD, "Her husband hit her.", DRAW < 0.04), tmp_path)
-    (tmp_path / "own.toml").write_text('extend = "ipv"\n[hidden_codes]\nORDERS = ["7"]')
+    (tmp_path / "own.toml").write_text('extend = "ipv"\n[hidden_codes]\nORDERS = ["7"]\n[[screens]]\nname = "own"')
     study["task"]["condition"] = str(tmp_path / "own.toml")
     warnings = " ".join(forechart.check(study).warnings)
-    assert "'ORDERS'" in warnings and "Over a fifth of the subjects have a note" in warnings
+    assert "'ORDERS'" in warnings and "never a sign" in warnings
+    assert "Over a fifth of the subjects have a note" in warnings
 
 
 def test_a_table_that_is_split_into_a_file_for_each_class_is_no_leak(tmp_path):

@@ -220,7 +220,6 @@ def test_a_sites_examples_teach_the_classifier_and_are_not_saved(tmp_path):
         ('extend = "own.toml"', "extends itself"),
         ('extend = "absent.toml"', "is not a file"),
         ('extend = "ipv"\n[notes]\ndisclosures = ["\\bkestrel"]', "backspace"),
-        ('extend = "ipv"\n[[screens]]\nname = "own"\nnames = ["own"]', "a screen needs"),
         ('extend = ["ipv"]', "not one name"),
         ('name = "own"\n[examples]\naffirms = ["Fell."]', "need both"),
         (

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from importlib.resources import as_file, files
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import polars as pl
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo
 
 from forechart.errors import StudyError
 from forechart.study.section import OneOrMore, Section, read_toml, validated
@@ -17,10 +17,10 @@ _REPLACED_LISTS = ("sexes",)
 _SCORE_IN_TEXT = pl.col("text_value").str.extract(r"^\s*([0-9]{1,3})\s*(?:/|of|out of)\s*\d").cast(pl.Float32)  # 15/20
 
 
-def _checked_expressions(patterns: tuple[str, ...]) -> tuple[str, ...]:
+def _checked_expressions(patterns: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
     """Check that Polars, which will run them, accepts these regular expressions."""
     for pattern in patterns:
-        if "\b" in pattern:
+        if "\b" in pattern and info.context:  # only a file has a context; a saved model must open as it is
             raise ValueError("in double quotes, \\b is a backspace. Write a regular expression in 'single quotes'.")
         try:
             pl.Series([""]).str.contains(pattern)
@@ -40,12 +40,6 @@ class Screen(Section):
     names: Expressions = ()
     positive_from: float | None = None
     positive_answers: tuple[str, ...] = ()
-
-    @model_validator(mode="after")
-    def _can_be_positive(self) -> Self:
-        if not (self.codes or self.names) or (self.positive_from is None and not self.positive_answers):
-            raise ValueError("a screen needs `codes` or `names`, and `positive_from` or `positive_answers`.")
-        return self
 
     def is_result(self) -> pl.Expr:
         """Return whether an event is a result of this screen: its code is listed, or it has one of the `names`."""

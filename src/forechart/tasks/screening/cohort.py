@@ -22,6 +22,7 @@ from forechart.tasks.screening.signs import (
     SCREEN,
     check_case_codes_can_match,
     check_local_systems,
+    check_screens,
     check_sign_rates,
     recorded_signs,
 )
@@ -52,7 +53,7 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
     }
     moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
     signs = _signs(context, condition, enrolments)
-    warnings += check_sign_rates(signs, timeline.subjects.height)
+    warnings += check_screens(condition) + check_sign_rates(signs, timeline.subjects.height)
     histories = _subject_histories(timeline, signs, moments)
     sampler = _CohortSampler(context, task, condition, histories, moments)
     for name, source in sources.items():

@@ -95,6 +95,15 @@ def check_local_systems(timeline: Timeline, condition: Condition) -> list[str]:
     ]
 
 
+def check_screens(condition: Condition) -> list[str]:
+    """Return a warning for each screen that can never be positive."""
+    return [
+        f"The condition's screen '{screen.name}' has no `positive_from` or `positive_answers`, so it is never a sign."
+        for screen in condition.screens
+        if screen.positive_from is None and not screen.positive_answers
+    ]
+
+
 def check_sign_rates(signs: pl.DataFrame, subjects: int) -> list[str]:
     """Return a warning for each kind of sign that so many subjects have that a routine line may have been misread."""
     return [
