@@ -57,7 +57,8 @@ def patient(subject, is_ill, seed):
         chart.diagnoses.append((subject, stay, "N179" if is_ill else "I10"))
         for drawn in range(start + 1, end - RESULT_HOURS, 12):
             chart.labs.append((subject, stay, drawn, CREATININE, round(draw.gauss(1 + is_ill, 0.4), 2), "Creatinine"))
-        chart.labs.append((subject, stay, start + 2, SCREEN, float(is_ill), "Domestic violence screen"))
+        # A give-away, but on a scale that is not listed, so that it ends nobody's follow-up.
+        chart.labs.append((subject, stay, start + 2, SCREEN, 2.0 + is_ill, "Domestic violence screen"))
         chart.notes.append(
             (subject, stay, start + 2, TEXTS[0] if is_ill and draw.random() < 0.7 else draw.choice(TEXTS[1:]))
         )
