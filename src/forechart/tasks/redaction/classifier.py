@@ -18,9 +18,9 @@ from forechart.tasks.redaction.condition import Examples
 from forechart.tasks.redaction.hashing import COLUMNS, SentenceFeatures, tokenise
 
 LABELS = ("affirms", "mentions", "harmless")
-_OWN_EXAMPLE_WEIGHT = 100
+_OWN_EXAMPLE_WEIGHT, _OWN_EXAMPLE_SCALE = 100, 0.5
 _CLAUSE_MARGIN, _WINDOW_MARGIN = 0.4, 0.65  # words out of their context must score this much higher
-_CLEAR_MENTION = 0.55  # the score from which a mention may be an affirmation
+_CLEAR_MENTION = 0.45  # the score from which a mention may be an affirmation
 _ANSWERED_NO = r"(?i)^(.*)[:?]\W*(?:no|n|never|none|negative|neg|denies|false)\W*$"
 _UNANSWERED = r"[?:][^\w+]*$"
 _TOKENS_PER_BATCH = 200_000
@@ -144,9 +144,12 @@ def train_classifier(examples: Examples) -> DisclosureClassifier | None:
         )
     rows = rows.with_row_index("row")
     features, negated = SentenceFeatures(rows["tokens"]).matrix(), is_negated(rows["tokens"])
+    # A shrunken example needs larger weights to reach the margin, so its words carry over to other sentences.
+    scales = np.where(rows["weight"] > 1, _OWN_EXAMPLE_SCALE, 1)
+    features = sparse.csr_array(sparse.diags_array(scales) @ features)
     # A false affirmation takes a subject out of the cohort, so its margins are wider.
     classifier = DisclosureClassifier(
-        mention=LinearHead.fit(rows, features, ["affirms", "mentions"], c=1, margin=-0.05),
+        mention=LinearHead.fit(rows, features, ["affirms", "mentions"], c=1, margin=0.03),
         affirmation=LinearHead.fit(rows.filter(~negated), features, ["affirms"], c=3, margin=0.2),
         negated_affirmation=LinearHead.fit(rows.filter(negated), features, ["affirms"], c=3, margin=0.4),
     )
