@@ -14,6 +14,7 @@ from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE
 
 MAX_SUBJECTS = 5000
+_WAIT_SLACK = 2  # an input is only due well after its usual time, at which many subjects still lack it
 
 
 class SignalCount(NamedTuple):
@@ -80,7 +81,7 @@ class Census:
 
     def subjects_due(self, one: InputProfile) -> int:
         """Count the subjects whose record is far enough on to have an input. One who has just arrived lacks nothing."""
-        is_due = self.records["hours"] >= one.wait_hours
+        is_due = self.records["hours"] >= _WAIT_SLACK * one.wait_hours
         if one.awaits:
             is_due &= self.records["has_ended_stay"]
         if one.awaits == "discharge":
