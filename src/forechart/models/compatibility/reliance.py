@@ -16,7 +16,8 @@ from forechart.models.estimator import Estimator, TrainingData
 from forechart.models.scoring import checked_scores, events_read_by
 from forechart.timeline import Charts
 
-_SUBJECTS = 128
+_SUBJECTS, _MIN_SUBJECTS = 128, 24
+_MAX_EVENTS = 50_000
 _MAX_GROUP_ABLATIONS = 48
 _PARTS_PER_GROUP = 4
 _SCORE_MARGIN = 1e-4  # from 0 and 1; a change beyond it alters no decision
@@ -30,7 +31,11 @@ class Ablation:
         self._estimator, self._labels = estimator, len(data.labels)
         shuffled = data.train.moments.sort(pl.struct("subject_id", "prediction_time").hash(0), "cutoff")
         moments = sample_of_subjects(shuffled.unique("subject_id", keep="first"), _SUBJECTS)
-        (self._charts,) = data.timeline.in_memory(moments["subject_id"]).charts(moments, events_read_by(estimator))
+        timeline = data.timeline.in_memory(moments["subject_id"])
+        (self._charts,) = timeline.charts(moments, events_read_by(estimator))
+        if self._charts.events.height > _MAX_EVENTS:  # they are scored dozens of times, so long charts must be few
+            fewer = max(_MIN_SUBJECTS, moments.height * _MAX_EVENTS // self._charts.events.height)
+            (self._charts,) = timeline.charts(moments.head(fewer), events_read_by(estimator))
         self._signals = self._charts.events.select(SIGNAL).to_series()
         self._logits = self._score(self._charts)
         # An input counts if any one label relies on it, but a label whose scores hardly vary cannot make it count.
