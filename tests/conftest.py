@@ -2,12 +2,14 @@ import os
 import tarfile
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import forechart
 from forechart.pipeline.templates import simulate_demo
+from forechart.report import page
 from forechart.study.section import read_toml
 from forechart.synthetic.hospital import simulate_hospital
 from support import small_mihst, tiny_encoder
@@ -23,6 +25,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_SECTIONS = {name: getattr(page, name) for name in ("one_label_sections", "several_label_sections")}
 _QUICK_FOLDERS = {"reading", "results", "sources", "tasks", "timeline"}
 _SLOW_FIXTURES = {"forecast_run", "screening_run", "open_data"}
 
@@ -39,9 +42,15 @@ def pytest_collection_modifyitems(items):
 def without_figures():
     """Drawing takes most of a small run's time."""
     with pytest.MonkeyPatch.context() as patch:
-        for sections in ("one_label_sections", "several_label_sections"):
-            patch.setattr(f"forechart.report.page.{sections}", lambda *_: [])
+        for name in _SECTIONS:
+            patch.setattr(page, name, lambda *_: [])
         yield
+
+
+def run_with_figures(study, folder):
+    """A run that many modules share is whole, even if the first to ask for it does without figures."""
+    with mock.patch.multiple(page, **_SECTIONS):
+        return forechart.run(study, folder)
 
 
 @pytest.fixture(scope="session")
@@ -102,7 +111,7 @@ def forecast_study(hospital, encoder):
 
 @pytest.fixture(scope="session")
 def forecast_run(forecast_study, tmp_path_factory):
-    return forechart.run(forecast_study, tmp_path_factory.mktemp("forecast"))
+    return run_with_figures(forecast_study, tmp_path_factory.mktemp("forecast"))
 
 
 @pytest.fixture(scope="session")
@@ -121,4 +130,4 @@ def screening_study(encoder, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def screening_run(screening_study, tmp_path_factory):
-    return forechart.run(screening_study, tmp_path_factory.mktemp("screening"))
+    return run_with_figures(screening_study, tmp_path_factory.mktemp("screening"))

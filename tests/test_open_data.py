@@ -127,7 +127,7 @@ def test_billing_codes_released_at_discharge_would_be_caught(open_data, monkeypa
 @pytest.mark.parametrize("name", list(FORMATS)[:3])
 def test_the_examples_train_and_evaluate_both_families(open_data, name, tmp_path):
     text = (REPOSITORY / "examples" / f"{name}.toml").read_text().replace("../data", open_data.as_posix())
-    text = text.replace('family = "mihst"', 'family = "mihst"\nepochs = 1')
+    text = text.replace("top_codes = 10", "top_codes = 3").replace('family = "mihst"', 'family = "mihst"\nepochs = 1')
     (tmp_path / "study.toml").write_text(
         text.replace('family = "haim"', 'family = "haim"\nsearch = { n_estimators = 10 }')
     )

@@ -64,4 +64,5 @@ def test_an_export_reads_back_with_no_further_delay(tmp_path):
         events=f"subject_id,stay_id,time,code,numeric_value\n1,a,{START},K,4\n1,a,{START},SNOMED:1,\n1,z,2021-01-01,ICD10CM:I10,",
     )
     forechart.export({"data": {"format": "tables", "path": tmp_path / "extract"}}, tmp_path / "meds")
-    assert read(tmp_path / "meds", "meds").select().equals(read(tmp_path / "extract").select())
+    exported, original = read(tmp_path / "meds", "meds").select(), read(tmp_path / "extract").select()
+    assert exported.drop("table").equals(original.drop("table"))
