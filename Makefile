@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo service-demo test quick lint bench accuracy
+.PHONY: demo service-demo test test-all quick lint bench accuracy
 
 demo: $(INSTALLED)
 	$(BIN)/forechart demo $(DEMO)
@@ -11,6 +11,9 @@ service-demo: $(INSTALLED)
 	$(BIN)/python examples/service_demo.py
 
 test: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-all: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 quick: $(INSTALLED)

@@ -118,7 +118,9 @@ def test_the_past_moves_the_score_unless_it_is_redacted(trained):
         assert np.abs(trained.scores(smoker, moment) - trained.scores(chart, moment)).min() > 1e-5
 
 
-def test_held_out_subjects_teach_nothing(trained, tmp_path):
+def test_held_out_subjects_teach_nothing(trained, tmp_path, pytestconfig):
+    if (trained.format, trained.task) not in WITH_MIHST and pytestconfig.option.markexpr == "not slow":
+        pytest.skip("slow; each format and each task is trained again once")
     held_out = set(trained.run.cohort.filter(split="held_out")["subject_id"])
     changed = sum((troublemaker(subject, 202) for subject in sorted(held_out)), HOSPITAL)
     changed.labs = [(*row[:4], 99.0, "A new name") if row[0] in held_out else row for row in changed.labs]

@@ -146,6 +146,7 @@ def test_a_planted_leak_in_attention_is_caught(forecast_run, monkeypatch):
         the_future_cannot_change_the_past(model)
 
 
+@pytest.mark.slow  # test_from_files.py has the same promise on smaller runs
 def test_held_out_subjects_teach_nothing(hospital, encoder, tmp_path):
     models = {
         "mihst": small_mihst(encoder, labs="select"),

@@ -74,6 +74,7 @@ def runs(encoder, tmp_path_factory):
     return forechart.run(study, folder / "one"), run_in_two_processes(folder / "study.toml", folder / "two")
 
 
+@pytest.mark.slow  # test_many_processes.py trains in two processes too
 @pytest.mark.parametrize("model", MODELS)
 def test_fine_tuning_in_two_processes_matches_one(runs, model):
     one, two = (run.predictions.filter(model=model) for run in runs)
