@@ -84,8 +84,10 @@ class ConfinedItems:
         counts = counts.filter(pl.col("positives") >= self._min_positives)
         fraction, other_fraction = pl.col("positive_fraction"), pl.col("negative_fraction")
         precision = fraction * self.prevalence / (fraction * self.prevalence + other_fraction * (1 - self.prevalence))
-        return with_enrichment(counts, self.classes).filter(
-            fraction >= _MIN_RATIO * other_fraction,
+        # The ratio comes first, since the test of significance is slow.
+        odds = self.classes.positive.sum() / self.classes.negative.sum()
+        lopsided = counts.filter(pl.col("positives") >= _MIN_RATIO * odds * pl.col("negatives"))
+        return with_enrichment(lopsided, self.classes).filter(
             precision >= _MIN_PRECISION,
             pl.col("p_value") < _FAMILY_SIGNIFICANCE / max(counts.height, 1),
         )
