@@ -11,7 +11,7 @@ from forechart.results.leaks.confined import ConfinedItems
 from forechart.results.leaks.decisive import decisive_features, uneven_erasures
 from forechart.results.leaks.extract import check_extract
 from forechart.results.leaks.finding import Finding, as_table
-from forechart.results.leaks.recording import check_recording, recording_habits
+from forechart.results.leaks.recording import check_recording, recording_statistics
 from forechart.results.leaks.sample import Sample, first_moments
 from forechart.results.leaks.timing import check_timing
 from forechart.study import VISIT_BASELINE, Study
@@ -58,7 +58,7 @@ class LeakCheck:
     def _check(self, cohort: Cohort, place: str, *, names_items: bool) -> list[Finding]:
         labels = commonest_labels(cohort)
         sample = draw_sample(self.task, self.prepared, cohort, self.study.seed)
-        habits = recording_habits(sample)
+        statistics = recording_statistics(sample)
         findings = []
         for label in labels:
             names = class_names(self.task, cohort, label)
@@ -67,7 +67,7 @@ class LeakCheck:
                 continue
             of_extract = list(check_extract(sample, classes))
             if not unaccepted_stops(as_table(of_extract), self.study).height:
-                of_extract += check_recording(habits, classes)
+                of_extract += check_recording(statistics, classes)
             if self.task.moments_are_given:
                 of_extract += check_timing(first_moments(cohort, label, self.study.seed), self.prepared.stays, names)
             # Of many labels, some rightly go with one kind of care or one era, and each has its own drugs and words.

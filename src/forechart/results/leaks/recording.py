@@ -16,37 +16,37 @@ _REPEAT_WITHIN = timedelta(minutes=5)
 _TIME, _VALUE = pl.col("time"), pl.col("numeric_value")
 
 
-class _Habit(NamedTuple):
+class _RecordingStatistic(NamedTuple):
     """A number that describes how one subject's events of one kind were recorded."""
 
     words: str
-    statistic: pl.Expr
+    expression: pl.Expr
     could_be_clinical: bool  # the ill have more tests, other notes and visits at night
 
 
-_HABITS = {
-    "delay": _Habit(
+_STATISTICS = {
+    "delay": _RecordingStatistic(
         "the delay until they are known",
         # Billing codes wait for the stay's end, and a date for the day's end.
         (pl.col("known_at") - _TIME).filter(pl.col("billed_with").is_null()).dt.total_minutes().median(),
         could_be_clinical=False,
     ),
-    "decimals": _Habit(
+    "decimals": _RecordingStatistic(
         "the number of values with decimals",
         (_VALUE.round() != _VALUE).filter("is_routine").mean(),  # a test for the illness may have its own precision
         could_be_clinical=False,
     ),
-    "repeats": _Habit("the number of repeated rows", pl.col("is_repeat").mean(), could_be_clinical=False),
-    "cut_text": _Habit(
+    "repeats": _RecordingStatistic("the number of repeated rows", pl.col("is_repeat").mean(), could_be_clinical=False),
+    "cut_text": _RecordingStatistic(
         "the number of notes that break off",
         pl.col("text_value").filter(IS_NOTE).str.contains(r"[.!?]\W*$").mean(),
         could_be_clinical=True,
     ),
-    "rows_per_day": _Habit(
+    "rows_per_day": _RecordingStatistic(
         "the usual number of rows per day", _TIME.dt.date().unique_counts().median(), could_be_clinical=True
     ),
-    "time_of_day": _Habit("the time of day", _TIME.dt.hour().median(), could_be_clinical=True),
-    "visit_end": _Habit(
+    "time_of_day": _RecordingStatistic("the time of day", _TIME.dt.hour().median(), could_be_clinical=True),
+    "visit_end": _RecordingStatistic(
         "the time of day at which they end",
         _TIME.filter(pl.col("code") == "VISIT_END/outpatient").dt.hour().median(),
         could_be_clinical=True,
@@ -54,8 +54,8 @@ _HABITS = {
 }
 
 
-def recording_habits(sample: Sample) -> pl.DataFrame:
-    """Return each habit's number, for each `row` of the sample and each `kind` of event that it has."""
+def recording_statistics(sample: Sample) -> pl.DataFrame:
+    """Return each recording statistic, for each `row` of the sample and each `kind` of event that it has."""
     fact = ("row", "code", "numeric_value", "text_value")
     having = pl.col("row").n_unique()
     routine = sample.codes.filter(having.over("code") >= _ROUTINE_FRACTION * having.over("kind"))["code"].unique()
@@ -64,21 +64,21 @@ def recording_habits(sample: Sample) -> pl.DataFrame:
         events = events.sort("row", "code", "time").with_columns(is_routine=pl.col("code").is_in(routine.implode()))
         is_same_fact = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in fact)
         events = events.with_columns(is_repeat=is_same_fact & (_TIME - _TIME.shift() <= _REPEAT_WITHIN))
-        statistics = {name: habit.statistic.cast(pl.Float64) for name, habit in _HABITS.items()}
+        statistics = {name: statistic.expression.cast(pl.Float64) for name, statistic in _STATISTICS.items()}
         parts.append(events.group_by("row", "kind").agg(**statistics))
     return pl.concat(parts)
 
 
-def check_recording(habits: pl.DataFrame, classes: Classes) -> Iterator[Finding]:
-    """Yield, for each kind of event, the habit that tells the classes apart best, if any does."""
+def check_recording(statistics: pl.DataFrame, classes: Classes) -> Iterator[Finding]:
+    """Yield, for each kind of event, the statistic that tells the classes apart best, if any does."""
     rows = pl.DataFrame({"row": range(len(classes.positive))})
-    for (kind,), of_kind in habits.sort("kind").group_by("kind", maintain_order=True):
+    for (kind,), of_kind in statistics.sort("kind").group_by("kind", maintain_order=True):
         values = rows.join(of_kind, on="row", how="left", maintain_order="left")
         found = []
-        for name, habit in _HABITS.items():
+        for name, statistic in _STATISTICS.items():
             auroc = classes.auroc(values[name].to_numpy())
             if auroc >= _WARNING_AUROC:
-                found.append((auroc >= _STOPPING_AUROC and not habit.could_be_clinical, auroc, habit.words))
+                found.append((auroc >= _STOPPING_AUROC and not statistic.could_be_clinical, auroc, statistic.words))
         if found:
             stops, auroc, words = max(found)
             yield Finding(
