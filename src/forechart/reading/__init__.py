@@ -1,8 +1,9 @@
 """Read CSV, Parquet, Feather and Excel tables in batches, and parse their cells into typed columns."""
 
 from forechart.reading.conventions import Conventions
+from forechart.reading.files import find_table
 from forechart.reading.headers import ColumnSpec
 from forechart.reading.rows import Rows
-from forechart.reading.tables import Table, find_table, read_rows
+from forechart.reading.tables import Table, read_rows
 
 __all__ = ["ColumnSpec", "Conventions", "Rows", "Table", "find_table", "read_rows"]

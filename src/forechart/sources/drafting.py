@@ -8,8 +8,8 @@ from typing import Any
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, find_table
+from forechart.reading.files import read_header, table_files, table_name
 from forechart.reading.headers import HeaderScore, normalise_name
-from forechart.reading.tables import read_header, table_files, table_name
 from forechart.sources.fhir.documents import FHIR_EXTENSION
 
 _STAY = r"(stay|visit|enc|encounter|admission|hadm|episode|spell|contact)"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from forechart.reading.tables import TABLE_EXTENSION, table_name
+from forechart.reading.files import TABLE_EXTENSION, table_name
 from forechart.sources import locate_files
 from forechart.study.data import Data
 

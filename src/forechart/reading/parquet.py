@@ -1,0 +1,38 @@
+"""Read Parquet files in batches."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+from pyarrow import parquet
+
+from forechart.errors import InputError
+from forechart.reading.headers import ColumnSpec
+from forechart.reading.opened import OpenTable, as_batch
+
+_PARQUET_ROWS_PER_BATCH = 250_000
+
+
+def open_parquet(path: Path, spec: ColumnSpec) -> OpenTable:
+    """Read a Parquet file's schema now, and its rows only as the batches are consumed."""
+    damaged = InputError(f"{path} is damaged, cut short or not Parquet.", "Copy or export it again.")
+    try:
+        header = parquet.read_schema(path).names
+    except (pa.ArrowException, OSError, UnicodeError):
+        raise damaged from None
+    positions = spec.locate(header, str(path))
+    columns = {position: header[position] for position in positions.values()}
+
+    def batches() -> Iterator[pl.DataFrame]:
+        first_row = 1
+        try:
+            with parquet.ParquetFile(path) as file:
+                for batch in file.iter_batches(_PARQUET_ROWS_PER_BATCH, columns=list(columns.values())):
+                    batch.validate(full=True)
+                    yield as_batch(pl.DataFrame(batch), columns, first_row)
+                    first_row += batch.num_rows
+        except (pa.ArrowException, OSError, UnicodeError):
+            raise damaged from None
+
+    return OpenTable(header, positions, batches())
