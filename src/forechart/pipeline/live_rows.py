@@ -16,8 +16,9 @@ from forechart.sources.context import notes_as_events
 from forechart.sources.renaming import rename_events
 from forechart.sources.results import PLACEHOLDER_NUMBERS
 from forechart.sources.table_rows import parse_events, parse_notes, parse_subjects
-from forechart.study.data import Data, EventFiles, NoteFiles, SubjectFiles
+from forechart.study.data import Data
 from forechart.study.renames import Conversion
+from forechart.study.table_sections import EventFiles, NoteFiles, SubjectFiles
 from forechart.timeline import Ledger
 from forechart.timeline.schema import EVENTS, IS_NOTE
 from forechart.timeline.staging import clean_events

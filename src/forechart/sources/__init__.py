@@ -3,6 +3,8 @@
 from importlib import import_module
 from pathlib import Path
 
+import polars as pl
+
 from forechart.cluster import worker_count
 from forechart.errors import InputError
 from forechart.registry import SOURCES
@@ -30,8 +32,11 @@ def locate_files(data: Data) -> Files:
     return files
 
 
-def read_timeline(data: Data, folder: Path | None) -> Timeline:
-    """Read the data into a timeline, whose shards lie in `folder` or, without one, in memory."""
+def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
+    """Read the data into a timeline, whose shards lie in `folder` or, without one, in memory.
+
+    With `subjects`, the rows of others may be left unread.
+    """
     files = locate_files(data)
     size = sum(
         path.stat().st_size * (_COMPRESSION_RATIO if path.suffix.lower() in (".gz", ".parquet") else 1)

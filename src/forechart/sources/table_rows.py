@@ -23,8 +23,9 @@ from forechart.sources.results import (
     with_known_at,
 )
 from forechart.sources.visits import NO_STAY, OPEN, VisitClasses, read_statuses
-from forechart.study.data import Data, EventFiles, EventKind, NoteFiles, StayFiles, SubjectFiles
+from forechart.study.data import Data
 from forechart.study.section import duration
+from forechart.study.table_sections import EventFiles, EventKind, NoteFiles, StayFiles, SubjectFiles
 from forechart.timeline.schema import NEVER
 from forechart.timeline.staging import ROWS
 

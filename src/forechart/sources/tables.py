@@ -1,64 +1,16 @@
 """Read any extract: a folder of long or wide tables, under the standard names or the user's own."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections.abc import Iterator
 
-from forechart.errors import InputError
-from forechart.reading import ColumnSpec, Rows, find_table
-from forechart.reading.tables import unused_columns
-from forechart.sources.context import Files, SourceContext, warn_of_numeric_icd9
+from forechart.reading import ColumnSpec, Rows
+from forechart.reading.files import unused_columns
+from forechart.sources.context import SourceContext, warn_of_numeric_icd9
+from forechart.sources.table_places import locate, mappings_by_table
 from forechart.sources.table_rows import parse_events, parse_notes, parse_stays, parse_subjects
-from forechart.study.data import Data, EventFiles, MappedFiles, NoteFiles, StayFiles, SubjectFiles
+from forechart.study.mapping import MappedFiles
+from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
 
-MappingT = TypeVar("MappingT", bound=MappedFiles)
-
-
-def _mappings_by_table(mappings: Sequence[MappingT], section: type[MappingT], name: str) -> dict[str, MappingT]:
-    """Key a section's mappings by the table names that the ledger shows.
-
-    A section with no mappings gets a default one, for the table with the standard `name`.
-    """
-    if not mappings:
-        return {name: section(files=(name,))}
-    return {f"{', '.join(mapping.files)} ({name} {number})": mapping for number, mapping in enumerate(mappings, 1)}
-
-
-def locate(data: Data) -> Files:
-    """Find the files of each mapping in the study, or of the standard tables where it maps none."""
-    files: Files = {}
-    sections: list[tuple[Sequence[MappedFiles], type[MappedFiles], str]] = [
-        (data.subjects, SubjectFiles, "subjects"),
-        (data.stays, StayFiles, "stays"),
-        (data.events, EventFiles, "events"),
-        (data.notes, NoteFiles, "notes"),
-    ]
-    for mappings, section, name in sections:
-        for table, mapping in _mappings_by_table(mappings, section, name).items():
-            if mappings:
-                paths = [path for pattern in mapping.files for path in _matching_files(data.path, pattern)]
-            else:
-                paths = find_table(data.path, name)
-            files[table] = sorted(set(paths))
-    if not any(files.values()):
-        raise InputError(
-            f"{data.path} has no table named events, notes, stays or subjects.",
-            "Map your files in the study; `forechart init --from FOLDER` drafts that.",
-        )
-    return files
-
-
-def _matching_files(folder: Path, pattern: str) -> list[Path]:
-    """List the files that a pattern names, trying it as a path, then as a glob, then as a table's name."""
-    if (folder / pattern).is_file():
-        return [folder / pattern]
-    paths = []
-    if not Path(pattern).is_absolute():
-        paths = [path for path in folder.glob(pattern or ".") if path.is_file()]
-    paths = paths or find_table(folder, pattern)
-    if not paths:
-        raise InputError(f"{folder} has no file that matches '{pattern}'.", "Check `files` in the study.")
-    return paths
+__all__ = ["locate", "read"]
 
 
 def read(context: SourceContext) -> None:
@@ -75,14 +27,14 @@ def read(context: SourceContext) -> None:
 
 
 def _read_subjects(context: SourceContext) -> None:
-    for table, mapping in _mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
+    for table, mapping in mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
         for rows in _mapped_rows(context, table, mapping, ["subject_id"]):
             subjects = parse_subjects(rows, mapping)
             context.writer.add_subjects(table, subjects.with_columns(sex=context.read_sexes(table, rows.text("sex"))))
 
 
 def _read_stays(context: SourceContext) -> None:
-    for table, mapping in _mappings_by_table(context.data.stays, StayFiles, "stays").items():
+    for table, mapping in mappings_by_table(context.data.stays, StayFiles, "stays").items():
         required = ["subject_id", "stay_id", "start"]
         if mapping.stay_type != "outpatient":
             required.append("end")
@@ -93,7 +45,7 @@ def _read_stays(context: SourceContext) -> None:
 
 
 def _read_events(context: SourceContext) -> None:
-    for table, mapping in _mappings_by_table(context.data.events, EventFiles, "events").items():
+    for table, mapping in mappings_by_table(context.data.events, EventFiles, "events").items():
         required = ["subject_id", *(mapping.wide or ["code"])]
         for rows in _mapped_rows(context, table, mapping, required):
             events = parse_events(rows, mapping, context.data)
@@ -103,7 +55,7 @@ def _read_events(context: SourceContext) -> None:
 
 
 def _read_notes(context: SourceContext) -> None:
-    for table, mapping in _mappings_by_table(context.data.notes, NoteFiles, "notes").items():
+    for table, mapping in mappings_by_table(context.data.notes, NoteFiles, "notes").items():
         required = ["subject_id", "time", "text"]
         if not mapping.note_type:
             required.append("note_type")

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
-from forechart.study.data import EventKind
 from forechart.study.section import Duration, OneOrMore, Section
+from forechart.study.table_sections import EventKind
 
 Input = Literal["events", "notes", "demographics"]
 Text = Literal["terms", "vectors"]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from forechart.study.data import ColumnMapping
+from forechart.study.mapping import ColumnMapping
 from forechart.study.section import OneOrMore, Section, StudyPath
 
 SPLITS = ("train", "tuning", "held_out")

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, read_rows
-from forechart.study.data import ColumnMapping
+from forechart.study.mapping import ColumnMapping
 from forechart.study.section import StudyPath
 from forechart.study.tasks import RedactableSettings
 from forechart.tasks.context import CohortContext

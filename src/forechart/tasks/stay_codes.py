@@ -17,8 +17,8 @@ from forechart.codes.systems import ICD_SYSTEMS, category_of, normalise_codes, s
 from forechart.codes.validity import Fault, fault_of
 from forechart.errors import StudyError
 from forechart.reading import Conventions
-from forechart.study.data import StayType
 from forechart.study.section import OneOrMore, duration
+from forechart.study.table_sections import StayType
 from forechart.study.tasks import RedactableSettings
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow

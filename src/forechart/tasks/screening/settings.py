@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from forechart.study.data import ColumnMapping
+from forechart.study.mapping import ColumnMapping
 from forechart.study.section import Name, OneOrMore, Section, StudyPath
 from forechart.study.tasks import SPLITS, ConditionName, TaskSettings
 from forechart.tasks.redaction.condition import Condition, load_condition
