@@ -14,8 +14,8 @@ from forechart.errors import InputError
 from forechart.features.signals import readable_name
 from forechart.models.estimator import Explains
 from forechart.models.evidence import COLUMNS, MOMENT, deletion_checks, evidence_table
+from forechart.pipeline.data_settings import DataLike
 from forechart.pipeline.inference import (
-    DataLike,
     InferenceData,
     ModelLike,
     MomentsLike,

@@ -9,7 +9,8 @@ from forechart.errors import InputError
 from forechart.models.estimator import Embeds, HasFeatures
 from forechart.models.model import Model
 from forechart.models.scoring import map_charts
-from forechart.pipeline.inference import DataLike, ModelLike, MomentsLike, as_model, open_data
+from forechart.pipeline.data_settings import DataLike
+from forechart.pipeline.inference import ModelLike, MomentsLike, as_model, open_data
 from forechart.progress import step
 from forechart.study.renames import RenamesLike
 from forechart.timeline import Charts

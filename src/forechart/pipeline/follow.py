@@ -13,6 +13,7 @@ from forechart.models.estimator import LiveState, ScoresIncrementally
 from forechart.models.model import Model
 from forechart.models.scoring import events_read_by
 from forechart.pipeline.data_fit import WHERE_TO_PASTE
+from forechart.pipeline.data_settings import DataLike, data_settings
 from forechart.pipeline.inference import (
     DataLike,
     ModelLike,
@@ -24,8 +25,8 @@ from forechart.pipeline.inference import (
 )
 from forechart.pipeline.live_rows import LiveReader, ParsedRow
 from forechart.progress import warn
-from forechart.study.data import EventKind
 from forechart.study.renames import RenamesLike
+from forechart.study.table_sections import EventKind
 from forechart.tasks.moments import one_moment
 from forechart.timeline import Timeline, TimelineWriter
 from forechart.timeline.records import store_shard

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from forechart.cluster import on_cluster
+from forechart.pipeline.data_settings import DataLike
 from forechart.pipeline.inference import (
-    DataLike,
     InferenceData,
     ModelLike,
     MomentsLike,

@@ -14,7 +14,7 @@ from forechart.errors import InputError, StudyError
 from forechart.models.estimator import EVIDENCE, Explains
 from forechart.models.evidence import evidence_table
 from forechart.models.model import Model
-from forechart.pipeline.inference import data_settings
+from forechart.pipeline.data_settings import data_settings
 from forechart.reading.times import wall_clock
 from forechart.service.audit import (
     BELOW_THRESHOLD,
