@@ -7,6 +7,14 @@ from typing import Annotated
 
 import typer
 
+from forechart.cli.options import (
+    Cluster,
+    ConfigFile,
+    OutFolder,
+    StudyFile,
+)
+from forechart.cli.scoring import explain, predict
+from forechart.cli.validation import validate
 from forechart.errors import InputError, needing_extra
 from forechart.progress import say, showing_progress
 
@@ -18,40 +26,12 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file.", show_default=False)]
-ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder RUN/models/NAME.", show_default=False)]
-ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A service's settings.", show_default=False)]
-OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or an earlier one to resume.")]
-DataPath = Annotated[
-    Path, typer.Option(metavar="PATH", help="The data's folder, or a study file whose [data] describes it.")
-]
-DataFormat = Annotated[str | None, typer.Option("--format", metavar="F", help="By default, that of the training data.")]
-Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone to convert times with offsets to.")]
-Encoder = Annotated[
-    str | None, typer.Option(metavar="DIR", help="Where the model's text encoder lies, if it has moved.")
-]
-Rename = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A file whose [data.rename] maps codes, units and note types.")
-]
-Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to work on shards with.")]
-Moments = Annotated[
-    Path | None,
-    typer.Option(metavar="MOMENTS", help="A table of subject_id, prediction_time and perhaps stay_id."),
-]
-
 
 class Demo(StrEnum):
     """The bundled demos."""
 
     forecast = "forecast"
     screen = "screen"
-
-
-class Schema(StrEnum):
-    """The layouts in which `predict` can write its table."""
-
-    forechart = "forechart"
-    meds = "meds"
 
 
 def _print_version(requested: bool) -> None:
@@ -174,98 +154,8 @@ def review(
     print(f"Review (patient data; do not share it): {out}")
 
 
-@app.command()
-def predict(
-    model: ModelFolder,
-    data: DataPath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .csv file.")],
-    data_format: DataFormat = None,
-    at: Moments = None,
-    every_event: Annotated[bool, typer.Option("--every-event", help="Score whenever something became known.")] = False,
-    schema: Annotated[
-        Schema, typer.Option(help="meds writes one outcome as meds-evaluation reads it.")
-    ] = Schema.forechart,
-    timezone: Timezone = None,
-    rename: Rename = None,
-    encoder: Encoder = None,
-    cluster: Cluster = None,
-) -> None:
-    """Score new data with a saved model: by default, each subject's latest moment."""
-    from forechart.cluster import on_cluster
-    from forechart.pipeline.predict import write_predictions
-
-    with showing_progress(), on_cluster(cluster):
-        write_predictions(
-            model,
-            data,
-            out,
-            at=at,
-            every_event=every_event,
-            as_meds=schema == Schema.meds,
-            encoder=encoder,
-            format=data_format,
-            timezone=timezone,
-            rename=rename,
-        )
-    print(f"Predictions: {out}")
-
-
-@app.command()
-def explain(
-    model: ModelFolder,
-    data: DataPath,
-    subject: Annotated[str, typer.Option(metavar="ID", help="The subject to explain.")],
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
-    data_format: DataFormat = None,
-    at: Moments = None,
-    label: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CODE", help="A label to explain; repeat for more. By default, the five likeliest."),
-    ] = None,
-    timezone: Timezone = None,
-    rename: Rename = None,
-    encoder: Encoder = None,
-) -> None:
-    """Write a page that shows one subject's predictions over time, and what drove them."""
-    from forechart.pipeline.explain import explain as explain_subject
-
-    with showing_progress():
-        explain_subject(
-            model,
-            data,
-            subject,
-            out=out,
-            at=at,
-            labels=label,
-            format=data_format,
-            timezone=timezone,
-            rename=rename,
-            encoder=encoder,
-        )
-    print(f"Patient page (patient data; do not share it): {out}")
-
-
-@app.command()
-def validate(
-    model: ModelFolder,
-    study: StudyFile,
-    out: OutFolder,
-    new_subjects: Annotated[
-        bool,
-        typer.Option(
-            "--new-subjects", help="The study has no subject that the model was trained on, whatever its ids."
-        ),
-    ] = False,
-    rename: Rename = None,
-    encoder: Encoder = None,
-) -> None:
-    """Evaluate a frozen model on another study's cohort."""
-    from forechart.cli.printing import print_run
-    from forechart.pipeline.validate import validate as validate_model
-
-    with showing_progress():
-        finished = validate_model(model, study, out, new_subjects=new_subjects, rename=rename, encoder=encoder)
-    print_run(finished)
+for command in (predict, explain, validate):
+    app.command()(command)
 
 
 @app.command()
