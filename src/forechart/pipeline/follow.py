@@ -15,10 +15,8 @@ from forechart.models.scoring import events_read_by
 from forechart.pipeline.data_fit import WHERE_TO_PASTE
 from forechart.pipeline.data_settings import DataLike, data_settings
 from forechart.pipeline.inference import (
-    DataLike,
     ModelLike,
     as_model,
-    data_settings,
     open_data,
     warn_if_uncalibrated,
     warn_of_unsuitable_moments,
