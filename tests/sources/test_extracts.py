@@ -7,6 +7,15 @@ from forechart.features.signals import SIGNAL
 from forechart.timeline.codebook import Codebook
 from support import known_at, read, write_files
 
+OWN_NAMES = {
+    "labs_2020": (
+        "MRN,Collected,Result Time,Test,Result,Units\n001,2020-01-01 11:00,2020-01-01 13:00,Glucose,90,mg/dL\n"
+    ),
+    "labs_2021": (
+        "MRN,Collected,Result Time,Test,Result,Units\n001,2021-01-01 11:00,2021-01-01 12:00,Glucose,5,mmol/L\n"
+    ),
+}
+
 
 def test_several_files_make_one_table_and_two_units_two_signals(tmp_path):
     write_files(tmp_path, **OWN_NAMES)
