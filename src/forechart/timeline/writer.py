@@ -11,6 +11,7 @@ from forechart.cluster import map_shards
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
+from forechart.timeline.demographics import with_one_race
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
 from forechart.timeline.ledger import Ledger
 from forechart.timeline.records import Timeline
@@ -29,7 +30,7 @@ class TimelineWriter:
 
     def __init__(self, folder: Path | None, shards: int = 1) -> None:
         self.ledger = Ledger()
-        self._folder = folder
+        self.folder = folder
         self._shard_count = shards
         self._buffer = [pl.DataFrame(schema=STAGED_EVENTS)]
         self._staged_files: dict[int, list[Path]] = defaultdict(list)
@@ -46,8 +47,8 @@ class TimelineWriter:
         events = clean_events(events.with_columns(table=pl.lit(table)), self.ledger.table(table))
         self._buffer.append(events)
         self._buffered_bytes += events.estimated_size()
-        if self._folder and self._buffered_bytes > _BUFFER_BYTES:
-            self._flush(self._folder)
+        if self.folder and self._buffered_bytes > _BUFFER_BYTES:
+            self._flush(self.folder)
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
         self._stays.append(clean_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
@@ -67,7 +68,9 @@ class TimelineWriter:
     def finish(self) -> Timeline:
         """Finalize every shard and return the timeline, which is also saved if there is a folder."""
         self.ledger.assume(billing.BILLING_RULE)
-        subjects = self._merge_duplicates(pl.concat(self._subjects), ["subject_id"], "subject")
+        subjects = self._merge_duplicates(
+            with_one_race(pl.concat(self._subjects), self.ledger), ["subject_id"], "subject"
+        )
         stays = self._merge_duplicates(self._stays_since_birth(subjects), STAY_KEY, "stay")
         shards = self._finalize_shards(stays, subjects)
 
@@ -83,8 +86,8 @@ class TimelineWriter:
             erased=pl.concat(self._erased),
             ledger=self.ledger,
         )
-        if self._folder:
-            timeline.save_tables(self._folder)
+        if self.folder:
+            timeline.save_tables(self.folder)
         return timeline
 
     def _stays_since_birth(self, subjects: pl.DataFrame) -> pl.DataFrame:
@@ -97,10 +100,10 @@ class TimelineWriter:
 
     def _finalize_shards(self, stays: pl.DataFrame, subjects: pl.DataFrame) -> list[FinalizedShard]:
         """Apply the shared rules to each shard, add its counts to the ledger, and delete the staged files."""
-        if self._folder and self._shard_count > 1:
-            self._flush(self._folder)
+        if self.folder and self._shard_count > 1:
+            self._flush(self.folder)
         raw_shards = [self._raw_shard(number, stays, subjects) for number in range(self._shard_count)]
-        events_folder = self._folder / "events" if self._folder else None
+        events_folder = self.folder / "events" if self.folder else None
         finalize = partial(finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty())
         shards = []
         with step("Building the timeline", self._shard_count) as advance:
