@@ -47,8 +47,8 @@ class Column:
     file_numbers: pl.Series  # positions in the origin's `sources`
     origin: Origin
 
-    def text(self, missing: list[str] = MISSING) -> pl.Series:
-        """Return the cells as stripped strings, with null for each spelling in `missing`."""
+    def text(self, missing: list[str] = MISSING, *, strip: bool = True) -> pl.Series:
+        """Return the cells as strings, stripped by default, with null for each spelling in `missing`."""
         values = self.values
         if values.dtype.is_nested() or values.dtype == pl.Binary:
             self.refuse(values.is_not_null(), "cells hold nested or binary data", "Export plain values.")
@@ -57,8 +57,8 @@ class Column:
             has_lost_digits = values.is_finite() & (values.abs() >= _FLOAT_EXACT_INTEGER_LIMIT)
             self.refuse(has_lost_digits, "numbers have lost digits", "Export as text.")
             values = values.cast(pl.String).str.strip_suffix(".0")
-        stripped = pl.first().cast(pl.String).str.strip_chars()
-        return values.to_frame().select(pl.when(~stripped.is_in(missing)).then(stripped)).to_series()
+        cells = pl.first().cast(pl.String).str.strip_chars() if strip else pl.first().cast(pl.String)
+        return values.to_frame().select(pl.when(~cells.is_in(missing)).then(cells)).to_series()
 
     def refuse(self, bad: pl.Series, problem: str, fix: str) -> None:
         """Raise an InputError if any cell is marked as `bad`."""

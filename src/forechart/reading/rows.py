@@ -9,12 +9,14 @@ import polars as pl
 from forechart.reading.column import BLANKS, Column, Origin
 from forechart.reading.conventions import Conventions
 from forechart.reading.numbers import read_booleans, read_numbers
+from forechart.reading.rtf import without_rtf
 from forechart.reading.times import Times, read_times
 from forechart.timeline import TableAccount
 
 MAX_NOTE_CHARACTERS = 5_000_000
 ROW = "(row)"  # the column of row numbers
 FILE = "(file)"  # the column of file numbers
+_HAD_PLACEHOLDER = "({} had a placeholder)"
 
 _WHOLE_NUMBER_WITH_FRACTION = r"^(-?\d+)[.,]0{1,2}$"  # as pandas writes an integer column that has a gap
 _GROUPED_NUMBER = r"^[1-9]\d{0,2}(,\d{3})+$"
@@ -24,6 +26,11 @@ _SCIENTIFIC_NOTATION = r"^\d[.,]\d+[eE]\+\d+$"
 
 def file_id(source: str) -> int:
     return zlib.crc32(source.encode(errors="surrogateescape"))
+
+
+def plain_notes(texts: pl.Series, account: TableAccount) -> pl.Series:
+    """Return notes as plain text, with uniform line breaks."""
+    return without_rtf(texts, account).str.replace_all(r"\r\n?", "\n")
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,20 @@ class Rows:
         """Return the batch without the `unwanted` rows, and count them in the ledger under `reason`."""
         return replace(self, frame=self.account.drop(self.frame, pl.lit(unwanted), reason))
 
+    def with_cells(self, name: str, cells: pl.Series) -> Self:
+        """Return the batch with these cells in a column."""
+        return replace(self, frame=self.frame.with_columns(cells.alias(name)))
+
+    def without_placeholders(self, name: str, is_placeholder: pl.Series) -> Self:
+        """Return the batch with these cells of a column emptied. `had_placeholder` tells them from empty ones."""
+        emptied = pl.when(~is_placeholder).then(pl.col(name)).alias(name)
+        return replace(
+            self, frame=self.frame.with_columns(emptied, is_placeholder.alias(_HAD_PLACEHOLDER.format(name)))
+        )
+
+    def had_placeholder(self, name: str) -> pl.Series:
+        return self.column(_HAD_PLACEHOLDER.format(name)).values.cast(pl.Boolean).fill_null(False)
+
     def text(self, name: str) -> pl.Series:
         """Read a column as stripped text, with null for spellings of a missing value such as "N/A"."""
         return self.column(name).text()
@@ -101,18 +122,19 @@ class Rows:
         )
 
     def note_text(self, name: str) -> pl.Series:
-        """Read a column of notes, with uniform line breaks. Raise an InputError for a note that is too long."""
-        text = self.column(name).text(BLANKS)
+        """Read a column of notes as plain text. Raise an InputError for a note that is too long."""
+        text = plain_notes(self.column(name).text(BLANKS), self.account)
         self.column(name).refuse(
             text.str.len_chars() > MAX_NOTE_CHARACTERS,
             f"notes have more than {MAX_NOTE_CHARACTERS:,} characters",
             "Remove embedded attachments.",
         )
-        return text.str.replace_all(r"\r\n?", "\n")
+        return text
 
     def times(self, name: str) -> Times:
         """Read a column of dates or times. By default, midnight stands for a date."""
-        return read_times(self.column(name), self.conventions)
+        times = read_times(self.column(name), self.conventions)
+        return times._replace(is_placeholder=times.is_placeholder | self.had_placeholder(name))
 
     def exact_times(self, name: str) -> Times:
         """Read a column of times in which midnight is as exact as any other."""
