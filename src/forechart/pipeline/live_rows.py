@@ -42,7 +42,8 @@ class LiveReader:
     def __init__(self, model: Model, data: Data) -> None:
         self._model, self._data = model, data
         self._conventions = Conventions.of(data, Ledger())
-        self._converts_values = any(isinstance(unit, Conversion) for unit in data.rename.units.values())
+        converts_units = any(isinstance(unit, Conversion) for unit in data.rename.units.values())
+        self._changes_values = converts_units or any(mapping.missing or mapping.values for mapping in data.events)
         self._numeric_templates: dict[tuple[Any, ...], tuple[ParsedRow, timedelta]] = {}
 
     def read_event(self, row: Row) -> ParsedRow:
@@ -52,7 +53,7 @@ class LiveReader:
         put into the event that the reader made of the first such row with the same code.
         """
         row = _without_pandas_values(row)
-        if not _is_plain(row) or self._converts_values:
+        if not _is_plain(row) or self._changes_values:
             return self._parse_event(row)
         key = tuple(row[name] for name in ("code", "code_system", "kind", "unit", "description"))
         if key not in self._numeric_templates:
@@ -76,12 +77,14 @@ class LiveReader:
         candidates = of_this_type or [mapping for mapping in mappings if not mapping.note_type] or mappings
         account = self._conventions.ledger.table(_TABLE)
         notes = [parse_notes(self._rows(row), mapping, self._data) for mapping in candidates]
-        latest = max(notes, key=lambda note: note["known_at"].item())  # where several delays could apply
+        latest = max(notes, key=lambda note: note["known_at"].to_list())  # where several delays could apply
         return self._judged(self._renamed(notes_as_events(latest, self._data.summary_types, account)))
 
     def read_subject(self, row: Row) -> pl.DataFrame:
         """Read a row of a subjects table."""
-        return parse_subjects(self._rows(_without_pandas_values(row)), SubjectFiles(files=()))
+        with_sexes = [mapping for mapping in self._data.subjects if "sex" in mapping.values]
+        mapping = with_sexes[0] if with_sexes else SubjectFiles(files=())
+        return parse_subjects(self._rows(_without_pandas_values(row)), mapping)
 
     def _parse_event(self, row: Row) -> ParsedRow:
         """Read the row as the training table that holds its code would be read, or its only table, or as it stands."""
@@ -101,7 +104,11 @@ class LiveReader:
         for mapping in self._data.events:
             has_system = code.startswith(f"{(mapping.code_system or '').upper()}/")
             if not mapping.wide or code.rpartition("/")[2] in mapping.wide or code in mapping.wide:
-                for_one_row = {"wide": (), "code_system": None if has_system else mapping.code_system}
+                for_one_row: Row = {"wide": (), "code_system": None if has_system else mapping.code_system}
+                if mapping.wide:
+                    for_one_row |= _keys_of_wide_column(
+                        mapping, code if code in mapping.wide else code.rpartition("/")[2]
+                    )
                 try:
                     yield self._read(rows, mapping.model_copy(update=for_one_row))
                 except InputError:  # it is no row of that table
@@ -142,9 +149,18 @@ class LiveReader:
         )
         ignored = events.select("code", "unit", reason=reason).drop_nulls("reason").rows()
         if events.is_empty():
-            ignored = [("", None, "it has no code or no text")]
+            ignored = [("", None, "it has no code or no text, or a value that the study ignores")]
         kept = events.filter(~pl.col("billing")).select(list(EVENTS))
         return ParsedRow(kept.to_dicts(), ignored)
+
+
+def _keys_of_wide_column(mapping: EventFiles, column: str) -> Row:
+    """Return a wide column's `values` and `missing`, for a row that has its cell as a number or as a text."""
+    results = ("numeric_value", "text_value")
+    return {
+        "values": dict.fromkeys(results, mapping.values[column]) if column in mapping.values else {},
+        "missing": dict.fromkeys(results, mapping.placeholders(column)),
+    }
 
 
 def _without_pandas_values(row: Row) -> Row:

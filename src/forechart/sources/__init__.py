@@ -63,7 +63,7 @@ def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = 
 
 def _note_unmatched_settings(data: Data, ledger: Ledger) -> None:
     """Say which note types, visit classes and renames in the study the data lacks. A later one may have them."""
-    visit_classes = [*data.encounter_types, *(name for table in data.stays for name in table.types)]
+    visit_classes = [*data.encounter_types, *(name for table in data.stays for name in table.visit_classes)]
     for field, names in (("note type", data.summary_types), (VISIT_CLASS, visit_classes)):
         written = {name.strip().lower() for name in ledger.mappings.get(field, {})}
         if unmatched := [name for name in names if name and name.strip().lower() not in written]:

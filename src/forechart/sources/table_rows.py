@@ -12,7 +12,9 @@ from forechart.codes.validity import could_be_icd
 from forechart.errors import InputError
 from forechart.reading import Rows
 from forechart.reading.numbers import numbers_in_text
+from forechart.sources.cell_values import IGNORED_ROW, decode, decode_keeping_ignored
 from forechart.sources.facts import UNKNOWN_SEXES, normalise_names, sexes
+from forechart.sources.note_lines import join_lines, line_columns, numbered_notes
 from forechart.sources.renaming import with_renamed_reports
 from forechart.sources.results import (
     has_value,
@@ -26,6 +28,7 @@ from forechart.sources.visits import NO_STAY, OPEN, VisitClasses, read_statuses
 from forechart.study.data import Data
 from forechart.study.section import duration
 from forechart.study.table_sections import EventFiles, EventKind, NoteFiles, StayFiles, SubjectFiles
+from forechart.timeline import TableAccount
 from forechart.timeline.schema import NEVER
 from forechart.timeline.staging import ROWS
 
@@ -34,16 +37,22 @@ _LIST_OF_CODES = rf"^({_ICD_SHAPE})\s*([,;|]\s*{_ICD_SHAPE}\s*)*$"
 
 
 def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
-    """Turn rows of a subjects table into subjects. Raise an InputError for a sex that is not recognised."""
+    """Turn rows of a subjects table into subjects, each with its `written_sex`.
+
+    Raise an InputError for a sex that is not recognised.
+    """
+    rows = decode(rows, mapping)
     raw_sex = rows.text("sex")
     sex = sexes(raw_sex)
     rows.column("sex").refuse(
         sex.is_null() & ~raw_sex.str.to_lowercase().is_in(UNKNOWN_SEXES),
         "cells do not say a sex in words or letters",
-        "Use female, male, other or unknown, or F, M, X or U.",
+        'Say what each code means under [[data.subjects]], as in values.sex = { 1 = "female", 2 = "male" }. '
+        "Or write female, male, other or unknown, or F, M, X or U.",
     )
     return pl.DataFrame({"subject_id": rows.ids("subject_id"), "birth_date": rows.births("birth_date")}).with_columns(
         sex=sex,
+        written_sex=raw_sex,
         race=normalise_names(rows.text("race")),
         ethnicity=normalise_names(rows.text("ethnicity")),
         zip=rows.ids("zip"),
@@ -53,6 +62,13 @@ def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
 
 def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
     """Turn rows of a stays table into stays. A table that has no classes at all holds admissions."""
+    rows = decode(rows, mapping)
+    if rows.has("status") and "status" not in mapping.values:
+        rows.account.warn(
+            "stays have a number for a status, and are read as having taken place",
+            rows.ids("status").str.contains(r"^\d+$").sum(),
+            'Say what each means under [[data.stays]], as in values.status = { 2 = "completed", 3 = "cancelled" }.',
+        )
     if rows.has("status"):
         rows.conventions.ledger.count_mappings("stay status", rows.text("status"), read_statuses(rows.text("status")))
     rows = rows.drop(read_statuses(rows.text("status")) == NO_STAY, "cancelled, missed or only booked")
@@ -61,7 +77,9 @@ def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
         default = "inpatient"
         rows.account.remark("no stay_type: taken for inpatient", rows.frame.height)
     written = rows.ids("stay_type")
-    classes = VisitClasses(({"": default} if default else {}) | data.encounter_types | mapping.types).columns(written)
+    classes = VisitClasses(({"": default} if default else {}) | data.encounter_types | mapping.visit_classes).columns(
+        written
+    )
     start, end = rows.times("start"), rows.times("end")
     return classes.with_columns(
         subject_id=rows.ids("subject_id"),
@@ -86,35 +104,59 @@ def _ids_and_times(rows: Rows) -> pl.DataFrame:
             "had_placeholder": time.is_placeholder,
             "known_at": rows.times("known_at").latest,
         }
-    )
+    ).with_columns(says_when_known=rows.has("known_at"))
 
 
-def _with_known_at(events: pl.DataFrame, rows: Rows, delay: str | None, data: Data, pending: pl.Expr) -> pl.DataFrame:
+def _with_known_at(
+    events: pl.DataFrame, account: TableAccount, delay: str | None, data: Data, pending: pl.Expr
+) -> pl.DataFrame:
     """Fill in `known_at` from the table's `delay`, or else by the rule for results.
 
     In a table that says when its rows were known, a `pending` row that does not say so is not yet known.
     """
     if delay:
-        return with_known_at(
-            events.with_columns(pl.col("latest") + duration(delay), is_result=False), data, rows.account
-        )
-    if rows.has("known_at"):
-        is_pending = pending & pl.col("known_at").is_null() & pl.col("time").is_not_null()
-        rows.account.warn(
+        return with_known_at(events.with_columns(pl.col("latest") + duration(delay), is_result=False), data, account)
+    if events["says_when_known"].any():
+        is_pending = pending & pl.col("says_when_known") & pl.col("known_at").is_null() & pl.col("time").is_not_null()
+        account.warn(
             "results or notes have an empty known_at, and are read as not yet known",
             events.filter(is_pending).select(ROWS if "is_extra" in events.columns else pl.len()).item(),
             "If they were known, fill it in, or give their table a `delay`.",
         )
         events = events.with_columns(known_at=pl.when(is_pending).then(NEVER).otherwise("known_at"))
-    return with_known_at(events, data, rows.account)
+    return with_known_at(events, data, account)
 
 
 def parse_notes(rows: Rows, mapping: NoteFiles, data: Data) -> pl.DataFrame:
     """Turn rows of a notes table into notes, each with its `note_type`."""
-    types = rows.ids("note_type").fill_null(mapping.note_type or "note")
-    notes = _ids_and_times(rows).with_columns(note_type=types, code=types, text_value=rows.note_text("text"))
+    rows = decode(rows, mapping)
+    notes = _ids_and_times(rows).with_columns(note_type=rows.ids("note_type"), text_value=rows.note_text("text"))
+    return _with_types_and_known_at(notes, rows.account, mapping, data)
+
+
+def parse_lines(rows: Rows, mapping: NoteFiles) -> pl.DataFrame:
+    """Turn rows of a notes table into the lines that `notes_of_lines` takes."""
+    rows, is_ignored = decode_keeping_ignored(rows, mapping)
+    return _ids_and_times(rows).with_columns(
+        note_type=rows.ids("note_type"), is_ignored=is_ignored, **line_columns(rows)
+    )
+
+
+def notes_of_lines(
+    lines: pl.DataFrame, table: str, account: TableAccount, mapping: NoteFiles, data: Data
+) -> pl.DataFrame:
+    """Turn all the lines of some notes into those notes."""
+    lines = account.drop(numbered_notes(lines), pl.col("is_ignored"), IGNORED_ROW)
+    return join_lines(_with_types_and_known_at(lines, account, mapping, data), mapping.line_separator, table, account)
+
+
+def _with_types_and_known_at(
+    notes: pl.DataFrame, account: TableAccount, mapping: NoteFiles, data: Data
+) -> pl.DataFrame:
+    types = pl.col("note_type").fill_null(mapping.note_type or "note")
+    notes = notes.with_columns(note_type=types, code=types)
     notes = with_renamed_reports(notes.with_columns(is_result=is_report(pl.col("note_type"))), data.rename)
-    return _with_known_at(notes, rows, mapping.delay, data, pending=pl.lit(True))
+    return _with_known_at(notes, account, mapping.delay, data, pending=pl.lit(True))
 
 
 def parse_events(rows: Rows, mapping: EventFiles, data: Data) -> pl.DataFrame:
@@ -124,6 +166,7 @@ def parse_events(rows: Rows, mapping: EventFiles, data: Data) -> pl.DataFrame:
             f"{rows.source} has no column 'time'.",
             'Add it, or name yours in the study: columns = { time = "..." }.',
         )
+    rows = decode(rows, mapping)
     system = pl.coalesce(rows.ids("code_system"), pl.lit(mapping.code_system, pl.String))
     common_columns = _ids_and_times(rows).with_columns(
         kind=pl.coalesce(_parse_kinds(rows), pl.lit(mapping.kind, pl.String)),
@@ -136,13 +179,16 @@ def parse_events(rows: Rows, mapping: EventFiles, data: Data) -> pl.DataFrame:
     is_text_result = events["text_value"].is_not_null() & events["numeric_value"].is_null()
     rows.account.remark("results that are not numbers: kept as text", is_text_result.sum())
     events = _with_kinds(events, mapping.billed)
-    return _with_known_at(events, rows, mapping.delay, data, pending=pl.col("is_result"))
+    return _with_known_at(events, rows.account, mapping.delay, data, pending=pl.col("is_result"))
 
 
 def _results(rows: Rows, name: str, texts: pl.Series) -> dict[str, pl.Series | pl.Expr]:
     """Return a column's results, and mark the cells that had one, even if only a placeholder."""
     numbers = rows.numbers(name).fill_null(numbers_in_text(texts))
-    return {**result_columns(numbers, texts, rows.account), "has_result": numbers.is_not_null() | texts.is_not_null()}
+    has_result = (
+        numbers.is_not_null() | texts.is_not_null() | rows.had_placeholder(name) | rows.had_placeholder("text_value")
+    )
+    return {**result_columns(numbers, texts, rows.account), "has_result": has_result}
 
 
 def _wide_events(rows: Rows, common_columns: pl.DataFrame, value_columns: Sequence[str]) -> pl.DataFrame:

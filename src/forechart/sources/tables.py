@@ -5,9 +5,17 @@ from collections.abc import Iterator
 from forechart.reading import ColumnSpec, Rows
 from forechart.reading.files import unused_columns
 from forechart.sources.context import SourceContext, warn_of_numeric_icd9
+from forechart.sources.note_lines import LineBuffer, has_lines
 from forechart.sources.table_places import locate, mappings_by_table
-from forechart.sources.table_rows import parse_events, parse_notes, parse_stays, parse_subjects
-from forechart.study.mapping import MappedFiles
+from forechart.sources.table_rows import (
+    notes_of_lines,
+    parse_events,
+    parse_lines,
+    parse_notes,
+    parse_stays,
+    parse_subjects,
+)
+from forechart.study.cell_values import CodedFiles
 from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
 
 __all__ = ["locate", "read"]
@@ -30,7 +38,9 @@ def _read_subjects(context: SourceContext) -> None:
     for table, mapping in mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
         for rows in _mapped_rows(context, table, mapping, ["subject_id"]):
             subjects = parse_subjects(rows, mapping)
-            context.writer.add_subjects(table, subjects.with_columns(sex=context.read_sexes(table, rows.text("sex"))))
+            context.writer.add_subjects(
+                table, subjects.with_columns(sex=context.read_sexes(table, subjects["written_sex"]))
+            )
 
 
 def _read_stays(context: SourceContext) -> None:
@@ -38,7 +48,7 @@ def _read_stays(context: SourceContext) -> None:
         required = ["subject_id", "stay_id", "start"]
         if mapping.stay_type != "outpatient":
             required.append("end")
-        if mapping.types:
+        if mapping.visit_classes:
             required.append("stay_type")
         for rows in _mapped_rows(context, table, mapping, required):
             context.add_stays(table, parse_stays(rows, mapping, context.data))
@@ -59,12 +69,21 @@ def _read_notes(context: SourceContext) -> None:
         required = ["subject_id", "time", "text"]
         if not mapping.note_type:
             required.append("note_type")
+        if "line" in mapping.columns:
+            required.append("note_id")
+        buffer = LineBuffer(context.writer.folder)
         for rows in _mapped_rows(context, table, mapping, required):
-            context.add_notes(table, parse_notes(rows, mapping, context.data))
+            if has_lines(rows):
+                buffer.add(parse_lines(rows, mapping))
+            else:
+                context.add_notes(table, parse_notes(rows, mapping, context.data))
+        for lines in buffer.batches():
+            context.add_notes(table, notes_of_lines(lines, table, context.ledger.table(table), mapping, context.data))
 
 
-def _mapped_rows(context: SourceContext, table: str, mapping: MappedFiles, required: list[str]) -> Iterator[Rows]:
+def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, required: list[str]) -> Iterator[Rows]:
     """Return a table's batches, and record in the ledger which columns of its first file are not read."""
+    required = list(dict.fromkeys([*required, *mapping.values]))
     optional = [name for name in mapping.COLUMNS if name not in required]
     spec = ColumnSpec(required, optional, mapping.columns)
     paths = context.files[table]

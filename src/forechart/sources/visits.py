@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from forechart.study.cell_values import value_key
 from forechart.timeline import Ledger
 from forechart.timeline.ledger import BLANK, VISIT_CLASS
 from forechart.timeline.schema import UNCLASSIFIED
@@ -60,17 +61,17 @@ class VisitClasses:
     """Classifies visits by the study's own mapping, then by a format's `standard` ids, then by the usual names."""
 
     def __init__(self, mapped: Mapping[str, str], standard: Mapping[str, str] | None = None) -> None:
-        self._mapped = {name.strip().lower() or BLANK: stay_type for name, stay_type in mapped.items()}
+        self._mapped = {value_key(name): stay_type for name, stay_type in mapped.items()}
         self._standard = standard or {}
 
     def maps(self, name: str) -> bool:
-        return name.strip().lower() in self._mapped
+        return value_key(name) in self._mapped
 
     def classify(self, names: Sequence[str | None]) -> VisitClass:
         """Classify a visit by the first of its names that is known. The most telling name comes first."""
         given = [name for name in names if name]
         keys = [_key(self._standard.get(name, name)) for name in given]
-        found = [(name, self._mapped.get(name.strip().lower())) for name in given or [BLANK]]
+        found = [(name, self._mapped.get(value_key(name))) for name in given or [BLANK]]
         found += [(name, _TYPE_BY_NAME.get(key)) for name, key in zip(given, keys, strict=True)]
         for name, stay_type in found:
             if stay_type:

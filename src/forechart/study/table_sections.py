@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import model_validator
 
-from forechart.study.mapping import MappedFiles
+from forechart.study.cell_values import AsValueMap, CodedFiles
 from forechart.study.section import Duration
 
 StayType = Literal["inpatient", "emergency", "outpatient"]
-VisitClasses = dict[str, StayType | Literal["ignore"]]
+VisitClasses = Annotated[dict[str, StayType | Literal["ignore"]], AsValueMap]
 EventKind = Literal["lab", "vital", "medication", "diagnosis", "procedure", "imaging", "visit", "address", "other"]
 _NAME_OF_BILLED = re.compile(
     r"diagnos[ei]s|procedure|billing|claim|(?<![a-z])(dx|px|drg|charges?)(?![a-z])", re.IGNORECASE
@@ -22,11 +22,12 @@ _COLUMN_OF_CODES = re.compile(
 _NAME_OF_OTHERS = re.compile(r"lab|vital|med|order|result|event", re.IGNORECASE)
 
 
-class EventFiles(MappedFiles):
+class EventFiles(CodedFiles):
     COLUMNS = (
         *("subject_id", "time", "code", "code_system", "numeric_value", "text_value"),
         *("unit", "known_at", "stay_id", "kind", "description"),
     )
+    CODED_COLUMNS: ClassVar = {"code": (), "code_system": (), "text_value": (), "kind": get_args(EventKind)}
 
     kind: EventKind | None = None
     code_system: str | None = None
@@ -59,21 +60,36 @@ class EventFiles(MappedFiles):
         return self
 
 
-class NoteFiles(MappedFiles):
-    COLUMNS = ("subject_id", "time", "note_type", "text", "known_at", "stay_id")
+class NoteFiles(CodedFiles):
+    COLUMNS = ("subject_id", "time", "note_type", "text", "known_at", "stay_id", "note_id", "line")
+    CODED_COLUMNS: ClassVar = {"note_type": ()}
 
     note_type: str | None = None
+    line_separator: str = ""
     delay: Duration | None = None
 
 
-class StayFiles(MappedFiles):
+class StayFiles(CodedFiles):
     COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status")
+    CODED_COLUMNS: ClassVar = {"stay_type": get_args(StayType), "status": ()}
 
     stay_type: StayType | None = None
-    types: VisitClasses = {}
+    types: VisitClasses = {}  # short for `values.stay_type`
+
+    @model_validator(mode="after")
+    def _refuse_two_mappings_of_types(self) -> Self:
+        if self.types and "stay_type" in self.values:
+            raise ValueError("`types` and `values.stay_type` say the same thing. Keep one of the two.")
+        return self
+
+    @property
+    def visit_classes(self) -> dict[str, str]:
+        """The type of stay that each of the table's classes stands for."""
+        return {**self.types} or self.meanings("stay_type")
 
 
-class SubjectFiles(MappedFiles):
+class SubjectFiles(CodedFiles):
     COLUMNS = ("subject_id", "birth_date", "sex", "race", "ethnicity", "zip", "site")
+    CODED_COLUMNS: ClassVar = {"sex": ("female", "male", "other", "unknown"), "race": (), "ethnicity": (), "site": ()}
 
     site: str | None = None
