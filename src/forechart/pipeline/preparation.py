@@ -67,15 +67,20 @@ def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False) -> Pr
     return _finished(study, task.trained_on(train, timeline), codebook, data, timeline, prepared, cohort)
 
 
-def prepare_validation(study: Study, folder: RunFolder, model: Model, left_out: pl.Series | None) -> PreparedStudy:
-    """Build a study's cohort as one split, without those `left_out`, and prepare its charts as the model does."""
+def prepare_validation(
+    study: Study, folder: RunFolder, model: Model, left_out: pl.Series | None, split: str | None = VALIDATION_SPLIT
+) -> PreparedStudy:
+    """Build a study's cohort without those `left_out`, and prepare its charts as the model does.
+
+    Everyone is in the one `split`. With none, they are split as the study says.
+    """
     data = _open_data(study, folder)
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
     task = settings.task_class().from_settings(settings, conventions).model_copy(update={"rules": model.task.rules})
     timeline = model.codebook.describe(data.timeline)
     prepared = model.codebook.drop_undated(_prepare(task, timeline, data.key, folder.work / "prepared", folder))
-    context = CohortContext(study, timeline, prepared, conventions, VALIDATION_SPLIT, left_out, _cache(data, folder))
+    context = CohortContext(study, timeline, prepared, conventions, split, left_out, _cache(data, folder))
     cohort = _build_cohort(task, context)
     return _finished(study, task, model.codebook, data, timeline, prepared, cohort)
 

@@ -6,12 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from forechart.codes.icd import describe
 from forechart.features.signals import Signal, collect_signal_stats
-from forechart.models.calibration import Calibration
 from forechart.models.card import CUSTOM_FAMILY, ModelCard, read_card, write_card
 from forechart.models.compatibility.profiling import fit_profile
 from forechart.models.estimator import (
@@ -30,7 +28,6 @@ from forechart.models.estimator import (
 from forechart.models.loading import FREQUENCY_FAMILY, code_needed_by, qualified_name
 from forechart.models.model import Model
 from forechart.models.promises import require_no_lookahead
-from forechart.models.sampling import subject_numbers
 from forechart.pipeline.distributed import call_assistants
 from forechart.pipeline.folder import VERSION, RunFolder
 from forechart.pipeline.jobs import TrainingJob
@@ -41,7 +38,6 @@ from forechart.storage import atomic_write, fingerprint, private_folder, read_js
 from forechart.study.data import Data
 from forechart.study.frames import TABLE_SECTIONS
 from forechart.study.models import ModelSection
-from forechart.study.tasks import Evaluation
 from forechart.timeline import Cohort
 
 _MOMENTS_CHECKED_FOR_LOOKAHEAD = 20
@@ -94,7 +90,7 @@ def train(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder) -> Train
     if is_trained(job, folder):
         say(f"{job.name}: already trained")
         card = read_card(place)
-        updated = _calibrated(card, artifacts, prepared.study.evaluation)
+        updated = UnseenScores.load(artifacts).calibrate(card, prepared.study.evaluation)
         if card.profile is None or card.profile.suppress_up_to != prepared.study.report.suppress_up_to:
             model = _load(job, prepared, folder)
             data = training_data(prepared, model.estimator, job.seed, folder.work)
@@ -141,7 +137,7 @@ def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder
             moments = (data.tuning if data.tuning.moments.height else data.train).moments
             require_no_lookahead(estimator, data.timeline, moments, len(data.labels), _MOMENTS_CHECKED_FOR_LOOKAHEAD)
         _save_artifacts(UnseenScores.of(estimator, data, _out_of_fold(job, result, data)), result, artifacts)
-        card = _calibrated(_card(job, estimator, prepared), artifacts, prepared.study.evaluation)
+        card = UnseenScores.load(artifacts).calibrate(_card(job, estimator, prepared), prepared.study.evaluation)
         vocabulary = _vocabulary(estimator, data)
         card = _profiled(card, estimator, vocabulary, data)
         # Only redaction and imaging read descriptions, so no other model need carry their text.
@@ -188,27 +184,13 @@ def _save_artifacts(unseen: UnseenScores, result: FitResult, place: Path) -> Non
         result.tables.save(draft)
 
 
-def _calibrated(card: ModelCard, artifacts: Path, settings: Evaluation) -> ModelCard:
-    """Return the card with its calibration, its threshold, and the deciles that drift is measured against."""
-    unseen = UnseenScores.load(artifacts)
-    scores, hours = unseen.scores, unseen.moments["hours"].to_numpy()
-    calibration = Calibration.fit(scores, unseen.outcomes, subject_numbers(unseen.moments), hours, settings)
-    if not calibration.knots:
-        return card.model_copy(update={"calibration": calibration})
-    deciles = np.quantile(scores, np.linspace(0.1, 0.9, 9))
-    fractions = np.bincount(np.searchsorted(deciles, scores.ravel()), minlength=10) / scores.size
-    return card.model_copy(
-        update={"calibration": calibration, "score_deciles": deciles.tolist(), "score_shares": fractions.tolist()}
-    )
-
-
 def _profiled(card: ModelCard, estimator: Estimator, vocabulary: list[Signal], data: TrainingData) -> ModelCard:
     """Return the card with the record of its training data."""
     with step("Measuring what the model relies on"):
         return card.model_copy(update={"profile": fit_profile(estimator, vocabulary, data)})
 
 
-def _portable_settings(data: Data) -> dict[str, Any]:
+def portable_settings(data: Data) -> dict[str, Any]:
     """Return the [data] section without any absolute path, which would also have new data read from the old files."""
 
     def within_the_folder(pattern: str) -> str:
@@ -237,7 +219,7 @@ def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> Mo
         labels=list(labels),
         descriptions=describe(labels, prepared.timeline.descriptions()),
         inputs=list(getattr(estimator, "inputs", ("events", "notes"))),
-        data=_portable_settings(data),
+        data=portable_settings(data),
         resource_types=sorted(name for name, table in tables.items() if table.kept and data.format == "fhir"),
         synthetic=data.synthetic,
         cohort=prepared.key,

@@ -10,12 +10,15 @@ import polars as pl
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
+from forechart.models.calibration import Calibration
+from forechart.models.card import ModelCard
 from forechart.models.estimator import Estimator, Scores, TrainingData
 from forechart.models.sampling import MIN_SUBJECTS_PER_CLASS, grouped_folds, minority_subjects, subject_numbers
 from forechart.models.scoring import score_all
 from forechart.progress import say
 from forechart.storage import private_folder
-from forechart.timeline import Cohort
+from forechart.study.tasks import Evaluation
+from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import MOMENTS
 from forechart.timeline.visibility import stay_hours
 
@@ -33,14 +36,38 @@ class UnseenScores:
     @classmethod
     def of(cls, estimator: Estimator, data: TrainingData, out_of_fold: tuple[Cohort, Scores] | None) -> Self:
         """Score the tuning split, and add any scores of training moments from folds that did not see them."""
-        tuning = data.tuning.sample(_MAX_SCORES // len(data.labels), data.seed)
-        parts = [(tuning, score_all(estimator, data.timeline, tuning.moments, len(data.labels)))]
+        return cls.of_cohort(estimator, data.timeline, data.tuning, data.seed, out_of_fold)
+
+    @classmethod
+    def of_cohort(
+        cls,
+        estimator: Estimator,
+        timeline: Timeline,
+        unseen: Cohort,
+        seed: int,
+        out_of_fold: tuple[Cohort, Scores] | None = None,
+    ) -> Self:
+        """Score a cohort that the estimator was not fitted on, or a sample of a very large one."""
+        sample = unseen.sample(_MAX_SCORES // len(unseen.labels), seed)
+        parts = [(sample, score_all(estimator, timeline, sample.moments, len(unseen.labels)))]
         parts += [out_of_fold] if out_of_fold else []
         moments = pl.concat([cohort.moments.select(*MOMENTS, "split") for cohort, _ in parts])
         return cls(
-            moments.with_columns(hours=stay_hours(moments, data.timeline.stays)),
+            moments.with_columns(hours=stay_hours(moments, timeline.stays)),
             np.concatenate([scores for _, scores in parts]),
             np.concatenate([cohort.outcomes.toarray() for cohort, _ in parts]),
+        )
+
+    def calibrate(self, card: ModelCard, settings: Evaluation) -> ModelCard:
+        """Return the card with its calibration, its threshold, and the deciles that drift is measured against."""
+        scores, hours = self.scores, self.moments["hours"].to_numpy()
+        calibration = Calibration.fit(scores, self.outcomes, subject_numbers(self.moments), hours, settings)
+        if not calibration.knots:
+            return card.model_copy(update={"calibration": calibration})
+        deciles = np.quantile(scores, np.linspace(0.1, 0.9, 9))
+        fractions = np.bincount(np.searchsorted(deciles, scores.ravel()), minlength=10) / scores.size
+        return card.model_copy(
+            update={"calibration": calibration, "score_deciles": deciles.tolist(), "score_shares": fractions.tolist()}
         )
 
     def out_of_fold(self) -> tuple[pl.DataFrame, Scores]:

@@ -45,11 +45,11 @@ def assign_splits(
     `positives` has a `subject_id` and a `label` for each positive outcome. Any draw is stratified by them. Unless
     they `are_labels` already, training will choose the labels from them, so they stratify only the tuning split.
     """
-    strata = _strata(members, positives)
     if context.left_out is not None:
         members = flow.exclude(members, among("subject_id", context.left_out), "the model was trained or tuned on them")
     if context.single_split:
         return members.with_columns(split=pl.lit(context.single_split))
+    strata = _strata(members, positives)
     if files := split_files(context.study):
         splits, key = _splits_from_files(files, members, strata, context)
     else:
