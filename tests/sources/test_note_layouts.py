@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from forechart.errors import InputError
+from forechart.reading import delimited
 from forechart.sources import note_lines, read_timeline
 from forechart.study.data import Data
 from forechart.timeline.schema import NEVER
@@ -96,3 +97,38 @@ def test_text_around_rtf_is_kept_and_damaged_rtf_is_counted(tmp_path):
     assert texts(timeline) == [f"Intro\n{PLAIN}\nAddendum\n{PLAIN}", "a {b} c"]
     assert timeline.ledger.tables["notes"].dropped == {"no text": 2}
     assert "1 notes are RTF that cannot be parsed" in timeline.ledger.warnings()[0]
+
+
+REPORTS = "subject_id|time|note_type|text\n"
+AWKWARD = '"Dizzy," she says | 5\' 4"\n\nNa|3/1/2022|140|H|x\nSee [report_end] above.'
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(("marker", "keys"), [("[report_end]", {}), ("<<END>>", {"end_marker": "<<END>>"})])
+def test_a_marker_ends_a_note_whatever_its_text_holds(tmp_path, monkeypatch, marker, keys, newline):
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 50)
+    body = f"a|{AT}|P|{AWKWARD}\n{marker}\n\n{REPORTS}b|{AT}|P|\nTwo\nlines {marker}\nc|{AT}|P|\n{marker}\n(3 rows)\n"
+    (tmp_path / "notes.txt").write_text(REPORTS + body, newline=newline)
+    timeline = read(tmp_path, notes={"files": "notes.txt", **keys})
+    assert texts(timeline) == [AWKWARD, "Two\nlines"]
+    assert [account.dropped for account in timeline.ledger.tables.values()] == [{"a footer": 1, "no text": 1}]
+
+
+def test_a_quoted_file_may_keep_the_marker_in_its_text(tmp_path):
+    rows = "".join(f'{subject},{AT},P,"Cough.\n[report_end]\n"\n' for subject in "ab")
+    write_files(tmp_path, notes=f"subject_id,time,note_type,text\n{rows}")
+    assert texts(read(tmp_path)) == ["Cough.\n[report_end]"] * 2
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        (f"b|{AT}|P|\nCut sh", "row 5: this report is not ended"),
+        (f"b|{AT}|P|\nMine.\nc|{AT}|P|\nAnother's.\n[report_end]\n", "row 5: this report is not ended"),
+        (f"Addendum.\nb|{AT}|P|\n[report_end]\n", "row 5: this follows"),
+    ],
+)
+def test_a_lost_or_early_marker_stops(tmp_path, rest, message):
+    (tmp_path / "notes.txt").write_text(f"{REPORTS}a|{AT}|P|\nCough.\n[report_end]\n{rest}")
+    with pytest.raises(InputError, match=message):
+        read(tmp_path)

@@ -6,8 +6,10 @@ import io
 import itertools
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ from pyarrow import csv as arrow_csv
 
 from forechart.errors import InputError
 from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec
+from forechart.reading.reports import ends_rows_with, read_reports
 from forechart.timeline import TableAccount
 
 MAX_ROW_BYTES = 16 * 2**20
@@ -37,6 +40,7 @@ class Layout:
     skipped_lines: int  # up to and including the header
     has_rows: bool
     quoted: bool = True
+    end_marker: str | None = None  # what ends each row, if that is not a line break
 
 
 @dataclass
@@ -71,6 +75,13 @@ def find_layout(path: Path, spec: ColumnSpec, encoding: str) -> Layout:
     sample = _read_sample(path, encoding)
     if not sample.strip():
         return Layout([], ",", 0, has_rows=False)
+    layout = _find_header(sample, spec)
+    if len(layout.header) > 1 and ends_rows_with(spec.end_marker, sample, layout.delimiter, len(layout.header)):
+        return replace(layout, end_marker=spec.end_marker)
+    return layout
+
+
+def _find_header(sample: str, spec: ColumnSpec) -> Layout:
     lines = list(itertools.islice(io.StringIO(sample), HEADER_SEARCH_ROWS + 1))
     candidates = []
     for line_number, line in enumerate(lines[:HEADER_SEARCH_ROWS], start=1):
@@ -88,18 +99,24 @@ def _with_quoting(layout: Layout, header_line: str, spec: ColumnSpec) -> Layout:
     return replace(layout, quoted=not is_unquoted)
 
 
-def _read_sample(path: Path, encoding: str) -> str:
-    """Return the start of the file as text. Raise an InputError if it is damaged or in another encoding."""
+@contextmanager
+def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Open the file as text. Raise an InputError if it turns out to be damaged or in another encoding."""
     open_file = gzip.open if _is_gzipped(path) else open
     try:
         with open_file(path, "rt", encoding=encoding) as file:
-            sample = file.read(_SAMPLE_CHARACTERS).removeprefix(_BYTE_ORDER_MARK)
+            yield file
     except UnicodeError:
-        raise _encoding_error(path, encoding) from None
+        raise encoding_error(path, encoding) from None
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise _damaged_file_error(path) from None
+
+
+def _read_sample(path: Path, encoding: str) -> str:
+    with _open_text(path, encoding) as file:
+        sample = file.read(_SAMPLE_CHARACTERS).removeprefix(_BYTE_ORDER_MARK)
     if "\0" in sample[:_NUL_CHECK_CHARACTERS]:
-        raise _encoding_error(path, encoding)
+        raise encoding_error(path, encoding)
     return sample
 
 
@@ -111,6 +128,9 @@ def read_delimited(
     Each column is named by its position, and the column `row` holds the row numbers.
     """
     if not layout.has_rows:
+        return
+    if layout.end_marker:
+        yield from _read_up_to_markers(path, layout, layout.end_marker, encoding, account)
         return
     # The last column is always read, because an unclosed quote shows only there.
     last_column = str(len(layout.header) - 1)
@@ -133,7 +153,7 @@ def read_delimited(
                     last_filled_row = filled_rows[-1]
                 yield frame
     except UnicodeError:
-        raise _encoding_error(path, encoding) from None
+        raise encoding_error(path, encoding) from None
     except (pa.ArrowException, OSError) as error:
         raise _translate_arrow_error(str(error), path, layout, invalid_rows, encoding) from None
 
@@ -144,6 +164,23 @@ def read_delimited(
         raise InputError(f"{path}, row {next_row - 1}: a quote is opened and never closed.", "Close or double it.")
     account.read += len(footer_rows)
     account.count_dropped("a footer", len(footer_rows))
+
+
+def _read_up_to_markers(
+    path: Path, layout: Layout, marker: str, encoding: str, account: TableAccount
+) -> Iterator[pl.DataFrame]:
+    schema = {"row": pl.Int64, **{str(position): pl.String for position in range(len(layout.header))}}
+    batch, characters = [], 0
+    with _open_text(path, encoding) as file:
+        lines = itertools.islice(enumerate(file, start=1), layout.skipped_lines, None)
+        for row, cells in read_reports(lines, layout.header, layout.delimiter, marker, path, account):
+            batch.append((row, *cells))
+            characters += sum(map(len, cells))
+            if characters >= MAX_ROW_BYTES:
+                yield pl.DataFrame(batch, schema, orient="row")
+                batch, characters = [], 0
+    if batch:
+        yield pl.DataFrame(batch, schema, orient="row")
 
 
 def _open_csv(
@@ -198,7 +235,7 @@ def _translate_arrow_error(
     if invalid_rows.ragged:
         return _ragged_row_error(path, layout, *invalid_rows.ragged[0])
     if "UTF8" in message:
-        return _encoding_error(path, encoding)
+        return encoding_error(path, encoding)
     if "straddl" in message or "block size" in message:
         return InputError(
             f"{path} has a row of more than {MAX_ROW_BYTES // 2**20} MB.",
@@ -210,11 +247,12 @@ def _translate_arrow_error(
 def _ragged_row_error(path: Path, layout: Layout, row: int, cells: int) -> InputError:
     return InputError(
         f"{path}, row {row}: {cells} cells, where the header has {len(layout.header)}.",
-        "Put quotes around cells that hold the delimiter or a line break, and check that the file is whole.",
+        "Put quotes around cells that hold the delimiter or a line break, and check that the file is whole. "
+        'If a marker ends each note, name it under [[data.notes]]: end_marker = "...".',
     )
 
 
-def _encoding_error(path: Path, encoding: str) -> InputError:
+def encoding_error(path: Path, encoding: str) -> InputError:
     return InputError(
         f"{path} is not {encoding} text.",
         'Save it as UTF-8, or set its encoding under [data], such as encoding = "cp1252" or "utf-16".',

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from forechart.errors import InputError
 
 HEADER_SEARCH_ROWS = 30
+RPDR_END_MARKER = "[report_end]"
 _MIN_SUGGESTION_SIMILARITY = 0.7
 
 
@@ -36,6 +37,7 @@ class ColumnSpec:
     aliases: Mapping[str, Sequence[str]] = field(default_factory=dict)  # other names to try, in order
     quotes_with_tabs: bool = True  # if False, a quote in a tab-separated file may be an ordinary character
     can_be_renamed: bool = True  # whether the study has a `columns` key for this table
+    end_marker: str = RPDR_END_MARKER  # in a text file that has it, it ends the last column and the row
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
         """Return each column's position in the header. Raise an InputError if one is missing or repeated."""
