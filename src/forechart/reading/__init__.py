@@ -1,4 +1,4 @@
-"""Read CSV, Parquet, Feather and Excel tables in batches, and parse their cells into typed columns."""
+"""Read CSV, Parquet, Feather, Excel and SAS tables in batches, and parse their cells into typed columns."""
 
 from forechart.reading.conventions import Conventions
 from forechart.reading.files import find_table

@@ -15,9 +15,10 @@ from forechart.reading.delimited import find_layout, read_delimited
 from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec, HeaderScore, normalise_name
 from forechart.reading.opened import OpenTable, as_batch, open_frame
 from forechart.reading.parquet import open_parquet
+from forechart.reading.sas import SAS_SUFFIXES, open_sas
 from forechart.timeline import TableAccount
 
-TABLE_EXTENSION = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls)$", re.IGNORECASE)
+TABLE_EXTENSION = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls|sas7bdat|xpt)$", re.IGNORECASE)
 _PART_NUMBER = r"[-_. ](part[-_]?)?\d+"  # as in "labs_2" or "labs-part-002"
 _HIDDEN_FILE_PREFIXES = (".", "~$")  # the second is that of Excel's lock files
 _DATE_AT_MIDNIGHT = r"^(\d{4}-\d\d-\d\d) 00:00:00$"
@@ -61,6 +62,8 @@ def read_header(path: Path, spec: ColumnSpec, encoding: str) -> list[str]:
         return open_parquet(path, spec).header
     if path.suffix.lower() == ".feather":
         return _read_feather(path).columns
+    if path.suffix.lower() in SAS_SUFFIXES:
+        return open_sas(path, spec, encoding).header
     if path.suffix.lower().startswith(".xls"):
         return _open_workbook(path, spec).header
     return find_layout(path, spec, encoding).header
@@ -81,6 +84,8 @@ def open_file(table: Path, spec: ColumnSpec, encoding: str, account: TableAccoun
         return open_parquet(table, spec)
     if table.suffix.lower() == ".feather":
         return open_frame(_read_feather(table), spec, str(table))
+    if table.suffix.lower() in SAS_SUFFIXES:
+        return open_sas(table, spec, encoding)
     if table.suffix.lower().startswith(".xls"):
         return _open_workbook(table, spec)
     return _open_delimited(table, spec, encoding, account)
