@@ -42,14 +42,20 @@ def assign_splits(
 ) -> pl.DataFrame:
     """Add `split` to rows of subjects, stays or moments, and leave out those in none.
 
+    Subjects that share a `person_id` get one split.
+
     `positives` has a `subject_id` and a `label` for each positive outcome. Any draw is stratified by them. Unless
     they `are_labels` already, training will choose the labels from them, so they stratify only the tuning split.
     """
+    persons = context.timeline.subjects.select("subject_id", "person_id")
     if context.left_out is not None:
-        members = flow.exclude(members, among("subject_id", context.left_out), "the model was trained or tuned on them")
+        same_persons = persons.join(persons.filter(among("subject_id", context.left_out)), on="person_id", how="semi")
+        left_out = pl.concat([context.left_out, same_persons["subject_id"]])
+        members = flow.exclude(members, among("subject_id", left_out), "the model was trained or tuned on them")
     if context.single_split:
         return members.with_columns(split=pl.lit(context.single_split))
-    strata = _strata(members, positives)
+    strata = _strata(members, positives).join(persons, on="subject_id", how="left", maintain_order="left")
+    strata = strata.with_columns(person_id=pl.coalesce("person_id", "subject_id"))
     if files := split_files(context.study):
         splits, key = _splits_from_files(files, members, strata, context)
     else:
@@ -73,7 +79,7 @@ def _draw_splits(strata: pl.DataFrame, study: Study, stratify_held_out: bool) ->
     subjects = strata.with_columns(split=pl.lit("train"))
     drawn_from = subjects if stratify_held_out else subjects.with_columns(labels=_NO_LABELS)
     subjects = _move_from_train(drawn_from, "held_out", study.split.held_out, study.seed).with_columns(strata["labels"])
-    return _move_from_train(subjects, "tuning", study.split.tuning, study.seed).drop("labels")
+    return _move_from_train(subjects, "tuning", study.split.tuning, study.seed).select("subject_id", "split")
 
 
 def _splits_from_files(
@@ -89,10 +95,15 @@ def _splits_from_files(
             "Keep all of a subject's stays in one split.",
         )
     subjects = subjects.join(strata, on="subject_id")
+    if repeated := subjects.n_unique(["person_id", "split"]) - subjects["person_id"].n_unique():
+        raise InputError(
+            f"{files[0]} puts {repeated} persons in more than one split.",
+            "Keep all subjects with one person_id in one split.",
+        )
     if not (subjects["split"] == "tuning").any():
         subjects = _move_from_train(subjects, "tuning", study.split.tuning, study.seed)
     key = [name for name in key if name in members.columns]
-    return listed.select(key).unique().join(subjects.drop("labels"), on="subject_id"), key
+    return listed.select(key).unique().join(subjects.select("subject_id", "split"), on="subject_id"), key
 
 
 def _move_from_train(subjects: pl.DataFrame, split: str, fraction: float, seed: int) -> pl.DataFrame:
@@ -103,16 +114,16 @@ def _move_from_train(subjects: pl.DataFrame, split: str, fraction: float, seed: 
     train = subjects.filter(pl.col("split") == "train").explode("labels", empty_as_null=True)
     counts = train.drop_nulls("labels").group_by("labels").len().sort("len", "labels", descending=[True, False])
     ranks = counts.head(_MAX_STRATIFYING_LABELS).with_row_index("stratum", 1)
-    ranked = train.join(ranks, on="labels", how="left").group_by("subject_id").agg(pl.col("stratum").max().fill_null(0))
+    ranked = train.join(ranks, on="labels", how="left").group_by("person_id").agg(pl.col("stratum").max().fill_null(0))
     moved: list[str] = []
     seen = 0
     for _, stratum in ranked.sort("stratum", descending=True).group_by("stratum", maintain_order=True):
         shuffled = sorted(
-            stratum["subject_id"], key=lambda subject: hashlib.sha256(f"{seed}/{split}/{subject}".encode()).digest()
+            stratum["person_id"], key=lambda person: hashlib.sha256(f"{seed}/{split}/{person}".encode()).digest()
         )
         seen += len(shuffled)
         moved += shuffled[: round(fraction * seen) - len(moved)]  # what rounding leaves over goes to the next stratum
-    is_moved = pl.col("subject_id").is_in(moved)
+    is_moved = pl.col("person_id").is_in(moved)
     return subjects.with_columns(split=pl.when(is_moved).then(pl.lit(split)).otherwise("split"))
 
 

@@ -42,6 +42,7 @@ STAYS = pl.Schema(
 SUBJECTS = pl.Schema(
     {
         "subject_id": pl.String(),
+        "person_id": pl.String(),  # where one person is several subjects; they are kept in one split
         "birth_date": TIME,
         "sex": pl.String(),
         "race": pl.String(),
@@ -49,6 +50,7 @@ SUBJECTS = pl.Schema(
         "zip": pl.String(),
         "site": pl.String(),
         # When each was entered. Null, where the source does not say, means that it was always known.
+        "birth_known_at": TIME,
         "sex_known_at": TIME,
         "race_known_at": TIME,
         "ethnicity_known_at": TIME,
