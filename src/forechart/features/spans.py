@@ -38,8 +38,8 @@ def spans(charts: Charts, lookback: timedelta) -> Iterator[Span]:
     stay_index = pl.col("stay_id").cast(named_stays, strict=False).to_physical().cast(pl.Int64).fill_null(-1)
     event_stays = events.select(stay_index).to_series().to_numpy()
     groups = (
-        charts.moments.group_by("chart", "stay_id", maintain_order=True)
-        .agg("row", "stop", pl.col("first").first(), pl.col("stay_start", "birth_date").first().to_physical())
+        charts.moments.group_by("chart", "stay_id", pl.col("birth_date").to_physical(), maintain_order=True)
+        .agg("row", "stop", pl.col("first").first(), pl.col("stay_start").first().to_physical())
         .select("row", "stop", "first", "stay_start", "birth_date", stay_index)
     )
     for rows, stops, first, start, birth, stay in groups.iter_rows():

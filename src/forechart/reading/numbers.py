@@ -1,4 +1,4 @@
-"""Parse numbers and booleans from text, allowing for decimal commas, thousands marks and bounds."""
+"""Parse numbers, ages and booleans from text, allowing for decimal commas, thousands marks and bounds."""
 
 import polars as pl
 
@@ -22,6 +22,12 @@ _BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], False),
 }
+_AGE = (
+    r"^(?<bound>[<>]=?|[≤≥]|over|under)? ?[\[(]?(?<years>\d+(?:\.\d+)?)"
+    r"(?: ?(?:[-\u2013]|to) ?(?<last>\d+)(?<excluded>\))?\]?)?"
+    r" ?\+? ?(?:y|yrs?|years?(?: old)?|yo)? ?(?:(?:or|and) (?:older|over|above))?$"
+)
+_MAX_AGE = 125
 _DECIMAL_MARK = Convention(
     setting="decimal",
     name="decimal mark",
@@ -121,6 +127,32 @@ def _finite_or_null(values: pl.Series) -> pl.Series:
     """Cast to floats, with null for NaN and for anything too large to store."""
     number = pl.first().cast(pl.Float64)
     return values.to_frame().select(pl.when(number.abs() < MAX_MAGNITUDE).then(number)).to_series()
+
+
+def read_ages(column: Column) -> pl.Series:
+    """Parse ages as years, each in the middle of what it could mean: 40 is 40.5, and 40-49 is 45.
+
+    A bound is the nearest age within it, so "> 89" is read as 90 is. Any other cell is null, and is warned of.
+    """
+    text = column.text().str.to_lowercase().str.replace(",", ".")
+    years, last, bound = pl.col("years").cast(pl.Float64), pl.col("last").cast(pl.Float64), pl.col("bound")
+    middle = (
+        pl.when(last.is_not_null())
+        .then((years + last + pl.col("excluded").is_null()) / 2)
+        .when(years != years.floor())
+        .then(years)
+        .otherwise(
+            years + 0.5 + bound.is_in([">", "over"]).fill_null(False) - bound.is_in(["<", "under"]).fill_null(False)
+        )
+    )
+    parts = text.str.extract_groups(_AGE).struct.unnest()
+    ages = parts.select(pl.when(middle.is_between(0, _MAX_AGE)).then(middle)).to_series()
+    column.origin.account.warn(
+        f"ages are no number of years up to {_MAX_AGE}, and are read as unknown",
+        (text.is_not_null() & ages.is_null()).sum(),
+        "Write them like 40, 0.5, 40-49 or > 89, and list any placeholder under `missing`.",
+    )
+    return ages
 
 
 def read_booleans(column: Column) -> pl.Series:

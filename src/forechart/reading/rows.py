@@ -8,7 +8,8 @@ import polars as pl
 
 from forechart.reading.column import BLANKS, Column, Origin
 from forechart.reading.conventions import Conventions
-from forechart.reading.numbers import read_booleans, read_numbers
+from forechart.reading.numbers import read_ages, read_booleans, read_numbers
+from forechart.reading.offsets import read_offsets
 from forechart.reading.rtf import without_rtf
 from forechart.reading.times import Times, read_times
 from forechart.timeline import TableAccount
@@ -17,6 +18,7 @@ MAX_NOTE_CHARACTERS = 5_000_000
 ROW = "(row)"  # the column of row numbers
 FILE = "(file)"  # the column of file numbers
 _HAD_PLACEHOLDER = "({} had a placeholder)"
+_ORIGIN_COLUMNS = [f"(origin {part})" for part in Times._fields]
 
 _WHOLE_NUMBER_WITH_FRACTION = r"^(-?\d+)[.,]0{1,2}$"  # as pandas writes an integer column that has a gap
 _GROUPED_NUMBER = r"^[1-9]\d{0,2}(,\d{3})+$"
@@ -44,6 +46,7 @@ class Rows:
     headers: dict[str, str]  # the user's name for each column
     conventions: Conventions
     origin: Origin
+    offset_unit: str | None = None  # if its times are offsets
 
     @property
     def table(self) -> str:
@@ -91,6 +94,11 @@ class Rows:
             self, frame=self.frame.with_columns(emptied, is_placeholder.alias(_HAD_PLACEHOLDER.format(name)))
         )
 
+    def counted_from(self, origins: Times, unit: str) -> Self:
+        """Return the batch with its times read as offsets from these origins, in a unit such as "minutes"."""
+        columns = dict(zip(_ORIGIN_COLUMNS, origins, strict=True))
+        return replace(self, frame=self.frame.with_columns(**columns), offset_unit=unit)
+
     def had_placeholder(self, name: str) -> pl.Series:
         return self.column(_HAD_PLACEHOLDER.format(name)).values.cast(pl.Boolean).fill_null(False)
 
@@ -133,7 +141,11 @@ class Rows:
 
     def times(self, name: str) -> Times:
         """Read a column of dates or times. By default, midnight stands for a date."""
-        times = read_times(self.column(name), self.conventions)
+        if self.offset_unit:
+            origins = Times(*self.frame.select(_ORIGIN_COLUMNS))
+            times = read_offsets(self.column(name), origins, self.offset_unit, self.conventions)
+        else:
+            times = read_times(self.column(name), self.conventions)
         return times._replace(is_placeholder=times.is_placeholder | self.had_placeholder(name))
 
     def exact_times(self, name: str) -> Times:
@@ -143,6 +155,9 @@ class Rows:
     def births(self, name: str) -> pl.Series:
         """Read a column of birth dates, in which a year alone means January 1."""
         return read_times(self.column(name), self.conventions, births=True).earliest
+
+    def ages(self, name: str) -> pl.Series:
+        return read_ages(self.column(name))
 
     def numbers(self, name: str) -> pl.Series:
         return read_numbers(self.column(name), self.conventions)

@@ -33,6 +33,13 @@ _DATE_ORDER = Convention(
     ambiguity="could be day-first or month-first",
 )
 
+_NUMBER = r"^[-+]?\d+([.,]\d+)?$"
+_IF_AGES = ' If they are ages, map them under [[data.subjects]]: columns = { age = "..." }.'
+_IF_OFFSETS = (
+    " If they count from the start of a stay, give their unit in the table's section of the study, such as "
+    'offsets = "minutes" under [[data.events]].'
+)
+
 _STANDARD_FORMAT = "%Y-%m-%d %H:%M:%S"
 _STANDARD_FORMAT_WIDTH = len("2024-03-31 14:05:00")
 
@@ -145,11 +152,11 @@ def _parse_any_format(column: Column, conventions: Conventions, births: bool) ->
     if births:
         column.refuse(fields["year"] < 100, "birth dates have two-digit years", "Write all four digits.")
     parsed = fields.select("offset", "date_only", local=_datetime_from_fields())
-    column.refuse(
-        text.is_not_null() & parsed["local"].is_null(),
-        "cells cannot be read as dates",
-        "Write them like 2024-03-31 or 2024-03-31 14:05.",
-    )
+    is_unreadable = text.is_not_null() & parsed["local"].is_null()
+    fix = "Write them like 2024-03-31 or 2024-03-31 14:05."
+    if text.filter(is_unreadable).str.contains(_NUMBER).all():
+        fix += _IF_AGES if births else _IF_OFFSETS
+    column.refuse(is_unreadable, "cells cannot be read as dates", fix)
     return parsed
 
 
@@ -237,12 +244,17 @@ def _to_one_zone(parsed: pl.DataFrame, column: Column, conventions: Conventions)
         return local
     if parsed["offset"].is_null().all():
         return local
+    in_utc = parsed.select(pl.col("local") - pl.duration(minutes="offset")).to_series()
+    return to_wall_clock(in_utc, ZoneInfo(conventions.timezone)).fill_null(local)
+
+
+def to_wall_clock(in_utc: pl.Series, zone: ZoneInfo) -> pl.Series:
+    """Convert times in UTC to local time, as `wall_clock` does."""
     # Python's zones follow their rules into any year. Those of polars stop before MIMIC's shifted dates.
-    zone = ZoneInfo(conventions.timezone)
-    instants = parsed.select(pl.col("local") - pl.duration(minutes="offset")).to_series().dt.replace_time_zone("UTC")
+    instants = in_utc.dt.replace_time_zone("UTC")
     distinct_instants = instants.drop_nulls().unique()
     converted = [wall_clock(instant, zone) for instant in distinct_instants]
-    return instants.replace_strict(distinct_instants, converted, default=None, return_dtype=TIME).fill_null(local)
+    return instants.replace_strict(distinct_instants, converted, default=None, return_dtype=TIME)
 
 
 def _refuse_mixed_offsets(parsed: pl.DataFrame, column: Column, conventions: Conventions) -> None:

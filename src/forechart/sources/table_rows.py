@@ -24,12 +24,13 @@ from forechart.sources.results import (
     split_pressures,
     with_known_at,
 )
+from forechart.sources.stay_clock import stay_starts
 from forechart.sources.visits import NO_STAY, OPEN, VisitClasses, read_statuses
 from forechart.study.data import Data
 from forechart.study.section import duration
 from forechart.study.table_sections import EventFiles, EventKind, NoteFiles, StayFiles, SubjectFiles
 from forechart.timeline import TableAccount
-from forechart.timeline.schema import NEVER
+from forechart.timeline.schema import NEVER, TIME
 from forechart.timeline.staging import ROWS
 
 _ICD_SHAPE = r"[A-Za-z]?\d[\w.]{1,7}"
@@ -37,7 +38,7 @@ _LIST_OF_CODES = rf"^({_ICD_SHAPE})\s*([,;|]\s*{_ICD_SHAPE}\s*)*$"
 
 
 def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
-    """Turn rows of a subjects table into subjects, each with its `written_sex`.
+    """Turn rows of a subjects table into subjects, each with its `written_sex`, and its `age` and `age_at`.
 
     Raise an InputError for a sex that is not recognised.
     """
@@ -51,6 +52,8 @@ def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
         "Or write female, male, other or unknown, or F, M, X or U.",
     )
     return pl.DataFrame({"subject_id": rows.ids("subject_id"), "birth_date": rows.births("birth_date")}).with_columns(
+        person_id=rows.ids("person_id"),
+        **_ages(rows, mapping),
         sex=sex,
         written_sex=raw_sex,
         race=normalise_names(rows.text("race")),
@@ -58,6 +61,14 @@ def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
         zip=rows.ids("zip"),
         site=pl.coalesce(rows.ids("site"), pl.lit(mapping.site, pl.String)),
     )
+
+
+def _ages(rows: Rows, mapping: SubjectFiles) -> dict[str, pl.Expr | pl.Series]:
+    """Return the ages and when they held. Beside birth dates, a column of ages is read only if the study names it."""
+    if not rows.has("age") or (rows.has("birth_date") and "age" not in mapping.columns):
+        return {"age": pl.lit(None, pl.Float64), "age_at": pl.lit(None, TIME)}
+    age_at = pl.coalesce(rows.times("age_at").earliest, pl.lit(mapping.age_at).cast(TIME))
+    return {"age": rows.ages("age"), "age_at": age_at}
 
 
 def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
@@ -80,13 +91,15 @@ def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
     classes = VisitClasses(({"": default} if default else {}) | data.encounter_types | mapping.visit_classes).columns(
         written
     )
-    start, end = rows.times("start"), rows.times("end")
+    start = stay_starts(rows)
+    end = (rows.counted_from(start, mapping.offsets) if mapping.offsets else rows).times("end")
     return classes.with_columns(
         subject_id=rows.ids("subject_id"),
         stay_id=rows.ids("stay_id"),
         start=start.earliest,
         start_known_at=start.latest,
         end=end.latest,
+        age=rows.ages("age"),
         is_open=(read_statuses(rows.text("status")) == OPEN) | end.is_placeholder,
     )
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterator
 
+import polars as pl
+
 from forechart.reading import ColumnSpec, Rows
 from forechart.reading.files import unused_columns
+from forechart.reading.headers import RPDR_END_MARKER
 from forechart.sources.context import SourceContext, warn_of_numeric_icd9
 from forechart.sources.note_lines import LineBuffer, has_lines
+from forechart.sources.stay_clock import StayClock
 from forechart.sources.table_places import locate, mappings_by_table
 from forechart.sources.table_rows import (
     notes_of_lines,
@@ -28,43 +32,50 @@ def read(context: SourceContext) -> None:
         "A result or note whose `known_at` is empty is not yet known. "
         "A date with no time of day is known at the end of that day."
     )
-    _read_subjects(context)
-    _read_stays(context)
-    _read_events(context)
-    _read_notes(context)
+    clock = StayClock(has_stays=bool(context.data.stays or context.files.get("stays")))
+    _read_subjects(context, clock)
+    _read_stays(context, clock)
+    _read_events(context, clock)
+    _read_notes(context, clock)
 
 
-def _read_subjects(context: SourceContext) -> None:
+def _read_subjects(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
         for rows in _mapped_rows(context, table, mapping, ["subject_id"]):
             subjects = parse_subjects(rows, mapping)
+            clock.add_births(table, subjects)
+            context.writer.add_ages(table, subjects.with_columns(at_first_event=not clock.has_stays))
             context.writer.add_subjects(
                 table, subjects.with_columns(sex=context.read_sexes(table, subjects["written_sex"]))
             )
 
 
-def _read_stays(context: SourceContext) -> None:
+def _read_stays(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.stays, StayFiles, "stays").items():
-        required = ["subject_id", "stay_id", "start"]
+        required = ["subject_id", "stay_id"] if mapping.offsets else ["subject_id", "stay_id", "start"]
         if mapping.stay_type != "outpatient":
             required.append("end")
         if mapping.visit_classes:
             required.append("stay_type")
         for rows in _mapped_rows(context, table, mapping, required):
-            context.add_stays(table, parse_stays(rows, mapping, context.data))
+            stays = parse_stays(rows, mapping, context.data)
+            clock.add_stays(rows, stays)
+            ages = stays.drop_nulls("start").with_columns(age_at=pl.col("start"), known_at=pl.col("start_known_at"))
+            context.writer.add_ages(table, ages)
+            context.add_stays(table, stays)
 
 
-def _read_events(context: SourceContext) -> None:
+def _read_events(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.events, EventFiles, "events").items():
         required = ["subject_id", *(mapping.wide or ["code"])]
         for rows in _mapped_rows(context, table, mapping, required):
-            events = parse_events(rows, mapping, context.data)
+            events = parse_events(clock.place(rows, mapping), mapping, context.data)
             context.count_systems(events["written_system"], events["code"])
             warn_of_numeric_icd9(rows, "code", events["code"])
             context.add_events(table, events)
 
 
-def _read_notes(context: SourceContext) -> None:
+def _read_notes(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.notes, NoteFiles, "notes").items():
         required = ["subject_id", "time", "text"]
         if not mapping.note_type:
@@ -72,7 +83,8 @@ def _read_notes(context: SourceContext) -> None:
         if "line" in mapping.columns:
             required.append("note_id")
         buffer = LineBuffer(context.writer.folder)
-        for rows in _mapped_rows(context, table, mapping, required):
+        for batch in _mapped_rows(context, table, mapping, required):
+            rows = clock.place(batch, mapping)
             if has_lines(rows):
                 buffer.add(parse_lines(rows, mapping))
             else:
@@ -85,7 +97,8 @@ def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, requir
     """Return a table's batches, and record in the ledger which columns of its first file are not read."""
     required = list(dict.fromkeys([*required, *mapping.values]))
     optional = [name for name in mapping.COLUMNS if name not in required]
-    spec = ColumnSpec(required, optional, mapping.columns)
+    end_marker = mapping.end_marker if isinstance(mapping, NoteFiles) else None
+    spec = ColumnSpec(required, optional, mapping.columns, end_marker=end_marker or RPDR_END_MARKER)
     paths = context.files[table]
     if paths and (unused := unused_columns(paths[0], spec, context.data.encoding)):
         context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from forechart.study.cell_values import AsValueMap, CodedFiles
 from forechart.study.section import Duration
@@ -22,7 +23,16 @@ _COLUMN_OF_CODES = re.compile(
 _NAME_OF_OTHERS = re.compile(r"lab|vital|med|order|result|event", re.IGNORECASE)
 
 
-class EventFiles(CodedFiles):
+class TimedFiles(CodedFiles):
+    """A mapped table with times, which may count from the start of a stay."""
+
+    offsets: Literal["seconds", "minutes", "hours", "days"] | None = None
+
+    def _can_be_any_value(self, column: str) -> bool:
+        return super()._can_be_any_value(column) or (bool(self.offsets) and column in ("time", "known_at", "end"))
+
+
+class EventFiles(TimedFiles):
     COLUMNS = (
         *("subject_id", "time", "code", "code_system", "numeric_value", "text_value"),
         *("unit", "known_at", "stay_id", "kind", "description"),
@@ -60,17 +70,18 @@ class EventFiles(CodedFiles):
         return self
 
 
-class NoteFiles(CodedFiles):
+class NoteFiles(TimedFiles):
     COLUMNS = ("subject_id", "time", "note_type", "text", "known_at", "stay_id", "note_id", "line")
     CODED_COLUMNS: ClassVar = {"note_type": ()}
 
     note_type: str | None = None
     line_separator: str = ""
+    end_marker: str | None = Field(None, pattern=r"^\S(.*\S)?$")
     delay: Duration | None = None
 
 
-class StayFiles(CodedFiles):
-    COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status")
+class StayFiles(TimedFiles):
+    COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status", "age")
     CODED_COLUMNS: ClassVar = {"stay_type": get_args(StayType), "status": ()}
 
     stay_type: StayType | None = None
@@ -89,7 +100,8 @@ class StayFiles(CodedFiles):
 
 
 class SubjectFiles(CodedFiles):
-    COLUMNS = ("subject_id", "birth_date", "sex", "race", "ethnicity", "zip", "site")
+    COLUMNS = ("subject_id", "person_id", "birth_date", "age", "age_at", "sex", "race", "ethnicity", "zip", "site")
     CODED_COLUMNS: ClassVar = {"sex": ("female", "male", "other", "unknown"), "race": (), "ethnicity": (), "site": ()}
 
     site: str | None = None
+    age_at: date | None = None  # the day on which the ages held, where no column says

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from forechart.timeline import billing
+from forechart.timeline.ages import estimate_births
 from forechart.timeline.ledger import NO_TIME, Ledger
 from forechart.timeline.records import store_shard
 from forechart.timeline.schema import (
@@ -42,6 +43,7 @@ class RawShard:
     staged: list[Path]  # files of further events, which did not fit in the writer's buffer
     stays: pl.DataFrame
     subjects: pl.DataFrame
+    ages: pl.DataFrame
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class FinalizedShard:
     events: pl.LazyFrame
     stays: pl.DataFrame
     members: pl.DataFrame  # subject_id, shard
+    births: pl.DataFrame  # subject_id, birth_date, birth_known_at: those that are estimated from an age
     codes: pl.Series  # the distinct codes of its events
     undated: pl.DataFrame  # table, code, rows
     ledger: Ledger
@@ -72,11 +75,13 @@ def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) 
     events = pl.concat([recorded, _visit_events(stays), _demographic_events(raw.subjects)])
 
     members = pl.concat([events.select("subject_id"), raw.subjects.select("subject_id")]).unique()
+    ages = raw.ages.join(raw.subjects.drop_nulls("birth_date"), on="subject_id", how="anti")
     undated_counts = undated.filter(~KEPT_IF_UNDATED).group_by("table", "code").agg(rows=ROWS)
     return FinalizedShard(
         events=store_shard(events, folder, raw.number),
         stays=stays.select(list(STAYS)),
         members=members.with_columns(shard=raw.number),
+        births=estimate_births(ages, stays, events, ledger),
         codes=events["code"].unique(),
         undated=conform(undated_counts, UNDATED),
         ledger=ledger,

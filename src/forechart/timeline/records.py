@@ -81,11 +81,15 @@ class Timeline:
 
     def shard_tasks(self, moments: pl.DataFrame) -> list["ShardTask"]:
         """Group the moments by shard, and number them in `row`."""
+        subjects = self.subjects.select("subject_id", "birth_date", "birth_known_at", "shard")
+        is_not_yet_known = pl.col("birth_known_at") > pl.col("prediction_time")
         moments = (
             conform(moments, MOMENTS)
             .drop("cutoff")
             .with_row_index("row")
-            .join(self.subjects.select("subject_id", "birth_date", "shard"), on="subject_id", how="left")
+            .join(subjects, on="subject_id", how="left")
+            .with_columns(birth_date=pl.when(is_not_yet_known).then(None).otherwise("birth_date"))
+            .drop("birth_known_at")
             .with_columns(pl.col("shard").fill_null(0))  # an unknown subject has no events in any shard
         )
         tasks = []

@@ -11,6 +11,7 @@ from forechart.cluster import map_shards
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
+from forechart.timeline.ages import AGES
 from forechart.timeline.demographics import with_one_race
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
 from forechart.timeline.ledger import Ledger
@@ -36,6 +37,7 @@ class TimelineWriter:
         self._staged_files: dict[int, list[Path]] = defaultdict(list)
         self._stays = [pl.DataFrame(schema=STAGED_STAYS)]
         self._subjects = [pl.DataFrame(schema={**SUBJECTS, "table": pl.String()})]
+        self._ages = [pl.DataFrame(schema=AGES)]
         self._codes = [pl.DataFrame(schema=_DESCRIPTIONS)]
         self._erased = [pl.DataFrame(schema=ERASED)]
         self._buffered_bytes = 0.0
@@ -61,6 +63,11 @@ class TimelineWriter:
         kept = self.ledger.table(table).drop(conform(subjects, SUBJECTS), pl.col("subject_id").is_null(), "no subject")
         self._subjects.append(kept.with_columns(table=pl.lit(table)))
 
+    def add_ages(self, table: str, ages: pl.DataFrame) -> None:
+        """Add ages, with the columns of `AGES`. They stand in for the birth dates that no table gives."""
+        given = conform(ages.with_columns(table=pl.lit(table)), AGES).drop_nulls(["subject_id", "age"])
+        self._ages.append(given.with_columns(pl.col("at_first_event").fill_null(False)))
+
     def describe(self, codes: pl.DataFrame) -> None:
         """Add entries of a dictionary table. A chart's own wordings go in each event's `description`."""
         self._codes.append(conform(codes, _DESCRIPTIONS).drop_nulls().unique())
@@ -77,6 +84,7 @@ class TimelineWriter:
         used_codes = pl.concat([shard.codes for shard in shards])
         descriptions = pl.concat(self._codes).filter(pl.col("code").is_in(used_codes.implode()))
         members = pl.concat([shard.members for shard in shards]).join(subjects, on="subject_id", how="left")
+        members = members.update(pl.concat([shard.births for shard in shards]), on="subject_id")
         timeline = Timeline(
             shards=tuple(shard.events for shard in shards),
             stays=pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id"),
@@ -123,6 +131,7 @@ class TimelineWriter:
             staged=self._staged_files[number],
             stays=stays.filter(is_in_shard),
             subjects=subjects.filter(is_in_shard),
+            ages=pl.concat(self._ages).filter(is_in_shard),
         )
 
     def _shard_of_subject(self) -> pl.Expr:
