@@ -27,12 +27,14 @@ class TimelineWriter:
     """Collects a source's events, stays and subjects, and builds a `Timeline` from them.
 
     With no folder, the timeline is built in memory and nothing touches the disk.
+    With `shards=None`, their number follows from how many events there turn out to be.
     """
 
-    def __init__(self, folder: Path | None, shards: int = 1) -> None:
+    def __init__(self, folder: Path | None, shards: int | None = 1) -> None:
         self.ledger = Ledger()
         self.folder = folder
-        self._shard_count = shards
+        self._shard_count = shards or 1
+        self._counts_shards_last = shards is None
         self._buffer = [pl.DataFrame(schema=STAGED_EVENTS)]
         self._staged_files: dict[int, list[Path]] = defaultdict(list)
         self._stays = [pl.DataFrame(schema=STAGED_STAYS)]
@@ -108,6 +110,8 @@ class TimelineWriter:
 
     def _finalize_shards(self, stays: pl.DataFrame, subjects: pl.DataFrame) -> list[FinalizedShard]:
         """Apply the shared rules to each shard, add its counts to the ledger, and delete the staged files."""
+        if self.folder and self._counts_shards_last:
+            self._reshard(self.folder)
         if self.folder and self._shard_count > 1:
             self._flush(self.folder)
         raw_shards = [self._raw_shard(number, stays, subjects) for number in range(self._shard_count)]
@@ -122,6 +126,15 @@ class TimelineWriter:
         for path in itertools.chain(*self._staged_files.values()):
             path.unlink()
         return shards
+
+    def _reshard(self, folder: Path) -> None:
+        """Divide the staged events, which are all in one shard, among as many as there are buffers of them."""
+        unsharded = [path.rename(folder / f"unsharded-{path.name}") for path in self._staged_files.pop(0, [])]
+        self._shard_count = len(unsharded) + 1
+        for path in unsharded:
+            self._buffer.append(pl.read_parquet(path, glob=False))
+            self._flush(folder)
+            path.unlink()
 
     def _raw_shard(self, number: int, stays: pl.DataFrame, subjects: pl.DataFrame) -> RawShard:
         is_in_shard = self._shard_of_subject() == number
