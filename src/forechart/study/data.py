@@ -2,13 +2,14 @@
 
 import zoneinfo
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from forechart.registry import SOURCES
 from forechart.study.renames import Renames
 from forechart.study.section import Duration, OneOrMore, Section, StudyPath, duration, suggestion
+from forechart.study.sql import DatabaseUrl, names_a_database
 from forechart.study.table_sections import (
     EventFiles,
     NoteFiles,
@@ -20,6 +21,7 @@ from forechart.study.table_sections import (
 # The keys of [data] that only some formats use.
 _TABLES_ONLY = ("tables",)
 FORMATS_BY_KEY = {
+    **dict.fromkeys(["url", "schemas"], ("tables", "omop")),
     "skip_tables": ("mimic3", "mimic4", "omop", "fhir"),
     "admission_codes": ("meds",),
     "discharge_codes": ("meds",),
@@ -48,7 +50,9 @@ class Data(Section):
     """The [data] section of a study."""
 
     format: Format
-    path: StudyPath
+    path: StudyPath | None = None
+    url: DatabaseUrl | None = Field(None, repr=False)
+    schemas: Annotated[tuple[str, ...], OneOrMore] = ()
     synthetic: bool = False
 
     # How values are written.
@@ -76,6 +80,22 @@ class Data(Section):
     stays: Annotated[tuple[StayFiles, ...], OneOrMore] = ()
     subjects: Annotated[tuple[SubjectFiles, ...], OneOrMore] = ()
 
+    @field_validator("path", mode="before")
+    @classmethod
+    def _refuse_a_url(cls, path: Any) -> Any:
+        """Refuse a URL before it becomes a path, which messages quote."""
+        if names_a_database(str(path)):
+            raise ValueError('this names a database. Give it as `url`, such as url = "${WAREHOUSE_URL}".')
+        return path
+
+    @model_validator(mode="after")
+    def _folder_or_database(self) -> Self:
+        if (self.path is None) == (self.url is None):
+            raise ValueError("give either `path`, for files, or `url`, for a database.")
+        if self.schemas and not self.url:
+            raise ValueError("'schemas' applies only to a database, which `url` names.")
+        return self
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str) -> str:
@@ -99,14 +119,32 @@ class Data(Section):
                 )
         return self
 
+    @property
+    def folder(self) -> Path:
+        """The `path` of data that is in files."""
+        assert self.path is not None
+        return self.path
+
+    @property
+    def queries(self) -> list[str]:
+        mappings = (*self.subjects, *self.stays, *self.events, *self.notes)
+        return [mapping.query for mapping in mappings if mapping.query]
+
+    @property
+    def uses_sql(self) -> bool:
+        """Whether some rows come from a database or a query, so that no file's fingerprint shows a change."""
+        return bool(self.url or self.queries)
+
     def with_renames(self, renames: Renames) -> Self:
         """Return the section with these renames beside its own."""
         return self.model_copy(update={"rename": self.rename | renames}) if renames else self
 
     def own_splits(self) -> list[Path]:
         """Return the file in which a MEDS dataset gives its splits, if it has one. Before 0.3.3 it had another name."""
-        paths = [self.path / "metadata" / f"{name}_splits.parquet" for name in ("subject", "patient")]
-        return [path for path in paths if self.format == "meds" and path.is_file()][:1]
+        if self.format != "meds":
+            return []
+        paths = [self.folder / "metadata" / f"{name}_splits.parquet" for name in ("subject", "patient")]
+        return [path for path in paths if path.is_file()][:1]
 
     def _is_changed(self, key: str) -> bool:
         return bool(getattr(self, key) != type(self).model_fields[key].default)

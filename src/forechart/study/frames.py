@@ -81,7 +81,7 @@ def extract_frames(study: Mapping[str, Any]) -> tuple[dict[str, Any], Frames]:
 def extract_data_frames(data: Mapping[str, Any]) -> tuple[dict[str, Any], Frames]:
     """Return the [data] section with paths in place of its frames, and the frames."""
     section, tables = dict(data), _tables_of_path(data)
-    has_folder = "path" in data and not tables
+    has_folder = ("path" in data or "url" in data) and not tables
     for name in TABLE_SECTIONS:
         entries = data.get(name, [])
         entries = list(entries) if isinstance(entries, list | tuple) else [entries]
@@ -116,6 +116,8 @@ def _tables_of_path(data: Mapping[str, Any]) -> dict[str, Frame]:
 def _with_files(entry: Any, stem: str, tables: dict[str, Frame]) -> Any:
     """Return a table's mapping with `files` naming entries of `tables`, to which its own frame is added."""
     mapping = {"files": entry} if is_frame(entry) else entry
+    if isinstance(mapping, Mapping) and mapping.get("table") and tables:
+        mapping = {**mapping, "files": mapping["table"], "table": None}
     if not isinstance(mapping, Mapping) or "files" not in mapping:
         return entry
     if is_frame(mapping["files"]):

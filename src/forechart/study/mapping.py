@@ -1,10 +1,20 @@
 """What every mapped table shares: where it is, and what its columns are called."""
 
-from typing import Annotated, ClassVar, Self
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
 
 from forechart.study.section import OneOrMore, Section, suggestion
+
+_TABLE_IN_QUERY = re.compile(r"\b(?:from|join)\s+([^\s(),;]+)", re.IGNORECASE)
+
+
+def written_names(given: Mapping[str, Any]) -> list[str]:
+    """List the files or tables that a section names, before it is validated."""
+    files = given.get("files") or given.get("table") or _TABLE_IN_QUERY.findall(str(given.get("query") or ""))
+    return [str(name).rpartition("/")[2] for name in (files if isinstance(files, list | tuple) else [files])]
 
 
 class ColumnMapping(Section):
@@ -24,6 +34,21 @@ class ColumnMapping(Section):
 
 
 class MappedFiles(ColumnMapping):
-    """Files that hold one kind of table, for `format = "tables"`."""
+    """One kind of table, for `format = "tables"`: in files, under a name, or as the result of a query."""
 
-    files: Annotated[tuple[str, ...], OneOrMore]
+    files: Annotated[tuple[str, ...], OneOrMore] = ()
+    table: str | None = None
+    query: str | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        # A model's card has `files = []` where its study had a query.
+        places = sum(map(bool, (self.files, self.table, self.query)))
+        if places > 1 or (not places and "files" not in self.model_fields_set):
+            raise ValueError("give one of `files`, `table` and `query`.")
+        return self
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of its files or its table."""
+        return (self.table,) if self.table else self.files

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from forechart.study.cell_values import AsValueMap, CodedFiles
+from forechart.study.mapping import written_names
 from forechart.study.section import Duration
 
 StayType = Literal["inpatient", "emergency", "outpatient"]
@@ -51,8 +52,7 @@ class EventFiles(TimedFiles):
         """Take a table with no `kind` for a bill if its file or its column of codes is named like one."""
         if not isinstance(given, Mapping) or given.get("kind") or given.get("wide") or given.get("billed") is not None:
             return given
-        files, columns = given.get("files"), given.get("columns")
-        names = [str(name).rpartition("/")[2] for name in (files if isinstance(files, list | tuple) else [files])]
+        names, columns = written_names(given), given.get("columns")
         names.append(str(columns.get("code")) if isinstance(columns, Mapping) else "")
         is_billed = any(_NAME_OF_BILLED.search(name) and not _NAME_OF_OTHERS.search(name) for name in names)
         return {**given, "billed": True} if is_billed else given

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from forechart.study.mapping import ColumnMapping
 from forechart.study.section import OneOrMore, Section, StudyPath
+from forechart.study.sql import Sql
 
 SPLITS = ("train", "tuning", "held_out")
 
@@ -34,6 +35,10 @@ class TaskSettings(Section):
 
     def input_files(self) -> list[Path]:
         """List the files that the task reads, so that a change to one builds the cohort again."""
+        return []
+
+    def sql_tables(self) -> list[Sql]:
+        """List the tables that the task reads through SQL."""
         return []
 
     @property

@@ -1,0 +1,69 @@
+"""The settings that name a database, or one of its tables, or a query."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Discriminator, PlainSerializer, Tag, ValidationInfo, model_validator
+
+from forechart.study.section import Section, StudyPath
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_URL_START = re.compile(r"[a-z][\w+]+:/", re.IGNORECASE)  # a `Path` keeps only one of the two slashes
+_RELATIVE_SQLITE = re.compile(r"(sqlite[\w+]*:///)(?![/$]|file:|\w:)(.+)")
+_UNNAMED_URL = "${DATABASE_URL}"
+
+
+def names_a_database(given: str) -> bool:
+    """Check whether a text is a URL, or stands for one as ${WAREHOUSE_URL} does, and so is no path."""
+    return bool(VARIABLE.fullmatch(given) or _URL_START.match(given))
+
+
+def quoted(name: str) -> str:
+    """Write a name as standard SQL does."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _checked_url(url: str, info: ValidationInfo) -> str:
+    if not VARIABLE.search(url) and "://" not in url:
+        raise ValueError('write it like "${WAREHOUSE_URL}", and put the SQLAlchemy URL in that environment variable.')
+    if relative := _RELATIVE_SQLITE.fullmatch(url):
+        folder: Path = (info.context or {}).get("folder", Path())
+        return f"{relative[1]}{(folder / relative[2]).resolve()}"
+    return url
+
+
+def _as_stored(url: str) -> str:
+    """Return what a run's copy of the study says for the URL: only ever the name of a variable."""
+    return url if VARIABLE.fullmatch(url) else _UNNAMED_URL
+
+
+DatabaseUrl = Annotated[str, AfterValidator(_checked_url), PlainSerializer(_as_stored, when_used="json")]
+
+
+class Sql(Section):
+    """A table by its name, or a query. Either is taken from the study's database or from its folder's files."""
+
+    table: str | None = None
+    query: str | None = None
+
+    @model_validator(mode="after")
+    def _table_or_query(self) -> Self:
+        if bool(self.table) == bool(self.query):
+            raise ValueError("give either `table` or `query`.")
+        return self
+
+    def as_query(self) -> str:
+        """Return it as a query on a folder's files."""
+        return self.query or f"SELECT * FROM {quoted(self.table or '')}"
+
+    def __str__(self) -> str:
+        return f"The table {self.table}" if self.table else "The query"
+
+
+def _kind_of_place(given: Any) -> str:
+    return "(sql)" if isinstance(given, dict | Sql) else "(path)"
+
+
+# Where a task finds a table: "cases.csv", { table = "CASES" } or { query = "SELECT ..." }.
+Place = Annotated[Annotated[StudyPath, Tag("(path)")] | Annotated[Sql, Tag("(sql)")], Discriminator(_kind_of_place)]
