@@ -14,6 +14,10 @@ _AMBIGUOUS_CELLS_PER_VOTE = 10
 _ENOUGH_VOTES = 20
 
 
+class UnsettledConventionError(InputError):
+    """The rows that were read do not show a convention, though more rows might."""
+
+
 @dataclass(frozen=True)
 class Convention:
     """Something that a file does in one of two ways, and that a setting of [data] can state."""
@@ -56,7 +60,10 @@ def infer(
                 ledger.count_mapping(convention.name, column.origin.table, convention.choices[chosen], decided)
         elif evidence.ambiguous:
             problem = f"{convention.cells} {convention.ambiguity}"
-            column.fail(ambiguous & (column.file_numbers == tally["file"]), problem, convention.fix)
+            try:
+                column.fail(ambiguous & (column.file_numbers == tally["file"]), problem, convention.fix)
+            except InputError as error:
+                raise UnsettledConventionError(error.problem, error.fix) from None
     return column.file_numbers.replace_strict(choices, default=None, return_dtype=pl.String)
 
 
@@ -72,7 +79,7 @@ def _decide(convention: Convention, evidence: Evidence, source: str) -> str:
             f"Write them all one way. {convention.fix}",
         )
     if votes < min(evidence.ambiguous / _AMBIGUOUS_CELLS_PER_VOTE, _ENOUGH_VOTES):
-        raise InputError(
+        raise UnsettledConventionError(
             f"{source}: {evidence.ambiguous} {convention.cells} {convention.ambiguity}, and only {votes} are clearly "
             f"{words[choice]} (first in row {evidence.first_rows[choice]}).",
             f"Check that row. {convention.fix}",

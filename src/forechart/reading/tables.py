@@ -14,7 +14,10 @@ from forechart.reading.files import (
 )
 from forechart.reading.headers import ColumnSpec
 from forechart.reading.opened import OpenTable, open_frame
+from forechart.reading.parquet import open_parquet
 from forechart.reading.rows import FILE, ROW, Rows
+from forechart.reading.sql.source import SqlTable
+from forechart.reading.subjects import SubjectFilter
 from forechart.timeline import TableAccount
 
 _TOTALS = [
@@ -22,21 +25,25 @@ _TOTALS = [
 ]
 _SMALL_BATCH_BYTES = 4 * 2**20
 
-Table = Path | pl.DataFrame
+Table = Path | pl.DataFrame | SqlTable
 
 
 def read_rows(
-    table: Table | Sequence[Path], wanted: ColumnSpec, conventions: Conventions, name: str | None = None
+    table: Table | Sequence[Table],
+    wanted: ColumnSpec,
+    conventions: Conventions,
+    name: str | None = None,
+    subjects: pl.Series | None = None,
 ) -> Iterator[Rows]:
     """Yield a table, or all of its files, in batches. Its rows are counted in the ledger under `name`.
 
-    Empty rows are skipped.
+    Empty rows are skipped. With `subjects`, so are the rows of everyone else, which are not counted.
     """
-    parts: Sequence[Table] = [table] if isinstance(table, Path | pl.DataFrame) else table
-    sources = [str(part) if isinstance(part, Path) else f"The {name} table" for part in parts]
+    parts: Sequence[Table] = [table] if isinstance(table, Table) else table
+    sources = [f"The {name} table" if isinstance(part, pl.DataFrame) else str(part) for part in parts]
     name = name or Path(sources[0]).name
     origin = Origin(name, conventions.ledger.table(name), sources)
-    for rows in _join_small_batches(_batches(parts, wanted, conventions, origin)):
+    for rows in _join_small_batches(_batches(parts, wanted, conventions, origin, SubjectFilter.of(wanted, subjects))):
         frame = _drop_empty_and_header_rows(rows.frame, rows.headers)
         origin.account.read += frame.height
         frame = _drop_totals(frame, rows.headers, origin.account)
@@ -44,15 +51,26 @@ def read_rows(
             yield replace(rows, frame=frame)
 
 
-def _batches(parts: Sequence[Table], wanted: ColumnSpec, conventions: Conventions, origin: Origin) -> Iterator[Rows]:
+def _batches(
+    parts: Sequence[Table], wanted: ColumnSpec, conventions: Conventions, origin: Origin, subjects: SubjectFilter | None
+) -> Iterator[Rows]:
     for number, part in enumerate(parts):
-        opened = _open_table(part, wanted, origin.sources[number], conventions.encoding, origin.account)
+        opened = _open_table(part, wanted, origin.sources[number], conventions.encoding, origin.account, subjects)
         headers = {column: opened.header[position].strip() for column, position in opened.positions.items()}
         for batch in opened.batches:
             columns = {column: batch[str(position)] for column, position in opened.positions.items()}
             file_numbers = pl.Series([number], dtype=pl.UInt32).new_from_index(0, batch.height)
             frame = pl.DataFrame({ROW: batch["row"], FILE: file_numbers, **columns})
-            yield Rows(frame, headers, conventions, replace(origin, delimiter=opened.delimiter))
+            rows = Rows(frame, headers, conventions, replace(origin, delimiter=opened.delimiter))
+            yield _of_subjects(rows, subjects) if subjects else rows
+
+
+def _of_subjects(rows: Rows, subjects: SubjectFilter) -> Rows:
+    """Keep these subjects' rows. Only the few that may match have their ids parsed."""
+    rows = replace(
+        rows, frame=rows.frame.filter(subjects.may_match(subjects.column, rows.frame.schema[subjects.column]))
+    )
+    return replace(rows, frame=rows.frame.filter(rows.ids(subjects.column).is_in(subjects.ids.implode())))
 
 
 def _join_small_batches(batches: Iterable[Rows]) -> Iterator[Rows]:
@@ -103,7 +121,13 @@ def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) ->
     return numbered.join(to_drop, on="(position)", how="anti", maintain_order="left").drop("(position)")
 
 
-def _open_table(table: Table, spec: ColumnSpec, source: str, encoding: str, account: TableAccount) -> OpenTable:
+def _open_table(
+    table: Table, spec: ColumnSpec, source: str, encoding: str, account: TableAccount, subjects: SubjectFilter | None
+) -> OpenTable:
     if isinstance(table, pl.DataFrame):
         return open_frame(table, spec, source)
+    if isinstance(table, SqlTable):
+        return table.open(spec, subjects)
+    if subjects and table.suffix.lower() == ".parquet":
+        return open_parquet(table, spec, subjects)
     return open_file(table, spec, encoding, account)

@@ -1,5 +1,8 @@
 """One module a format. Each has `locate`, which lists its files, and `read`, which fills a timeline."""
 
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
@@ -7,8 +10,11 @@ import polars as pl
 
 from forechart.cluster import worker_count
 from forechart.errors import InputError
+from forechart.progress import say
+from forechart.reading.inference import UnsettledConventionError
+from forechart.reading.sql import sql_source
 from forechart.registry import SOURCES
-from forechart.sources.context import Files, SourceContext
+from forechart.sources.context import Files, SourceContext, SqlTables
 from forechart.sources.renaming import unmatched_renames
 from forechart.sources.results import delay_assumption
 from forechart.study.data import Data
@@ -21,7 +27,9 @@ _SHARDS_PER_WORKER = 2
 
 
 def locate_files(data: Data) -> Files:
-    """Return the files of each table that the format reads."""
+    """Return the files of each table that the format reads, apart from those behind a query."""
+    if data.path is None:
+        return {}
     if not data.path.exists():
         raise InputError(
             f"{data.path} does not exist.", "Check the data path. In a study it starts at the study's folder."
@@ -32,20 +40,65 @@ def locate_files(data: Data) -> Files:
     return files
 
 
+def queried_files(data: Data, queries: Sequence[str]) -> list[Path]:
+    """List the files of the data's folder that these queries read."""
+    if data.path is None or not queries:
+        return []
+    from forechart.reading.sql.folder import files_in_query  # imports DuckDB
+
+    return [path for query in queries for paths in files_in_query(query, data.path).values() for path in paths]
+
+
 def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
     """Read the data into a timeline, whose shards lie in `folder` or, without one, in memory.
 
-    With `subjects`, the rows of others may be left unread.
+    With `subjects`, the rows of others are left unread, in every format but FHIR.
     """
+    if subjects is not None:
+        try:
+            return read_fingerprinted(data, folder, subjects)[0]
+        except UnsettledConventionError:
+            say("These subjects' rows do not show how dates or numbers are written, so everyone's are read.")
+            if folder:
+                shutil.rmtree(folder)
+    return read_fingerprinted(data, folder)[0]
+
+
+def read_fingerprinted(
+    data: Data, folder: Path | None, subjects: pl.Series | None = None
+) -> tuple[Timeline, dict[str, dict[str, str]]]:
+    """Return the timeline, and a fingerprint of the rows of each table that was read through SQL."""
     files = locate_files(data)
+    # How much a database or a few subjects' rows come to is known only once they are read.
+    writer = TimelineWriter(folder, shards=None if data.uses_sql or subjects is not None else _shard_count(files))
+    with ExitStack() as connection:
+        sql_tables: SqlTables = {}
+        if data.uses_sql:
+            sql_tables = import_module(SOURCES[data.format]).locate_sql(
+                data, connection.enter_context(sql_source(data))
+            )
+        _read(SourceContext(data, files, writer, sql_tables, subjects))
+    fingerprints = {
+        table: {f"({part})": part.fingerprint for part in parts} for table, parts in sql_tables.items() if parts
+    }
+    return writer.finish(), fingerprints
+
+
+def _shard_count(files: Files) -> int:
     size = sum(
         path.stat().st_size * (_COMPRESSION_RATIO if path.suffix.lower() in (".gz", ".parquet") else 1)
         for paths in files.values()
         for path in paths
     )
-    writer = TimelineWriter(folder, shards=max(size // _BYTES_PER_SHARD + 1, _SHARDS_PER_WORKER * worker_count()))
-    if absent := [table for table, paths in files.items() if not paths]:
+    return max(size // _BYTES_PER_SHARD + 1, _SHARDS_PER_WORKER * worker_count())
+
+
+def _read(context: SourceContext) -> None:
+    data, writer = context.data, context.writer
+    if absent := [table for table, parts in (*context.files.items(), *context.sql_tables.items()) if not parts]:
         writer.ledger.assume(f"Not found, and so not read: {', '.join(absent)}.")
+    if data.queries:
+        writer.ledger.assume("Some tables come from queries. The rows that a query leaves out are not counted.")
     if data.timezone:
         writer.ledger.assume(f"Times are in {data.timezone}. Those written with an offset were converted.")
     writer.ledger.assume(delay_assumption(data))
@@ -54,11 +107,9 @@ def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = 
             "A time of exactly midnight is taken for a date, and so for that day's end, except in the charted times "
             'of MIMIC and MEDS. If your midnights are real, set midnight = "time".'
         )
-    context = SourceContext(data, files, writer)
     import_module(SOURCES[data.format]).read(context)
     context.count_icd_faults()
     _note_unmatched_settings(data, writer.ledger)
-    return writer.finish()
 
 
 def _note_unmatched_settings(data: Data, ledger: Ledger) -> None:

@@ -12,6 +12,8 @@ from forechart.codes.validity import fault_of
 from forechart.errors import StudyError
 from forechart.progress import step
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.reading.files import unused_columns
+from forechart.reading.sql.source import SqlTable
 from forechart.sources.facts import UNKNOWN_SEXES, note_codes, sexes
 from forechart.sources.renaming import rename_codes, rename_events, with_renamed_reports
 from forechart.sources.results import NO_VALUE, has_value, with_known_at
@@ -21,6 +23,7 @@ from forechart.study.section import suggestion
 from forechart.timeline import Ledger, TableAccount, TimelineWriter
 
 Files = dict[str, list[Path]]  # the files of each table
+SqlTables = dict[str, list[SqlTable]]
 
 _MAX_QUOTED_CODE_CHARACTERS = len("ICD10PCS/0123456.789")  # a longer one may be anyone's words
 
@@ -32,6 +35,8 @@ class SourceContext:
     data: Data
     files: Files
     writer: TimelineWriter
+    sql_tables: SqlTables = field(default_factory=dict)
+    subjects: pl.Series | None = None  # if only these are read
     dictionary: dict[str, str] = field(default_factory=dict)  # the data's own name for each code
     _icd_codes: Counter[tuple[str, str]] = field(default_factory=Counter)  # rows by table and code
 
@@ -49,11 +54,20 @@ class SourceContext:
 
     def rows_by_spec(self, table: str, spec: ColumnSpec) -> Iterator[Rows]:
         """Yield batches from all of a table's files, and show the progress. An absent table yields nothing."""
-        if paths := self.files.get(table):
+        if parts := self.files.get(table) or self.sql_tables.get(table):
             with step(f"Reading {table}") as advance:
-                for rows in read_rows(paths, spec, self.conventions, table):
+                for rows in read_rows(parts, spec, self.conventions, table, self.subjects):
                     yield rows
                     advance(rows.frame.height)
+
+    def unused_columns(self, table: str, spec: ColumnSpec) -> list[str]:
+        """List the columns of a table's first part that `spec` does not ask for."""
+        if paths := self.files.get(table):
+            return unused_columns(paths[0], spec, self.data.encoding)
+        for part in self.sql_tables.get(table, [])[:1]:
+            used = spec.locate(part.header, part.label).values()
+            return [name for position, name in enumerate(part.header) if position not in used]
+        return []
 
     def describe(self, codes: pl.DataFrame) -> None:
         """Add entries of a dictionary table, before the events that they describe."""

@@ -59,10 +59,12 @@ _OTHER_SYSTEM_PREFIX = _BILLING_PREFIX + r"(SNOMED|CPT|HCPCS)"
 
 def locate(data: Data) -> Files:
     """List the data shards, and the metadata files that are present."""
-    shards = sorted(path for path in (data.path / "data").rglob("*.parquet") if not path.name.startswith("."))
+    shards = sorted(path for path in (data.folder / "data").rglob("*.parquet") if not path.name.startswith("."))
     if not shards:
-        raise InputError(f"{data.path} has no data/**/*.parquet.", "Point the data path at the root of a MEDS dataset.")
-    codes = data.path / "metadata" / "codes.parquet"
+        raise InputError(
+            f"{data.folder} has no data/**/*.parquet.", "Point the data path at the root of a MEDS dataset."
+        )
+    codes = data.folder / "metadata" / "codes.parquet"
     metadata = {"codes": [codes] if codes.is_file() else [], "subject_splits": data.own_splits()}
     return {"data": shards} | {name: paths for name, paths in metadata.items() if paths}
 

@@ -33,7 +33,7 @@ def locate_tables(data: Data, folders: dict[str, Sequence[str]]) -> dict[str, li
     """Find each table's files, in its module's folder or directly in the data folder."""
     wanted = tables_to_read(data, [name for tables in folders.values() for name in tables])
     files = {
-        name: find_table(data.path / module, name) or find_table(data.path, name)
+        name: find_table(data.folder / module, name) or find_table(data.folder, name)
         for module, tables in folders.items()
         for name in tables
         if name in wanted
@@ -41,7 +41,7 @@ def locate_tables(data: Data, folders: dict[str, Sequence[str]]) -> dict[str, li
     for name in ("patients", "admissions"):
         if not files.get(name):
             raise InputError(
-                f"{data.path} has no {name} table.",
+                f"{data.folder} has no {name} table.",
                 f"Point the data path at the folder of {data.format}'s CSV files.",
             )
     return files

@@ -10,13 +10,15 @@ from forechart.codes.cells import icd_values_in, may_hold_several
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.numbers import numbers_in_text
+from forechart.reading.sql.source import SqlSource, SqlTable
 from forechart.sources import omop_ids as ids
-from forechart.sources.context import Files, SourceContext, tables_to_read
+from forechart.sources.context import Files, SourceContext, SqlTables, tables_to_read
 from forechart.sources.facts import normalise_names, note_codes
 from forechart.sources.omop_concepts import Concepts
 from forechart.sources.results import VITAL_CODES, is_report, result_columns, split_pressures
 from forechart.sources.visits import VisitClasses
 from forechart.study.data import Data
+from forechart.study.sql import Sql
 from forechart.timeline.schema import SUMMARY, end_of_day
 
 
@@ -56,10 +58,21 @@ _CPT_RADIOLOGY = r"^CPT/7\d{4}$"
 
 def locate(data: Data) -> Files:
     """Find the files of each table that the study does not skip. Only `person` is required."""
-    files = {table: find_table(data.path, table) for table in tables_to_read(data, _TABLES)}
+    files = {table: find_table(data.folder, table) for table in tables_to_read(data, _TABLES)}
     if not files.get("person"):
-        raise InputError(f"{data.path} has no person table.", "Point the data path at the folder of OMOP tables.")
+        raise InputError(f"{data.folder} has no person table.", "Point the data path at the folder of OMOP tables.")
     return files
+
+
+def locate_sql(data: Data, source: SqlSource) -> SqlTables:
+    """Find the same tables in a database."""
+    tables = {
+        name: [SqlTable(source, Sql(table=name), name)] if source.has(name) else []
+        for name in tables_to_read(data, _TABLES)
+    }
+    if not tables.get("person"):
+        raise InputError("The database shows no person table.", 'Name its schemas under [data]: schemas = ["cdm"].')
+    return tables
 
 
 def read(context: SourceContext) -> None:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from forechart.reading import ColumnSpec, Rows
-from forechart.reading.files import unused_columns
 from forechart.reading.headers import RPDR_END_MARKER
 from forechart.sources.context import SourceContext, warn_of_numeric_icd9
 from forechart.sources.note_lines import LineBuffer, has_lines
 from forechart.sources.stay_clock import StayClock
-from forechart.sources.table_places import locate, mappings_by_table
+from forechart.sources.table_places import locate, locate_sql, mappings_by_table
 from forechart.sources.table_rows import (
     notes_of_lines,
     parse_events,
@@ -22,7 +21,7 @@ from forechart.sources.table_rows import (
 from forechart.study.cell_values import CodedFiles
 from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
 
-__all__ = ["locate", "read"]
+__all__ = ["locate", "locate_sql", "read"]
 
 
 def read(context: SourceContext) -> None:
@@ -32,7 +31,9 @@ def read(context: SourceContext) -> None:
         "A result or note whose `known_at` is empty is not yet known. "
         "A date with no time of day is known at the end of that day."
     )
-    clock = StayClock(has_stays=bool(context.data.stays or context.files.get("stays")))
+    clock = StayClock(
+        has_stays=bool(context.data.stays or context.files.get("stays") or context.sql_tables.get("stays"))
+    )
     _read_subjects(context, clock)
     _read_stays(context, clock)
     _read_events(context, clock)
@@ -99,7 +100,6 @@ def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, requir
     optional = [name for name in mapping.COLUMNS if name not in required]
     end_marker = mapping.end_marker if isinstance(mapping, NoteFiles) else None
     spec = ColumnSpec(required, optional, mapping.columns, end_marker=end_marker or RPDR_END_MARKER)
-    paths = context.files[table]
-    if paths and (unused := unused_columns(paths[0], spec, context.data.encoding)):
+    if unused := context.unused_columns(table, spec):
         context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
     return context.rows_by_spec(table, spec)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forechart.reading.files import TABLE_EXTENSION, table_name
-from forechart.sources import locate_files
+from forechart.sources import locate_files, queried_files
 from forechart.study.data import Data
 
 _NEVER_DATA = (".toml", ".md", ".py")
@@ -38,9 +38,11 @@ def _listed(names: list[str]) -> str:
 
 def unread_files(data: Data, read_elsewhere: Iterable[Path] = ()) -> UnreadFiles:
     """List what the format leaves unread, apart from files that the study reads for labels, cases or splits."""
+    if data.path is None:
+        return UnreadFiles([], [])
     files = locate_files(data)
     located = [path for paths in files.values() for path in paths]
-    read = {*located, *read_elsewhere}
+    read = {*located, *read_elsewhere, *queried_files(data, data.queries)}
     folders_in_use = {parent for path in read for parent in path.parents}
     table_names = {table_name(path).lower().rstrip("0123456789_-. ") for path in located} | set(files)
     table_names.discard("")

@@ -14,12 +14,12 @@ from forechart.study.data import Data
 
 def locate(data: Data) -> Files:
     """List the JSON files at any depth under the data path, which may itself be one file."""
-    paths = [data.path] if data.path.is_file() else sorted(data.path.rglob("*"))
+    paths = [data.folder] if data.folder.is_file() else sorted(data.folder.rglob("*"))
     visible = (path for path in paths if path.is_file() and not path.name.startswith("."))
     files = [path for path in visible if FHIR_EXTENSION.search(path.name)]
     if not files:
         raise InputError(
-            f"{data.path} has no .ndjson or .json file.",
+            f"{data.folder} has no .ndjson or .json file.",
             "Point the data path at a bulk export or at Bundles.",
         )
     return {"resources": files}
