@@ -9,16 +9,16 @@ import polars as pl
 from scipy import sparse
 
 from forechart.errors import InputError
-from forechart.reading import ColumnSpec, Conventions, read_rows
+from forechart.reading import ColumnSpec
 from forechart.study.mapping import ColumnMapping
-from forechart.study.section import StudyPath
+from forechart.study.sql import Place, Sql
 from forechart.study.tasks import RedactableSettings
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
 from forechart.tasks.moments import moment_columns
 from forechart.tasks.splits import assign_splits
 from forechart.tasks.task import Task, TaskDescription
-from forechart.timeline import Cohort, Timeline
+from forechart.timeline import Cohort
 from forechart.timeline.cohort import UNKNOWN
 from forechart.timeline.schema import MOMENTS
 
@@ -34,7 +34,7 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
     COLUMNS = (*_REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS)
 
     kind: Literal["labels"]
-    path: StudyPath
+    path: Place
 
     @classmethod
     def task_class(cls) -> type[Task]:
@@ -43,8 +43,13 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
     def input_files(self) -> list[Path]:
         return [*super().input_files(), *self.label_files()]
 
+    def sql_tables(self) -> list[Sql]:
+        return [self.path] if isinstance(self.path, Sql) else []
+
     def label_files(self) -> list[Path]:
         """Return the Parquet files under `path` if it is a folder that has some, or else `path` itself."""
+        if isinstance(self.path, Sql):
+            return []
         shards = sorted(self.path.rglob("*.parquet")) if self.path.is_dir() else []
         return shards or [self.path]
 
@@ -83,7 +88,7 @@ class LabelsTask(Task, frozen=True):
 def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
     """Build the cohort from the label table's moments whose subjects are in the data and in a split."""
     timeline = context.timeline
-    label_rows = _read_labels(task, timeline, context.conventions)
+    label_rows = _read_labels(task, context)
     flow = Flow("all", "moments")
     moments = flow.start("moments in the label table", label_rows.group_by(_MOMENT_KEY).agg(pl.col("onset_time").min()))
     moments = flow.exclude(moments, ~among("subject_id", timeline.subjects["subject_id"]), "subject is not in the data")
@@ -122,17 +127,17 @@ def _cutoffs_in_time_order(moments: pl.DataFrame) -> tuple[str, ...]:
     return tuple(lags.group_by("cutoff").mean().sort("lag", "cutoff")["cutoff"])
 
 
-def _read_labels(task: LabelsSettings, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+def _read_labels(task: LabelsSettings, context: CohortContext) -> pl.DataFrame:
     """Read the label table into one row per moment and label. Repeats are merged, and contradictions refused."""
     spec = ColumnSpec(_REQUIRED_COLUMNS, _OPTIONAL_COLUMNS, task.columns, {"subject_id": ["patient_id"]})
-    account = conventions.ledger.table("labels")
+    account = context.conventions.ledger.table("labels")
     parts = []
-    for path in task.label_files():
-        for rows in read_rows(path, spec, conventions, "labels"):
+    for place in task.sql_tables() or task.label_files():
+        for rows in context.rows(place, spec, "labels"):
             rows = rows.drop(rows.booleans("boolean_value").is_null(), "no outcome")
             label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit(DEFAULT_LABEL)
             parts.append(
-                moment_columns(rows, timeline.stays).with_columns(
+                moment_columns(rows, context.timeline.stays).with_columns(
                     label=label,
                     outcome=rows.booleans("boolean_value"),
                     onset_time=rows.exact_times("onset_time").earliest,

@@ -46,11 +46,7 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
     timeline, condition = context.timeline, task.load_condition()
     warnings = [*check_case_codes_can_match(timeline, condition), *check_local_systems(timeline, condition)]
     sources: dict[str, CaseSource] = {context.single_split or DEVELOPMENT: task, **task.validation}
-    enrolments = {
-        name: read_enrolments(source, context.conventions, timeline.subjects["subject_id"])
-        for name, source in sources.items()
-        if source.cases
-    }
+    enrolments = {name: read_enrolments(source, name, context) for name, source in sources.items() if source.cases}
     moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
     signs = _signs(context, condition, enrolments)
     warnings += check_screens(condition) + check_sign_rates(signs, timeline.subjects.height)

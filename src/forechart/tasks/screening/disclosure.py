@@ -1,11 +1,13 @@
 """When each subject's condition first reached the record, and the days on which subjects were seen."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.reading import ColumnSpec, Conventions, read_rows
+from forechart.reading import ColumnSpec
+from forechart.tasks.context import CohortContext
 from forechart.tasks.screening.settings import CaseSource
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
@@ -14,12 +16,14 @@ from forechart.timeline.schema import STAY_KEY, TIME, end_of_day
 _DAY = "1d"
 
 
-def read_enrolments(source: CaseSource, conventions: Conventions, known_ids: pl.Series) -> pl.DataFrame:
+def read_enrolments(source: CaseSource, cohort: str, context: CohortContext) -> pl.DataFrame:
     """Read a table of cases, and return each enrolled subject's first `report_date`."""
     assert source.cases
-    conventions.ledger.tables.pop(source.cases.name, None)  # several cohorts may share one table
+    name = source.cases.name if isinstance(source.cases, Path) else f"{cohort} cases"
+    known_ids = context.timeline.subjects["subject_id"]
+    context.conventions.ledger.tables.pop(name, None)  # several cohorts may share one table
     parts = []
-    for rows in read_rows(source.cases, ColumnSpec(CaseSource.COLUMNS, renamed=source.columns), conventions):
+    for rows in context.rows(source.cases, ColumnSpec(CaseSource.COLUMNS, renamed=source.columns), name):
         report_dates = rows.require("report_date", rows.times("report_date").earliest)
         rows.account.extend_time_range(report_dates)
         subject_ids = rows.require("subject_id", rows.ids("subject_id"))

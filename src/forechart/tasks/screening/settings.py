@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from forechart.study.mapping import ColumnMapping
 from forechart.study.section import Name, OneOrMore, Section, StudyPath
+from forechart.study.sql import Place, Sql
 from forechart.study.tasks import SPLITS, ConditionName, TaskSettings
 from forechart.tasks.redaction.condition import Condition, load_condition
 
@@ -30,7 +31,7 @@ class CaseSource(ColumnMapping):
 
     COLUMNS = ("subject_id", "report_date")
 
-    cases: StudyPath | None = None
+    cases: Place | None = None
     years: Years = ()
     exclude_years: Years = ()
     sites: Annotated[tuple[str, ...], OneOrMore] = ()
@@ -71,8 +72,11 @@ class ScreeningSettings(CaseSource, TaskSettings):
         return ScreeningTask
 
     def input_files(self) -> list[Path]:
-        enrolments = [source.cases for source in (self, *self.validation.values()) if source.cases]
+        enrolments = [source.cases for source in (self, *self.validation.values()) if isinstance(source.cases, Path)]
         return [*enrolments, *(area.path for area in self.areas.values()), Path(self.condition)]
+
+    def sql_tables(self) -> list[Sql]:
+        return [source.cases for source in (self, *self.validation.values()) if isinstance(source.cases, Sql)]
 
     @property
     def redacts(self) -> bool:
