@@ -1,4 +1,4 @@
-"""Work out the [data] section with which a trained model reads new data."""
+"""The [data] section that a model keeps, and the one with which it reads new data."""
 
 from collections.abc import Mapping
 from os import PathLike
@@ -19,9 +19,30 @@ from forechart.study.frames import (
 )
 from forechart.study.renames import RenamesLike, load_renames
 from forechart.study.section import read_toml, validated
+from forechart.study.sql import VARIABLE, names_a_database
 
 DataLike: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | Data | Frame"
 _KEYS_OF_ANY_FORMAT = ("timezone", "summary_types", "rename")
+
+
+def portable_settings(data: Data) -> dict[str, Any]:
+    """Return the [data] section for a model's card: without its URL, its queries or any absolute path."""
+
+    def within_the_folder(pattern: str) -> str:
+        path = Path(pattern)
+        if not path.is_absolute():
+            return pattern
+        return path.relative_to(data.path).as_posix() if data.path and path.is_relative_to(data.path) else path.name
+
+    settings = data.model_dump(
+        mode="json", exclude={"path", "url", "schemas", "synthetic"}, exclude_none=True, exclude_defaults=True
+    )
+    for section in TABLE_SECTIONS:
+        for mapping in settings.get(section, []):
+            mapping.pop("query", None)
+            if "table" not in mapping:
+                mapping["files"] = [within_the_folder(pattern) for pattern in mapping.get("files", [])]
+    return settings | {"lab_delay": data.lab_delay, "culture_delay": data.culture_delay}
 
 
 def data_settings(
@@ -29,8 +50,8 @@ def data_settings(
 ) -> tuple[Data, Frames]:
     """Return the [data] section for new data, and any frames in it.
 
-    A study file or a dict of [data] keys says everything. A folder or bare frames take the format and the mapping of
-    the training data. `rename` adds to either.
+    A study file or a dict of [data] keys says everything. A folder, a database or bare frames take the format and
+    the mapping of the training data. `rename` adds to either.
     """
     overrides = {key: value for key, value in overrides.items() if value is not None}
     if overrides.get("format", trained_with["format"]) != trained_with["format"]:
@@ -46,6 +67,13 @@ def data_settings(
             raise InputError(f"A {type(data).__name__} cannot be read as data.", "Give a folder, a frame or a dict.")
         is_meds = trained_with["format"] == "meds"
         section = {**trained_with, "path": data} if is_meds else _for_frames(trained_with, {"events": data})
+    elif names_a_database(str(data)):
+        if not isinstance(data, str) and not VARIABLE.fullmatch(str(data)):
+            raise InputError(
+                "The data is a database's URL, which others can see in a command.",
+                "Give the name of its variable in single quotes, as in --data '${WAREHOUSE_URL}', or a study file.",
+            )
+        section = {**trained_with, "url": str(data)}
     elif Path(data).suffix == ".toml":
         section, folder, source = read_toml(Path(data)).get("data", {}), Path(data).parent, f"{data}, [data]"
     else:
@@ -89,4 +117,4 @@ def _mapping_of(table: pl.DataFrame, trained_with: Mapping[str, Any]) -> dict[st
         for column, header in trained_with.get("columns", {}).items()
         if header in table.columns or column not in table.columns
     }
-    return {**trained_with, "columns": renamed, "files": table}
+    return {**trained_with, "columns": renamed, "files": table, "table": None}

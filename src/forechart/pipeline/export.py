@@ -47,11 +47,12 @@ def export(study: StudyLike, out: str | PathLike[str]) -> None:
     with cleanup_on_termination(), claimed(Path(out), "export") as folder:
         try:
             study = study.with_frames_saved(folder.inputs)
+            name = study.data.path.name if study.data.path else "database"
             if study.task:
                 prepared = prepare_study(study, folder)
-                _write_dataset(study.data.path.name, prepared.prepared, prepared.cohort, folder)
+                _write_dataset(name, prepared.prepared, prepared.cohort, folder)
             else:
-                _write_dataset(study.data.path.name, read_without_task(study, folder), None, folder)
+                _write_dataset(name, read_without_task(study, folder), None, folder)
         finally:  # the work folder holds the notes as they were before redaction
             folder.remove(folder.work, folder.inputs)
 

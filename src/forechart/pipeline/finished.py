@@ -158,7 +158,7 @@ class Run:
         'haim'
         """
         stored = read_toml(self.path / "study.toml")
-        stored["data"] = {key: stored["data"][key] for key in ("format", "path")}  # the model has its own
+        stored["data"] = {"format": stored["data"]["format"], "path": "."}  # the model has its own
         study = validated(Study, stored, folder=self.path, source=str(self.path / "study.toml"))
         sections = {repeat: section for repeat, section, _ in study.repeats()}
         encoder = study.local_encoder(sections[name]) if name in sections else None  # it may have moved since training

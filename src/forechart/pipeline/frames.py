@@ -14,7 +14,7 @@ from forechart.study.data import Data
 def require_frames_read(data: Data) -> None:
     """Refuse a frame whose name is that of no table. A standard format has tables that are never read, so only warn."""
     read = {path for paths in locate_files(data).values() for path in paths}
-    unread = sorted(path.stem for path in data.path.rglob("*.parquet") if path not in read)
+    unread = sorted(path.stem for path in data.folder.rglob("*.parquet") if path not in read)
     if unread and data.format == "tables":
         raise InputError(
             f"No table is named '{unread[0]}', so that frame would not be read.",

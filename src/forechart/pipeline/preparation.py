@@ -10,11 +10,14 @@ from forechart.models.model import Model
 from forechart.pipeline.folder import RunFolder
 from forechart.pipeline.frames import require_frames_read
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows, other_inputs
+from forechart.pipeline.task_tables import TaskTables
 from forechart.progress import say, step
 from forechart.reading import Conventions
-from forechart.sources import locate_files, read_timeline
+from forechart.scratch import scratch_folder
+from forechart.sources import locate_files, read_fingerprinted, read_timeline
 from forechart.storage import atomic_write, code_fingerprint, file_fingerprint, fingerprint
 from forechart.study import Study
+from forechart.study.data import Data
 from forechart.study.section import without_paths
 from forechart.tasks.context import CohortContext, TableCache
 from forechart.tasks.task import Task
@@ -45,16 +48,22 @@ class _OpenData:
     timeline: Timeline
     inputs: Fingerprints
     key: str
+    task_tables: TaskTables
 
 
-def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False) -> PreparedStudy:
-    """Read the data, build the cohort, and learn the codebook from its training split."""
-    data = _open_data(study, folder, quiet=quiet)
+def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False, as_stored: bool = False) -> PreparedStudy:
+    """Read the data, build the cohort, and learn the codebook from its training split.
+
+    With `as_stored`, what the run has read through SQL is not read again, since a database moves on.
+    """
+    data = _open_data(study, folder, quiet=quiet, as_stored=as_stored)
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
     task: Task = settings.task_class().from_settings(settings, conventions)
     prepared = _prepare(task, data.timeline, data.key, folder.work / "prepared", folder)
-    context = CohortContext(study, data.timeline, prepared, conventions, cached=_cache(data, folder))
+    context = CohortContext(
+        study, data.timeline, prepared, conventions, cached=_cache(data, folder), fetch=data.task_tables
+    )
     cohort = _build_cohort(task, context)
 
     train = cohort.split("train")
@@ -80,7 +89,9 @@ def prepare_validation(
     task = settings.task_class().from_settings(settings, conventions).model_copy(update={"rules": model.task.rules})
     timeline = model.codebook.describe(data.timeline)
     prepared = model.codebook.drop_undated(_prepare(task, timeline, data.key, folder.work / "prepared", folder))
-    context = CohortContext(study, timeline, prepared, conventions, split, left_out, _cache(data, folder))
+    context = CohortContext(
+        study, timeline, prepared, conventions, split, left_out, _cache(data, folder), data.task_tables
+    )
     cohort = _build_cohort(task, context)
     return _finished(study, task, model.codebook, data, timeline, prepared, cohort)
 
@@ -102,23 +113,45 @@ def require_trainable(cohort: Cohort) -> None:
         )
 
 
-def _open_data(study: Study, folder: RunFolder, *, quiet: bool = False) -> _OpenData:
+def _open_data(study: Study, folder: RunFolder, *, quiet: bool = False, as_stored: bool = False) -> _OpenData:
     """Read the data into the folder, unless the same files were read there by the same code. Say what that found."""
     data = study.data
-    if data.path.is_relative_to(folder.inputs.resolve()):
+    if data.path and data.path.is_relative_to(folder.inputs.resolve()):
         require_frames_read(data)
     inputs = {table: _fingerprints(paths) for table, paths in locate_files(data).items() if paths}
-    key = fingerprint(code_fingerprint(*_PRESENTATION_CODE), without_paths(data.model_dump()), _contents(inputs))
     place = folder.work / "timeline"
-    if not folder.is_done("timeline", key, place):
-        with folder.doing("timeline", key), atomic_write(place) as draft:
-            read_timeline(data, draft)
+    if not data.uses_sql:
+        key = _data_key(data, inputs)
+        if not folder.is_done("timeline", key, place):
+            with folder.doing("timeline", key), atomic_write(place) as draft:
+                read_timeline(data, draft)
+    elif as_stored and "timeline" in folder.manifest["steps"] and place.is_dir():
+        inputs, key = folder.manifest["timeline_inputs"], folder.manifest["steps"]["timeline"]["key"]
+    else:
+        inputs, key = _read_through_sql(data, inputs, place, folder)
     timeline = Timeline.open(place)
     if not quiet:
         for sentence in dropped_rows(timeline.ledger):
             say(sentence)
         announce_reading(data, timeline.ledger, other_inputs(study))
-    return _OpenData(timeline, inputs, key)
+    return _OpenData(timeline, inputs, key, TaskTables(data, folder.work, as_stored=as_stored))
+
+
+def _read_through_sql(data: Data, files: Fingerprints, place: Path, folder: RunFolder) -> tuple[Fingerprints, str]:
+    """Read the data again, as nothing else shows whether it has changed. The old timeline goes only if it has."""
+    with scratch_folder(folder.work) as scratch:
+        inputs = files | read_fingerprinted(data, scratch / "new")[1]
+        key = _data_key(data, inputs)
+        if not folder.is_done("timeline", key, place):
+            with folder.doing("timeline", key), atomic_write(place) as draft:
+                (scratch / "new").rename(draft)
+                folder.record(timeline_inputs=inputs)
+    return inputs, key
+
+
+def _data_key(data: Data, inputs: Fingerprints) -> str:
+    settings = without_paths(data.model_dump(exclude={"url"}))
+    return fingerprint(code_fingerprint(*_PRESENTATION_CODE), settings, _contents(inputs))
 
 
 def _prepare(task: Task, timeline: Timeline, data_key: str, place: Path, folder: RunFolder) -> Timeline:
@@ -151,7 +184,7 @@ def _finished(
     prepared: Timeline,
     cohort: Cohort,
 ) -> PreparedStudy:
-    task_files = _fingerprints(other_inputs(study))
+    task_files = _fingerprints(other_inputs(study)) | data.task_tables.fingerprints
     inputs = data.inputs | ({"task and splits": task_files} if task_files else {})
     key = fingerprint(
         data.key,

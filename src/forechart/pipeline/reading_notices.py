@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from forechart.progress import say, warn
+from forechart.sources import queried_files
 from forechart.sources.unread import unread_files
 from forechart.study import Study
 from forechart.study.data import Data
@@ -13,7 +14,10 @@ from forechart.timeline import Ledger
 
 def other_inputs(study: Study) -> list[Path]:
     """List the files that a study reads beside its data: labels, cases and splits."""
-    return [*split_files(study), *study.task.input_files()] if study.task else []
+    if study.task is None:
+        return []
+    queries = [sql.as_query() for sql in study.task.sql_tables()]
+    return [*split_files(study), *study.task.input_files(), *queried_files(study.data, queries)]
 
 
 def reading_warnings(data: Data, ledger: Ledger, read_elsewhere: Iterable[Path] = ()) -> tuple[list[str], str | None]:

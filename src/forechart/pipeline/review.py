@@ -56,7 +56,7 @@ def review(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
     if not manifest or manifest["purpose"] != "run" or not manifest.get("cohort"):
         raise InputError(f"{run} holds no run that has built its cohort.", "Give the --out folder of `forechart run`.")
     with _work_folder(run, manifest["format"]) as folder:
-        prepared = prepare_study(load_study(run / "study.toml"), folder, quiet=True)
+        prepared = prepare_study(load_study(run / "study.toml"), folder, quiet=True, as_stored=True)
         has_leaks_file = (run / LEAKS_FILE).is_file()
         leaks = (
             pl.read_csv(run / LEAKS_FILE, schema=LEAKS, glob=False) if has_leaks_file else find_leaks(prepared, folder)

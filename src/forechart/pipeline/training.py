@@ -28,6 +28,7 @@ from forechart.models.estimator import (
 from forechart.models.loading import FREQUENCY_FAMILY, code_needed_by, qualified_name
 from forechart.models.model import Model
 from forechart.models.promises import require_no_lookahead
+from forechart.pipeline.data_settings import portable_settings
 from forechart.pipeline.distributed import call_assistants
 from forechart.pipeline.folder import VERSION, RunFolder
 from forechart.pipeline.jobs import TrainingJob
@@ -35,8 +36,6 @@ from forechart.pipeline.preparation import PreparedStudy
 from forechart.pipeline.unseen_scores import UnseenScores, cross_fit, needs_cross_fitting
 from forechart.progress import say, step
 from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
-from forechart.study.data import Data
-from forechart.study.frames import TABLE_SECTIONS
 from forechart.study.models import ModelSection
 from forechart.timeline import Cohort
 
@@ -188,22 +187,6 @@ def _profiled(card: ModelCard, estimator: Estimator, vocabulary: list[Signal], d
     """Return the card with the record of its training data."""
     with step("Measuring what the model relies on"):
         return card.model_copy(update={"profile": fit_profile(estimator, vocabulary, data)})
-
-
-def portable_settings(data: Data) -> dict[str, Any]:
-    """Return the [data] section without any absolute path, which would also have new data read from the old files."""
-
-    def within_the_folder(pattern: str) -> str:
-        path = Path(pattern)
-        if not path.is_absolute():
-            return pattern
-        return path.relative_to(data.path).as_posix() if path.is_relative_to(data.path) else path.name
-
-    settings = data.model_dump(mode="json", exclude={"path", "synthetic"}, exclude_none=True, exclude_defaults=True)
-    for section in TABLE_SECTIONS:
-        for mapping in settings.get(section, []):
-            mapping["files"] = [within_the_folder(pattern) for pattern in mapping["files"]]
-    return settings | {"lab_delay": data.lab_delay, "culture_delay": data.culture_delay}
 
 
 def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> ModelCard:
