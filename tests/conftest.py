@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import forechart
+from databases import execute, postgresql, postgresql_programs
 from forechart.pipeline.templates import simulate_demo
 from forechart.report import page
 from forechart.study.section import read_toml
@@ -73,6 +74,34 @@ def eunomia(open_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("eunomia")
     zipfile.ZipFile(open_data / "eunomia-omop.zip").extractall(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not postgresql_programs() and not os.environ.get("FORECHART_NEEDS_POSTGRESQL"):
+        pytest.skip("PostgreSQL is not installed")
+    with postgresql() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres(postgres_server, monkeypatch):
+    """The URL of an empty PostgreSQL database, which is also in WAREHOUSE_URL."""
+    execute(postgres_server, "DROP SCHEMA public CASCADE", "CREATE SCHEMA public")
+    monkeypatch.setenv("WAREHOUSE_URL", postgres_server.replace("+psycopg", ""))
+    return postgres_server
+
+
+@pytest.fixture
+def sqlite(tmp_path, monkeypatch):
+    (tmp_path / "warehouse.db").touch()
+    monkeypatch.setenv("WAREHOUSE_URL", f"sqlite:///{tmp_path}/warehouse.db")
+    return os.environ["WAREHOUSE_URL"]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture(scope="session")

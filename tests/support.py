@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import polars as pl
+from polars.testing import assert_frame_equal
 
 from forechart.cli import main
 from forechart.sources import read_timeline
@@ -81,6 +82,16 @@ def write_files(folder, **files):
 
 def read(folder, format="tables", **settings):
     return read_timeline(Data(format=format, path=folder, **settings), None)
+
+
+def assert_same_timeline(timeline, expected, subjects=None):
+    def tables(one):
+        chosen = pl.lit(True) if subjects is None else pl.col("subject_id").is_in(subjects.implode())
+        return one.select(chosen).drop("table"), one.stays.filter(chosen), one.subjects.filter(chosen).drop("shard")
+
+    assert tables(expected)[0].height
+    for table, other in zip(tables(timeline), tables(expected), strict=True):
+        assert_frame_equal(table.sort("subject_id", maintain_order=True), other.sort("subject_id", maintain_order=True))
 
 
 def known_at(timeline, code):

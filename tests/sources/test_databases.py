@@ -1,0 +1,252 @@
+"""Reading from SQLite and PostgreSQL gives what files give, changes nothing, and tells nobody the URL."""
+
+import traceback
+from datetime import datetime
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import forechart
+from databases import PASSWORD, USER, execute, load
+from forechart.errors import ForechartError, InputError
+from forechart.reading.sql import database as reader
+from forechart.reading.sql.writing import write_to_table
+from forechart.sources import read_timeline
+from forechart.study.data import Data
+from forechart.timeline import writer
+from support import assert_same_timeline, command, read
+from ward import moments_of, ward_of
+
+URL = "${WAREHOUSE_URL}"
+WARD = ward_of(30)
+
+
+def from_database(subjects=None, format="tables", **settings):
+    return read_timeline(Data(format=format, url=URL, **settings), None, subjects and pl.Series(subjects))
+
+
+def load_all(url, tables):
+    for name, frame in tables.items():
+        load(url, name, frame.sample(fraction=1, shuffle=True, seed=0))
+
+
+def everything_said(caught):
+    return "".join(traceback.format_exception(caught.value))
+
+
+def test_a_database_gives_the_timeline_of_its_files(database, tmp_path, monkeypatch):
+    load_all(database, WARD)
+    for name, frame in WARD.items():
+        frame.write_csv(tmp_path / f"{name}.csv")
+    monkeypatch.setattr(reader, "_FIRST_BATCH_ROWS", 7)
+    monkeypatch.setattr(writer, "_BUFFER_BYTES", 1)
+    timeline = read_timeline(Data(format="tables", url=URL), tmp_path / "timeline")
+    assert len(timeline.shards) > 1
+    assert_same_timeline(timeline, read(tmp_path))
+
+
+def test_eunomia_gives_the_same_timeline_from_postgresql(postgres, eunomia):
+    folder = next(eunomia.rglob("PERSON.csv"), None) or next(eunomia.rglob("person.csv"))
+    for path in folder.parent.glob("*.csv"):
+        load(postgres, path.stem, pl.read_csv(path, infer_schema_length=None, try_parse_dates=True))
+    execute(postgres, "CREATE SCHEMA vocabulary", "ALTER TABLE concept SET SCHEMA vocabulary")
+    timeline = from_database(format="omop", schemas=["public", "vocabulary"])
+    assert timeline.subjects.height == 28
+    assert_same_timeline(timeline, read(folder.parent, "omop"))
+
+
+def test_postgresql_types_are_read_as_their_text_would_be(postgres):
+    execute(
+        postgres,
+        "CREATE TABLE labs (id numeric(18, 4), drawn timestamptz, test char(8), result numeric, ssn text)",
+        "INSERT INTO labs VALUES (120, '2024-07-01 12:30+00', 'K', 4.10, 'x'), (120, 'infinity', 'NA', 'NaN', 'x')",
+    )
+    columns = {"subject_id": "ID", "time": "DRAWN", "code": "TEST", "numeric_value": "RESULT"}
+    timeline = from_database(timezone="America/New_York", events={"table": "LABS", "columns": columns})
+    events = timeline.select(pl.col("code") == "K")
+    assert events.select("subject_id", "time").rows() == [("120", datetime(2024, 7, 1, 8, 30))]
+    assert events["numeric_value"].item() == pytest.approx(4.1)
+    assert any("not read: ssn" in sentence for sentence in timeline.ledger.assumptions)
+
+
+def test_sqlite_may_mix_types_in_a_column(sqlite):
+    execute(
+        sqlite,
+        "CREATE TABLE events (subject_id, time, code, numeric_value)",
+        "INSERT INTO events VALUES (1, '2024-01-01 08:00', 'k', 4.5), ('1', '2024-01-01 09:00', 'k', 'high'), "
+        "(1.0, '2024-01-01 10:00', 'k', 5), ('B', '2024-01-01 10:00', 'k', 5)",
+    )
+    events = from_database(["1"]).select(pl.lit(True)).sort("time")
+    assert events.select("numeric_value", "text_value").rows() == [(4.5, None), (None, "high"), (5, None)]
+
+
+def test_a_query_may_hold_colons_percent_signs_and_comments(database):
+    load_all(database, WARD)
+    query = "SELECT * FROM events -- labs\nWHERE code LIKE 'la%' AND description <> ':x 10:30';\n-- the end"
+    for subjects, rows in ((None, 60), (["0-3"], 2)):
+        assert from_database(subjects, events={"query": query}).select(pl.col("kind") == "lab").height == rows
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DELETE FROM events",
+        "SELECT * FROM events; DELETE FROM events",
+        "WITH gone AS (DELETE FROM events RETURNING *) SELECT * FROM gone",
+        "SELECT * FROM events WHERE wipe() = 1",
+        "SELECT * FROM events) a; COMMIT; DELETE FROM events; COMMIT; SELECT * FROM (SELECT * FROM events",
+    ],
+)
+def test_a_query_cannot_write(database, query):
+    load_all(database, WARD)
+    if database.startswith("postgresql"):
+        execute(database, "CREATE FUNCTION wipe() RETURNS int AS 'DELETE FROM events; SELECT 1' LANGUAGE sql")
+    with pytest.raises(InputError):
+        from_database(events={"query": query})
+    assert execute(database, "SELECT count(*) FROM events") == [(WARD["events"].height,)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "asked"),
+    [
+        ("bigint", ["7", "8"], "7"),
+        ("numeric(12, 3)", ["7", "8"], "7"),
+        ("char(12)", ["'007'", "'7'"], "007"),
+        ("text", ["'8.0'", "'7.0'"], "7"),
+        ("text", ["'8'", "'7 '"], "7"),
+        (
+            "uuid",
+            [f"'{digit * 8}-0000-0000-0000-000000000000'" for digit in "78"],
+            f"{'7' * 8}-0000-0000-0000-{'0' * 12}",
+        ),
+    ],
+)
+def test_a_subject_is_found_however_the_id_is_stored(database, kind, stored, asked):
+    values = ", ".join(f"({one}, '2024-01-01 08:00', 'k', 4)" for one in stored)
+    execute(
+        database,
+        f"CREATE TABLE events (subject_id {kind}, time timestamp, code text, numeric_value int)",
+        f"INSERT INTO events VALUES {values}",
+    )
+    timeline = from_database([asked, "nobody'); --"])
+    assert timeline.subjects["subject_id"].to_list() == [asked]
+    assert timeline.ledger.tables["events"].read == 1
+
+
+def test_only_the_subjects_rows_leave_the_database(database, monkeypatch):
+    load_all(database, WARD)
+    fetched, frame_of = [], reader.frame_of
+    monkeypatch.setattr(reader, "frame_of", lambda rows, types: fetched.extend(rows) or frame_of(rows, types))
+    monkeypatch.setattr(reader, "_IDS_PER_STATEMENT", {"postgresql": 2, "sqlite": 2})
+    timeline = from_database(["0-3", "0-14"])
+    assert {row[0] for row in fetched} == {"0-3", "0-14"}
+    assert timeline.stays.height == 2
+
+
+def test_errors_quote_neither_the_url_nor_a_cell(postgres, monkeypatch):
+    load_all(postgres, WARD)
+    failures = [
+        (postgres, "SELECT subject_id, time, description::int AS code FROM events", "could not be converted"),
+        (postgres, "SELECT nothing FROM events", 'column "nothing" does not exist'),
+        (postgres.replace(PASSWORD, f"{PASSWORD}x"), "SELECT 1", "refused the user or the password"),
+        (postgres.replace(PASSWORD, f"p@{PASSWORD}"), "SELECT 1", "%40"),
+        (postgres.replace("://", ":"), "SELECT 1", "not a SQLAlchemy URL"),
+        (postgres.replace("psycopg", "absent"), "SELECT 1", "does not know"),
+        ("", "SELECT 1", "WAREHOUSE_URL is not set"),
+    ]
+    for url, query, cause in failures:
+        monkeypatch.setenv("WAREHOUSE_URL", url)
+        with pytest.raises(ForechartError, match=cause) as caught:
+            from_database(events={"query": query})
+        assert not any(word in everything_said(caught) for word in (PASSWORD, USER, "127.0.0.1", "Lactate", "Sodium"))
+    with pytest.raises(ForechartError, match="names a database") as caught:
+        forechart.load_study({"data": {"format": "tables", "path": postgres}})
+    assert PASSWORD not in everything_said(caught)
+
+
+def test_an_absent_sqlite_file_is_not_created(tmp_path, monkeypatch):
+    monkeypatch.setenv("WAREHOUSE_URL", f"sqlite:///{tmp_path}/absent.db")
+    with pytest.raises(InputError, match="does not exist"):
+        from_database()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_run_notices_changes_survives_a_lost_connection_and_keeps_no_url(
+    postgres, tmp_path, monkeypatch, without_figures
+):
+    ward = ward_of(120)
+    load_all(postgres, ward | {"outcomes": moments_of(ward).with_columns(ill=pl.int_range(pl.len()) % 3 == 0)})
+    study = {
+        "data": {"format": "tables", "url": postgres, "events": {"query": "SELECT * FROM events WHERE 'secret' > ''"}},
+        "task": {"kind": "labels", "path": {"query": "SELECT *, ill AS boolean_value FROM outcomes"}},
+        "models": {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"], "search": "none"}},
+        "evaluation": {"resamples": 0},
+    }
+    out = tmp_path / "run"
+
+    def results():
+        return [(out / name).stat().st_mtime_ns for name in ("report.html", "models/linear", "work/timeline/events")]
+
+    first, written = forechart.run(study, out).predictions, results()
+    for path in filter(lambda path: path.is_file(), out.rglob("*")):
+        assert not any(word.encode() in path.read_bytes() for word in (PASSWORD, USER, "127.0.0.1")), path
+        assert path.name == "study.toml" or b"secret" not in path.read_bytes(), path
+
+    load(postgres, "events", ward["events"].reverse())  # the same rows in another order
+    forechart.run(study, out)
+    assert results() == written
+
+    with monkeypatch.context() as patch:
+        frame_of = reader.frame_of
+        patch.setattr(reader, "_FIRST_BATCH_ROWS", 7)
+        drop = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE state = 'idle in transaction'"
+        patch.setattr(reader, "frame_of", lambda *batch: execute(postgres, drop) and frame_of(*batch))
+        with pytest.raises(InputError, match="connection to the database was lost"):
+            forechart.run(study, out)
+    assert results() == written
+
+    execute(postgres, "UPDATE events SET numeric_value = '9' WHERE subject_id = '0-7' AND code = 'lac'")
+    assert not forechart.run(study, out).predictions["score"].equals(first["score"])
+    written = results()
+    execute(postgres, "UPDATE outcomes SET ill = NOT ill WHERE subject_id = '0-7'")
+    forechart.run(study, out)
+    assert results()[1] != written[1]
+
+    execute(postgres, "DROP TABLE events, outcomes")
+    assert forechart.review(out, tmp_path / "review.html").is_file()
+    code, printed = command("predict", out / "models/linear", "--data", tmp_path, "--out", tmp_path / "x.csv")
+    assert (code, "does not keep the queries" in printed) == (2, True)
+    code, printed = command("predict", out / "models/linear", "--data", postgres, "--out", tmp_path / "x.csv")
+    assert (code, PASSWORD in printed) == (2, False)
+
+
+LIST = pl.DataFrame({"subject_id": ["007", "x'); --"], "at": [datetime(2024, 1, 1, 8), None], "Room %": [0.5, None]})
+
+
+def test_a_table_is_replaced_whole_or_not_at_all(database):
+    def failing():
+        yield LIST
+        raise InputError("Scoring failed.")
+
+    with pytest.raises(InputError, match="Scoring"):
+        write_to_table(URL, "Worklist", failing(), LIST.schema, append=False)
+    with reader.read_only(URL) as source:
+        assert not source.has("worklist")
+    for append, rows in ((False, 2), (False, 2), (True, 4)):
+        write_to_table(URL, "Worklist", [LIST, LIST.clear()], LIST.schema, append=append)
+        assert execute(database, "SELECT count(*) FROM WORKLIST") == [(rows,)]
+    with pytest.raises(InputError, match="Scoring"):
+        write_to_table(URL, "worklist", failing(), LIST.schema, append=False)
+    assert_frame_equal(
+        pl.DataFrame(execute(database, "SELECT subject_id FROM worklist"), ["subject_id"], orient="row"),
+        pl.concat([LIST, LIST]).select("subject_id"),
+    )
+
+
+def test_someone_elses_table_or_column_is_not_emptied(database):
+    load_all(database, {"stays": WARD["stays"], "worklist": LIST.with_columns(offered=True)})
+    for name, problem in (("stays", "has no column 'at'"), ("worklist", "'offered', whose contents would be lost")):
+        with pytest.raises(InputError, match=problem):
+            write_to_table(URL, name, [LIST], LIST.schema, append=False)
+    assert execute(database, "SELECT count(*) FROM stays") == [(30,)]
