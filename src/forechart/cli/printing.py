@@ -66,6 +66,8 @@ def print_run(run: Run) -> None:
         _print_table("Table 1. Performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
     if (path := run.path / "tables" / "table_2.csv").is_file():
         _print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
+    if (path := run.path / "tables" / "recalibration.csv").is_file():
+        _print_table("Recalibration, in the held-out split", *_read_csv(path))
     print()
     for severity, _, source, finding in run.leaks.iter_rows():
         print(f"Leak check ({severity}), {source}: {finding}")

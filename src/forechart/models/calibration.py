@@ -3,6 +3,7 @@
 Neither step sees held-out data.
 """
 
+import re
 from typing import Self
 
 import numpy as np
@@ -18,11 +19,18 @@ _SCORES_PER_BIN = 25
 _MAX_BINS = 400
 _PSEUDOCOUNT = 0.5
 _KNOT_MARGIN = 1e-9  # keeps the inner knots apart from those at 0 and 1
+_RULE_KEYS = ("sensitivity", "alerts_per_1000", "threshold")
+GIVEN_RULE = "the study's own choice"
 
 
 def rescale_odds(probabilities: Floats, odds_factor: float) -> Floats:
     """Return the probabilities whose odds are `odds_factor` times as high."""
     return probabilities * odds_factor / (probabilities * odds_factor + 1 - probabilities)
+
+
+def rule_keys_of(settings: Evaluation) -> dict[str, float]:
+    """Return the key of [evaluation] that decides the threshold, with its value, if one is set."""
+    return settings.model_dump(include=set(_RULE_KEYS), exclude_none=True)
 
 
 class Calibration(BaseModel, frozen=True):
@@ -35,7 +43,19 @@ class Calibration(BaseModel, frozen=True):
     odds_factor: float = 1.0  # corrects the outcome rate of the data to `prevalence`
     threshold: float | None = None  # a moment is flagged when its probability is at least this
     rule: str = ""  # how the threshold was chosen, in words
+    rule_keys: dict[str, float] | None = None  # the same, as keys of [evaluation]; older folders have only the words
     skipped: str | None = None  # why no curve was fitted, and no threshold chosen
+
+    def threshold_keys(self) -> dict[str, float]:
+        """Return the key of [evaluation] that the threshold was chosen for. It is empty for the default rule."""
+        if self.rule_keys is not None:
+            return self.rule_keys
+        # These are the words of stored folders, whatever a rule is called today.
+        if percent := re.fullmatch(r"a sensitivity of (\d\d?)%", self.rule):
+            return {"sensitivity": int(percent[1]) / 100}
+        if alerts := re.fullmatch(r"at most (\S+) alerts per 1,000 moments", self.rule):
+            return {"alerts_per_1000": float(alerts[1])}
+        return {"threshold": self.threshold} if self.threshold and self.rule == "the study's own choice" else {}
 
     def __call__(self, scores: Floats, hours: Floats) -> Floats:
         """Return the probabilities of scores with shape [moments, labels]. `hours` are those of `hours_into_stay`."""
@@ -65,8 +85,13 @@ class Calibration(BaseModel, frozen=True):
         if settings.prevalence and not is_multilabel and minority:
             target_odds = settings.prevalence / (1 - settings.prevalence)
             odds_factor = target_odds * (~positive).sum() / positive.sum()
-        rule = "the study's own choice" if settings.threshold else ""
-        given = cls(prevalence=settings.prevalence, odds_factor=odds_factor, threshold=settings.threshold, rule=rule)
+        given = cls(
+            prevalence=settings.prevalence,
+            odds_factor=odds_factor,
+            threshold=settings.threshold,
+            rule=GIVEN_RULE if settings.threshold else "",
+            rule_keys=rule_keys_of(settings),
+        )
         if minority < MIN_SUBJECTS_PER_CLASS:
             reason = f"fewer than {MIN_SUBJECTS_PER_CLASS} subjects with each outcome were available to fit them"
             return given.model_copy(update={"skipped": reason})

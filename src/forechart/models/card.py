@@ -32,6 +32,7 @@ class ModelCard(BaseModel, frozen=True):
     resource_types: list[str] = []  # that the training data had, if it was FHIR
     synthetic: bool
     cohort: str  # a fingerprint
+    recalibration: str | None = None  # a fingerprint, if it was recalibrated on another cohort
     calibration: Calibration = Calibration()
     score_deciles: list[float] = []  # in tuning, to measure drift against
     score_shares: list[float] = []  # the fraction of scores between those; ties make them uneven
@@ -41,7 +42,7 @@ class ModelCard(BaseModel, frozen=True):
     @property
     def fingerprint(self) -> str:
         # Audit stores name a model by this, so it leaves out what a model of format 1 does not have.
-        lacks = None if self.calibration.adjustment else {"adjustment"}
+        lacks = {"rule_keys"} if self.calibration.adjustment else {"rule_keys", "adjustment"}
         return fingerprint(self.files, self.calibration.model_dump(exclude=lacks))
 
 

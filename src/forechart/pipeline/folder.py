@@ -30,9 +30,10 @@ VERSION = version("forechart")
 _MANIFEST, _LOCK = "manifest.json", ".lock"
 SHAREABLE = ("report.html", "figures", "tables")
 LEAKS_FILE = "leaks.csv"
+BASELINES_FOLDER = "baselines"
 RESULT_FILES = ("predictions.parquet", "metrics.csv", LEAKS_FILE, *SHAREABLE)
 # All that forechart keeps in a folder of its own, at the top level.
-_RESERVED = (*RESULT_FILES, "cohort.parquet", "models", "training", "superseded", "inputs", "work")
+_RESERVED = (*RESULT_FILES, "cohort.parquet", "models", BASELINES_FOLDER, "training", "superseded", "inputs", "work")
 _EXPORTED = ("data", "metadata", "labels")
 
 

@@ -11,6 +11,7 @@ import polars as pl
 
 from forechart.codes.benchmark import BENCHMARK_STAYS, CODE_LISTS
 from forechart.models.estimator import TrainingTables
+from forechart.pipeline.development import RECALIBRATION_SPLIT
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RESULT_FILES, RunFolder
 from forechart.pipeline.leaks import write_leaks
@@ -55,15 +56,20 @@ def score_and_report(
     trained_task: Task,
     leaks: pl.DataFrame,
     warnings: Sequence[str] = (),
+    before: TrainedModel | None = None,
 ) -> None:
-    """Score every split but the training one with the saved models, evaluate them, and write the report."""
+    """Score every split that was not fitted on with the saved models, evaluate them, and write the report.
+
+    If the first model was recalibrated, `before` is what it was.
+    """
     from forechart.report.page import write_report  # imports matplotlib
 
     key = fingerprint(folder.manifest["study"], [model.key for model in models], warnings, code_fingerprint())
     if folder.is_done("report", key, *(folder.path / name for name in RESULT_FILES)):
         _with_model_findings(leaks, Run(folder.path).metrics, prepared.study, folder)
         return
-    splits = sorted(set(prepared.cohort.subjects["split"]) - {"train"})
+    fitted_on = RECALIBRATION_SPLIT if before else "train"
+    splits = sorted(set(prepared.cohort.subjects["split"]) - {fitted_on})
     main_split = next((split for split in ("held_out", VALIDATION_SPLIT, "tuning") if split in splits), None)
     cohorts = {"predictions": prepared.cohort.split(*splits)}
     if main_split:
@@ -71,13 +77,19 @@ def score_and_report(
         if course := prepared.task.course_moments(main, prepared.timeline, prepared.study.seed):
             cohorts["course"] = course
     files = _score(prepared, folder, models, cohorts)
+    cards = [model.card for model in models]
+    if before:
+        files["predictions"] += _score(prepared, folder, [before], {"predictions": cohorts["predictions"]})[
+            "predictions"
+        ]
+        cards.append(before.card)
 
     with folder.doing("report", key):
         predictions = folder.path / "predictions.parquet"
         with atomic_write(predictions) as draft:
             pl.scan_parquet(files["predictions"], glob=False).sink_parquet(draft)
         reasons = trained_task.exclusion_reasons(prepared.timeline, prepared.cohort.moments)
-        results = evaluate_predictions(predictions, prepared, [model.card for model in models], reasons)
+        results = evaluate_predictions(predictions, prepared, cards, reasons)
         write_table(results.metrics_and_counts, folder.path / "metrics.csv")
         findings = Findings(
             study=prepared.study,
@@ -86,6 +98,7 @@ def score_and_report(
             descriptions=models[0].card.descriptions,
             cutoffs=prepared.cohort.cutoffs,
             models=[_facts(model, models) for model in models],
+            before=_facts(before, []) if before else None,
             main_split=main_split,
             results=results,
             course=evaluate_course(files["course"], prepared) if "course" in files else None,
@@ -151,6 +164,8 @@ def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:
         input_variants=tuple(other.card.name for other in siblings),
         threshold=card.calibration.threshold,
         threshold_rule=card.calibration.rule,
+        prevalence=card.calibration.prevalence,
+        keeps_order=card.calibration.adjustment is None,
         calibration_skipped=card.calibration.skipped,
         warnings=tuple(model.warnings),
     )

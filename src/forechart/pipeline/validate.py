@@ -1,27 +1,31 @@
-"""`validate`: a frozen model on another cohort."""
+"""`validate`: a frozen model on another cohort, perhaps with its recalibration there."""
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
-import polars as pl
-
 from forechart.errors import InputError, StudyError
-from forechart.models.card import CARD_FILE, read_card
+from forechart.models.calibration import GIVEN_RULE
+from forechart.models.loading import code_needed_by
 from forechart.models.model import Model
+from forechart.pipeline.development import RECALIBRATION_SPLIT, SeenSubjects, baselines_of, run_of
 from forechart.pipeline.finished import Run
-from forechart.pipeline.folder import claimed, read_manifest
+from forechart.pipeline.folder import RunFolder, claimed, read_manifest
 from forechart.pipeline.inference import ModelLike, as_model
 from forechart.pipeline.leaks import check_leaks
-from forechart.pipeline.preparation import PreparedStudy, prepare_validation
+from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy, prepare_validation
+from forechart.pipeline.recalibration import moments_to_fit_on, with_splits_renamed, write_recalibrated
 from forechart.pipeline.reporting import record_study, score_and_report
+from forechart.pipeline.site_settings import recalibration_settings, recalibration_split, validation_settings
 from forechart.pipeline.training import TrainedModel
 from forechart.progress import say
-from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study, StudyLike, load_study
+from forechart.storage import fingerprint
+from forechart.study import Study, StudyLike, load_study
 from forechart.study.renames import RenamesLike, load_renames
-from forechart.study.tasks import Evaluation
+from forechart.study.tasks import SPLITS, Evaluation
 from forechart.tasks.labels import DEFAULT_LABEL
 from forechart.timeline import Cohort
 
@@ -33,23 +37,28 @@ def validate(
     study: StudyLike,
     out: str | PathLike[str],
     *,
+    recalibrate: bool = False,
     new_subjects: bool = False,
     rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> Run:
-    """Evaluate a trained model on all of another study's cohort. Nothing is fitted again.
+    """Evaluate a trained model on another study's cohort, and perhaps recalibrate it there.
 
     Parameters
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
     study : path, dict or Study
-        The other data and its task. Its models and splits are not used.
+        The other data and its task. Its models are not used, and its ``[split]`` only to recalibrate.
     out : path
         A new folder for the predictions, the metrics and the report.
+    recalibrate : bool, default False
+        Fit the calibration and the threshold again on half of the subjects, and report on the others. The study's
+        ``[evaluation]`` gives the prevalence and the threshold's rule, which is by default the model's own. The new
+        model is written to ``out/models/NAME``, and the old one stays as it is.
     new_subjects : bool, default False
-        By default, the subjects that the model was trained or tuned on are left out, by their ids. Set this if the
-        cohort has none of them, whatever its ids, or if the model no longer lies in its run folder.
+        By default, the subjects that the model was trained, tuned or recalibrated on are left out, by their ids. Set
+        this if the cohort has none of them, whatever its ids, or if the model no longer lies in its run folder.
     rename : dict or path, optional
         Other names for the data's codes, units and note types: the keys of ``[data.rename]``,
         or a file that has that section.
@@ -59,12 +68,16 @@ def validate(
     Returns
     -------
     Run
-        Its one split is called "validation".
+        Its one split is called "validation". With `recalibrate`, its splits are "recalibration" and "held_out", and
+        its metrics are those of the models ``NAME`` and ``NAME-before`` in the second.
 
     Raises
     ------
     InputError
-        If the data lacks what the model relies on. The message names that, and suggests renames.
+        If the data lacks what the model relies on. The message names that, and suggests renames. Or if there are
+        too few cases to recalibrate on.
+    StudyError
+        If a key of ``[evaluation]`` cannot be applied.
 
     Examples
     --------
@@ -72,46 +85,95 @@ def validate(
     >>> validation.cohort["split"].unique().to_list()
     ['validation']
     """
-    frozen = as_model(model, encoder)
-    study = _adapted_study(load_study(study), frozen, rename)
-    left_out = None if new_subjects else _development_subjects(frozen)
-    with claimed(Path(out), "validation") as folder:
-        prepared = prepare_validation(study.with_frames_saved(folder.inputs), folder, frozen, left_out)
+    frozen, study = as_model(model, encoder), load_study(study)
+    evaluation, warnings = (recalibration_settings if recalibrate else validation_settings)(study, frozen)
+    study = _adapted_study(study, frozen, evaluation, rename)
+    seen = SeenSubjects.of(frozen)
+    if seen is None and not new_subjects:
+        raise InputError(
+            "The model is not in the run that made it, so the subjects that it was fitted on cannot be left out.",
+            "Use the model in its run folder or, if the study has none of those subjects, add --new-subjects.",
+        )
+    if Path(out).resolve() == run_of(frozen) and read_manifest(Path(out)):
+        raise InputError(f"{out} holds the model itself.", "Give --out a new folder.")
+    if recalibrate:
+        study = study.model_copy(update={"split": recalibration_split(study)})
+
+    with claimed(Path(out), "recalibration" if recalibrate else "validation") as folder:
+        left_out = seen.ids if seen and not new_subjects else None
+        study = study.with_frames_saved(folder.inputs)
+        prepared = prepare_validation(study, folder, frozen, left_out, None if recalibrate else VALIDATION_SPLIT)
         prepared = replace(prepared, cohort=_with_labels(prepared.cohort, frozen.card.labels))
-        warnings = _fit_to_the_model(frozen, prepared)
+        warnings += [*_fit_to_the_model(frozen, prepared), *_overlap_warnings(seen, prepared, new_subjects)]
+        if not (baselines := baselines_of(frozen)):
+            warnings.append("The baselines of the model's own run are not beside it, so none is shown.")
         if isinstance(model, Model):  # it may hold the caller's own code, so its scores are never reused
             main = TrainedModel(frozen.card, lambda: frozen, uuid.uuid4().hex, frozen.card.name)
         else:  # loaded again, so that its note vectors are kept
             load = partial(Model.load, model, encoder=encoder, cache=folder.cache)
             main = TrainedModel(frozen.card, load, frozen.card.fingerprint, frozen.card.name)
-        baselines = _baselines_beside(frozen)
-        if not baselines:
-            warnings.append("The baselines of the model's own run are not beside it, so none is shown.")
-        models = [main, *baselines]
-        record_study(prepared, folder, [one.key for one in models])
-        score_and_report(prepared, folder, models, frozen.task, check_leaks(prepared, folder), warnings)
-    return Run(out)
+        if recalibrate:
+            _recalibrate_and_report(main, baselines, prepared, seen, folder, warnings)
+        else:
+            warnings += filter(None, [frozen.calibration_warning])
+            models = [_with_threshold(one, evaluation.threshold) for one in (main, *baselines)]
+            record_study(prepared, folder, [one.key for one in models])
+            score_and_report(prepared, folder, models, frozen.task, check_leaks(prepared, folder), warnings)
+    return Run(out, {frozen.card.name: code_needed_by(frozen.estimator)})
 
 
-def _adapted_study(study: Study, model: Model, rename: RenamesLike | None) -> Study:
-    """Return the study with the model's labels, the prevalence to which its probabilities are scaled, and renames."""
+def _recalibrate_and_report(
+    main: TrainedModel,
+    baselines: list[TrainedModel],
+    prepared: PreparedStudy,
+    seen: SeenSubjects | None,
+    folder: RunFolder,
+    warnings: list[str],
+) -> None:
+    """Write the recalibrated model, and report on it and on the old one in the splits that neither was fitted on."""
+    as_one_split = with_splits_renamed(prepared, dict.fromkeys(SPLITS, VALIDATION_SPLIT))
+    prepared = with_splits_renamed(prepared, dict.fromkeys(["train", "tuning"], RECALIBRATION_SPLIT))
+    old = main.load()
+    fitted = moments_to_fit_on(old, prepared)
+    record_study(prepared, folder, [one.key for one in (main, *baselines)])
+    leaks = check_leaks(as_one_split, folder)
+    new = write_recalibrated(old, prepared, fitted, seen, folder)
+    after = TrainedModel(new.card, lambda: new, fingerprint(main.key, new.card.fingerprint), new.card.name)
+    card = old.card.model_copy(update={"name": f"{old.card.name}-before"})
+    before = TrainedModel(card, lambda: replace(old, card=card), main.key, card.name)
+    score_and_report(prepared, folder, [after, *baselines], old.task, leaks, warnings, before)
+
+
+def _adapted_study(study: Study, model: Model, evaluation: Evaluation, rename: RenamesLike | None) -> Study:
+    """Return the study with the model's labels, these settings, and the renames."""
     settings = study.require_task()
     task = settings.task_class().settings_to_validate(settings, model.task, model.card.labels)
-    evaluation = Evaluation(resamples=study.evaluation.resamples, prevalence=model.card.calibration.prevalence)
     data = study.data.with_renames(load_renames(rename))
     return study.model_copy(update={"data": data, "task": task, "models": {}, "evaluation": evaluation})
 
 
-def _development_subjects(model: Model) -> pl.Series:
-    """Return the ids of the model's training and tuning subjects. Its folder holds none, so its run must."""
-    run = model.folder.parent.parent if model.folder else None
-    if run is None or (read_manifest(run) or {}).get("cohort") != model.card.cohort:
-        raise InputError(
-            "The model is not in the run that trained it, so its training subjects cannot be left out.",
-            "Use the model in its run folder or, if the study has none of those subjects, add --new-subjects.",
+def _with_threshold(model: TrainedModel, threshold: float | None) -> TrainedModel:
+    """Return the model as it is reported at the study's own threshold, if the study has one."""
+    if threshold is None:
+        return model
+    calibration = model.card.calibration.model_copy(update={"threshold": threshold, "rule": GIVEN_RULE})
+    return replace(model, card=model.card.model_copy(update={"calibration": calibration}))
+
+
+def _overlap_warnings(seen: SeenSubjects | None, prepared: PreparedStudy, new_subjects: bool) -> Iterator[str]:
+    """Warn if the cohort may still have subjects that a recalibrated model was fitted on."""
+    if seen is None:
+        return
+    if prepared.cohort.subjects["subject_id"].is_in(seen.recalibrated_on.implode()).any():
+        yield (
+            "Some subjects have the ids of those that the model was recalibrated on. If they are the same people, "
+            "these figures flatter it: leave out --new-subjects."
         )
-    cohort = pl.read_parquet(run / "cohort.parquet", glob=False)
-    return cohort.filter(pl.col("split").is_in(["train", "tuning"]))["subject_id"]
+    if not seen.include_training and not new_subjects:
+        yield (
+            "The model was copied out of its run before it was recalibrated. Those whom it was recalibrated on are "
+            "left out, but its training subjects are not known."
+        )
 
 
 def _with_labels(cohort: Cohort, labels: list[str]) -> Cohort:
@@ -128,23 +190,12 @@ def _with_labels(cohort: Cohort, labels: list[str]) -> Cohort:
 
 
 def _fit_to_the_model(model: Model, prepared: PreparedStudy) -> list[str]:
-    """Refuse data that the model cannot read, and return warnings about the data, the moments and calibration."""
+    """Refuse data that the model cannot read, and return warnings about the data and the moments."""
     moments = prepared.cohort.moments
     verdict = model.expectations.judge(model.expectations.compare(prepared.prepared, moments))
     verdict.require(_WHERE_TO_PASTE)
     say(verdict.summary)  # its counts are exact, so they stay out of the report
-    warnings = [*verdict.warnings, *filter(None, [model.calibration_warning])]
+    warnings = list(verdict.warnings)
     if model.task.is_mistimed(prepared.prepared, moments).any():
         warnings.append(f"The model was trained to score {model.description.timing}, and some of these moments differ.")
     return warnings
-
-
-def _baselines_beside(model: Model) -> list[TrainedModel]:
-    """Return the baselines that were trained with the model, if they lie beside it."""
-    baselines = []
-    for name in (VISIT_BASELINE, FREQUENCY_BASELINE):
-        if model.folder and name != model.card.name and (model.folder.parent / name / CARD_FILE).is_file():
-            place = model.folder.parent / name
-            if (card := read_card(place)).cohort == model.card.cohort:
-                baselines.append(TrainedModel(card, partial(Model.load, place), card.fingerprint, name))
-    return baselines

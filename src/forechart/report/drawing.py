@@ -14,7 +14,9 @@ from forechart.report.figure_style import (
     GREYS,
     GUIDE_LINE,
     NARROW_INCHES,
+    OKABE_ITO,
     WIDE_INCHES,
+    ModelStyle,
     label_rows,
     model_styles,
     styled_axes,
@@ -37,6 +39,9 @@ class Plotter:
 
     def __init__(self, findings: ShareableFindings) -> None:
         self._styles = model_styles(findings)
+        self._models_with_curves = list(self._styles)
+        if findings.before:
+            self._styles[findings.before.name] = ModelStyle(OKABE_ITO[1], "--", "s")
         self._watermark = "Synthetic data" if findings.synthetic else ""
 
     def _drawable(self, points: pl.DataFrame, value_column: str) -> pl.DataFrame:
@@ -102,7 +107,7 @@ class Plotter:
             axes.set_axis_off()
             axes.text(0, 0.5, "Withheld: too few subjects have one of the outcomes.", va="center", color=GREYS[0])
             svg = to_svg(axes, self._watermark)
-        return [Panel(name, title, svg, pl.DataFrame({"model": list(self._styles)}).with_columns(x=None, y=None))]
+        return [Panel(name, title, svg, pl.DataFrame({"model": self._models_with_curves}).with_columns(x=None, y=None))]
 
     def forest(
         self, name: str, title: str, points: pl.DataFrame, axis_label: str, reference: float, *, wide: bool = False

@@ -5,6 +5,7 @@ from forechart.results.findings import SYNTHETIC, ModelFacts
 from forechart.results.shareable import ShareableFindings
 
 _FOR_AUTHORS = "For the authors to supply: "
+_RECALIBRATED = " The model was trained elsewhere; only its calibration and threshold were fitted on this cohort."
 _NEVER_RECORDED = "A score must not reach the patient's record, portal or bill. "
 
 
@@ -88,7 +89,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
         "Model output": (f"Scored {findings.task.timing}. {outputs}.", ""),
         "Training and evaluation": (
             "Held-out subjects and validation cohorts took no part in fitting, tuning, "
-            "calibration or the choice of threshold.",
+            f"calibration or the choice of threshold.{_RECALIBRATED if findings.before else ''}",
             "",
         ),
         "Ethical approval": ("", "the approving body, and consent or its waiver."),

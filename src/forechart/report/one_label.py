@@ -72,7 +72,13 @@ def one_label_sections(findings: ShareableFindings, plotter: Plotter) -> list[Se
 
 def _probability_caveat(findings: ShareableFindings) -> str:
     """Return a sentence on the prevalence that probabilities refer to, or nothing if no sampling has changed it."""
-    if prevalence := findings.study.evaluation.prevalence:
+    prevalence = findings.study.evaluation.prevalence
+    if prevalence and prevalence != findings.models[0].prevalence:
+        return (
+            f"Calibration and decision curves are weighted to a prevalence of {prevalence:.1%}, "
+            "to which the model's probabilities are not rescaled."
+        )
+    if prevalence:
         return (
             f"Probabilities are rescaled to a prevalence of {prevalence:.1%}, "
             "and calibration and decision curves are weighted to match."

@@ -10,6 +10,7 @@ from forechart.report.drawing import Plotter
 from forechart.report.model_card import model_card_section
 from forechart.report.one_label import one_label_sections
 from forechart.report.participants import participants_section
+from forechart.report.recalibration import recalibration_section
 from forechart.report.rendering import render
 from forechart.report.several_labels import several_label_sections
 from forechart.report.spreadsheet import escape_formulas
@@ -25,13 +26,15 @@ _MAX_LEAKS_ON_PAGE = 20
 def write_report(findings: ShareableFindings, folder: Path) -> None:
     """Write `report.html`, `figures/` and `tables/` into a run's folder."""
     sections = [participants_section(findings)]
+    if findings.before:
+        sections.insert(0, recalibration_section(findings, findings.before, Plotter(findings)))
     if findings.results.metrics.height:
         result_sections = several_label_sections if len(findings.labels) > 1 else one_label_sections
         sections += result_sections(findings, Plotter(findings))
     sections += [data_quality_section(findings), model_card_section(findings)]
 
     leaks = _leak_table(findings)
-    _write_figures_and_tables(
+    write_figures_and_tables(
         [leaks, *(block for section in sections for block in section.blocks)], folder, findings.synthetic
     )
     page = render(
@@ -53,7 +56,7 @@ def _leak_table(findings: ShareableFindings) -> Table:
     return Table("leak_audit", "Leak checks", ["Severity", "Source", "Finding"], rows, caption, text_columns=3)
 
 
-def _write_figures_and_tables(blocks: list[Block], folder: Path, synthetic: bool) -> None:
+def write_figures_and_tables(blocks: list[Block], folder: Path, synthetic: bool) -> None:
     """Write each table as CSV, and each panel as SVG with a CSV file of its numbers."""
     with atomic_write(folder / "figures") as figures, atomic_write(folder / "tables") as tables:
         figures.mkdir()

@@ -96,6 +96,7 @@ def _assess_model(
         estimates = headline_metrics(scored, resamples)
     elif has_several_labels:
         estimates, tables["labels"] = several_labels.coding_metrics(scored, resamples, labels, threshold)
+        estimates |= one_label.calibration_metrics(scored, resamples, None)
     else:
         estimates, tables = _assess_one_label(rows, scored, resamples, threshold, settings.prevalence)
     if not settings.headline_only:

@@ -12,7 +12,12 @@ from forechart.timeline.cohort import CohortTables
 from forechart.typed_tables import where
 
 SYNTHETIC = "This data is synthetic. These scores show that the software works, and say nothing of clinical accuracy."
-_SPLIT_NAMES = {"held_out": "held-out split", "tuning": "tuning split", "train": "training split"}
+_SPLIT_NAMES = {
+    "held_out": "held-out split",
+    "tuning": "tuning split",
+    "train": "training split",
+    "recalibration": "recalibration split",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class ModelFacts:
     input_variants: tuple[str, ...]  # the names of other models
     threshold: float | None
     threshold_rule: str
+    prevalence: float | None  # to which its probabilities are rescaled
+    keeps_order: bool  # whether its probabilities are in the order of its scores
     calibration_skipped: str | None
     warnings: tuple[str, ...]
 
@@ -42,6 +49,7 @@ class RunFacts:
     descriptions: dict[str, str]  # of the labels
     cutoffs: tuple[str, ...]
     models: list[ModelFacts]
+    before: ModelFacts | None  # what the first model was before its recalibration, if this is one
     main_split: str | None
     leaks: pl.DataFrame  # as in leaks.csv
     warnings: list[str]

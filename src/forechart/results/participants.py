@@ -13,7 +13,7 @@ from forechart.timeline.schema import DEMOGRAPHICS, years_between
 
 SUBGROUPS = ("age", *DEMOGRAPHICS)
 _OLDEST_IN_BAND = {"under 18": 17, "18-29": 29, "30-44": 44, "45-59": 59, "60-74": 74, "75 and over": 1000}
-_SPLIT_ORDER = {"train": 0, "tuning": 1, "held_out": 2}
+_SPLIT_ORDER = {"train": 0, "recalibration": 0, "tuning": 1, "held_out": 2}
 
 
 def describe_data(task: Task, timeline: Timeline, cohort: Cohort) -> DataTables:

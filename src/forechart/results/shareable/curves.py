@@ -19,10 +19,13 @@ _FLAGGED = pl.col("true_positives") + pl.col("false_positives")
 _Curve = tuple[Floats, Floats]  # x and y
 
 
-def separated_points(points: pl.DataFrame, suppression: Suppression) -> pl.DataFrame:
+def separated_points(
+    points: pl.DataFrame, suppression: Suppression, shown_elsewhere: tuple[int, int] | None = None
+) -> pl.DataFrame:
     """Drop each operating point that a small number of either class separates from one of higher priority.
 
     The first and last points stay. The nearest point that is kept takes over as a bin's edge or the table's row.
+    Points also keep clear of the true and false positives that are `shown_elsewhere` for the same ranking.
     """
     counts = points.select("true_positives", "false_positives").to_numpy()
     kept = [0, points.height - 1]
@@ -31,7 +34,8 @@ def separated_points(points: pl.DataFrame, suppression: Suppression) -> pl.DataF
             continue
         place = bisect(kept, row)
         before, after = counts[row] - counts[kept[place - 1]], counts[kept[place]] - counts[row]
-        if not suppression.is_small(*before, *after):
+        apart = np.abs(counts[row] - shown_elsewhere) if shown_elsewhere else ()
+        if not suppression.is_small(*before, *after, *apart):
             kept.insert(place, row)
     flagged, priority = counts.sum(axis=1), points["priority"].to_numpy()
 

@@ -96,6 +96,10 @@ class Assessment:
             yield from map(self._of_small_split, self.overall.values())
             return
         changed = self._of_one_label() if self.has_one_label else self._of_several_labels()
+        # With several labels, any one of the baseline's rates may be of a small count.
+        may_tell_a_rate = self.model == FREQUENCY_BASELINE and not self.has_one_label and self.suppression.limit
+        if self.shows_hidden_training_rate or may_tell_a_rate:
+            changed |= self._withheld(*CALIBRATION_METRICS)
         for metric, row in self.overall.items():
             yield changed[metric] if metric in changed and row["value"] is not None else estimates.exact(row)
         yield from self._subgroups()
@@ -135,8 +139,6 @@ class Assessment:
         changed = self._at_threshold() | self._lead_times()
         if self.suppression.is_small(self.subjects[1]):
             changed |= self._withheld("auroc_by_patient")
-        if self.shows_hidden_training_rate:
-            changed |= self._withheld(*CALIBRATION_METRICS)
         return changed
 
     def _at_threshold(self) -> dict[str, Row]:

@@ -1,7 +1,7 @@
 """Suppress the tables of metrics, curves, labels and lead times."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from forechart.results.shareable.curves import curves, separated_points, thresho
 from forechart.results.shareable.estimates import ESTIMATE, Row
 from forechart.results.shareable.metrics import Assessment
 from forechart.results.shareable.plan import Plan
+from forechart.results.shareable.recalibration import earlier_calibration, earlier_metrics
 from forechart.results.tables import PLACE
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import FLAG, NUMBER, TEXT, Tables, table, where
@@ -49,9 +50,14 @@ def result_tables(findings: Findings, plan: Plan) -> ResultTables:
     places = findings.results.metrics.select(*PLACE).unique(maintain_order=True).iter_rows(named=True)
     parts, labelled = [], []
     for place in places:
-        results = findings.results.map(partial(where, **place))
-        assessment = Assessment(findings, plan, place["model"], place["split"], results)
-        parts.append(_of_one_model(assessment, place))
+        assessment = _assessment(findings, plan, place)
+        before = None
+        if findings.before and place["model"] == findings.before.name:
+            continue
+        if findings.before and place["model"] == findings.models[0].name:
+            before = _assessment(findings, plan, place | {"model": findings.before.name})
+            parts.append(_before_recalibration(before, assessment, place | {"model": before.model}))
+        parts.append(_of_one_model(assessment, place, before))
         if (place["model"], place["split"]) == (findings.shown_names[0], findings.main_split):
             labelled.append(assessment)
     parts.append(ResultTables.from_rows(labels=_labels(labelled)))
@@ -61,7 +67,23 @@ def result_tables(findings: Findings, plan: Plan) -> ResultTables:
     return ResultTables.concat(parts)
 
 
-def _of_one_model(assessment: Assessment, place: Row) -> ResultTables:
+def _assessment(findings: Findings, plan: Plan, place: Row) -> Assessment:
+    results = findings.results.map(partial(where, **place))
+    return Assessment(findings, plan, place["model"], place["split"], results)
+
+
+def _before_recalibration(before: Assessment, after: Assessment, place: Row) -> ResultTables:
+    findings = before.findings
+    tables = ResultTables.from_rows(metrics=earlier_metrics(before, after))
+    if before.is_too_small or place["cutoff"] != findings.cutoffs[0] or not _has_curves(before):
+        return tables
+    shown = _shown_points(after, "score", before) if findings.before and findings.before.keeps_order else None
+    prevalence = findings.study.evaluation.prevalence if before.has_one_label else None
+    curve = earlier_calibration(before, shown, prevalence)
+    return replace(tables, curves=curve.with_columns(**{name: pl.lit(value) for name, value in place.items()}))
+
+
+def _of_one_model(assessment: Assessment, place: Row, before: Assessment | None) -> ResultTables:
     metrics = list(assessment.metrics())
     inexact = {row["metric"] for row in metrics if row["form"] != estimates.EXACT}
     differences = [
@@ -73,22 +95,30 @@ def _of_one_model(assessment: Assessment, place: Row) -> ResultTables:
     )
     if assessment.is_too_small or place["cutoff"] != assessment.findings.cutoffs[0]:
         return tables
-    figures = _curves_and_thresholds(assessment) | {"lead_times": _lead_times(assessment)}
+    figures = _curves_and_thresholds(assessment, before) | {"lead_times": _lead_times(assessment)}
     keys = {name: pl.lit(value) for name, value in place.items()}
     placed = {name: rows.with_columns(**keys) for name, rows in figures.items() if rows.height}
     return ResultTables.concat([tables, ResultTables(**placed)])
 
 
-def _curves_and_thresholds(assessment: Assessment) -> dict[str, pl.DataFrame]:
-    """Return a model's curves and thresholds, unless a class is too small to be divided in two."""
-    findings, suppression = assessment.findings, assessment.suppression
-    is_frequency = assessment.model == FREQUENCY_BASELINE  # each step of its curves is one label's count
-    if min(assessment.classes) < 2 * suppression.limit + 1 or (is_frequency and assessment.hides_a_label):
+def _has_curves(assessment: Assessment) -> bool:
+    """Return whether each class is large enough to be divided in two."""
+    if assessment.model == FREQUENCY_BASELINE and assessment.hides_a_label:
+        return False  # each step of its curves is one label's count
+    return min(assessment.classes) > 2 * assessment.suppression.limit
+
+
+def _shown_points(assessment: Assessment, by: str, before: Assessment | None) -> pl.DataFrame:
+    earlier = before.confusion[:2] if before and before.confusion else None
+    return separated_points(where(assessment.results.operating_points, by=by), assessment.suppression, earlier)
+
+
+def _curves_and_thresholds(assessment: Assessment, before: Assessment | None) -> dict[str, pl.DataFrame]:
+    """Return a model's curves and thresholds, if it has any that may be shown."""
+    findings = assessment.findings
+    if not _has_curves(assessment):
         return {}
-    by_score, by_probability = (
-        separated_points(where(assessment.results.operating_points, by=by), suppression)
-        for by in ("score", "probability")
-    )
+    by_score, by_probability = (_shown_points(assessment, by, before) for by in ("score", "probability"))
     prevalence = findings.study.evaluation.prevalence if assessment.has_one_label else None
     lines = curves(by_score, by_probability, prevalence)
     if assessment.shows_hidden_training_rate:
