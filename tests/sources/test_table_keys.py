@@ -102,6 +102,16 @@ def test_a_placeholder_is_no_value_and_makes_nothing_known_early(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("cell", "value"),
+    [("\u221299.9", None), ("-99,90", None), ("8 888 888", None), ("8,888,888", None), ("<8888888", 8888888)],
+)
+def test_a_placeholder_matches_however_its_number_is_written(tmp_path, cell, value):
+    write_files(tmp_path, x=f'subject_id,time,code,numeric_value\na,2022-03-01 08:00,K,"{cell}"\n')
+    events = read(tmp_path, events={"files": "x", "missing": [-99.9, 8888888]}).select()
+    assert events.select("numeric_value", "text_value").row(0) == (value, None)
+
+
+@pytest.mark.parametrize(
     ("keys", "message"),
     [
         ({"values": {"sex": {"1": "femal"}}}, "Did you mean 'female'"),

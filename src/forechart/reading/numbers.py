@@ -14,7 +14,7 @@ _NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?[\d.,]*\d[\d.,]*(?:[eE][-+]?\d+)?) ?%
 _GROUPED_BY = {",": r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$", ".": r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"}
 _THOUSANDS_MARKS = {".": ",", ",": "."}  # by decimal mark
 _PLAIN_NUMBER = r"^(?:[<>]=?|[≤≥=~])? ?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(?:%|\*|\(?(?:HH?|LL?)\)?)?$"
-_GROUPED_BY_SPACE_OR_APOSTROPHE = r"(\d)[\s'\u2019](\d{3})\b"
+_GROUPED_BY_SPACE_OR_APOSTROPHE = r"(\d)[\s'\u2019](\d{3})\b(?:[\s'\u2019](\d{3})\b)?"
 # The minus sign and full-width forms. NFKC would also turn a power's exponent into more digits.
 _FULL_WIDTH_OFFSET = 0xFEE0
 _ASCII_EQUIVALENTS = {"\u2212": "-"} | {chr(ord(char) + _FULL_WIDTH_OFFSET): char for char in "0123456789.,+-<>"}
@@ -23,8 +23,8 @@ _BOOLEANS = {
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], False),
 }
 _AGE = (
-    r"^(?<bound>[<>]=?|[≤≥]|over|under)? ?[\[(]?(?<years>\d+(?:\.\d+)?)"
-    r"(?: ?(?:[-\u2013]|to) ?(?<last>\d+)(?<excluded>\))?\]?)?"
+    r"^(?<bound>[<>]=?|[≤≥]|over|under)? ?[\[(]?(?<years>[0-9]*\.?[0-9]+(?:e[-+]?[0-9]+)?)"
+    r"(?: ?(?:[-\u2013]|to) ?(?<last>[0-9]+)(?<excluded>\))?\]?)?"
     r" ?\+? ?(?:y|yrs?|years?(?: old)?|yo)? ?(?:(?:or|and) (?:older|over|above))?$"
 )
 _MAX_AGE = 125
@@ -44,8 +44,7 @@ def read_numbers(column: Column, conventions: Conventions) -> pl.Series:
     if (numbers := _ordinary_numbers(column, conventions)) is not None:
         return _finite_or_null(numbers)
 
-    text = column.text().str.replace_many(_ASCII_EQUIVALENTS).str.replace_all(_GROUPED_BY_SPACE_OR_APOSTROPHE, "$1$2")
-    numerals = text.str.extract(_NUMBER)
+    numerals = with_plain_digits(column.text()).str.extract(_NUMBER)
     if conventions.decimal:
         _refuse_other_mark(numerals, conventions.decimal, column)
         return _finite_or_null(_as_floats(numerals, conventions.decimal))
@@ -54,6 +53,12 @@ def read_numbers(column: Column, conventions: Conventions) -> pl.Series:
     if has_decimal_comma.any():
         numbers = _as_floats(numerals, ",").zip_with(has_decimal_comma, numbers)
     return _finite_or_null(numbers)
+
+
+def with_plain_digits(text: pl.Series) -> pl.Series:
+    """Write digits and signs in ASCII, with no spaces or apostrophes between thousands."""
+    in_ascii = text.str.replace_many(_ASCII_EQUIVALENTS)
+    return in_ascii.str.replace_all(_GROUPED_BY_SPACE_OR_APOSTROPHE, "$1$2$3")
 
 
 def numbers_in_text(texts: pl.Series) -> pl.Series:
@@ -134,7 +139,7 @@ def read_ages(column: Column) -> pl.Series:
 
     A bound is the nearest age within it, so "> 89" is read as 90 is. Any other cell is null, and is warned of.
     """
-    text = column.text().str.to_lowercase().str.replace(",", ".")
+    text = with_plain_digits(column.text()).str.to_lowercase().str.replace(",", ".")
     years, last, bound = pl.col("years").cast(pl.Float64), pl.col("last").cast(pl.Float64), pl.col("bound")
     middle = (
         pl.when(last.is_not_null())

@@ -4,6 +4,7 @@ import polars as pl
 
 from forechart.reading import Rows
 from forechart.reading.column import BLANKS
+from forechart.reading.numbers import with_plain_digits
 from forechart.study.cell_values import IGNORE, CodedFiles, value_key
 
 _MIDNIGHT = r"[ t]00:00(:00(\.0+)?)?$"
@@ -45,18 +46,22 @@ def _without_placeholders(rows: Rows, column: str, placeholders: tuple[str, ...]
     """Empty and count the cells that equal a placeholder, as text, as a number or as a date."""
 
     def as_text(cells: pl.Series) -> pl.Series:
-        return cells.str.strip_chars().str.to_lowercase().str.replace(_MIDNIGHT, "")
-
-    def as_numbers(cells: pl.Series) -> pl.Series:
-        decimal_comma = "," if rows.conventions.decimal == "," else r",(0|0{2}|0{4,})$"
-        return cells.str.replace(decimal_comma, ".$1").cast(pl.Float64, strict=False)
+        return with_plain_digits(cells).str.strip_chars().str.to_lowercase().str.replace(_MIDNIGHT, "")
 
     cells, listed = as_text(rows.column(column).values.cast(pl.String)), as_text(pl.Series(placeholders))
+    numbers = _as_numbers(cells, rows.conventions.decimal)
     listed_numbers = listed.cast(pl.Float64, strict=False).drop_nulls()
-    is_placeholder = cells.is_in(listed.implode()) | as_numbers(cells).is_in(listed_numbers.implode())
-    is_placeholder = is_placeholder.fill_null(False)
+    is_placeholder = (cells.is_in(listed.implode()) | numbers.is_in(listed_numbers.implode())).fill_null(False)
     rows.account.remark(f"cells of {column} are listed under `missing`: read as empty", is_placeholder.sum())
     return rows.without_placeholders(column, is_placeholder)
+
+
+def _as_numbers(cells: pl.Series, decimal_mark: str | None) -> pl.Series:
+    """Parse the cells that are plain numbers. Unlike `read_numbers`, this takes any column, and "<1" is not 1."""
+    thousands_mark = "." if decimal_mark == "," else ","
+    is_grouped = cells.str.contains(rf"^-?\d{{1,3}}([{thousands_mark}]\d{{3}})+([.,]\d+)?$").fill_null(False)
+    ungrouped = cells.str.replace_all(thousands_mark, "", literal=True).zip_with(is_grouped, cells)
+    return ungrouped.str.replace(",", ".").cast(pl.Float64, strict=False)
 
 
 def _with_meanings(rows: Rows, column: str, meanings: dict[str, str]) -> tuple[Rows, pl.Series]:

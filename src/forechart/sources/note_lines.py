@@ -30,9 +30,9 @@ def has_lines(rows: Rows) -> bool:
 
 def line_columns(rows: Rows) -> dict[str, pl.Series]:
     """Return each line's note, number and text. The text is not stripped, as a line may end in a space."""
-    numbers = rows.ids("line").cast(pl.Int64, strict=False)
+    numbers = rows.numbers("line")
     rows.column("line").refuse(
-        numbers.is_null() & rows.text("line").is_not_null(),
+        (numbers != numbers.floor()).fill_null(True) & rows.text("line").is_not_null(),
         "line numbers are not whole numbers",
         "Number each note's lines 1, 2, 3 and so on.",
     )

@@ -22,7 +22,8 @@ _NAMES = {
         f"observation obs obsenc os ss short 32485007 {_EMERGENCY_THEN_INPATIENT}"
     ),
     "emergency": (
-        "emergency ed er e emer emerg ae accidentandemergency emergencyhospital urgent urgentfacility 50849002 4525004"
+        "emergency ed er e emer emerg ae accidentandemergency emergencyhospital urgent urgentfacility "
+        "outpatientemergency 50849002 4525004"
     ),
     "outpatient": (
         "outpatient outpt op o amb av oa ambulatory otherambulatory clinic office outpatienthospital "
