@@ -39,7 +39,7 @@ def model(tmp_path_factory, without_figures):
         events += [(subject, "live", hour(2), None, code, value, None, unit) for (code, unit), value in results.items()]
     labels = pl.DataFrame({"subject_id": subjects, "stay_id": "live", "boolean_value": [False, True] * 75})
     labels.join(pl.DataFrame({"prediction_time": [hour(2), hour(60)]}), how="cross").write_csv(folder / "labels.csv")
-    mapping = {"files": "events.csv", "code_system": "local", "delay": "2h"}
+    mapping = {"files": "events.csv", "code_system": "local", "delay": "2h", "missing": -1}
     study = {
         "data": {"format": "tables", "path": write_extract(folder / "data", subjects, events), "events": mapping},
         "task": {"kind": "labels", "path": folder / "labels.csv"},
@@ -55,6 +55,7 @@ results = st.sampled_from(
         ("BP", None, "150/95", "mmHg"),
         ("troponin", 0.25, None, "ng/mL"),
         ("troponin", 2, None, "ng/mL"),
+        ("troponin", -1, None, "ng/mL"),
         (" troponin ", "<0.5", None, " NG/ML"),
         ("troponin", float("nan"), None, "ng/mL"),
         ("culture", None, " Positive ", None),

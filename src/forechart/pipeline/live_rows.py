@@ -42,8 +42,8 @@ class LiveReader:
     def __init__(self, model: Model, data: Data) -> None:
         self._model, self._data = model, data
         self._conventions = Conventions.of(data, Ledger())
-        converts_units = any(isinstance(unit, Conversion) for unit in data.rename.units.values())
-        self._changes_values = converts_units or any(mapping.missing or mapping.values for mapping in data.events)
+        self._converts_values = any(isinstance(unit, Conversion) for unit in data.rename.units.values())
+        self._coded_numbers = _coded_numbers(data)
         self._numeric_templates: dict[tuple[Any, ...], tuple[ParsedRow, timedelta]] = {}
 
     def read_event(self, row: Row) -> ParsedRow:
@@ -53,7 +53,7 @@ class LiveReader:
         put into the event that the reader made of the first such row with the same code.
         """
         row = _without_pandas_values(row)
-        if not _is_plain(row) or self._changes_values:
+        if not _is_plain(row) or self._converts_values or row["numeric_value"] in self._coded_numbers:
             return self._parse_event(row)
         key = tuple(row[name] for name in ("code", "code_system", "kind", "unit", "description"))
         if key not in self._numeric_templates:
@@ -152,6 +152,17 @@ class LiveReader:
             ignored = [("", None, "it has no code or no text, or a value that the study ignores")]
         kept = events.filter(~pl.col("billing")).select(list(EVENTS))
         return ParsedRow(kept.to_dicts(), ignored)
+
+
+def _coded_numbers(data: Data) -> set[float]:
+    """Return the numbers that some table of events reads as a placeholder or as a code."""
+    written = [
+        value
+        for mapping in data.events
+        for column in ("numeric_value", *mapping.wide)
+        for value in (*mapping.placeholders(column), *mapping.meanings(column))
+    ]
+    return set(pl.Series(written, dtype=pl.String).cast(pl.Float64, strict=False).drop_nulls())
 
 
 def _keys_of_wide_column(mapping: EventFiles, column: str) -> Row:
