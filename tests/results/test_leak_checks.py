@@ -83,6 +83,20 @@ def test_a_difference_in_how_the_classes_are_recorded_is_named(world, expected, 
     assert expected in findings(study_of(world, tmp_path))
 
 
+NUMBER = pl.col("subject_id").str.strip_prefix("p").cast(pl.Int64)
+IS_AMONG_FEW = NUMBER % 5 == 0
+
+
+def test_a_warning_in_training_does_not_hide_a_stop_in_the_held_out_split(tmp_path):
+    is_held_out = NUMBER >= 900
+    world = WORLD | {"ORDER_MED": WORLD["ORDER_MED"].filter(IS_CASE | (IS_AMONG_FEW & ~is_held_out))}
+    split = pl.when(is_held_out).then(pl.lit("held_out")).otherwise(pl.lit("train"))
+    WORLD["subjects"].select("subject_id", split=split).write_csv(tmp_path / "own_splits.csv")
+    checked = forechart.check(study_of(world, tmp_path / "data", split={"path": tmp_path / "own_splits.csv"}))
+    assert checked.leaks.filter(test="one_class_source")["severity"].to_list() == ["stop"]
+    assert "In the split 'held_out'" in str(checked.problem)
+
+
 def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):
     study = study_of(with_sentence(WORLD, "Her husband hit her.", DRAW < 0.04), tmp_path)
     (tmp_path / "own.toml").write_text('extend = "ipv"\n[hidden_codes]\nORDERS = ["7"]\n[[screens]]\nname = "own"')

@@ -50,7 +50,7 @@ class LeakCheck:
             # Naming a code of the held-out split would invite changes to the study that are tuned to it.
             place = f"In the split '{split}': " if development.moments.height else ""
             findings += self._check(self.cohort.split(split), place, names_items=split != "held_out")
-        table = as_table(findings).unique(["test", "source"], keep="first", maintain_order=True)
+        table = _severest(as_table(findings))
         # A decisive feature is named "code = result", and says nothing new of a code that is already listed.
         code = pl.col("source").str.split(" = ").list.first()
         return table.filter((pl.col("test") != "decisive_feature") | code.is_first_distinct())
@@ -85,6 +85,13 @@ class LeakCheck:
                 for items in (with_outcome, without):
                     findings += [*items.codes(explained), *items.phrases(explained)]
         return [finding._replace(finding=place + finding.finding) for finding in findings]
+
+
+def _severest(findings: pl.DataFrame) -> pl.DataFrame:
+    """Keep one finding per test and source: its first stop, or else its first warning."""
+    is_stop = pl.col("severity") == "stop"
+    severest = findings.filter(is_stop | ~is_stop.any().over("test", "source"))
+    return severest.unique(["test", "source"], keep="first", maintain_order=True)
 
 
 def draw_sample(task: Task, prepared: Timeline, cohort: Cohort, seed: int) -> Sample:
