@@ -97,6 +97,21 @@ def test_a_warning_in_training_does_not_hide_a_stop_in_the_held_out_split(tmp_pa
     assert "In the split 'held_out'" in str(checked.problem)
 
 
+def test_a_warning_on_a_source_leaves_its_codes_and_phrases_named_and_an_accepted_stop_does_not(tmp_path):
+    world = with_sentence(WORLD, "Kestrel.", IS_CASE & (DRAW < 0.1))
+    world = changed(world, "ORDER_MED", IS_CASE & (DRAW < 0.2), code=pl.lit("kit"))
+
+    def found(has_rows, folder):
+        uneven = world | {name: world[name].filter(has_rows) for name in ("ORDER_MED", "notes")}
+        return set(findings(study_of(uneven, tmp_path / folder, leaks={"accept": ["ORDER_MED", "notes"]})))
+
+    sources = ("ORDER_MED.csv (events 2)", "notes")
+    named = {("warn", "confined_code", "kit"), ("warn", "confined_phrase", "kestrel")}
+    assert found(IS_CASE | IS_AMONG_FEW, "warned") >= named | {("warn", "one_class_source", one) for one in sources}
+    stopped = {finding for finding in found(IS_CASE, "stopped") if finding[1] != "decisive_feature"}
+    assert stopped == {("stop", "one_class_source", one) for one in sources}
+
+
 def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):
     study = study_of(with_sentence(WORLD, "Her husband hit her.", DRAW < 0.04), tmp_path)
     (tmp_path / "own.toml").write_text('extend = "ipv"\n[hidden_codes]\nORDERS = ["7"]\n[[screens]]\nname = "own"')

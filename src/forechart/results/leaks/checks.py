@@ -81,7 +81,8 @@ class LeakCheck:
                 without = ConfinedItems(
                     sample, classes.both_ways()[1], 1 - prevalence, _MIN_CONFINED_TO_NEGATIVES, limit
                 )
-                explained = [finding.source for finding in of_extract if finding.test == "one_class_source"]
+                # All that an accepted source holds is confined to one class, so naming its items would say nothing.
+                explained = as_table(of_extract).filter(test="one_class_source", severity="stop")["source"].to_list()
                 for items in (with_outcome, without):
                     findings += [*items.codes(explained), *items.phrases(explained)]
         return [finding._replace(finding=place + finding.finding) for finding in findings]
