@@ -10,6 +10,7 @@ import pytest
 import tomli_w
 
 import forechart
+from forechart.results.leaks import confined
 from support import command
 from worlds import IS_CASE, changed, null_world, study_of, with_row, with_sentence, with_visits_where
 
@@ -110,6 +111,19 @@ def test_a_warning_on_a_source_leaves_its_codes_and_phrases_named_and_an_accepte
     assert found(IS_CASE | IS_AMONG_FEW, "warned") >= named | {("warn", "one_class_source", one) for one in sources}
     stopped = {finding for finding in found(IS_CASE, "stopped") if finding[1] != "decisive_feature"}
     assert stopped == {("stop", "one_class_source", one) for one in sources}
+
+
+def test_codes_beyond_those_with_a_finding_of_their_own_are_listed_for_each_class(tmp_path, monkeypatch):
+    monkeypatch.setattr(confined, "_MAX_CODES", 1)
+    monkeypatch.setattr(confined, "_MAX_OTHER_CODES", 2)
+    world = WORLD
+    for code in ("A1", "A2", "A3", "A4"):
+        world = with_row(world, code, IS_CASE & (DRAW < 0.04))
+    for code in ("B1", "B2"):
+        world = with_row(world, code, ~IS_CASE & (DRAW < 0.06))
+    found = dict(forechart.check(study_of(world, tmp_path)).leaks.select("source", "finding").iter_rows())
+    assert "A1" in found and "confined to cases: 'A2', 'A3' and 1 more." in found["other codes of cases"]
+    assert "B1" in found and "confined to controls: 'B2'." in found["other codes of controls"]
 
 
 def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):

@@ -23,7 +23,8 @@ _MIN_RATIO = 10  # of the fractions of the two classes that have an item
 _MIN_PRECISION = 0.7  # the fraction of those with the item who have the outcome
 _FAMILY_SIGNIFICANCE = 0.01
 _MIN_POSITIVES = 5
-_MAX_CODES, _MAX_PHRASES, _MAX_PHRASES_PER_FINDING = 30, 300, 12
+_MAX_CODES, _MAX_OTHER_CODES = 30, 100
+_MAX_PHRASES, _MAX_PHRASES_PER_FINDING = 300, 12
 _SAME_SUBJECTS = 0.8  # the Jaccard index from which two phrases are taken for parts of one sentence
 _FIX = "If it records the outcome and does not foretell it, hide it in a condition file or leave it out of the extract."
 
@@ -53,8 +54,21 @@ class ConfinedItems:
                 name += f" with the result '{row['result']}'"
             yield Finding("warn", "confined_code", row["code"], f"{name} is recorded for {self._who(row)}. {_FIX}")
         if confined.height > _MAX_CODES:
-            more = f"{confined.height - _MAX_CODES:,} more codes are nearly confined to {self.classes.names[0]}."
-            yield Finding("warn", "confined_code", "other codes", f"{more} `forechart review` lists them.")
+            yield self._other_codes(confined[_MAX_CODES:])
+
+    def _other_codes(self, confined: pl.DataFrame) -> Finding:
+        """Return one finding that lists the codes that have none of their own."""
+        names = confined.select(pl.concat_str("code", "result", separator=" = ", ignore_nulls=True)).to_series()
+        listed = ", ".join(f"'{name}'" for name in names.head(_MAX_OTHER_CODES))
+        if len(names) > _MAX_OTHER_CODES:
+            listed += f" and {len(names) - _MAX_OTHER_CODES:,} more"
+        who = self.classes.names[0]
+        return Finding(
+            "warn",
+            "confined_code",
+            f"other codes of {who}",
+            f"These are also nearly confined to {who}: {listed}. {_FIX}",
+        )
 
     def phrases(self, explained: Collection[str]) -> Iterator[Finding]:
         """Yield the confined phrases, with those that the same subjects have in one finding."""
