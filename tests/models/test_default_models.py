@@ -204,3 +204,15 @@ def test_the_papers_preset_and_the_rule_for_updates():
     assert Plan.of(paper, 100) == (16, 7, 2)
     plans = [Plan.of(MihstSettings(family="mihst"), stays) for stays in (40, 100, 900, 8000)]
     assert plans == [(4, 10, 60), (4, 25, 40), (9, 100, 20), (16, 500, 20)]
+
+
+def test_terms_alone_cannot_be_fine_tuned_though_they_can_take_the_papers_network():
+    def load(**settings):
+        models = {"net": {"family": "mihst", **settings}}
+        return forechart.load_study({"data": {"format": "tables", "path": "."}, "models": models}).models["net"]
+
+    for preset in (None, "paper"):
+        with pytest.raises(forechart.StudyError, match=r"models\.net: terms alone have no encoder"):
+            load(text="terms", fine_tune=True, preset=preset)
+    assert not load(text="terms", preset="paper").fine_tune
+    assert load(text=["terms", "vectors"], preset="paper").fine_tune

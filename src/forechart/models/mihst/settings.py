@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from forechart.study.models import ModelSettings
-from forechart.study.section import Section, StudyPath
+from forechart.study.section import Section, StudyPath, as_list
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
@@ -89,7 +89,18 @@ class MihstSettings(ModelSettings):
     @model_validator(mode="before")
     @classmethod
     def _start_from_preset(cls, given: Any) -> Any:
-        return {**PAPER, **given} if isinstance(given, Mapping) and given.get("preset") == "paper" else given
+        if not isinstance(given, Mapping) or given.get("preset") != "paper":
+            return given
+        has_terms_alone = as_list(given.get("text")) in (["terms"], ("terms",))
+        return {**PAPER, **({"fine_tune": False} if has_terms_alone else {}), **given}
+
+    @model_validator(mode="after")
+    def _fine_tuning_needs_an_encoder(self) -> Self:
+        if self.fine_tune and "vectors" not in self.text:
+            raise ValueError(
+                'terms alone have no encoder to fine-tune. Add "vectors" to text, or set fine_tune = false.'
+            )
+        return self
 
     @model_validator(mode="after")
     def _checkpoint_needs_its_encoder(self) -> Self:
