@@ -186,7 +186,10 @@ def test_a_study_with_no_models_trains_the_defaults_and_needs_no_encoder_without
         ({}, "needs other models"),
         ({"trees": {"family": "haim"}, "all": {"family": "ensemble", "of": ["tres"]}}, "Did you mean 'trees'"),
         ({"trees": {"family": "haim"}, "all": {"family": "ensemble", "of": ["mix"]}}, "'mix' is no model"),
-        ({"trees": {"family": "haim"}, "all": {"family": "ensemble", "inputs": ["notes"]}}, "inputs"),
+        ({"trees": {"family": "haim"}, "all": {"family": "ensemble", "inputs": ["notes"]}}, "has no 'inputs'"),
+        ({"all": {"family": "ensemble"}, "notes": {"like": "all", "inputs": ["notes"]}}, "has no 'inputs'"),
+        ({"trees": {"family": "haim", "folds": 3}, "all": {"family": "ensemble", "like": "trees"}}, "cannot be like"),
+        ({"all": {"family": "ensemble", "of": "b"}, "b": {"family": "haim", "like": "all"}}, "cannot be like 'all'"),
         ({"trees": {"family": "haim", "text": ["words"]}}, "'terms' or 'vectors'$"),
     ],
 )

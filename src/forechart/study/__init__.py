@@ -13,7 +13,7 @@ from forechart.registry import FAMILIES, TASKS
 from forechart.storage import atomic_write
 from forechart.study.data import Data
 from forechart.study.frames import Frames, extract_frames, relocated, write_frames
-from forechart.study.models import DEFAULT_MODELS, ModelSection, ModelSettings
+from forechart.study.models import DEFAULT_MODELS, ENSEMBLE_FAMILY, ModelSection, ModelSettings
 from forechart.study.section import Name, Section, chosen_by, read_toml, relative_to, suggestion, validated
 from forechart.study.tasks import Evaluation, Leaks, Report, Split, TaskSettings
 
@@ -66,6 +66,11 @@ class Study(Section):
                 if not isinstance(models.get(liked), Mapping):
                     raise ValueError(f"models.{name} is like no model above it. {suggestion(liked, [*models])}")
                 settings = {**models[liked], **{k: v for k, v in settings.items() if k != "like"}}
+                if (settings.get("family") == ENSEMBLE_FAMILY) != (models[liked].get("family") == ENSEMBLE_FAMILY):
+                    raise ValueError(
+                        f"models.{name} cannot be like '{liked}', as an ensemble shares no settings with other models. "
+                        "Remove `like`. An ensemble names the models that it blends in `of`."
+                    )
             models[name] = settings
         return {**given, "models": models}
 

@@ -12,12 +12,12 @@ from forechart.study.table_sections import EventKind
 Input = Literal["events", "notes", "demographics"]
 Text = Literal["terms", "vectors"]
 
-
+ENSEMBLE_FAMILY = "ensemble"
 DEFAULT_MODELS: dict[str, dict[str, Any]] = {
     "linear": {"family": "haim", "learner": "logistic", "text": ["terms"]},
     "trees": {"family": "haim"},
     "mihst": {"family": "mihst"},
-    "ensemble": {"family": "ensemble"},
+    "ensemble": {"family": ENSEMBLE_FAMILY},
 }
 
 

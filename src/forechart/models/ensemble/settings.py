@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from forechart.study.models import ModelSection, ModelSettings
 from forechart.study.section import OneOrMore, suggestion
@@ -13,6 +13,16 @@ class EnsembleSettings(ModelSection):
     family: Literal["ensemble"]
 
     of: Annotated[tuple[str, ...], OneOrMore] | None = Field(None, min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_settings_of_members(cls, given: Any) -> Any:
+        for key in given if isinstance(given, Mapping) else ():
+            if key in ModelSettings.model_fields and key not in cls.model_fields:
+                raise ValueError(
+                    f"an ensemble has no '{key}'. Set it on the models that it blends, and name those in `of`."
+                )
+        return given
 
     @classmethod
     def estimator_class(cls) -> type[Any]:
