@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forechart.features import terms as terms_module
-from forechart.features import tokens
+from forechart.features import term_counts, tokens
 from forechart.features.terms import Terms
 from forechart.features.tokens import find_terms
 from support import moments_at, note, stay, timeline_of
@@ -44,6 +43,17 @@ def test_a_text_has_the_same_terms_however_it_was_saved():
     assert "बुखार है" in terms_of("बुखार है")[0]
 
 
+def test_long_words_are_cut_and_missing_texts_have_no_terms():
+    found, names = find_terms(pl.Series([None, f"{'a' * 40}b {'a' * 40}c", "", "Fevers"]), pieces=False)
+    assert [set(names.filter(row)) for row in found.toarray()] == [
+        set(),
+        {"a" * 40, f"{'a' * 40} {'a' * 40}"},
+        set(),
+        {"fevers"},
+    ]
+    assert names.is_unique().all()
+
+
 def cohort_of(texts, shards=1):
     events = [note(text, at, subject=str(subject)) for subject, own in enumerate(texts) for at, text in enumerate(own)]
     moments = pl.concat([moments_at(5, subject=str(subject)) for subject in range(len(texts))])
@@ -62,7 +72,7 @@ def test_a_term_is_kept_only_if_more_subjects_than_the_limit_share_it(shards, mo
 
 def test_counting_in_bounded_memory_keeps_the_common_terms_and_no_rare_one(monkeypatch):
     monkeypatch.setattr(tokens, "_BYTES_PER_BATCH", 200)
-    monkeypatch.setattr(terms_module, "_MAX_TERMS_COUNTED", 40)
+    monkeypatch.setattr(term_counts, "_MAX_TERMS_COUNTED", 40)
     texts = [[f"ill. {subject}. {subject // 4 + 1000}"] for subject in range(200)]
     assert Terms.fit(*cohort_of(texts), 10, "0h", recency=True).terms == ["ill"]
 

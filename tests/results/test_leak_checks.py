@@ -2,7 +2,9 @@
 
 import re
 import stat
+from collections import defaultdict
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -10,8 +12,11 @@ import pytest
 import tomli_w
 
 import forechart
-from forechart.results.leaks import confined
-from support import command
+from forechart.features import tokens
+from forechart.results.leaks import confined, sample
+from forechart.results.leaks.enrichment import count_phrases
+from forechart.results.leaks.finding import Classes
+from support import command, moments_at, note, timeline_of
 from worlds import IS_CASE, changed, null_world, study_of, with_row, with_sentence, with_visits_where
 
 WORLD = null_world()
@@ -124,6 +129,33 @@ def test_codes_beyond_those_with_a_finding_of_their_own_are_listed_for_each_clas
     found = dict(forechart.check(study_of(world, tmp_path)).leaks.select("source", "finding").iter_rows())
     assert "A1" in found and "confined to cases: 'A2', 'A3' and 1 more." in found["other codes of cases"]
     assert "B1" in found and "confined to controls: 'B2'." in found["other codes of controls"]
+
+
+def test_phrases_are_counted_as_by_an_obvious_loop_from_one_reading_of_the_notes(monkeypatch):
+    read = []
+    monkeypatch.setattr(tokens, "_BYTES_PER_BATCH", 30)
+    monkeypatch.setattr(
+        sample, "find_terms", lambda texts, **how: read.extend(texts) or tokens.find_terms(texts, **how)
+    )
+    words = np.random.default_rng(0).choice(["fever", "coughing", "rash"], (30, 2)).tolist()
+    notes = {str(n): [f"{first} {second}", f"{first}. {n}"] for n, (first, second) in enumerate(words) if n % 7}
+    events = [note(text, at, subject=subject) for subject, texts in notes.items() for at, text in enumerate(texts)]
+    events += [note("not yet known", 9, subject=str(n)) for n in range(30)]
+    moments = pl.concat([moments_at(5, subject=str(n)) for n in range(30)])
+    drawn = sample.Sample(timeline_of(events, shards=3), SimpleNamespace(moments=moments))
+
+    is_positive = np.arange(30) % 3 == 0
+    having = defaultdict(set)
+    for subject in map(int, notes):
+        for phrase in (*words[subject], " ".join(words[subject])):
+            having[phrase].add(subject)
+    for classes in Classes(is_positive, ~is_positive, ("cases", "controls")).both_ways():
+        assert set(count_phrases(drawn, classes).drop("column").rows()) == {
+            (phrase, classes.positive[list(who)].sum(), classes.negative[list(who)].sum())
+            for phrase, who in having.items()
+            if len(who) >= 3
+        }
+    assert len(read) == len(notes)
 
 
 def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):

@@ -14,14 +14,14 @@ from forechart.features.history import stay_window
 from forechart.features.signals import seen_events
 from forechart.features.spans import HOUR
 from forechart.features.sweep import LONG_AGO
-from forechart.features.tokens import PIECE_MARK, batches, find_terms, incidence
+from forechart.features.term_counts import JOINED_NOTES, TermCounts, commonest
+from forechart.features.tokens import PIECE_MARK, batches, find_terms, with_columns_of
 from forechart.progress import step
 from forechart.timeline import Charts, Timeline
 from forechart.timeline.schema import IS_NOTE
 from forechart.timeline.wording import is_widely_shared
 
 MAX_TERMS = 50_000
-_MAX_TERMS_COUNTED = 2_000_000
 _NEW_FOR = 12 * HOUR
 _OCTAVES_TO_HALVE = 5  # a mention counts 1 for 12 hours, 0.83 until 36 hours, 0.5 at 3 weeks and 0.36 at a year
 
@@ -57,17 +57,17 @@ class Terms(BaseModel, frozen=True):
         shared = counts.filter(is_widely_shared(pl.col("subjects"), suppress_up_to))
         if shared.is_empty():
             return None
-        kept = _commonest(shared, MAX_TERMS)
+        kept = commonest(shared, MAX_TERMS)
         per_subject = int(kept["subjects"].sum()) // moments["subject_id"].n_unique()
         return cls(terms=kept["term"].to_list(), per_subject=per_subject, lookback=lookback, recency=recency)
 
     @cached_property
-    def _columns(self) -> pl.DataFrame:
-        return pl.DataFrame({"term": self.terms}).with_row_index("column")
+    def _vocabulary(self) -> pl.Series:
+        return pl.Series(self.terms, dtype=pl.String)
 
     @cached_property
     def _words(self) -> pl.Series:
-        return self._columns.filter(~pl.col("term").str.contains(f"[ {PIECE_MARK}]"))["term"]
+        return self._vocabulary.filter(~self._vocabulary.str.contains(f"[ {PIECE_MARK}]"))
 
     def word(self, column: int) -> str:
         """Return a term for people to read. A piece is shown as the commonest word of the vocabulary that has it."""
@@ -80,11 +80,7 @@ class Terms(BaseModel, frozen=True):
     def mentions(self, texts: pl.Series) -> sparse.csr_array:
         """Return a boolean matrix of which text has which term."""
         parts = [sparse.csr_array((0, len(self.terms)), dtype=bool)]
-        for batch in batches(texts.str.len_bytes().fill_null(0).to_numpy()):
-            has_found, found = find_terms(texts[batch])
-            known = found.to_frame("term").with_row_index("found").join(self._columns, on="term")
-            shape = len(found), len(self.terms)
-            parts.append(has_found @ incidence(known["found"].to_numpy(), known["column"].to_numpy(), shape))
+        parts += [with_columns_of(self._vocabulary, *find_terms(texts[batch])) for batch in batches(texts)]
         return sparse.vstack(parts, format="csr")
 
     def read(self, charts: Charts) -> NoteTerms:
@@ -141,23 +137,10 @@ def no_terms_warning(suppress_up_to: int) -> str:
 
 
 def _count_subjects(timeline: Timeline, moments: pl.DataFrame) -> pl.DataFrame:
-    """Count the subjects who have each term, in the notes that the moments may see.
-
-    The rarest terms are forgotten whenever there are too many to hold. So a count can be too low, but never too high.
-    """
-    counts = pl.DataFrame(schema={"term": pl.String, "subjects": pl.Int64})
+    """Count the subjects who have each term, in the notes that the moments may see."""
+    counts = TermCounts()
     for charts in timeline.charts(moments, IS_NOTE):
-        by_subject = seen_events(charts).group_by("subject_id", maintain_order=True).agg(pl.col("text_value").unique())
-        # A subject's notes become one text, which counts once.
-        texts = by_subject["text_value"].list.join("\n")
-        for batch in batches(texts.str.len_bytes().to_numpy()):
-            has_term, terms = find_terms(texts[batch])
-            added = pl.DataFrame({"term": terms, "subjects": has_term.sum(axis=0, dtype=np.int64)})
-            counts = pl.concat([counts, added]).group_by("term").sum()
-            if counts.height > _MAX_TERMS_COUNTED:
-                counts = _commonest(counts, _MAX_TERMS_COUNTED // 2)
-    return counts
-
-
-def _commonest(counts: pl.DataFrame, most: int) -> pl.DataFrame:
-    return counts.sort("subjects", "term", descending=[True, False]).head(most)
+        texts = seen_events(charts).group_by("subject_id", maintain_order=True).agg(JOINED_NOTES)["text_value"]
+        for batch in batches(texts):
+            counts.add(*find_terms(texts[batch]))
+    return counts.table()

@@ -18,21 +18,20 @@ _MAX_WORD_LETTERS = 40
 _BREAKS = ".!?;:,|()\n\r"  # a pair of words has none of these between them
 _TOKEN = rf"\p{{L}}[\p{{L}}\p{{M}}]*|\p{{N}}+|[{_BREAKS}]"
 _BYTES_PER_BATCH = 8_000_000
+_COLUMN_BITS = 32
 
 
-def find_terms(texts: pl.Series) -> tuple[sparse.csr_array, pl.Series]:
+def find_terms(texts: pl.Series, *, pieces: bool = True) -> tuple[sparse.csr_array, pl.Series]:
     """Return a boolean matrix of which text has which term, and the term of each column."""
-    tokens = (
-        pl.DataFrame({"word": texts.str.normalize("NFKC").str.to_lowercase().str.extract_all(_TOKEN)})
-        .with_row_index("text")
-        .explode("word")
-        .with_columns(pl.col("word").str.head(_MAX_WORD_LETTERS))
-    )
-    is_word = ~tokens["word"].is_in(list(_BREAKS)).fill_null(True).to_numpy()
+    tokens = pl.DataFrame({"token": _folded(texts).str.extract_all(_TOKEN)}).with_row_index("text")
+    tokens = tokens.explode("token").drop_nulls()
+    is_word = ~tokens["token"].is_in(list(_BREAKS)).to_numpy()
     text_of_token = tokens["text"].to_numpy()
     starts_pair = np.append(is_word[:-1] & is_word[1:] & (text_of_token[:-1] == text_of_token[1:]), False)
     text_of_token, starts_pair = text_of_token[is_word], np.flatnonzero(starts_pair[: len(is_word)][is_word])
-    words, word_of_token = _numbered(tokens["word"].filter(is_word))
+    whole_words, whole_word_of_token = _numbered(tokens["token"].filter(is_word))
+    words, word_of_whole_word = _numbered(whole_words.str.head(_MAX_WORD_LETTERS))
+    word_of_token = word_of_whole_word[whole_word_of_token]
     has_word = incidence(text_of_token, word_of_token, (len(texts), len(words)))
 
     pair_keys = word_of_token[starts_pair].astype(np.int64) * len(words) + word_of_token[starts_pair + 1]
@@ -40,27 +39,48 @@ def find_terms(texts: pl.Series) -> tuple[sparse.csr_array, pl.Series]:
     left, right = np.divmod(distinct_keys, max(1, len(words)))
     has_pair = incidence(text_of_token[starts_pair], pair_of_token, (len(texts), len(distinct_keys)))
 
-    word_has_piece, pieces = _pieces(words)
-    found = sparse.hstack([has_word, has_pair, has_word @ word_has_piece], format="csr")
-    return found, pl.concat([words, words[left] + " " + words[right], pieces])
+    found, terms = [has_word, has_pair], [words, words[left] + " " + words[right]]
+    if pieces:
+        word_has_piece, piece_terms = _pieces(words)
+        found.append(has_word @ word_has_piece)
+        terms.append(piece_terms)
+    return sparse.hstack(found, format="csr"), pl.concat(terms)
 
 
-def batches(lengths: NDArray[np.integer]) -> Iterator[slice]:
-    """Divide texts with these lengths in bytes into runs that are small enough for `find_terms`."""
-    starts = np.flatnonzero(np.diff(np.cumsum(lengths, dtype=np.int64) // _BYTES_PER_BATCH, prepend=-1)).tolist()
-    return map(slice, starts, [*starts[1:], len(lengths)])
+def batches(texts: pl.Series) -> Iterator[slice]:
+    """Divide texts into runs that are small enough for `find_terms`."""
+    ends = np.cumsum(texts.str.len_bytes().fill_null(0).to_numpy(), dtype=np.int64)
+    starts = np.flatnonzero(np.diff(ends // _BYTES_PER_BATCH, prepend=-1)).tolist()
+    return map(slice, starts, [*starts[1:], len(texts)])
+
+
+def with_columns_of(vocabulary: pl.Series, has_term: sparse.csr_array, terms: pl.Series) -> sparse.csr_array:
+    """Return a matrix of texts by `terms` as one of texts by `vocabulary`. Both may be words, or their hashes."""
+    columns = vocabulary.to_frame("term").with_row_index("column")
+    known = terms.to_frame("term").with_row_index("found").join(columns, on="term")
+    return has_term @ incidence(known["found"].to_numpy(), known["column"].to_numpy(), (len(terms), len(vocabulary)))
 
 
 def incidence(rows: NDArray[np.integer], columns: NDArray[np.integer], shape: tuple[int, int]) -> sparse.csr_array:
     """Return a boolean matrix that is true at these rows and columns."""
-    return sparse.csr_array((np.ones(len(rows), bool), (rows.astype(np.int32), columns.astype(np.int32))), shape)
+    # One sort of all cells is several times faster than scipy's, which sorts each row to find the repeats.
+    cells = np.sort(rows.astype(np.int64) << _COLUMN_BITS | columns.astype(np.int64))
+    cells = cells[np.diff(cells, prepend=-1) != 0]
+    row_starts = np.searchsorted(cells, np.arange(shape[0] + 1, dtype=np.int64) << _COLUMN_BITS)
+    distinct_columns = cells.astype(np.int32)  # drops the rows' bits
+    return sparse.csr_array((np.ones(len(cells), bool), distinct_columns, row_starts.astype(np.int32)), shape)
 
 
-def _numbered(values: pl.Series) -> tuple[pl.Series, NDArray[np.uint32]]:
+def _folded(texts: pl.Series) -> pl.Series:
+    """Return the texts in Unicode's NFKC form and in lower case. Normalising is slow, and ASCII needs none."""
+    to_normalise = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
+    return texts.clone().scatter(to_normalise, texts[to_normalise].str.normalize("NFKC")).str.to_lowercase()
+
+
+def _numbered(values: pl.Series) -> tuple[pl.Series, NDArray[np.integer]]:
     """Return the distinct values, and each value's index among them."""
     distinct = values.unique(maintain_order=True)
-    indices = values.replace_strict(distinct, pl.int_range(len(distinct), eager=True), return_dtype=pl.UInt32)
-    return distinct, indices.to_numpy() if len(values) else np.zeros(0, np.uint32)
+    return distinct, values.cast(pl.Enum(distinct)).to_physical().to_numpy()
 
 
 def _pieces(words: pl.Series) -> tuple[sparse.csr_array, pl.Series]:

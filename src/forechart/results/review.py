@@ -53,7 +53,8 @@ def enriched_phrases(sample: Sample, classes: Classes) -> pl.DataFrame:
 
     A phrase is left out if its first passage is already shown, so that one sentence does not fill the table.
     """
-    candidates = _ranked(count_phrases(sample, classes, MIN_SUBJECTS), classes, *PLAINEST_FIRST).head(10 * _ROWS)
+    counts = count_phrases(sample, classes).filter(pl.col("positives") >= MIN_SUBJECTS)
+    candidates = _ranked(counts, classes, *PLAINEST_FIRST).head(10 * _ROWS)
     found: list[list[str]] = [[] for _ in range(candidates.height)]
     for notes in sample.events(IS_NOTE, rows=classes.positive):
         passages = notes["text_value"].str.extract_all(PASSAGE).explode().str.strip_chars().unique(maintain_order=True)

@@ -13,7 +13,6 @@ from forechart.results.leaks.enrichment import (
     coded_items,
     count_codes,
     count_phrases,
-    who_has,
     with_enrichment,
 )
 from forechart.results.leaks.finding import Classes, Finding, Flags, contrast
@@ -74,7 +73,7 @@ class ConfinedItems:
         """Yield the confined phrases, with those that the same subjects have in one finding."""
         if self.sample.codes.filter(~pl.col("table").is_in(explained), kind="note").is_empty() or "note" in explained:
             return
-        confined = self._confined(count_phrases(self.sample, self.classes, self._min_positives))
+        confined = self._confined(count_phrases(self.sample, self.classes))
         phrase = pl.col("phrase")
         words = confined["phrase"].filter(~confined["phrase"].str.contains(" "))
         adds_to_a_word = (
@@ -83,7 +82,8 @@ class ConfinedItems:
         confined = confined.filter(~adds_to_a_word).sort("p_value", *PLAINEST_FIRST).head(_MAX_PHRASES)
         if confined.is_empty():
             return
-        for members in _same_subjects(who_has(self.sample, self.classes.positive, confined["phrase"])):
+        has_phrase = self.sample.phrases[0][:, confined["column"].to_numpy()].toarray()
+        for members in _same_subjects(has_phrase[self.classes.positive]):
             group = confined[members]
             shown = _without_repeated_words(group["phrase"].to_list())[:_MAX_PHRASES_PER_FINDING]
             who = self._who(group.row(0, named=True))

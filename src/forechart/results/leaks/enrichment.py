@@ -1,18 +1,11 @@
 """Count the subjects of each class who have each code, worded result and phrase."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from forechart.features.tokens import PIECE_MARK, batches, find_terms, incidence
-from forechart.results.leaks.finding import Classes, Flags, excess_p_values
+from forechart.results.leaks.finding import Classes, excess_p_values
 from forechart.results.leaks.sample import Sample
-from forechart.timeline.schema import IS_NOTE
 
-_MAX_CHARACTERS_PER_SUBJECT = 200_000  # of their latest notes
-_MAX_TERMS_COUNTED = 2_000_000
 _PHRASE = pl.col("phrase")
 # Of phrases that the same subjects have, a long single word says the most.
 PLAINEST_FIRST = (_PHRASE.str.contains(" "), -_PHRASE.str.len_chars().cast(pl.Int64), _PHRASE)
@@ -36,28 +29,13 @@ def count_codes(items: pl.DataFrame, classes: Classes) -> pl.DataFrame:
     )
 
 
-def count_phrases(sample: Sample, classes: Classes, min_positives: int) -> pl.DataFrame:
-    """Count the `positives` and `negatives` with each `phrase`, a word or two, that enough positives have."""
-    counts = pl.DataFrame(schema={"phrase": pl.String, "positives": pl.Int64})
-    for _, has_phrase, phrases in _phrases(sample, classes.positive):
-        added = pl.DataFrame({"phrase": phrases, "positives": has_phrase.sum(axis=0, dtype=np.int64)})
-        counts = pl.concat([counts, added]).group_by("phrase").sum()
-        if counts.height > _MAX_TERMS_COUNTED:
-            counts = counts.top_k(_MAX_TERMS_COUNTED // 2, by=["positives", "phrase"])
-    counts = counts.filter(pl.col("positives") >= min_positives).sort("phrase")
-    negatives = np.zeros(counts.height, np.int64)
-    if counts.height:
-        for _, has_phrase in _chosen_phrases(sample, classes.negative, counts["phrase"]):
-            negatives += has_phrase.sum(axis=0, dtype=np.int64)
-    return counts.with_columns(negatives=negatives)
-
-
-def who_has(sample: Sample, rows: Flags, phrases: pl.Series) -> Flags:
-    """Return which of these rows of the sample has which of a few phrases, as a matrix of all rows by phrases."""
-    has = np.zeros((sample.size, len(phrases)), bool)
-    for numbers, has_phrase in _chosen_phrases(sample, rows, phrases):
-        has[numbers] = has_phrase.toarray()
-    return has
+def count_phrases(sample: Sample, classes: Classes) -> pl.DataFrame:
+    """Count the `positives` and `negatives` with each `phrase`, and give its `column` in the sample's phrases."""
+    has_phrase, phrases = sample.phrases
+    positives, negatives = (
+        np.bincount(has_phrase[rows].indices, minlength=len(phrases)) for rows in (classes.positive, classes.negative)
+    )
+    return pl.DataFrame({"phrase": phrases, "positives": positives, "negatives": negatives}).with_row_index("column")
 
 
 def with_enrichment(counts: pl.DataFrame, classes: Classes) -> pl.DataFrame:
@@ -70,23 +48,3 @@ def with_enrichment(counts: pl.DataFrame, classes: Classes) -> pl.DataFrame:
     tables = counts.select("positives", "negatives").unique()
     tables = tables.with_columns(p_value=excess_p_values(tables["positives"], tables["negatives"], *sizes))
     return counts.join(tables, on=["positives", "negatives"])
-
-
-def _phrases(sample: Sample, rows: Flags) -> Iterator[tuple[np.ndarray, sparse.csr_array, pl.Series]]:
-    """Yield batches of these rows: their numbers, a matrix of which has which phrase, and the phrases."""
-    for notes in sample.events(IS_NOTE, rows=rows):
-        text = pl.col("text_value").unique(maintain_order=True).str.join("\n").str.tail(_MAX_CHARACTERS_PER_SUBJECT)
-        texts = notes.group_by("row").agg(text)
-        for batch in batches(texts["text_value"].str.len_bytes().to_numpy()):
-            has_term, terms = find_terms(texts["text_value"][batch])
-            is_phrase = ~terms.str.starts_with(PIECE_MARK)
-            yield texts["row"][batch].to_numpy(), has_term[:, is_phrase.arg_true().to_numpy()], terms.filter(is_phrase)
-
-
-def _chosen_phrases(sample: Sample, rows: Flags, chosen: pl.Series) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
-    """Yield batches as `_phrases` does, with one column for each of the `chosen`."""
-    columns = chosen.to_frame("phrase").with_row_index("column")
-    for numbers, has_phrase, phrases in _phrases(sample, rows):
-        found = phrases.to_frame("phrase").with_row_index("found").join(columns, on="phrase")
-        shape = len(phrases), len(chosen)
-        yield numbers, has_phrase @ incidence(found["found"].to_numpy(), found["column"].to_numpy(), shape)
