@@ -1,7 +1,9 @@
 """Logistic regression on standardised features and on terms."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -53,33 +55,48 @@ class Linear:
     @classmethod
     def fit(
         cls, rows: FeatureRows, outcomes: Outcomes, settings: Hyperparameters, row_weights: NDArray[np.float64]
-    ) -> Self:
+    ) -> "Linear":
         """Fit with an L2 penalty, whose inverse strength is the setting `C`, or `term_C` for terms."""
+        return cls.fit_each(rows, outcomes, [settings], row_weights)[0]
+
+    @classmethod
+    def fit_each(
+        cls, rows: FeatureRows, outcomes: Outcomes, grid: Sequence[Hyperparameters], row_weights: NDArray[np.float64]
+    ) -> list["Linear"]:
+        """Fit a model for each of these settings. They share a design matrix, which costs as much as a fit."""
         row_weights = row_weights * (outcomes >= 0)
         if not (outcomes == 0).any() or not (outcomes == 1).any() or not rows.dense.shape[1] + rows.terms.shape[1]:
-            return cls.constant(rows, outcomes)
+            return [cls.constant(rows, outcomes)] * len(grid)
         means, stds = means_and_stds(rows.dense)
-
-        # Scaling a column by the root of C gives it that penalty.
-        default_c = min(_MAX_DEFAULT_C, _DEFAULT_C_TIMES_COLUMNS / max(1, len(means)))
-        dense_scale = float(settings.get("C", default_c)) ** 0.5
-        term_scale = settings.get("term_C", _DEFAULT_TERM_C) ** 0.5
         selected, _, log_ratios = rows.select_terms(outcomes, row_weights, distinct=False)
-        unit_scales = (term_scale * _inverse_frequencies(rows, row_weights)).astype(np.float32)
-        selected_scales = (term_scale * _SELECTED_TERM_SCALE * log_ratios).astype(np.float32)
-        design = standardise(rows.dense, means, stds, _MAX_Z_SCORE) * dense_scale
+        inverse_frequencies = _inverse_frequencies(rows, row_weights)
+        design = standardise(rows.dense, means, stds, _MAX_Z_SCORE)
         if rows.terms.shape[1]:
-            terms = rows.unit_terms.multiply(unit_scales), rows.terms[:, selected].multiply(selected_scales)
-            design = sparse.hstack([sparse.csr_array(design), *terms], format="csr")
+            design = sparse.hstack([sparse.csr_array(design), rows.unit_terms, rows.terms[:, selected]], format="csr")
+            design.sort_indices()
 
-        regression = LogisticRegression(max_iter=_MAX_ITERATIONS)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression.fit(design, outcomes == 1, row_weights)
-        of_dense, of_unit, of_selected = np.split(regression.coef_[0], np.cumsum([len(means), len(unit_scales)]))
-        term_weights = np.stack([of_unit * unit_scales, np.zeros_like(of_unit)]).astype(np.float32)
-        term_weights[1, selected] = of_selected * selected_scales
-        weights = np.append(of_dense * dense_scale, regression.intercept_).astype(np.float64)
-        return cls(means, stds, weights, term_weights, np.array([_MAX_Z_SCORE], np.float32))
+        @cache
+        def fit(dense_c: float, term_c: float) -> "Linear":
+            # Scaling a column by the root of C gives it that penalty.
+            dense_scale, term_scale = dense_c**0.5, term_c**0.5
+            unit_scales = (term_scale * inverse_frequencies).astype(np.float32)
+            selected_scales = (term_scale * _SELECTED_TERM_SCALE * log_ratios).astype(np.float32)
+            scales = np.concatenate([np.full(len(means), dense_scale, np.float32), unit_scales, selected_scales])
+            regression = LogisticRegression(max_iter=_MAX_ITERATIONS)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                regression.fit(_scale_columns(design, scales), outcomes == 1, row_weights)
+            of_dense, of_unit, of_selected = np.split(regression.coef_[0], np.cumsum([len(means), len(unit_scales)]))
+            term_weights = np.stack([of_unit * unit_scales, np.zeros_like(of_unit)]).astype(np.float32)
+            term_weights[1, selected] = of_selected * selected_scales
+            weights = np.append(of_dense * dense_scale, regression.intercept_).astype(np.float64)
+            return cls(means, stds, weights, term_weights, np.array([_MAX_Z_SCORE], np.float32))
+
+        default_c = min(_MAX_DEFAULT_C, _DEFAULT_C_TIMES_COLUMNS / max(1, len(means)))
+        # With no dense columns, settings that differ only in C are one model.
+        return [
+            fit(float(one.get("C", default_c)) if len(means) else default_c, one.get("term_C", _DEFAULT_TERM_C))
+            for one in grid
+        ]
 
     @classmethod
     def constant(cls, rows: FeatureRows, outcomes: Outcomes) -> Self:
@@ -125,6 +142,12 @@ class Linear:
 def smoothed_rate(positives: float, total: float) -> float:
     """Return the outcome rate with half an outcome added to each class, so that it is never 0 or 1."""
     return float((positives + 0.5) / (total + 1))
+
+
+def _scale_columns(design: Matrix | sparse.csr_array, scales: NDArray[np.float32]) -> Matrix | sparse.csr_array:
+    if isinstance(design, np.ndarray):
+        return design * scales
+    return sparse.csr_array((design.data * scales[design.indices], design.indices, design.indptr), design.shape)
 
 
 def _inverse_frequencies(rows: FeatureRows, weights: NDArray[np.float64]) -> NDArray[np.float64]:

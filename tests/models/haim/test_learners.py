@@ -10,6 +10,7 @@ from forechart.models.haim.feature_set import FeatureSet
 from forechart.models.haim.learners import load_label_model
 from forechart.models.haim.search import candidates, fit_label
 from forechart.models.haim.settings import HaimSettings
+from forechart.models.linear import Linear
 from forechart.models.sampling import grouped_folds, subsample
 
 
@@ -123,3 +124,13 @@ def test_cross_validated_early_stopping_boosts_longer_on_signal_than_on_noise():
     noise_rounds, noise_auroc = rounds_and_out_of_fold_auroc(np.random.default_rng(0).permutation(outcomes))
     assert noise_rounds < 40 < signal_rounds < 1000
     assert noise_auroc < 0.6 and signal_auroc > 0.9
+
+
+@pytest.mark.parametrize(("has_dense", "distinct"), [(True, 4), (False, 2)])
+def test_logistic_regressions_that_share_a_design_matrix_are_those_fitted_alone(has_dense, distinct):
+    part, outcomes = with_terms(0, informative=True)
+    rows = part.rows if has_dense else FeatureRows.of_terms(part.rows.terms)
+    grid = [{"C": c, "term_C": term_c} for c in (0.001, 0.1) for term_c in (0.05, 3)]
+    together = [model.predict(rows).tolist() for model in Linear.fit_each(rows, outcomes, grid, part.weights)]
+    assert together == [Linear.fit(rows, outcomes, one, part.weights).predict(rows).tolist() for one in grid]
+    assert len(set(map(tuple, together))) == distinct

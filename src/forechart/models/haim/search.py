@@ -165,8 +165,9 @@ def _search(settings: HaimSettings, grid: list[Hyperparameters], sample: Labelle
     folds = grouped_folds(outcomes, part.groups, settings.folds, seed)
     stops_early = settings.learner == "xgboost" and "n_estimators" not in grid[0]
     fold_sets = [_split(sample, fold) for fold in folds]  # built once, so that they are binned once for all candidates
-    if settings.learner != "logistic":  # which selects its own terms
-        fold_sets = [with_selected_columns(*fold)[1:] for fold in fold_sets]
+    if settings.learner == "logistic":  # which selects its own terms
+        return _search_linear(grid, fold_sets, folds)
+    fold_sets = [with_selected_columns(*fold)[1:] for fold in fold_sets]
     if not all(train.rows.dense.shape[1] for (train, _), _ in fold_sets):  # XGBoost needs a column
         stops_early = False
     trials = []
@@ -180,6 +181,21 @@ def _search(settings: HaimSettings, grid: list[Hyperparameters], sample: Labelle
             trials.append(_score_out_of_fold(candidate, models, fold_sets, folds))
             advance(1)
     return trials
+
+
+def _search_linear(
+    grid: list[Hyperparameters], fold_sets: list[tuple[Labelled, Labelled]], folds: list[Fold]
+) -> list[_Trial]:
+    """Cross-validate logistic regressions a fold at a time, so that all candidates share its design matrix."""
+    by_fold = []
+    with step("Searching settings", len(folds)) as advance:
+        for (part, outcomes), _ in fold_sets:
+            by_fold.append(Linear.fit_each(part.rows, outcomes, grid, part.weights))
+            advance(1)
+    return [
+        _score_out_of_fold(candidate, [models[number] for models in by_fold], fold_sets, folds)
+        for number, candidate in enumerate(grid)
+    ]
 
 
 def _split(sample: Labelled, fold: Fold) -> tuple[Labelled, Labelled]:
