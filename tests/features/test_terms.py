@@ -15,7 +15,9 @@ from support import moments_at, note, stay, timeline_of
 pytestmark = pytest.mark.quick
 
 WORDS = ["no", "fever", "Fevers", "pneumonia", "85YOF", "лихорадка", ".", ",", "\n"]
-texts = st.lists(st.sampled_from(WORDS), max_size=8).map(" ".join)
+texts = st.lists(
+    st.tuples(st.sampled_from(WORDS), st.sampled_from([" ", " ", "  ", "-", ""])).map("".join), max_size=8
+).map("".join)
 
 
 def obvious_terms(text):

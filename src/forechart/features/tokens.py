@@ -19,19 +19,16 @@ _BREAKS = ".!?;:,|()\n\r"  # a pair of words has none of these between them
 _TOKEN = rf"\p{{L}}[\p{{L}}\p{{M}}]*|\p{{N}}+|[{_BREAKS}]"
 _BYTES_PER_BATCH = 8_000_000
 _COLUMN_BITS = 32
+_BREAK = -1
 
 
 def find_terms(texts: pl.Series, *, pieces: bool = True) -> tuple[sparse.csr_array, pl.Series]:
     """Return a boolean matrix of which text has which term, and the term of each column."""
-    tokens = pl.DataFrame({"token": _folded(texts).str.extract_all(_TOKEN)}).with_row_index("text")
-    tokens = tokens.explode("token").drop_nulls()
-    is_word = ~tokens["token"].is_in(list(_BREAKS)).to_numpy()
-    text_of_token = tokens["text"].to_numpy()
+    words, text_of_token, word_of_token = _tokenise(texts)
+    is_word = word_of_token != _BREAK
     starts_pair = np.append(is_word[:-1] & is_word[1:] & (text_of_token[:-1] == text_of_token[1:]), False)
     text_of_token, starts_pair = text_of_token[is_word], np.flatnonzero(starts_pair[: len(is_word)][is_word])
-    whole_words, whole_word_of_token = _numbered(tokens["token"].filter(is_word))
-    words, word_of_whole_word = _numbered(whole_words.str.head(_MAX_WORD_LETTERS))
-    word_of_token = word_of_whole_word[whole_word_of_token]
+    word_of_token = word_of_token[is_word]
     has_word = incidence(text_of_token, word_of_token, (len(texts), len(words)))
 
     pair_keys = word_of_token[starts_pair].astype(np.int64) * len(words) + word_of_token[starts_pair + 1]
@@ -71,10 +68,28 @@ def incidence(rows: NDArray[np.integer], columns: NDArray[np.integer], shape: tu
     return sparse.csr_array((np.ones(len(cells), bool), distinct_columns, row_starts.astype(np.int32)), shape)
 
 
-def _folded(texts: pl.Series) -> pl.Series:
-    """Return the texts in Unicode's NFKC form and in lower case. Normalising is slow, and ASCII needs none."""
-    to_normalise = (texts.str.len_bytes() != texts.str.len_chars()).arg_true()
-    return texts.clone().scatter(to_normalise, texts[to_normalise].str.normalize("NFKC")).str.to_lowercase()
+def _tokenise(texts: pl.Series) -> tuple[pl.Series, NDArray[np.integer], NDArray[np.integer]]:
+    """Return the distinct words and, for each token in order, its text and its index among the words, or `_BREAK`.
+
+    Normalising and matching are slow, and neither reaches across a space. So each distinct run of characters between
+    spaces is read once.
+    """
+    runs = pl.DataFrame({"run": texts.str.split(" ")}).with_row_index("text").explode("run").drop_nulls()
+    distinct_runs, run_numbers = _numbered(runs["run"])
+    tokens_by_run = distinct_runs.str.normalize("NFKC").str.to_lowercase().str.extract_all(_TOKEN)
+    tokens = tokens_by_run.explode().drop_nulls().str.head(_MAX_WORD_LETTERS)
+    is_word = ~tokens.is_in(list(_BREAKS)).to_numpy()
+    word_numbers = np.full(len(tokens), _BREAK, np.int32)
+    words, word_numbers[is_word] = _numbered(tokens.filter(is_word))
+
+    sizes = tokens_by_run.list.len().to_numpy().astype(np.int64)
+    firsts, sizes = (np.cumsum(sizes) - sizes)[run_numbers], sizes[run_numbers]
+    return words, np.repeat(runs["text"].to_numpy(), sizes), word_numbers[_concatenated_ranges(firsts, sizes)]
+
+
+def _concatenated_ranges(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
+    ranges: NDArray[np.int64] = np.arange(sizes.sum()) + np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
+    return ranges
 
 
 def _numbered(values: pl.Series) -> tuple[pl.Series, NDArray[np.integer]]:
