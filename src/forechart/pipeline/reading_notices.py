@@ -17,7 +17,8 @@ def other_inputs(study: Study) -> list[Path]:
     if study.task is None:
         return []
     queries = [sql.as_query() for sql in study.task.sql_tables()]
-    return [*split_files(study), *study.task.input_files(), *queried_files(study.data, queries)]
+    joined = [path for sql in study.task.sql_tables() for path in sql.files]
+    return [*split_files(study), *study.task.input_files(), *joined, *queried_files(study.data, queries)]
 
 
 def reading_warnings(data: Data, ledger: Ledger, read_elsewhere: Iterable[Path] = ()) -> tuple[list[str], str | None]:

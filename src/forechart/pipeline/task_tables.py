@@ -19,7 +19,7 @@ class TaskTables:
         self.fingerprints: dict[str, str] = {}
 
     def __call__(self, sql: Sql, spec: ColumnSpec, name: str) -> pl.DataFrame:
-        path = self._folder / f"fetched-{fingerprint(sql.model_dump(), name)[:16]}.parquet"
+        path = self._folder / f"fetched-{fingerprint(sql.table, sql.query, name)[:16]}.parquet"
         if not (self._as_stored and path.is_file()):
             frame = fetch(self._data, sql, f"The {name} table", spec)
             with atomic_write(path) as draft:

@@ -12,6 +12,7 @@ from forechart.cluster import worker_count
 from forechart.errors import InputError
 from forechart.progress import say
 from forechart.reading.inference import UnsettledConventionError
+from forechart.reading.patterns import matching_files
 from forechart.reading.sql import sql_source
 from forechart.registry import SOURCES
 from forechart.sources.context import Files, SourceContext, SqlTables
@@ -44,9 +45,9 @@ def queried_files(data: Data, queries: Sequence[str]) -> list[Path]:
     """List the files of the data's folder that these queries read."""
     if data.path is None or not queries:
         return []
-    from forechart.reading.sql.folder import files_in_query  # imports DuckDB
+    from forechart.reading.sql.folder import tables_in_query  # imports DuckDB
 
-    return [path for query in queries for paths in files_in_query(query, data.path).values() for path in paths]
+    return [path for query in queries for name in tables_in_query(query) for path in matching_files(data.path, name)]
 
 
 def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:

@@ -27,10 +27,7 @@ def mappings_by_table(mappings: Sequence[MappingT], section: type[MappingT], nam
     """
     if not mappings:
         return {name: section(files=(name,))}
-    return {
-        f"{', '.join(mapping.names) or 'query'} ({name} {number})": mapping
-        for number, mapping in enumerate(mappings, 1)
-    }
+    return {f"{mapping.title} ({name} {number})": mapping for number, mapping in enumerate(mappings, 1)}
 
 
 def _all_mappings(data: Data) -> Iterator[tuple[str, MappedFiles, bool]]:

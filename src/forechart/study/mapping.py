@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from forechart.study.section import OneOrMore, Section, suggestion
 
-_TABLE_IN_QUERY = re.compile(r"\b(?:from|join)\s+([^\s(),;]+)", re.IGNORECASE)
+_TABLE_IN_QUERY = re.compile(r"""\b(?:from|join)\s+("[^"]+"|'[^']+'|[^\s(),;]+)""", re.IGNORECASE)
 
 
 def written_names(given: Mapping[str, Any]) -> list[str]:
@@ -52,3 +52,9 @@ class MappedFiles(ColumnMapping):
     def names(self) -> tuple[str, ...]:
         """The names of its files or its table."""
         return (self.table,) if self.table else self.files
+
+    @property
+    def title(self) -> str:
+        """What messages call it. A query goes by the first table that it reads."""
+        names = self.names or [name.strip("\"'`[]") for name in _TABLE_IN_QUERY.findall(self.query or "")[:1]]
+        return ", ".join(names) or "query"

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Discriminator, PlainSerializer, Tag, ValidationInfo, model_validator
 
-from forechart.study.section import Section, StudyPath
+from forechart.study.section import OneOrMore, Section, StudyPath
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _URL_START = re.compile(r"[a-z][\w+]+:/", re.IGNORECASE)  # a `Path` keeps only one of the two slashes
@@ -46,11 +46,14 @@ class Sql(Section):
 
     table: str | None = None
     query: str | None = None
+    files: Annotated[tuple[StudyPath, ...], OneOrMore] = ()  # from elsewhere, which the query reads as tables
 
     @model_validator(mode="after")
     def _table_or_query(self) -> Self:
         if bool(self.table) == bool(self.query):
             raise ValueError("give either `table` or `query`.")
+        if self.files and not self.query:
+            raise ValueError("`files` are for a `query` to read. To read one as it is, give just its path.")
         return self
 
     def as_query(self) -> str:

@@ -1,7 +1,7 @@
 """Read tables and queries through SQL: from a database with SQLAlchemy, or from a folder's files with DuckDB."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import polars as pl
 
@@ -30,5 +30,10 @@ def sql_source(data: Data) -> Iterator[SqlSource]:
 
 def fetch(data: Data, sql: Sql, label: str, spec: ColumnSpec | None = None) -> pl.DataFrame:
     """Read a small table into memory, under its own names: the columns that `spec` asks for, or all."""
-    with sql_source(data) as source:
+    with ExitStack() as stack:
+        source = stack.enter_context(sql_source(data))
+        if sql.files and data.url:  # a database cannot see a file, so DuckDB joins the two
+            from forechart.reading.sql.folder import queryable
+
+            source = stack.enter_context(queryable(data, source))
         return SqlTable(source, sql, label).as_frame(spec)

@@ -3,6 +3,7 @@
 The files are opened by forechart's own readers, so that a query sees the rows that `files` would give.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -16,11 +17,11 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.progress import say, step
 from forechart.reading.conventions import Conventions
-from forechart.reading.files import read_header
+from forechart.reading.files import read_header, table_name
 from forechart.reading.headers import ColumnSpec, normalise_name
 from forechart.reading.patterns import matching_files
 from forechart.reading.sql.column_types import TYPES, in_each_type
-from forechart.reading.sql.source import as_subquery
+from forechart.reading.sql.source import SqlSource, SqlTable, as_subquery
 from forechart.reading.subjects import UNTIDY_ID, SubjectFilter
 from forechart.reading.tables import read_rows
 from forechart.scratch import scratch_folder
@@ -36,26 +37,26 @@ _ERRORS_OF_ACCESS = (duckdb.PermissionException, duckdb.IOException)
 
 
 @contextmanager
-def queryable(data: Data) -> Iterator["Folder"]:
-    """Start a DuckDB that can read the data's folder and nothing else."""
+def queryable(data: Data, database: SqlSource | None = None) -> Iterator["Folder"]:
+    """Start a DuckDB that can read the data's folder, or copy tables from its `database`, and nothing else."""
     with scratch_folder() as scratch, duckdb.connect(config={**_OFFLINE}) as connection:
         settings = {
             "temp_directory": str(scratch / "spill"),
             "memory_limit": _MEMORY_LIMIT,
-            "file_search_path": str(data.folder),
+            "file_search_path": str(data.path or scratch),
             "TimeZone": data.timezone or "UTC",
             "python_enable_replacements": False,
-            "allowed_directories": [str(data.folder), str(scratch)],
+            "allowed_directories": [str(data.path or scratch), str(scratch)],
             "enable_external_access": False,
             "lock_configuration": True,
         }
         for name, value in settings.items():
             connection.execute(f"SET {name} = ?", [value])
-        yield Folder(connection, data, scratch)
+        yield Folder(connection, data, scratch, database)
 
 
-def files_in_query(query: str, folder: Path) -> dict[str, list[Path]]:
-    """Return the files of each table that a query reads from. A query that does not parse reads none."""
+def tables_in_query(query: str) -> list[str]:
+    """List the tables that a query reads from. One that does not parse reads none."""
     with duckdb.connect(config={**_OFFLINE}) as connection:
         ((tree,),) = connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     names = []
@@ -65,7 +66,7 @@ def files_in_query(query: str, folder: Path) -> dict[str, list[Path]]:
             names.append(node["table_name"])
 
     json.loads(tree, object_hook=note_table)
-    return {name: paths for name in names if (paths := matching_files(folder, name))}
+    return list(dict.fromkeys(names))
 
 
 def _literal(path: Path) -> str:
@@ -77,9 +78,12 @@ def _literal(path: Path) -> str:
 class Folder:
     """A `SqlSource` in which each file is a table, by its name with or without its ending."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, data: Data, scratch: Path) -> None:
-        self._connection, self._data, self._scratch = connection, data, scratch
-        self._selects: dict[tuple[Path, ...], str] = {}
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, data: Data, scratch: Path, database: SqlSource | None
+    ) -> None:
+        self._connection, self._data, self._scratch, self._database = connection, data, scratch, database
+        self._viewed: set[str] = set()
+        self._copies = (scratch / f"{number}.parquet" for number in itertools.count())
 
     def has(self, name: str) -> bool:
         return bool(matching_files(self._data.folder, name))
@@ -111,20 +115,36 @@ class Folder:
     def _relation(self, sql: Sql) -> str:
         """Make a view of each file that the query names, and return the query as a table."""
         query = sql.as_query()
-        for name, paths in files_in_query(query, self._data.folder).items():
-            if tuple(paths) not in self._selects:
-                self._selects[tuple(paths)] = self._select_from(paths, query)
-            self._connection.execute(f"CREATE VIEW IF NOT EXISTS {quoted(name)} AS {self._selects[tuple(paths)]}")
+        words = ColumnSpec([], re.findall(r'"([^"]+)"', query) + re.findall(r"\w+", query))
+        for name in tables_in_query(query):
+            if name.lower() not in self._viewed and (select := self._select(name, sql.files, words)):
+                self._connection.execute(f"CREATE VIEW {quoted(name)} AS {select}")
+                self._viewed.add(name.lower())
         return as_subquery(query)
 
-    def _select_from(self, paths: list[Path], query: str) -> str:
+    def _select(self, name: str, own_files: Sequence[Path], words: ColumnSpec) -> str | None:
+        """Return a SELECT of the table of this name, if there is one."""
+        paths = [path for path in own_files if name.lower() in (path.name.lower(), table_name(path).lower())]
+        if self._data.path and not paths:
+            paths = matching_files(self._data.path, name)
+        if paths:
+            return self._select_from(paths, words)
+        if self._database and self._database.has(name):  # only the columns that the query names are copied
+            copy = next(self._copies)
+            SqlTable(self._database, Sql(table=name), name).as_frame(words).write_parquet(copy)
+            return f"SELECT * FROM {_read_parquet([copy])}"
+        return None
+
+    def _select_from(self, paths: list[Path], words: ColumnSpec) -> str:
         """Return a SELECT of a table's rows. Any format but Parquet is first converted to that."""
+        if absent := [path for path in paths if not path.is_file()]:
+            raise InputError(f"{absent[0]} is not a file.", "Check the path. It starts at the study's folder.")
         if all(
-            path.suffix.lower() == ".parquet" and path.resolve().is_relative_to(self._data.folder) for path in paths
+            path.suffix.lower() == ".parquet" and path.resolve().is_relative_to(self._data.path or self._scratch)
+            for path in paths
         ):
             return f"SELECT * FROM {_read_parquet(paths)}"
         # The query's own words tell the header from a title above it.
-        words = ColumnSpec([], re.findall(r"\w+", query))
         names = [name.strip() for name in read_header(paths[0], words, self._data.encoding) if normalise_name(name)]
         if not names:
             raise InputError(f"{paths[0]} is empty, without even a header.", "Export it again, or remove it.")
@@ -150,7 +170,7 @@ class Folder:
                     forms = in_each_type(rows, name, is_text=is_settled)
                     fitting[position] &= set(forms)
                     columns |= {f"{position} {kind}": forms[kind] for kind in fitting[position]}
-                parts.append(self._scratch / f"{len(self._selects)}-{len(parts)}.parquet")
+                parts.append(next(self._copies))
                 pl.DataFrame(columns).write_parquet(parts[-1], compression="lz4")
                 advance(rows.frame.height)
         for table, account in conventions.ledger.tables.items():
