@@ -6,6 +6,7 @@ import pytest
 from forechart import StudyError
 from forechart.codes.systems import normalise_codes
 from forechart.reading import Conventions
+from forechart.sources.omop_ids import RACES
 from forechart.tasks.redaction.condition import load_condition
 from forechart.tasks.screening.rules import ScreeningRules
 from forechart.tasks.screening.settings import ScreeningSettings
@@ -41,6 +42,12 @@ def test_no_give_away_code_survives():
         event("concern", 1, text="partner hit her"),
     ]
     assert prepared(*diagnoses("ICD10CM", tenth), *diagnoses("ICD9CM", ninth), *others)["code"].to_list() == []
+
+
+@pytest.mark.parametrize("race", [*RACES.values(), "black", "multiple"])
+def test_no_race_is_hidden(race):
+    timeline = timeline_of([event("FLOWSHEET/1", 1, text=race)], subjects=[{"subject_id": "p", "race": race}])
+    assert set(RULES.apply(timeline, None).select(pl.lit(True))["code"]) == {f"RACE/{race}", "FLOWSHEET/1"}
 
 
 def test_every_icd10_code_of_assault_is_hidden_and_its_accidental_twin_is_not():

@@ -23,7 +23,10 @@ def split_hidden(
     An event is hidden if its code is listed, or if its name, its worded result or the two together mention the
     condition. `descriptions` is the data's dictionary of codes.
     """
-    wordings = events.select(_WORDING).unique().with_row_index("wording")
+    # Whatever the classifier makes of a race's name, hiding it would mark out that group.
+    wordings = (
+        events.filter(pl.col("kind").ne_missing("demographic")).select(_WORDING).unique().with_row_index("wording")
+    )
     named = _with_each_description(wordings, descriptions)
     hidden = pl.concat([_listed(named, detector, hidden_codes), _worded(named, detector)])
     keys = wordings.join(hidden, on="wording", how="semi")
