@@ -30,7 +30,7 @@ _READ_ONLY = {
 _IDS_PER_STATEMENT = {"postgresql": 30_000, "sqlite": 30_000}
 _IDS_PER_STATEMENT_ELSEWHERE = 1000  # Oracle's limit
 _MAX_STATEMENTS = 20  # with no index each is a whole scan, so for more ids the table is read once
-_FIRST_BATCH_ROWS, _MAX_BATCH_ROWS = 1000, 50_000
+_FIRST_BATCH_ROWS, _MAX_BATCH_ROWS = 1000, 20_000
 _BATCH_BYTES = 16 * 2**20
 _MAX_NAMES_IN_HINT = 30
 
@@ -89,7 +89,7 @@ class Database:
 
     def _cursor(self, statement: sa.Select[Any]) -> sa.CursorResult[Any]:
         """Open a server-side cursor. PostgreSQL allows only one statement in one, so a query cannot COMMIT."""
-        return self._connection.execute(statement, execution_options={"stream_results": True})
+        return self._connection.execute(statement, execution_options={"stream_results": True, "max_row_buffer": 1})
 
     def _stream(self, statement: sa.Select[Any]) -> Iterator[pl.DataFrame]:
         """Yield a statement's rows in batches, which are sized by bytes, as notes can be long."""
@@ -97,11 +97,14 @@ class Database:
         try:
             is_postgresql = self._connection.dialect.driver == "psycopg"
             types = [column[1] for column in result.cursor.description] if is_postgresql else []
-            size = _FIRST_BATCH_ROWS
-            while rows := result.fetchmany(size):
+            # SQLAlchemy holds back the first row. The driver gives the others twice as fast without it.
+            rows = [*result.fetchmany(1)]
+            rows += result.cursor.fetchmany(_FIRST_BATCH_ROWS) if rows else []
+            while rows:
                 batch = frame_of(rows, types)
                 size = max(1, min(int(_BATCH_BYTES * batch.height / (batch.estimated_size() or 1)), _MAX_BATCH_ROWS))
                 yield batch
+                rows = result.cursor.fetchmany(size)
         finally:
             with suppress(Exception):  # a reader that has failed gets here after the connection is closed
                 result.close()
