@@ -1,7 +1,7 @@
 """Reading from SQLite and PostgreSQL gives what files give, changes nothing, and tells nobody the URL."""
 
 import traceback
-from datetime import datetime
+from datetime import date, datetime
 
 import polars as pl
 import pytest
@@ -11,9 +11,11 @@ import forechart
 from databases import PASSWORD, USER, execute, load
 from forechart.errors import ForechartError, InputError
 from forechart.reading.sql import database as reader
+from forechart.reading.sql import fetch
 from forechart.reading.sql.writing import write_to_table
 from forechart.sources import read_timeline
 from forechart.study.data import Data
+from forechart.study.sql import Sql
 from forechart.timeline import writer
 from support import assert_same_timeline, command, read
 from ward import moments_of, ward_of
@@ -179,7 +181,7 @@ def test_a_run_notices_changes_survives_a_lost_connection_and_keeps_no_url(
     load_all(postgres, ward | {"outcomes": moments_of(ward).with_columns(ill=pl.int_range(pl.len()) % 3 == 0)})
     study = {
         "data": {"format": "tables", "url": postgres, "events": {"query": "SELECT * FROM events WHERE 'secret' > ''"}},
-        "task": {"kind": "labels", "path": {"query": "SELECT *, ill AS boolean_value FROM outcomes"}},
+        "task": {"kind": "labels", "query": "SELECT *, ill AS boolean_value FROM outcomes"},
         "models": {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"], "search": "none"}},
         "evaluation": {"resamples": 0},
     }
@@ -219,6 +221,15 @@ def test_a_run_notices_changes_survives_a_lost_connection_and_keeps_no_url(
     assert (code, "does not keep the queries" in printed) == (2, True)
     code, printed = command("predict", out / "models/linear", "--data", postgres, "--out", tmp_path / "x.csv")
     assert (code, PASSWORD in printed) == (2, False)
+
+
+def test_a_file_of_cases_is_joined_to_the_database(database, tmp_path):
+    load(database, "patient", pl.DataFrame({"pat_id": ["Z1", "Z2"], "mrn": ["007", "008"], "name": ["Ann", "Bea"]}))
+    (tmp_path / "DV list.csv").write_text("Intakes\n\nMRN,Intake Date\n7,2024-01-02\n")
+    query = """SELECT p.*, "Intake Date" FROM "DV list" i JOIN PATIENT p ON ltrim(p.mrn, '0') = i.MRN::text
+        WHERE pat_id IS NOT NULL"""
+    fetched = fetch(Data(format="tables", url=URL), Sql(query=query, files=tmp_path / "DV list.csv"), "cases")
+    assert fetched.rows() == [("Z1", "007", date(2024, 1, 2))]
 
 
 LIST = pl.DataFrame({"subject_id": ["007", "x'); --"], "at": [datetime(2024, 1, 1, 8), None], "Room %": [0.5, None]})

@@ -1,11 +1,12 @@
 """The `labels` task: any outcome, from a table of moments."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
+from pydantic import model_validator
 from scipy import sparse
 
 from forechart.errors import InputError
@@ -35,6 +36,14 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
 
     kind: Literal["labels"]
     path: Place
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sql_in_place_of_a_path(cls, given: Any) -> Any:
+        """Accept `table` or `query` as keys of the section itself, as the sections of [data] do."""
+        if not isinstance(given, Mapping) or "path" in given or not (sql := set(given) & set(Sql.model_fields)):
+            return given
+        return {key: given[key] for key in given if key not in sql} | {"path": {key: given[key] for key in sql}}
 
     @classmethod
     def task_class(cls) -> type[Task]:
