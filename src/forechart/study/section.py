@@ -21,6 +21,8 @@ from pydantic import (
 
 from forechart.errors import StudyError
 
+GAP = "FILL IN"  # what a drafted study has where a person must choose
+
 _HOURS_PER_UNIT = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 _MAX_HOURS = 150 * _HOURS_PER_UNIT["y"]
 _DURATION = re.compile(r"(?P<amount>\d+(?:\.\d+)?) ?(?P<unit>[hdwy])")
@@ -45,7 +47,25 @@ class Section(BaseModel):
             for key in given:
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key '{key}'. {suggestion(str(key), list(cls.model_fields))}")
+                if gap := _path_of_gap(str(key), given[key]):
+                    raise ValueError(f"'{gap}' still says \"{GAP}\". Fill it in, or comment out its section.")
         return given
+
+
+def _path_of_gap(key: str, value: Any) -> str | None:
+    """Return the dotted key of the first value that a draft left to be filled in."""
+    if isinstance(value, Mapping):
+        if any(str(inner).startswith(GAP) for inner in value):
+            return key
+        paths = (_path_of_gap(f"{key}.{inner}", item) for inner, item in value.items())
+    elif isinstance(value, list):
+        paths = (
+            _path_of_gap(f"{key}.{number}" if isinstance(item, Mapping) else key, item)
+            for number, item in enumerate(value, 1)
+        )
+    else:
+        return key if isinstance(value, str) and value == GAP else None
+    return next(filter(None, paths), None)
 
 
 def duration(text: str) -> timedelta:
