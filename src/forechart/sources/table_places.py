@@ -59,7 +59,8 @@ def locate(data: Data) -> Files:
     if not any(files.values()) and not data.queries:
         raise InputError(
             f"{data.folder} has {_STANDARD_NAMES}.",
-            "Map your files in the study; `forechart init --from FOLDER` drafts that.",
+            "Map your files in the study. `forechart init --from FOLDER` drafts that; if it has, uncomment the "
+            "sections that you need, and fill in their gaps.",
         )
     return files
 
