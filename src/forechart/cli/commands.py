@@ -77,7 +77,7 @@ def init(
     ] = None,
     source: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FOLDER", help="Draft [data] from the files in this folder."),
+        typer.Option("--from", metavar="FOLDER", help="Draft [data] from this folder, or from '${WAREHOUSE_URL}'."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="By default, study.toml, service.toml or condition.toml.")
@@ -91,14 +91,16 @@ def init(
     if source and kind == "study":
         from forechart.pipeline.drafting import draft_study
 
-        text = draft_study(source, out, template)
+        text, summary = draft_study(source, out, template)
     elif template:
-        text = templates.template(template)
+        text, summary = templates.template(template), ""
     else:
         raise InputError(
             "Name a template, or give --from FOLDER.", f"The templates are: {', '.join(templates.TEMPLATES)}."
         )
     templates.write_new(out, text)
+    if summary:
+        print(summary)
     next_steps = {
         "study": f"run: forechart check {out}",
         "service": f"run: forechart serve {out}",
