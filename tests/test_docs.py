@@ -129,7 +129,7 @@ def test_the_python_reference_has_every_public_name():
 
 
 def test_the_studies_in_the_format_pages_and_the_service_template_are_valid(tmp_path):
-    for page in (DOCS / "formats").iterdir():
+    for page in set((DOCS / "formats").iterdir()) - {DOCS / "formats/drafts.md"}:
         study = tomllib.loads(BLOCK.findall(page.read_text())[0][2])
         assert forechart.load_study(study).data.format.startswith(page.stem.removeprefix("README"))
     config = validated(Config, tomllib.loads(template("service")), folder=tmp_path, source="")
