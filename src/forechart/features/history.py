@@ -20,6 +20,7 @@ from forechart.timeline import Charts
 from forechart.timeline.schema import INSTANT
 
 THIS_STAY = "stay"
+PLAIN_FACT = "present"  # the statistic of a signal that a chart either has or lacks
 _WINDOW_CHOICES = ("1h", "3h", "6h", "12h", "1d", "3d", "7d", "30d", "90d", "1y", "3y")
 _KINDS_ALWAYS_KEPT = ("visit", "group", "site", "area", "demographic")
 _MAX_NUMERIC_SIGNALS_PER_KIND = 100
@@ -43,6 +44,9 @@ class Feature:
     name: str
     modality: str
     source: str  # the signal or note type that it describes
+    statistic: str = ""  # or the name of a clock
+    window: str | None = None
+    kind: str = ""  # of the signal
 
 
 class History(BaseModel, frozen=True):
@@ -82,7 +86,8 @@ class History(BaseModel, frozen=True):
             signal = self.signals[index]
             name = signal.name if _has_one_column(signal) else f"{signal.name}: {statistic}{suffixes[window]}"
             modality = "demographics" if signal.kind == "demographic" else "events"
-            features.append(Feature(name, modality, signal.name))
+            shown = PLAIN_FACT if _has_one_column(signal) and not signal.numeric else statistic
+            features.append(Feature(name, modality, signal.name, shown, [None, *self.windows][window], signal.kind))
         return features
 
     @cached_property

@@ -31,11 +31,11 @@ from forechart.timeline.schema import IS_NOTE, years_between
 Clock = Literal["in_stay", "in_record", "after_stay", "age", "date"]
 
 _CLOCKS = {
-    "in_stay": Feature("Hours since the stay began", "events", "Time in care"),
-    "in_record": Feature("Hours since the record began", "events", "Time in care"),
-    "after_stay": Feature("Hours since the stay ended", "events", "Time in care"),
-    "age": Feature("Age", "demographics", "Age"),
-    "date": Feature("Date", "events", "Date"),
+    "in_stay": Feature("Hours since the stay began", "events", "Time in care", "in_stay"),
+    "in_record": Feature("Hours since the record began", "events", "Time in care", "in_record"),
+    "after_stay": Feature("Hours since the stay ended", "events", "Time in care", "after_stay"),
+    "age": Feature("Age", "demographics", "Age", "age"),
+    "date": Feature("Date", "events", "Date", "date"),
 }
 _CELLS_PER_BLOCK = 2**24
 _MOMENTS_PER_THREAD = 1000

@@ -85,10 +85,12 @@ class Passages:
         self._texts = passages["text"].str.strip_chars().to_list()
         self._note_types = [readable_name(code, {}) for code in notes["code"]]
         self._mentions = terms.mentions(passages["text"])
+        self._visible = dict(zip(charts.moments["row"], terms.visible(self._notes, charts.moments), strict=True))
+        self._times = self._notes.times[self._note_of]
 
-    def evidence(self, moment: pl.DataFrame, attributions: NDArray[np.float64]) -> list[EvidenceRow]:
-        """Give each term's attribution to the latest passage that has it, and return a row per passage."""
-        latest = self._latest_passages(moment)
+    def evidence(self, row: int, attributions: NDArray[np.float64]) -> list[EvidenceRow]:
+        """Give each term's attribution to the latest passage that has it, for the moment in this `row`."""
+        latest = self._latest_passages(row)
         columns_by_passage = defaultdict(list)
         for column in np.flatnonzero(attributions).tolist():
             columns_by_passage[latest[column]].append(column)
@@ -98,12 +100,12 @@ class Passages:
             rows.append(EvidenceRow("notes", "Terms that the notes lack", "", attributions[absent].sum(), []))
         return rows
 
-    def _latest_passages(self, moment: pl.DataFrame) -> NDArray[np.int64]:
+    def _latest_passages(self, row: int) -> NDArray[np.int64]:
         """Return, for each term, the last passage that has it and that the moment may see, or -1."""
-        ((first, stop, since),) = self._terms.visible(self._notes, moment)
-        times = self._notes.times[self._note_of]
-        visible = np.flatnonzero((self._note_of >= first) & (self._note_of < stop) & (times > since))
-        visible = visible[np.argsort(times[visible], kind="stable")]
+        first, stop, since = self._visible[row]
+        known = np.arange(*np.searchsorted(self._note_of, [first, stop]))
+        visible = known[self._times[known] > since]
+        visible = visible[np.argsort(self._times[visible], kind="stable")]
         mentions = self._mentions[visible].tocoo()
         latest = np.full(len(self._terms.terms), -1)
         np.maximum.at(latest, mentions.col, mentions.row)
@@ -114,8 +116,9 @@ class Passages:
         text, note = self._texts[passage], self._note_of[passage]
         pulls = attributions * np.sign(attributions.sum())
         by_word: dict[str, float] = defaultdict(float)
-        for column, pull in zip(columns, pulls, strict=True):
-            by_word[_as_written(self._terms.terms[column], text)] += pull
+        terms, written = self._terms.terms, re.findall(r"[^\W\d_]+", text.lower())
+        for column, pull in zip(columns, pulls.tolist(), strict=True):
+            by_word[_as_written(terms[column], written)] += pull
         ranked = sorted(by_word, key=lambda word: -by_word[word])[:_WORDS_PER_PASSAGE]
         words = [word for word in ranked if by_word[word] >= _MIN_RELATIVE_ATTRIBUTION * by_word[ranked[0]]]
         detail = shorten(text, text.lower().find(ranked[0]) - _CHARACTERS_BEFORE_TERM)
@@ -123,9 +126,9 @@ class Passages:
         return EvidenceRow("notes", source, detail, attributions.sum(), [int(self._notes.rows[note])])
 
 
-def _as_written(term: str, text: str) -> str:
-    """Return the term or, if it is a piece, the word of the text that has it."""
+def _as_written(term: str, words: list[str]) -> str:
+    """Return the term or, if it is a piece, the first of a passage's words that has it."""
     if not term.startswith(PIECE_MARK):
         return term
-    piece, lowered = term.removeprefix(PIECE_MARK), text.lower()
-    return next((word for word in re.findall(r"[^\W\d_]+", lowered) if piece in word), piece)
+    piece = term.removeprefix(PIECE_MARK)
+    return next((word for word in words if piece in word), piece)

@@ -9,6 +9,7 @@ from forechart.features.history import Feature
 from forechart.features.pooled_notes import Notes, PooledNotes
 from forechart.features.rows import NO_COLUMNS, FeatureRows, Matrix
 from forechart.features.tabular import TabularFeatures
+from forechart.features.wording import describe_value
 from forechart.models.estimator import EVIDENCE
 from forechart.models.evidence_rows import EvidenceRow, baseline_row, shorten
 from forechart.models.haim.learners import LabelModel
@@ -77,20 +78,23 @@ def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: 
     for index, column in enumerate(features.columns):
         columns_by_source.setdefault((column.modality, column.source), []).append(index)
     notes = features.notes.encode(charts) if features.notes else None
+    visible = {}
+    if features.notes and notes:
+        ranges, since = features.notes.visible_ranges(notes, charts.moments)
+        visible = dict(zip(charts.moments["row"], np.column_stack([ranges, since]), strict=True))
     passages = Passages(features.terms, charts) if features.terms else None
 
-    def explain_moment(moment: pl.DataFrame, values: Matrix, attributions: Attributions) -> list[EvidenceRow]:
+    def explain_moment(row: int, values: Matrix, attributions: Attributions) -> list[EvidenceRow]:
         rows = []
         for (modality, source), columns in columns_by_source.items():
             if not attributions[columns].any():
                 continue
             if modality == "notes" and features.notes and notes:
                 items = _note_evidence(
-                    features.notes, notes, charts, moment, source, attributions[columns], values[columns]
+                    features.notes, notes, charts, visible[row], source, attributions[columns], values[columns]
                 )
             else:
-                strongest = columns[int(np.abs(attributions[columns]).argmax())]
-                detail = _describe_value(features.columns[strongest], values[strongest])
+                detail = _describe_signal(features.columns, columns, values, attributions)
                 items = [(detail, attributions[columns].sum(), [])]
             rows += [EvidenceRow(modality, source, *item) for item in items]
         return rows
@@ -100,25 +104,27 @@ def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: 
         for label, label_model in learned.items():
             dense, terms, base = label_model.attributions(block)
             for index, row in enumerate(moments["row"]):
-                rows = [baseline_row(base[index]), *explain_moment(moments[index], block.dense[index], dense[index])]
+                rows = [baseline_row(base[index]), *explain_moment(row, block.dense[index], dense[index])]
                 if passages:
-                    rows += passages.evidence(moments[index], terms[[index]].toarray()[0])
+                    rows += passages.evidence(row, terms[[index]].toarray()[0])
                 table += [(row, label, *cells) for cells in rows]
     return pl.DataFrame(table, EVIDENCE, orient="row")
 
 
-def _describe_value(feature: Feature, value: float) -> str:
-    """Return a column's statistic and value, such as "mean, last 3d: 141", without its signal's name."""
-    statistic = feature.name.removeprefix(feature.source).lstrip(": ")
-    written = "none recorded" if np.isnan(value) else f"{value:.4g}"
-    return f"{statistic}: {written}" if statistic else written
+def _describe_signal(features: list[Feature], columns: list[int], values: Matrix, attributions: Attributions) -> str:
+    """Describe a signal by the column that did most to move the logit its way, after any latest value."""
+    own = attributions[columns]
+    strongest = columns[int((own * np.sign(own.sum())).argmax())]
+    latest = [column for column in columns if features[column].statistic == "latest"]
+    shown = latest if latest and np.isnan(values[latest[0]]) else dict.fromkeys([*latest, strongest])
+    return ", ".join(describe_value(features[column], float(values[column])) for column in shown)
 
 
 def _note_evidence(
     pooling: PooledNotes,
     notes: Notes,
     charts: Charts,
-    moment: pl.DataFrame,
+    window: NDArray[np.int64],
     note_type: str,
     attributions: Attributions,
     pooled: Matrix,
@@ -127,7 +133,7 @@ def _note_evidence(
 
     In each dimension, a note's part is in proportion to how far it pulled the pooled vector away from the average note.
     """
-    ((first, stop),), (since,) = pooling.visible_ranges(notes, moment)
+    first, stop, since = window  # as `visible_ranges` gives them
     visible = np.arange(first, stop)
     of_type = visible[(notes.types[visible] == pooling.names.index(note_type)) & (notes.times[visible] > since)]
     has_text = notes.chunk_counts[of_type] > 0
@@ -143,8 +149,6 @@ def _note_evidence(
     pulls = (offsets * direction).clip(_MIN_PULL) * weights[:, None]
     per_note = (pulls / pulls.sum(0)) @ attributions
 
-    rows = notes.rows[indices]
-    texts = charts.events["text_value"][rows]
-    return [
-        (shorten(text), attribution, [int(row)]) for text, attribution, row in zip(texts, per_note, rows, strict=True)
-    ]
+    rows = notes.rows[indices].tolist()
+    texts = charts.events["text_value"]
+    return [(shorten(texts[row]), attribution, [row]) for attribution, row in zip(per_note, rows, strict=True)]

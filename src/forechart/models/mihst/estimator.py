@@ -139,10 +139,10 @@ class MihstEstimator:
                 weights = scores[0, ..., : last + 1].softmax(-1)
                 attributions = (weights * values[0, ..., : last + 1]).sum(1)  # labels, positions
                 attributions[:, 0] += constant
-                parts += [
-                    described[: last + 1].with_columns(row=row, label=label, share=by_position).pipe(conform, EVIDENCE)
-                    for label, by_position in zip(labels, attributions.cpu().numpy(), strict=True)
-                ]
+                by_label = described[np.tile(np.arange(last + 1), len(labels))].with_columns(
+                    row=row, label=np.repeat(labels, last + 1), share=attributions.cpu().numpy().ravel()
+                )
+                parts.append(conform(by_label, EVIDENCE))
         return self.head.blend_evidence(pl.concat(parts), charts, labels) if self.head else pl.concat(parts)
 
     def save(self, folder: Path) -> None:

@@ -107,7 +107,7 @@ class TermHead:
         for label in filter(self.learners.__contains__, labels):
             _, terms, base = self.learners[label].attributions(rows)
             for index, row in enumerate(charts.moments["row"]):
-                found = passages.evidence(charts.moments[index], self.weight * terms[[index]].toarray()[0])
+                found = passages.evidence(row, self.weight * terms[[index]].toarray()[0])
                 start = baseline_row(self.weight * base[index] + self.intercept)
                 table += [(row, label, *cells) for cells in (start, *found)]
         network_weight = pl.when(pl.col("label").is_in(list(self.learners))).then(self.network_weight).otherwise(1)
