@@ -21,11 +21,18 @@ def evidence_table(model: Model, prepared: Timeline, moments: pl.DataFrame, labe
     (charts,) = prepared.charts(moments, events_read_by(model.estimator))
     assert isinstance(model.estimator, Explains)
     evidence = model.estimator.explain(charts, [model.card.labels.index(label) for label in labels])
-    evidence = evidence.sort("row", "label", "share", descending=[False, False, True], maintain_order=True)
-    event_times = charts.events.select("time", "known_at").with_row_index("event")
+    evidence = ranked_and_dated(evidence, charts)
+    return evidence.hstack(moments[evidence["row"]].select(MOMENT)).with_columns(
+        label=pl.Series(model.card.labels)[evidence["label"]]
+    )
+
+
+def ranked_and_dated(evidence: pl.DataFrame, charts: Charts) -> pl.DataFrame:
+    """Put each moment and label's strongest evidence first, and add its first `event` with its code and times."""
+    event_times = charts.events.select("code", "time", "known_at").with_row_index("event")
     return (
-        evidence.hstack(moments[evidence["row"]].select(MOMENT))
-        .with_columns(label=pl.Series(model.card.labels)[evidence["label"]], event=pl.col("events").list.first())
+        evidence.sort("row", "label", "share", descending=[False, False, True], maintain_order=True)
+        .with_columns(event=pl.col("events").list.first())
         .join(event_times, on="event", how="left", maintain_order="left")
     )
 

@@ -12,8 +12,6 @@ from forechart.service.config import Service
 Card = dict[str, Any]
 
 _MAX_SUMMARY_CHARACTERS = 139  # CDS Hooks asks for fewer than 140
-_MAX_EVIDENCE_CHARACTERS = 160
-_MAX_EVIDENCE_PER_LABEL = 2
 _ASCII_PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
 _SYNTHETIC_WARNING = "This model was trained on synthetic data, and must not be used for care."
 _OVERRIDE_REASONS = {
@@ -63,16 +61,16 @@ def screening_card(model: ModelCard, service: Service) -> Card:
 
 
 def forecast_card(
-    model: ModelCard, service: Service, likeliest: pl.DataFrame, evidence: pl.DataFrame, timing_caveat: str
+    model: ModelCard, service: Service, likeliest: pl.DataFrame, reasons: pl.DataFrame, timing_caveat: str
 ) -> Card:
-    """Build a card that lists the likeliest labels, each with its probability and its strongest evidence."""
+    """Build a card that lists the likeliest labels, each with its probability and its main reasons."""
     lines, names = [], []
     for label, probability in likeliest.select("label", "probability").iter_rows():
         name = model.descriptions.get(label, label)
         names.append(name)
         code = f" ({_escape_markdown(label)})" if label in model.descriptions else ""
         lines.append(f"- **{_escape_markdown(name)}**{code}: {_format_probability(probability)}")
-        lines += _evidence_lines(evidence, label)
+        lines += [f"  - {_escape_markdown(reason)}" for reason in reasons.filter(label=label)["reason"]]
     caveat = "A forecast from the chart so far, not a diagnosis."
     if not model.calibration.knots:
         caveat += " The model is uncalibrated, so these are raw scores."
@@ -87,15 +85,3 @@ def _format_probability(probability: float) -> str:
     if probability > 0.99:
         return "over 99%"
     return f"{probability:.0%}"
-
-
-def _evidence_lines(evidence: pl.DataFrame, label: str) -> list[str]:
-    """Return nested Markdown bullets for the top pieces of evidence that raise a label's score."""
-    supporting = evidence.filter(pl.col("share") > 0, pl.col("modality") != "baseline", label=label)
-    strongest = supporting.head(_MAX_EVIDENCE_PER_LABEL).select("source", "detail", "known_at")
-    lines = []
-    for source, detail, known_at in strongest.iter_rows():
-        when = f", {known_at:%d %b %H:%M}" if known_at else ""
-        text = _truncate(f"{source}{when}: {detail}", _MAX_EVIDENCE_CHARACTERS)
-        lines.append(f"  - {_escape_markdown(text)}")
-    return lines

@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 
 from forechart.errors import InputError, StudyError
-from forechart.models.estimator import EVIDENCE, Explains
+from forechart.models.estimator import Explains
 from forechart.models.evidence import evidence_table
 from forechart.models.model import Model
+from forechart.models.reasons import main_reasons
 from forechart.pipeline.data_settings import data_settings
 from forechart.reading.times import wall_clock
 from forechart.service.audit import (
@@ -36,11 +37,11 @@ from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.reader import LINKED_TEXT
 from forechart.study.section import duration
 from forechart.timeline import Timeline, TimelineWriter
-from forechart.timeline.schema import TIME
 
 _CLINICIAN_REFERENCE = re.compile(r"(.*/)?Practitioner(Role)?/[A-Za-z0-9.-]+")
 _FHIR_ID = re.compile(r"[A-Za-z0-9.-]+")
 _DECILES = 10
+_REASONS_PER_LABEL = 2
 
 
 class ModelService:
@@ -187,15 +188,15 @@ class ModelService:
     ) -> tuple[AuditRecord, Card]:
         """Build a forecast's card. If the moment is unlike those of training, the card and the record say so."""
         model = self.model
+        reasons = pl.DataFrame(schema={"label": pl.String, "reason": pl.String})
         if isinstance(model.estimator, Explains):
             evidence = evidence_table(model, prepared, moment, likeliest["label"].to_list())
-        else:
-            evidence = pl.DataFrame(schema={**EVIDENCE, "label": pl.String, "known_at": TIME})
+            reasons = main_reasons(evidence, _REASONS_PER_LABEL)
         caveat = ""
         if model.task.is_mistimed(prepared, moment).item():
             caveat = f"The model was trained to score {model.description.timing}, and may be wrong at this time."
             record = replace(record, detail=_joined("a moment unlike those of training", record.detail))
-        return record, forecast_card(model.card, self.settings, likeliest, evidence, caveat)
+        return record, forecast_card(model.card, self.settings, likeliest, reasons, caveat)
 
 
 def _joined(*lines: str | None) -> str | None:
