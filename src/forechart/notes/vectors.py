@@ -1,7 +1,6 @@
-"""A cache of note vectors, so that each note is encoded once. They are patient data, so only its owner can read it."""
+"""Encoding notes through a cache, so that each is encoded once."""
 
 import hashlib
-import sqlite3
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,17 +11,16 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.typing import NDArray
 
+from forechart.notes.cache import StoredNote, VectorCache, current_use
 from forechart.notes.config import ENCODER_FOLDER, EncoderConfig
 from forechart.progress import step
-from forechart.storage import file_fingerprint, fingerprint, private_folder
+from forechart.storage import file_fingerprint, fingerprint
 from forechart.study.models import ModelSettings
 
 if TYPE_CHECKING:
     from forechart.notes.encoder import TextEncoder
 
 _CHARACTERS_PER_COMMIT = 400_000
-_MAX_NOTES_IN_MEMORY = 20_000
-_LOCK_TIMEOUT_SECONDS = 600  # other processes may be writing to the same cache
 
 _ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tokens
 
@@ -44,24 +42,20 @@ def encoder_config(settings: ModelSettings) -> EncoderConfig:
 
 
 class NoteVectors:
-    """Encodes notes, through a cache that is keyed by the text, the encoder's settings and this package's code.
-
-    With no folder, the cache is in memory and holds only the newest notes.
-    """
+    """Encodes notes, through a cache that is keyed by the text, the encoder's settings and this package's code."""
 
     def __init__(self, encoder: "TextEncoder", folder: Path | None = None) -> None:
         self.encoder = encoder
-        self._folder = folder
+        self._own_cache = VectorCache(folder)
         settings = encoder.config.model_dump(exclude={"source", "is_local", "revision"})
         code_fingerprints = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         self._key_prefix = fingerprint(settings, code_fingerprints).encode()
         self._lock = threading.Lock()
-        path: Path | str = ":memory:"
-        if folder is not None:
-            path = private_folder(folder) / "vectors.sqlite"
-            path.touch(mode=0o600)
-        self._database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_SECONDS, check_same_thread=False)
-        self._database.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
+
+    @property
+    def _cache(self) -> VectorCache:
+        use = current_use()
+        return use.cache if use else self._own_cache
 
     @staticmethod
     def load(config: EncoderConfig, folder: Path | None, *, is_copy: bool = False) -> "NoteVectors":
@@ -87,15 +81,19 @@ class NoteVectors:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the config and the folder, so that a cluster's worker loads the encoder itself, once."""
-        return _load_once, (self.encoder.config, self._folder)
+        return _load_once, (self.encoder.config, self._cache.folder)
 
     def __call__(self, texts: list[str]) -> list[EncodedNote]:
         """Return each text's vectors, encoding those that are not in the cache."""
+        keys = {text: self._key(text) for text in dict.fromkeys(texts)}
         with self._lock:
-            cached = {text: self._read_cached(text) for text in dict.fromkeys(texts)}
-            notes = {text: note for text, note in cached.items() if note is not None}
-            if missing := [text for text in cached if text not in notes]:
+            found = self._cache.read(list(keys.values()))
+            notes = {text: self._from_stored(found[key]) for text, key in keys.items() if key in found}
+            if missing := [text for text in keys if text not in notes]:
                 notes |= self._encode(missing)
+        if use := current_use():
+            use.found.update(found)
+            use.encoded.update(keys[text] for text in missing)
         return [notes[text] for text in texts]
 
     def _encode(self, texts: list[str]) -> dict[str, EncodedNote]:
@@ -108,7 +106,7 @@ class NoteVectors:
             for number in np.unique(batch_numbers):
                 batch = [texts[index] for index in np.flatnonzero(batch_numbers == number)]
                 encoded = self._encode_batch(batch, chunk_vectors)
-                self._write_cached(encoded)
+                self._cache.write({self._key(text): _to_stored(note) for text, note in encoded.items()})
                 notes |= encoded
                 advance(sum(map(len, batch)))
         return notes
@@ -129,20 +127,13 @@ class NoteVectors:
     def _key(self, text: str) -> bytes:
         return hashlib.sha256(self._key_prefix + text.encode()).digest()
 
-    def _read_cached(self, text: str) -> EncodedNote | None:
-        row = self._database.execute("SELECT vectors, spans FROM notes WHERE key = ?", (self._key(text),)).fetchone()
-        if row is None:
-            return None
-        vectors, spans = np.frombuffer(row[0], np.float16), np.frombuffer(row[1], np.int32)
+    def _from_stored(self, stored: StoredNote) -> EncodedNote:
+        vectors, spans = np.frombuffer(stored[0], np.float16), np.frombuffer(stored[1], np.int32)
         return EncodedNote(vectors.reshape(-1, self.encoder.width), spans.reshape(-1, 2))
 
-    def _write_cached(self, notes: dict[str, EncodedNote]) -> None:
-        rows = [(self._key(text), note.vectors.tobytes(), note.spans.tobytes()) for text, note in notes.items()]
-        with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?, ?)", rows)
-            if self._folder is None:
-                delete_oldest = "DELETE FROM notes WHERE rowid <= (SELECT max(rowid) FROM notes) - ?"
-                self._database.execute(delete_oldest, (_MAX_NOTES_IN_MEMORY,))
+
+def _to_stored(note: EncodedNote) -> StoredNote:
+    return note.vectors.tobytes(), note.spans.tobytes()
 
 
 _IN_USE = WeakValueDictionary[tuple[EncoderConfig, Path | None], NoteVectors]()
