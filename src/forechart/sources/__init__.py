@@ -1,8 +1,8 @@
 """One module a format. Each has `locate`, which lists its files, and `read`, which fills a timeline."""
 
 import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -72,17 +72,22 @@ def read_fingerprinted(
     files = locate_files(data)
     # How much a database or a few subjects' rows come to is known only once they are read.
     writer = TimelineWriter(folder, shards=None if data.uses_sql or subjects is not None else _shard_count(files))
-    with ExitStack() as connection:
-        sql_tables: SqlTables = {}
-        if data.uses_sql:
-            sql_tables = import_module(SOURCES[data.format]).locate_sql(
-                data, connection.enter_context(sql_source(data))
-            )
+    with open_sql_tables(data) as sql_tables:
         _read(SourceContext(data, files, writer, sql_tables, subjects))
     fingerprints = {
         table: {f"({part})": part.fingerprint for part in parts} for table, parts in sql_tables.items() if parts
     }
     return writer.finish(), fingerprints
+
+
+@contextmanager
+def open_sql_tables(data: Data) -> Iterator[SqlTables]:
+    """Yield the tables that are read through SQL, whose connection lasts until the block ends."""
+    if not data.uses_sql:
+        yield {}
+        return
+    with sql_source(data) as source:
+        yield import_module(SOURCES[data.format]).locate_sql(data, source)
 
 
 def _shard_count(files: Files) -> int:

@@ -212,6 +212,21 @@ class Comparison:
                     matches[signal.key] = guess_successor(known, signal, successors, self.census.subjects)
         return matches
 
+    @property
+    def may_have_successor(self) -> bool:
+        """Whether an unknown signal begins only after one like it, on which the model relies, was last seen."""
+        days = self.census.rows.select("signal", "days").explode("days").drop_nulls()
+        spans = days.group_by("signal").agg(first=pl.col("days").min(), last=pl.col("days").max())
+        first, last = (dict(spans.select("signal", end).iter_rows()) for end in ("first", "last"))
+        return any(
+            found.key in first
+            and first[found.key] > last[signal.key]
+            and could_replace(self._known.by_key[signal.key], found)
+            for signal in self._relied_signals
+            if signal.key in last and self._names_matter(signal.kind) and not signal.had_stopped
+            for found in self.unknown_of[signal.kind]
+        )
+
     def _judge_minor_spellings(self, kind: KindProfile) -> Finding | None:
         """Judge the respelt signals that have no profile. Each matters little, but there may be many."""
         relied_on = {signal.key for signal in self._relied_signals}

@@ -117,6 +117,13 @@ def judge_wording(wording: WordingProfile, notes: pl.DataFrame, feed: pl.DataFra
     return Legibility.READABLE
 
 
+def needs_a_feed(wording: WordingProfile, notes: pl.DataFrame) -> bool:
+    """Return whether measured notes are too few to be judged alone, and look as those of a broken feed would."""
+    if not 0 < notes["subject_id"].n_unique() < MIN_SUBJECTS_WITH_NOTES:
+        return False
+    return _fraction(notes, _is_unfamiliar(wording) | _is_unreadable(wording, notes)) >= _NEARLY_ALL
+
+
 def _is_unreadable(wording: WordingProfile, feed: pl.DataFrame) -> pl.Expr:
     is_unfamiliar = _is_unfamiliar(wording)
     is_placeholder = _is_stock_text(feed) & (is_unfamiliar | wording.is_varied)
