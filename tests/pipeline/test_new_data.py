@@ -153,7 +153,10 @@ def test_a_stay_from_data_takes_a_new_event_without_being_scored_afresh(models, 
     before = live.predict()
     assert_frame_equal(
         before,
-        forechart.predict(models["mihst"], hospital).filter(subject_id="1").with_columns(before["prediction_time"]),
+        forechart.predict(models["mihst"], hospital)
+        .filter(subject_id="1")
+        .select(before.columns)
+        .with_columns(before["prediction_time"]),
         abs_tol=1e-7,
     )
     monkeypatch.setattr(forechart.Model, "predict", lambda *_: pytest.fail("scored afresh"))

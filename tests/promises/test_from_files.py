@@ -137,4 +137,4 @@ def test_a_copied_model_predicts_what_was_evaluated(trained, tmp_path):
         moments = evaluated.select("subject_id", "stay_id", "prediction_time", "cutoff").unique(maintain_order=True)
         copy = shutil.copytree(trained.run.path / "models" / name, tmp_path / name)
         predicted = forechart.predict(copy, trained.run.path.parent / "data", at=moments)
-        assert_frame_equal(predicted, evaluated, check_row_order=False, abs_tol=1e-7)
+        assert_frame_equal(predicted.select(evaluated.columns), evaluated, check_row_order=False, abs_tol=1e-7)

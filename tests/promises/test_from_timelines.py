@@ -199,7 +199,7 @@ def test_a_copied_model_predicts_what_was_evaluated(request, task, name, tmp_pat
     moments = evaluated.select("subject_id", "stay_id", "prediction_time", "cutoff").unique(maintain_order=True)
     copy = shutil.copytree(run.path / "models" / name, tmp_path / "copy")
     predicted = forechart.predict(copy, forechart.load_study(run.path / "study.toml").data.path, at=moments)
-    assert_frame_equal(predicted, evaluated, check_row_order=False, abs_tol=1e-7)
+    assert_frame_equal(predicted.select(evaluated.columns), evaluated, check_row_order=False, abs_tol=1e-7)
 
 
 def test_a_model_folder_holds_no_pickle_id_path_or_note_text(forecast_run, screening_run, hospital):

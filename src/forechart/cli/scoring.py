@@ -33,6 +33,18 @@ def predict(
     data_format: DataFormat = None,
     at: Moments = None,
     every_event: Annotated[bool, typer.Option("--every-event", help="Score whenever something became known.")] = False,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="List only the N subjects of highest probability, in order.")
+    ] = None,
+    exclude: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A table with the subject_id of those to leave out.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="CODE", help="A label to score; repeat for more. By default, all.")
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder that keeps note vectors between runs.")
+    ] = None,
     schema: Annotated[
         Schema, typer.Option(help="meds writes one outcome as meds-evaluation reads it.")
     ] = Schema.forechart,
@@ -43,16 +55,15 @@ def predict(
 ) -> None:
     """Score new data with a saved model: by default, each subject's latest moment."""
     from forechart.cluster import on_cluster
-    from forechart.pipeline.predict import write_predictions
+    from forechart.pipeline.predict import Request, write_predictions
 
+    request = Request(at, every_event, top, exclude, label, cache, as_meds=schema == Schema.meds)
     with showing_progress(), on_cluster(cluster):
         write_predictions(
             model,
             data,
             out,
-            at=at,
-            every_event=every_event,
-            as_meds=schema == Schema.meds,
+            request,
             encoder=encoder,
             format=data_format,
             timezone=timezone,

@@ -9,17 +9,19 @@ from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from forechart.errors import InputError
 from forechart.features.signals import Signal
 from forechart.models import format_1
+from forechart.models.adjustment import Floats
 from forechart.models.card import CARD_FILE, CUSTOM_FAMILY, FORMAT, ModelCard, read_card, write_card
 from forechart.models.compatibility.profiling import assumed_profile
 from forechart.models.compatibility.verdict import Expectations
 from forechart.models.estimator import Estimator, HasVocabulary
 from forechart.models.loading import CUSTOM_FOLDER, load_estimator
-from forechart.models.scoring import score_batches
+from forechart.models.scoring import Rows, score_batches
 from forechart.registry import TASKS
 from forechart.storage import atomic_write, file_fingerprint
 from forechart.tasks.task import Task, TaskDescription, task_class
@@ -192,26 +194,34 @@ class Model:
 
         A moment that the task excludes has no score.
         """
-        moments = conform(moments, MOMENTS).with_columns(pl.col("cutoff").fill_null("all"))
-        description = pl.col("label").replace_strict(self.card.descriptions, default=None, return_dtype=pl.String)
-        labels = (
-            pl.DataFrame({"label": self.card.labels}).with_row_index("column").with_columns(description=description)
-        )
+        moments, labels = conform(moments, MOMENTS), len(self.card.labels)
         is_scored = self.task.exclusion_reasons(prepared, moments).is_null().to_numpy()
+        for moment_rows, *matrices in self.scores(prepared, moments):
+            rows = np.repeat(moment_rows, labels).astype(np.uint32)
+            columns = np.tile(np.arange(labels, dtype=np.uint32), len(moment_rows))
+            shown = (np.where(is_scored[moment_rows, None], matrix, np.nan).ravel() for matrix in matrices)
+            yield self.as_predictions(moments[rows], columns, *shown).with_columns(row=rows, column=columns)
+
+    def scores(self, prepared: Timeline, moments: pl.DataFrame) -> Iterator[tuple[Rows, Floats, Floats]]:
+        """Yield some moments' rows, with their scores and their probabilities by moment and label."""
         hours = stay_hours(moments, prepared.stays)
-        for moment_rows, scores in score_batches(self.estimator, prepared, moments, labels.height):
-            rows = np.repeat(moment_rows, labels.height).astype(np.uint32)
-            shown = np.where(is_scored[moment_rows, None], scores, np.nan).astype(np.float64)
-            batch = moments[rows].hstack(labels[np.arange(len(rows)) % labels.height])
-            batch = batch.with_columns(
-                model=pl.lit(self.card.name),
-                row=rows,
-                score=shown.ravel(),
-                probability=self.card.calibration(shown, hours[moment_rows]).ravel(),
-            )
-            yield batch.with_columns(pl.col("score", "probability").fill_nan(None)).select(
-                *self.columns, "row", "column"
-            )
+        for rows, raw_scores in score_batches(self.estimator, prepared, moments, len(self.card.labels)):
+            scores = raw_scores.astype(np.float64)
+            yield rows, scores, self.card.calibration(scores, hours[rows])
+
+    def as_predictions(
+        self, moments: pl.DataFrame, labels: NDArray[np.integer], scores: Floats, probabilities: Floats
+    ) -> pl.DataFrame:
+        """Make a table of `columns` from a moment, a label's number, a score and a probability for each row."""
+        descriptions = pl.Series([self.card.descriptions.get(label) for label in self.card.labels], dtype=pl.String)
+        return moments.with_columns(
+            pl.col("cutoff").fill_null("all"),
+            model=pl.lit(self.card.name),
+            label=pl.Series(self.card.labels)[labels],
+            description=descriptions[labels],
+            score=pl.Series(scores, nan_to_null=True),
+            probability=pl.Series(probabilities, nan_to_null=True),
+        ).select(*self.columns)
 
     def collect(self, batches: Iterator[pl.DataFrame]) -> pl.DataFrame:
         """Join batches of predictions, in the order of the moments and then of the labels."""

@@ -1,10 +1,13 @@
 """Refuse new data that lacks what a model relies on, also where only a few of its subjects are to be scored."""
 
+from collections.abc import Callable
+
 import polars as pl
 
 from forechart.models.compatibility.census import sample_of_subjects
 from forechart.models.compatibility.findings import Comparison
 from forechart.models.compatibility.known import DERIVED_KINDS
+from forechart.models.compatibility.wording import needs_a_feed, notes_of
 from forechart.models.model import Model
 from forechart.progress import say, warn
 from forechart.timeline import Timeline
@@ -14,23 +17,50 @@ _SUBJECTS_TO_JUDGE_A_FEED = 200
 
 
 def require_fit(
-    model: Model, timeline: Timeline, prepared: Timeline, moments: pl.DataFrame, *, is_latest: bool
+    model: Model,
+    data: Timeline | Callable[[int], Timeline],
+    prepared: Timeline,
+    moments: pl.DataFrame,
+    *,
+    is_latest: bool,
 ) -> None:
     """Say how much of the data the model recognises, warn of what differs, and refuse what it cannot read.
 
-    `timeline` is all of the data, and `prepared` has at least the moments' subjects. `is_latest` says that the moments
-    are those of the data's own last events, and not times that the user chose.
+    `data` is all of the data or, if only some subjects were read, a function that reads a number of others.
+    `prepared` has at least the moments' subjects. `is_latest` says that the moments are those of the data's own last
+    events, and not times that the user chose.
     """
     comparison = (
         _compare_latest(model, prepared, moments) if is_latest else model.expectations.compare(prepared, moments)
     )
-    feed = _wider_feed(model, timeline, comparison)
+    if isinstance(data, Timeline):
+        feed = _wider_feed(model, data, comparison)
+    elif _depends_on_the_feed(model, comparison):
+        feed = _wider_feed(model, data(_SUBJECTS_TO_JUDGE_A_FEED), comparison)
+    else:
+        feed = None
     lacking_elsewhere = {one.key: due for one, having, due in feed.presence() if not having} if feed else {}
     verdict = model.expectations.judge(comparison, lacking_elsewhere, feed)
     verdict.require(WHERE_TO_PASTE)
     say(verdict.summary)
     for warning in verdict.warnings:
         warn(warning)
+
+
+def _depends_on_the_feed(model: Model, scored: Comparison) -> bool:
+    """Return whether other subjects' charts could change whether these are refused, and so are worth reading."""
+    if scored.census.subjects >= _SUBJECTS_TO_JUDGE_A_FEED:
+        return False
+    if (alone := model.expectations.judge(scored)).problems:
+        return alone.is_only_absence
+    inputs = list(scored.presence())
+    lacking_everywhere = {one.key: _SUBJECTS_TO_JUDGE_A_FEED for one, having, _ in inputs if not having}
+    if model.expectations.judge(scored, lacking_everywhere).problems:
+        return True
+    notes = scored.measured_notes
+    if notes is not None and any(one.wording and needs_a_feed(one.wording, notes_of(one, notes)) for one, *_ in inputs):
+        return True
+    return scored.may_have_successor
 
 
 def _compare_latest(model: Model, prepared: Timeline, moments: pl.DataFrame) -> Comparison:

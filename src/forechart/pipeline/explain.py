@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from forechart.codes.icd import describe_with_fallback
-from forechart.codes.systems import undotted, value_of
 from forechart.errors import InputError
 from forechart.features.signals import readable_name
 from forechart.models.estimator import Explains
@@ -24,7 +23,9 @@ from forechart.pipeline.inference import (
     warn_if_uncalibrated,
     warn_of_unsuitable_moments,
 )
+from forechart.pipeline.label_names import find_labels
 from forechart.pipeline.outputs import check_page_path
+from forechart.pipeline.user_tables import MomentsTable
 from forechart.study.renames import RenamesLike
 from forechart.timeline import Timeline
 from forechart.timeline.schema import STAY_KEY
@@ -104,11 +105,14 @@ def explain(
     model, subjects = as_model(model, encoder), pl.Series([str(subject).strip()])
     if not isinstance(model.estimator, Explains):
         raise InputError(f"The model '{model.card.name}' gives no explanations.", "Use a HAIM or MIHST model.")
-    with open_data(model, data, rename, format=format, timezone=timezone) as opened:
-        if subjects[0] not in opened.timeline.subjects["subject_id"]:
+    with open_data(model, data, rename, format=format, timezone=timezone) as new_data:
+        if isinstance(at, datetime):
+            at = pl.DataFrame({"subject_id": subjects, "prediction_time": [at]})
+        table, opened = new_data.read_moments(at), new_data.read(subjects)
+        if subjects[0] not in opened.subjects:
             raise InputError("That subject is not in the data.", "Write the id as the data does, leading zeros too.")
         prepared = opened.prepare(subjects)
-        moments = _moments_to_explain(opened, prepared, subjects, at)
+        moments = _moments_to_explain(opened, prepared, subjects, table)
         opened.require_fit(prepared, moments, is_latest=at is None)
         warn_if_uncalibrated(model)
 
@@ -126,16 +130,14 @@ def explain(
 
 
 def _moments_to_explain(
-    opened: InferenceData, prepared: Timeline, subjects: pl.Series, at: "datetime | MomentsLike | None"
+    opened: InferenceData, prepared: Timeline, subjects: pl.Series, table: MomentsTable | None
 ) -> pl.DataFrame:
     """Return the subject's moments that the model scores, in order."""
-    if isinstance(at, datetime):
-        at = pl.DataFrame({"subject_id": subjects, "prediction_time": [at]})
     task = opened.model.task
-    if at is None:
+    if table is None:
         moments = _spread_out(task.serving_moments(prepared, latest_only=False, subjects=subjects), prepared)
     else:
-        moments = opened.read_moments(at).filter(subject_id=subjects[0])
+        moments = opened.given_moments(table).filter(subject_id=subjects[0])
     moments = moments.unique(MOMENT).sort("prediction_time", "stay_id")
     is_scored = task.exclusion_reasons(prepared, moments).is_null()
     if not is_scored.any():
@@ -168,19 +170,6 @@ def _named_events(prepared: Timeline, subjects: pl.Series, moments: pl.DataFrame
 
 
 def _chosen_labels(predictions: pl.DataFrame, asked: list[str] | None) -> list[str]:
-    """Return the labels that were asked for, with or without their system and dot, or else the likeliest."""
+    """Return the labels that were asked for, or else the likeliest."""
     labels = predictions.group_by("label").agg(pl.col("score").last()).sort("score", "label", descending=[True, False])
-    if not asked:
-        return labels["label"].head(_DEFAULT_LABELS).to_list()
-    chosen = []
-    for name in asked:
-        label, bare = pl.col("label"), name.upper().replace(".", "")
-        matches = labels.filter((label == name) | (value_of(label) == name.upper()))
-        if matches.is_empty():
-            matches = labels.filter(undotted(value_of(label)) == bare)
-        if matches.height != 1:
-            raise InputError(
-                f"'{name}' does not name one label of the model.", f"Write it like '{labels['label'][0]}'."
-            )
-        chosen.append(matches["label"][0])
-    return list(dict.fromkeys(chosen))
+    return find_labels(labels["label"].to_list(), asked) if asked else labels["label"].head(_DEFAULT_LABELS).to_list()

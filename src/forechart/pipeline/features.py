@@ -115,7 +115,11 @@ def _by_moment(
     **overrides: str | None,
 ) -> pl.DataFrame:
     """Return the moments, in their order, beside what `compute` makes of their charts."""
-    with open_data(model, data, rename, **overrides) as opened, step("Computing features"):
-        prepared, moments = opened.charts_to_score(at, every_event)
+    with open_data(model, data, rename, **overrides) as new_data, step("Computing features"):
+        table = new_data.read_moments(at, every_event=every_event)
+        opened = new_data.read(table.subjects if table else None)
+        if table:
+            table.refuse_unknown(opened.subjects)
+        prepared, moments = opened.charts_to_score(table, every_event)
         rows, tables = zip(*map_charts(compute, model.estimator, prepared, moments, _MOMENTS_PER_BATCH), strict=True)
     return moments.select(*MOMENTS).hstack(pl.concat(tables)[np.argsort(np.concatenate(rows))])

@@ -281,7 +281,8 @@ def follow(
     """
     model, subject = as_model(model), str(subject).strip()
     if data is not None and start is None:
-        with open_data(model, data, rename) as opened:
+        with open_data(model, data, rename) as new_data:
+            opened = new_data.read(pl.Series([subject]))
             reader, timeline = LiveReader(model, opened.data), opened.timeline.in_memory(pl.Series([subject]))
             prepared = model.prepare(timeline)
             if (latest := model.task.serving_moments(prepared, latest_only=True)).height:

@@ -11,6 +11,7 @@ import polars as pl
 
 from forechart.cluster import current_client
 from forechart.errors import InputError
+from forechart.models.compatibility.census import sample_of_subjects
 from forechart.models.model import Model
 from forechart.pipeline.data_fit import require_fit
 from forechart.pipeline.data_settings import (
@@ -19,23 +20,46 @@ from forechart.pipeline.data_settings import (
 )
 from forechart.pipeline.frames import naming_frames, require_frames_read
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows
+from forechart.pipeline.user_tables import MomentsTable, TableLike
 from forechart.progress import warn
 from forechart.reading import Conventions
 from forechart.scratch import scratch_folder
 from forechart.sources import read_timeline
+from forechart.sources.sample import first_subjects
 from forechart.study.data import Data
 from forechart.study.frames import (
-    Frame,
-    as_polars,
     relocated,
     write_frames,
 )
 from forechart.study.renames import RenamesLike
-from forechart.tasks.moments import read_moments
 from forechart.timeline import Timeline
 
 ModelLike = Model | str | PathLike[str]
-MomentsLike: TypeAlias = "str | PathLike[str] | Frame"
+MomentsLike: TypeAlias = TableLike
+
+
+@dataclass(frozen=True)
+class NewData:
+    """New data that has been located, but not yet read."""
+
+    model: Model
+    settings: Data
+    scratch: Path
+
+    def read_moments(self, at: "MomentsLike | None", *, every_event: bool = False) -> MomentsTable | None:
+        if at is not None and every_event:
+            raise InputError("Moments were given together with every event.", "Use --at or --every-event, not both.")
+        return None if at is None else MomentsTable.read(at, self.settings)
+
+    def read(self, subjects: pl.Series | None = None) -> "InferenceData":
+        """Read these subjects' records, or everyone's."""
+        subjects = None if subjects is None else subjects.drop_nulls().unique()
+        timeline = read_timeline(self.settings, self.scratch / "timeline", subjects)
+        announce_reading(self.settings, timeline.ledger)
+        self.model.task.require_readable(timeline)
+        # A format that cannot be filtered gives everyone.
+        is_whole = subjects is None or not timeline.subjects["subject_id"].is_in(subjects.implode()).all()
+        return InferenceData(self.model, self.settings, timeline, self.scratch, is_whole)
 
 
 @dataclass(frozen=True)
@@ -46,15 +70,16 @@ class InferenceData:
     data: Data
     timeline: Timeline
     scratch: Path
+    is_whole: bool  # whether the timeline has every subject of the data
 
     @property
-    def conventions(self) -> Conventions:
-        return Conventions.of(self.data, self.timeline.ledger)
+    def subjects(self) -> pl.Series:
+        return self.timeline.subjects["subject_id"]
 
-    def read_moments(self, at: MomentsLike) -> pl.DataFrame:
-        """Read the user's table of moments, and name their stays as the model's task does."""
-        table = Path(at) if isinstance(at, str | PathLike) else as_polars(at)
-        return self.model.task.with_stays_named(read_moments(table, self.timeline, self.conventions), self.timeline)
+    def given_moments(self, table: MomentsTable) -> pl.DataFrame:
+        """Parse the user's moments, and name their stays as the model's task does."""
+        moments = table.moments(self.timeline, Conventions.of(self.data, self.timeline.ledger))
+        return self.model.task.with_stays_named(moments, self.timeline)
 
     def prepare(self, subjects: pl.Series | None = None) -> Timeline:
         """Prepare these subjects' charts, or everyone's, and warn of any rows of the data that were dropped."""
@@ -63,13 +88,11 @@ class InferenceData:
             warn(sentence)
         return prepared
 
-    def charts_to_score(self, at: "MomentsLike | None", every_event: bool) -> tuple[Timeline, pl.DataFrame]:
-        """Return the prepared timeline and the moments: those of `at`, or else those that the task chooses."""
-        if at is not None and every_event:
-            raise InputError("Moments were given together with every event.", "Use --at or --every-event, not both.")
-        if at is not None:
-            moments = self.read_moments(at)
-            prepared = self.prepare(moments["subject_id"].unique())
+    def charts_to_score(self, table: MomentsTable | None, every_event: bool) -> tuple[Timeline, pl.DataFrame]:
+        """Return the prepared timeline and the moments: those of the table, or else those that the task chooses."""
+        if table is not None:
+            moments = self.given_moments(table)
+            prepared = self.prepare(moments["subject_id"].drop_nulls().unique())
         else:
             # The prepared chart chooses the moments, or their times would show where something was redacted.
             prepared = self.prepare()
@@ -77,12 +100,22 @@ class InferenceData:
             self._warn_of_subjects_without(moments)
         if moments.is_empty():
             raise InputError("The data gives no moment to score.", "Give the moments with --at.")
-        self.require_fit(prepared, moments, is_latest=at is None)
+        self.require_fit(prepared, moments.filter(self.has_subject(moments)), is_latest=table is None)
         return prepared, moments
+
+    def has_subject(self, moments: pl.DataFrame) -> pl.Series:
+        """Return whether each moment's subject is in the data."""
+        return moments["subject_id"].is_in(self.subjects.implode()).fill_null(False)
 
     def require_fit(self, prepared: Timeline, moments: pl.DataFrame, *, is_latest: bool) -> None:
         """Refuse data that lacks what the model relies on. `is_latest` says that the data itself chose the moments."""
-        require_fit(self.model, self.timeline, prepared, moments, is_latest=is_latest)
+        feed = self.timeline if self.is_whole else self._read_sample
+        require_fit(self.model, feed, prepared, moments, is_latest=is_latest)
+
+    def _read_sample(self, count: int) -> Timeline:
+        """Read some of the data's subjects, whether or not they were asked for."""
+        sample = sample_of_subjects(first_subjects(self.data, count).to_frame(), count)
+        return read_timeline(self.data, self.scratch / "sample", sample["subject_id"])
 
     def _warn_of_subjects_without(self, moments: pl.DataFrame) -> None:
         subjects, stay_types = self.timeline.subjects.height, self.model.task.stay_types
@@ -96,12 +129,26 @@ def warn_if_uncalibrated(model: Model) -> None:
         warn(model.calibration_warning)
 
 
+def unscored_reasons(model: Model, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
+    """Return why each moment gets no score, or null where it gets one."""
+    subject = pl.col("subject_id")
+    reason = (
+        pl.when(subject.is_null())
+        .then(pl.lit("the row names no subject"))
+        .when(~subject.is_in(prepared.subjects["subject_id"].implode()))
+        .then(pl.lit("the subject is not in the data"))
+        .otherwise(model.task.exclusion_reasons(prepared, moments))
+    )
+    return moments.select(reason).to_series()
+
+
 def warn_of_unsuitable_moments(model: Model, prepared: Timeline, moments: pl.DataFrame) -> None:
     """Count the moments that get no score, and those of a kind that the model was not trained for."""
-    reasons = model.task.exclusion_reasons(prepared, moments).drop_nulls().rename("reason")
+    reasons = unscored_reasons(model, prepared, moments).drop_nulls().rename("reason")
     for reason, count in reasons.value_counts().sort("reason").iter_rows():
         warn(f"{count:,} of {moments.height:,} moments get no score: {reason}.")
-    if mistimed := model.task.is_mistimed(prepared, moments).sum():
+    known = moments.join(prepared.subjects, on="subject_id", how="semi")
+    if mistimed := model.task.is_mistimed(prepared, known).sum():
         warn(
             f"The model was trained to score {model.description.timing}. "
             f"{mistimed:,} of {moments.height:,} moments differ from that, so their scores may be wrong."
@@ -113,10 +160,8 @@ def as_model(model: ModelLike, encoder: str | None = None) -> Model:
 
 
 @contextmanager
-def open_data(
-    model: Model, data: DataLike, rename: RenamesLike | None = None, **overrides: Any
-) -> Iterator[InferenceData]:
-    """Read the data into a scratch folder, which is removed at the end."""
+def open_data(model: Model, data: DataLike, rename: RenamesLike | None = None, **overrides: Any) -> Iterator[NewData]:
+    """Locate the data. What is then read goes into a scratch folder, which is removed at the end."""
     settings, frames = data_settings(model.card.data, data, overrides, rename)
     # A cluster's workers share the current folder, but not this machine's temporary one.
     with scratch_folder(Path.cwd() if current_client() else None) as scratch, naming_frames(scratch / "frames"):
@@ -124,7 +169,4 @@ def open_data(
         settings = relocated(settings, scratch / "frames")
         if frames:
             require_frames_read(settings)
-        timeline = read_timeline(settings, scratch / "timeline")
-        announce_reading(settings, timeline.ledger)
-        model.task.require_readable(timeline)
-        yield InferenceData(model, settings, timeline, scratch)
+        yield NewData(model, settings, scratch)

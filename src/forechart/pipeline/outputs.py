@@ -35,6 +35,15 @@ def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
         raise InputError(f"{path} is one of the files that are being read.", "Write to another name.")
 
 
+def _for_csv(column: pl.Series) -> pl.Series:
+    """Return a column as text, if CSV has no form for its type or its categories could be formulas."""
+    if column.dtype in (pl.Categorical, pl.Enum):
+        return column.cast(pl.String)
+    if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary):
+        return pl.Series(column.name, [None if cell is None else str(cell) for cell in column.to_list()], pl.String)
+    return column
+
+
 def write_table(table: pl.DataFrame, path: Path) -> None:
     write_batches([table], table.schema, path)
 
@@ -43,14 +52,16 @@ def write_batches(batches: Iterable[pl.DataFrame], schema: pl.Schema, path: Path
     empty = pl.DataFrame(schema=schema)
     with atomic_write(path) as draft, draft.open("wb") as file:
         if path.suffix.lower() == ".csv":
-            file.write(empty.write_csv().encode())
+            header = escape_formulas(pl.DataFrame({"name": list(schema)})).transpose()
+            file.write(header.write_csv(include_header=False).encode())
             for batch in batches:
-                file.write(escape_formulas(batch.select(list(schema))).write_csv(include_header=False).encode())
+                cells = pl.DataFrame([_for_csv(batch[name]) for name in schema])
+                file.write(escape_formulas(cells).write_csv(include_header=False).encode())
             return
         with parquet.ParquetWriter(file, empty.to_arrow().schema, compression="zstd") as writer:
             held, rows = [empty], 0
             for batch in batches:
-                held.append(batch.select(list(schema)))
+                held.append(pl.DataFrame([batch[name] for name in schema]))
                 if (rows := rows + batch.height) >= _ROWS_PER_GROUP:
                     writer.write_table(pl.concat(held).to_arrow())
                     held, rows = [empty], 0

@@ -1,25 +1,37 @@
 """`predict`: a saved model on new data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from forechart.cluster import on_cluster
+from forechart.cluster import current_client, on_cluster
+from forechart.errors import InputError
+from forechart.notes.cache import CACHE_FILE, using_cache
 from forechart.pipeline.data_settings import DataLike
+from forechart.pipeline.exclusions import is_excluded, look_alikes, read_exclusions
+from forechart.pipeline.folder import refuse_reserved
 from forechart.pipeline.inference import (
-    InferenceData,
     ModelLike,
     MomentsLike,
+    NewData,
     as_model,
     open_data,
+    unscored_reasons,
     warn_if_uncalibrated,
     warn_of_unsuitable_moments,
 )
-from forechart.pipeline.meds_predictions import as_meds_predictions
-from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches, write_table
-from forechart.progress import say, step
+from forechart.pipeline.label_names import find_labels
+from forechart.pipeline.meds_predictions import OUTCOME, as_meds_predictions
+from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
+from forechart.pipeline.user_tables import MomentsTable, TableLike
+from forechart.pipeline.worklist import Worklist, worklist_columns
+from forechart.progress import say, warn
 from forechart.sources import locate_files
 from forechart.study.renames import RenamesLike
 
@@ -29,12 +41,33 @@ _SYNTHETIC_MODEL = (
 )
 
 
+@dataclass(frozen=True)
+class Request:
+    """Whom to score, and what to make of the scores. `predict` describes the fields."""
+
+    at: "MomentsLike | None"
+    every_event: bool
+    top: int | None
+    exclude: "TableLike | None"
+    labels: Sequence[str] | None
+    cache: str | PathLike[str] | None
+    as_meds: bool = False
+
+    def __post_init__(self) -> None:
+        if self.top is not None and (not isinstance(self.top, Integral) or self.top < 1):
+            raise InputError("The length of a list must be a whole number of at least 1.", "Change --top.")
+
+
 def predict(
     model: ModelLike,
     data: DataLike,
     *,
     at: "MomentsLike | None" = None,
     every_event: bool = False,
+    top: int | None = None,
+    exclude: "TableLike | None" = None,
+    labels: Sequence[str] | None = None,
+    cache: str | PathLike[str] | None = None,
     format: str | None = None,
     timezone: str | None = None,
     rename: RenamesLike | None = None,
@@ -52,10 +85,20 @@ def predict(
         the format and mapping of the training data. For another mapping, give a study file or a dict of its
         ``[data]`` keys.
     at : path or frame, optional
-        The moments to score: ``subject_id``, ``prediction_time`` and perhaps ``stay_id``. By default, each subject's
-        latest moment of the kind that the model was trained for.
+        The moments to score: ``subject_id``, ``prediction_time`` and perhaps ``stay_id``. Only these subjects are
+        read, and the table's other columns are passed through. By default, each subject's latest moment of the kind
+        that the model was trained for is scored.
     every_event : bool, default False
         Score every such moment: whenever something became known or, for a screening model, on each day of care.
+    top : int, optional
+        Return this many subjects in order of rank, each with only their row of highest probability. The subjects of
+        `at` who got no score follow them.
+    exclude : path or frame, optional
+        A table with the ``subject_id`` of those to leave out before ranking.
+    labels : list of str, optional
+        The labels to return. By default, all.
+    cache : path, optional
+        A folder in which to keep note vectors, so that no note is encoded twice. They are patient data.
     format, timezone : str, optional
         These keys of ``[data]``, where they differ from the training data's.
     rename : dict or path, optional
@@ -69,62 +112,128 @@ def predict(
     Returns
     -------
     polars.DataFrame
-        One row per moment and label, with its ``score`` and its calibrated ``probability``. Both are null for a
-        moment outside the model's population.
+        One row per moment and label, with its ``score``, its calibrated ``probability``, a ``flag`` from the model's
+        threshold, its ``rank`` among the label's rows, and the main ``reasons`` in words. Of more than 2,000 rows, only
+        the 100 highest have reasons, unless `top` is given. A moment whose subject is unknown, or is outside the
+        model's population, has an ``unscored_reason`` instead.
 
     Raises
     ------
     InputError
-        If the data lacks what the model relies on. The message names that, and suggests renames.
+        If the data lacks what the model relies on. The message names that, and suggests renames. Also if no
+        subject of `at` is in the data, or the ids of `exclude` have lost their leading zeros.
 
     Warns
     -----
     ForechartWarning
-        If some subjects or moments get no score, the data or some moments are unlike those of training, or the
-        probabilities are uncalibrated.
+        If some subjects or moments get no score or are excluded, the data or some moments are unlike those of
+        training, or the probabilities are uncalibrated.
 
     Examples
     --------
     >>> forechart.predict("runs/first/models/trees", "hospital").columns[:7]
     ['model', 'subject_id', 'stay_id', 'prediction_time', 'cutoff', 'label', 'score']
+    >>> forechart.predict("runs/first/models/trees", "hospital", top=3)["rank"].to_list()
+    [1, 2, 3]
     """
-    loaded = as_model(model, encoder)
-    with on_cluster(cluster), open_data(loaded, data, rename, format=format, timezone=timezone) as opened:
-        return opened.model.collect(_batches(opened, at, every_event))
+    request = Request(at, every_event, top, exclude, labels, cache)
+    with (
+        on_cluster(cluster),
+        open_data(as_model(model, encoder), data, rename, format=format, timezone=timezone) as new_data,
+        _predictions(new_data, request) as (schema, batches),
+    ):
+        return pl.concat([pl.DataFrame(schema=schema), *batches], rechunk=True)
 
 
 def write_predictions(
-    model: Path,
-    data: Path,
-    out: Path,
-    *,
-    at: Path | None,
-    every_event: bool,
-    as_meds: bool,
-    encoder: str | None,
-    **overrides: Any,
+    model: Path, data: Path, out: Path, request: Request, *, encoder: str | None, **overrides: Any
 ) -> None:
     """Write what `predict` returns into a file, without holding all predictions in memory."""
     check_table_path(out)
-    refuse_inputs(out, [at] if at else [])
-    with open_data(as_model(model, encoder), data, **overrides) as opened:
-        refuse_inputs(out, [path for paths in locate_files(opened.data).values() for path in paths])
-        batches = _batches(opened, at, every_event)
-        if as_meds:
-            predictions = opened.model.collect(batches)
-            write_table(as_meds_predictions(opened.model.card, predictions, at, opened.conventions), out)
+    refuse_inputs(out, [table for table in (request.at, request.exclude) if isinstance(table, Path)])
+    with open_data(as_model(model, encoder), data, **overrides) as new_data:
+        refuse_inputs(out, [path for paths in locate_files(new_data.settings).values() for path in paths])
+        with _predictions(new_data, request) as (schema, batches):
+            write_batches(batches, schema, out)
+
+
+@contextmanager
+def _predictions(new_data: NewData, request: Request) -> Iterator[tuple[pl.Schema, Iterator[pl.DataFrame]]]:
+    """Read and check all that a request needs, and yield the output's columns and its batches, which are lazy."""
+    model = new_data.model
+    names = find_labels(model.card.labels, request.labels) if request.labels else model.card.labels
+    labels = [number for number, label in enumerate(model.card.labels) if label in names]
+    if request.as_meds and len(labels) > 1:
+        raise InputError(
+            "The MEDS schema holds one outcome, and this model has several labels.",
+            "Leave out --schema, or give one --label.",
+        )
+    table = new_data.read_moments(request.at, every_event=request.every_event)
+    exclusions = None if request.exclude is None else read_exclusions(request.exclude, new_data.settings)
+    others: list[pl.Series] = []
+    if table:
+        others = table.booleans(OUTCOME) if request.as_meds else table.other_columns(list(worklist_columns(model)))
+    schema = worklist_columns(model, others)
+
+    with _counting_notes(request.cache):
+        batches: Iterator[pl.DataFrame] = iter(())
+        if table and not table.batches:
+            warn("The table of moments has no rows, so the list is empty.")
         else:
-            write_batches(batches, opened.model.columns, out)
+            batches = _batches(_worklist(new_data, request, table, exclusions, others, labels), request)
+        if request.as_meds:
+            schema = as_meds_predictions(model.card, pl.DataFrame(schema=schema)).schema
+            batches = (as_meds_predictions(model.card, batch) for batch in batches)
+        yield schema, batches
 
 
-def _batches(opened: InferenceData, at: "MomentsLike | None", every_event: bool) -> Iterator[pl.DataFrame]:
-    model = opened.model
-    prepared, moments = opened.charts_to_score(at, every_event)
+def _worklist(
+    new_data: NewData,
+    request: Request,
+    table: MomentsTable | None,
+    exclusions: pl.Series | None,
+    others: list[pl.Series],
+    labels: list[int],
+) -> Worklist:
+    """Read the subjects' records, leave out those who are excluded, and warn of whatever bears on the scores."""
+    model, subjects = new_data.model, table.subjects if table else None
+    if subjects is not None and exclusions is not None:
+        # Only the data can show that an id which looks like a listed subject's is someone else's.
+        subjects = pl.concat([subjects, look_alikes(exclusions, subjects.drop_nulls())])
+    opened = new_data.read(subjects)
+    if table and not table.subjects.is_in(opened.subjects.implode()).any():
+        table.refuse_unknown(opened.subjects)
+    prepared, moments = opened.charts_to_score(table, request.every_event)
+    if exclusions is not None:
+        is_kept = ~is_excluded(moments["subject_id"], exclusions, opened.subjects)
+        moments, others = moments.filter(is_kept), [column.filter(is_kept) for column in others]
     warn_of_unsuitable_moments(model, prepared, moments)
     if model.card.synthetic:
         say(_SYNTHETIC_MODEL)
     warn_if_uncalibrated(model)
-    with step("Scoring", moments.height * len(model.card.labels)) as advance:
-        for batch in model.batches(prepared, moments):
-            yield batch
-            advance(batch.height)
+    reasons = unscored_reasons(model, prepared, moments)
+    return Worklist(model, prepared, moments, reasons, others, labels, new_data.scratch)
+
+
+def _batches(worklist: Worklist, request: Request) -> Iterator[pl.DataFrame]:
+    if worklist.moments.is_empty():
+        return
+    if request.top is None:
+        yield from worklist.every_row(with_reasons=not request.as_meds)
+        return
+    yield from worklist.top(request.top, with_reasons=not request.as_meds)
+    if request.at is not None:  # of a whole hospital, those outside the model's population are only counted
+        yield worklist.unscored_subjects()
+
+
+@contextmanager
+def _counting_notes(cache: str | PathLike[str] | None) -> Iterator[None]:
+    """Use the cache of note vectors within the block, if there is one, and then say how much it saved."""
+    if cache is None:
+        yield
+        return
+    refuse_reserved(Path(cache) / CACHE_FILE)
+    with using_cache(Path(cache).resolve()) as use:
+        yield
+    if not current_client():  # a cluster's workers do not report their notes
+        say(use.summary)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import polars as pl
 
-from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
+from forechart.reading import Rows
 from forechart.study.section import duration
 from forechart.timeline import Timeline
 from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY, conform
@@ -33,14 +33,15 @@ def _cutoff_time(cutoff: str) -> pl.Expr:
     return pl.min_horizontal(not_before_start, BEFORE_SUMMARY)
 
 
-def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
+def moment_columns(rows: Rows, stays: pl.DataFrame, *, needs_subjects: bool = True) -> pl.DataFrame:
     """Parse a batch of rows as moments, and count those that name an unknown stay.
 
     A date with no time is read as the start of that day, which cannot leak.
     """
+    subjects = rows.ids("subject_id")
     moments = pl.DataFrame(
         {
-            "subject_id": rows.require("subject_id", rows.ids("subject_id")),
+            "subject_id": rows.require("subject_id", subjects) if needs_subjects else subjects,
             "stay_id": rows.ids("stay_id"),
             "prediction_time": rows.require("prediction_time", rows.exact_times("prediction_time").earliest),
             "cutoff": rows.text("cutoff").fill_null("all"),
@@ -50,21 +51,6 @@ def moment_columns(rows: Rows, stays: pl.DataFrame) -> pl.DataFrame:
     names_unknown_stay = joined["stay_id"].is_not_null() & joined["is_listed"].is_null()
     rows.account.remark("name a stay that is not among the stays: read as naming none", names_unknown_stay.sum())
     return moments
-
-
-def read_moments(table: Table, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
-    """Read the user's table of moments, and refuse any whose subject is not in the data."""
-    spec = ColumnSpec(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
-    parts = [pl.DataFrame(schema=MOMENTS)]
-    for rows in read_rows(table, spec, conventions, "moments"):
-        moments = moment_columns(rows, timeline.stays)
-        rows.column("subject_id").refuse(
-            ~moments["subject_id"].is_in(timeline.subjects["subject_id"].implode()),
-            "moments are of subjects who are not in the data",
-            "Remove them, or check that both write ids alike, leading zeros too.",
-        )
-        parts.append(moments)
-    return pl.concat(parts)
 
 
 def one_moment(subject: str, stay_id: str | None, time: datetime) -> pl.DataFrame:

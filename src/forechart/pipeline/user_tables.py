@@ -1,0 +1,114 @@
+"""The tables that come with a request to score: its moments, and the subjects to leave out."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import polars as pl
+
+from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
+from forechart.reading.headers import normalise_name
+from forechart.study.data import Data
+from forechart.study.frames import Frame, as_polars
+from forechart.tasks.moments import moment_columns
+from forechart.timeline import Ledger, Timeline
+from forechart.timeline.schema import MOMENTS
+
+TableLike: TypeAlias = "str | PathLike[str] | Frame"
+_NAME = "moments"
+_CLASH_SUFFIX = "_given"
+
+
+def as_table(given: TableLike, data: Data) -> Table:
+    """Return what the user gave as `at` or `exclude`, as `read_rows` takes it."""
+    return Path(given) if isinstance(given, str | PathLike) else as_polars(given)
+
+
+@dataclass(frozen=True)
+class _EveryColumn(ColumnSpec):
+    """Asks also for a table's other columns, and notes their headers, which a table with no rows has too."""
+
+    others: dict[str, str] = field(default_factory=dict)  # each header, by the column's name in a batch
+
+    def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
+        positions = super().locate(header, source)
+        others = {f"({position})": position for position in range(len(header)) if position not in positions.values()}
+        self.others.update({column: header[position].strip() for column, position in others.items()})
+        return positions | others
+
+
+@dataclass(frozen=True)
+class MomentsTable:
+    """The user's table of moments. It is read once, before the data, as it says whose data to read."""
+
+    batches: list[Rows]
+    headers: dict[str, str]  # of its other columns, by their names in a batch
+    ledger: Ledger
+
+    @classmethod
+    def read(cls, given: TableLike, data: Data) -> Self:
+        spec = _EveryColumn(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
+        ledger = Ledger()
+        batches = [
+            rows.drop(rows.ids("subject_id").is_null() & rows.text("prediction_time").is_null(), "no subject or time")
+            for rows in read_rows(as_table(given, data), spec, Conventions.of(data, ledger), _NAME)
+        ]
+        return cls([rows for rows in batches if rows.frame.height], spec.others, ledger)
+
+    @property
+    def subjects(self) -> pl.Series:
+        """Each row's subject, which is null where it names none."""
+        return pl.concat([pl.Series("subject_id", [], pl.String), *(rows.ids("subject_id") for rows in self.batches)])
+
+    def moments(self, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
+        """Parse the moments as the data's times were parsed, and add the table's counts to the data's ledger."""
+        timeline.ledger.tables.update(self.ledger.tables)
+        parts = (
+            moment_columns(replace(rows, conventions=conventions), timeline.stays, needs_subjects=False)
+            for rows in self.batches
+        )
+        return pl.concat([pl.DataFrame(schema=MOMENTS), *parts])
+
+    def refuse_unknown(self, known: pl.Series) -> None:
+        """Raise an InputError if any row's subject is not among the `known`."""
+        for rows in self.batches:
+            rows.column("subject_id").refuse(
+                ~rows.ids("subject_id").is_in(known.implode()).fill_null(False),
+                "moments are of subjects who are not in the data",
+                "Check that both write ids alike, leading zeros too.",
+            )
+
+    def other_columns(self, taken: Sequence[str]) -> list[pl.Series]:
+        """Return the other columns as they were given, under names that differ from the `taken` ones.
+
+        Names differ by more than their case, since a database or a spreadsheet may ignore that.
+        """
+        used, columns = {name.casefold() for name in taken}, []
+        for column, header in self.headers.items():
+            cells = self._cells(column)
+            if not header and cells.is_null().all():  # as after a delimiter at the end of each line
+                continue
+            stem = header or "unnamed"
+            numbered = (f"{stem}{_CLASH_SUFFIX}_{number}" for number in itertools.count(2))
+            names = itertools.chain([stem, stem + _CLASH_SUFFIX], numbered)
+            name = next(name for name in names if name.casefold() not in used)
+            used.add(name.casefold())
+            columns.append(cells.alias(name))
+        return columns
+
+    def booleans(self, name: str) -> list[pl.Series]:
+        """Return the other column of this name as booleans, or nothing if the table lacks it."""
+        matches = [column for column, header in self.headers.items() if normalise_name(header) == normalise_name(name)]
+        return [
+            pl.concat([pl.Series(name, [], pl.Boolean), *(rows.booleans(column) for rows in self.batches)])
+            for column in matches[:1]
+        ]
+
+    def _cells(self, column: str) -> pl.Series:
+        if not self.batches:
+            return pl.Series(dtype=pl.String)
+        cells = pl.concat([rows.frame.select(column) for rows in self.batches], how="vertical_relaxed").to_series()
+        return cells.replace("", None) if self.batches[0].origin.delimiter else cells
