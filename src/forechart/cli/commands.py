@@ -14,7 +14,7 @@ from forechart.cli.options import (
     StudyFile,
 )
 from forechart.cli.scoring import explain, predict
-from forechart.cli.validation import validate
+from forechart.cli.validation import evaluate, validate
 from forechart.errors import InputError, needing_extra
 from forechart.progress import say, showing_progress
 
@@ -156,7 +156,7 @@ def review(
     print(f"Review (patient data; do not share it): {out}")
 
 
-for command in (predict, explain, validate):
+for command in (predict, explain, validate, evaluate):
     app.command()(command)
 
 

@@ -13,11 +13,22 @@ from rich.text import Text
 
 from forechart.pipeline.check import Check
 from forechart.pipeline.finished import Run
+from forechart.report.blocks import format_number
 from forechart.report.notebook import cell_text, headline_table
 from forechart.results.findings import SYNTHETIC
 
 _PIPED_WIDTH = 200  # characters; rich's default of 80 would wrap the cells
 _METRICS_PER_CUTOFF = 3  # in Table 1
+_EVALUATION_COLUMNS = {  # each metric's heading and decimals
+    "predictions": ("scores", 0),
+    "observed": ("observed", 0),
+    "expected": ("expected", 1),
+    "auroc": ("AUROC", 3),
+    "micro_auroc": ("micro-AUROC", 3),
+    "flag_rate": ("flag rate", 3),
+    "ppv": ("PPV", 3),
+    "sensitivity": ("sensitivity", 3),
+}
 
 
 def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
@@ -78,6 +89,23 @@ def print_run(run: Run) -> None:
     if run.is_synthetic:
         print(SYNTHETIC)
     print(f"Report: {run.report}")
+
+
+def print_evaluation(metrics: pl.DataFrame, by: str | None) -> None:
+    """Print each model's exact figures, overall and by group."""
+    rows = metrics.filter(pl.col("metric").is_in(list(_EVALUATION_COLUMNS))).drop_nulls("value")
+    for place, own in rows.group_by("model", "split", "cutoff", maintain_order=True):
+        values = {(group, metric): value for group, metric, value in own.select("subgroup", "metric", "value").rows()}
+        columns = {metric: column for metric, column in _EVALUATION_COLUMNS.items() if metric in own["metric"]}
+        cells = [
+            [
+                group.removeprefix(f"{by}: "),
+                *(format_number(values.get((group, metric)), decimals) for metric, (_, decimals) in columns.items()),
+            ]
+            for group in own["subgroup"].unique(maintain_order=True)
+        ]
+        title = ", ".join(name for name in place if name != "all")
+        _print_table(f"{title} (exact; do not share)", [by or "", *(name for name, _ in columns.values())], cells)
 
 
 def _read_csv(path: Path) -> tuple[list[str], list[list[str]]]:

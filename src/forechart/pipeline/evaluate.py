@@ -1,106 +1,265 @@
-"""`evaluate`: metrics for any table of predictions."""
+"""`evaluate`: metrics for anyone's predictions, and whether they came true over time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time
 from os import PathLike
 from pathlib import Path
+from zoneinfo import available_timezones
 
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.progress import warn
-from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.pipeline.folder import RESULT_FILES, claimed
+from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes, read_outcomes
+from forechart.pipeline.outputs import write_table
+from forechart.pipeline.prediction_tables import (
+    MOMENT,
+    Keep,
+    PredictionsLike,
+    Source,
+    TableLike,
+    find_sources,
+    read_predictions,
+    without_repeats,
+)
+from forechart.progress import say, step, warn
+from forechart.reading import Conventions
 from forechart.results.assess import AssessmentSettings, assess
-from forechart.study.frames import Frame, as_polars
+from forechart.results.left_out import count_left_out, count_unmatched
+from forechart.results.monitoring import EVALUATED, monitoring_metrics
+from forechart.results.periods import PERIODS, with_periods
+from forechart.results.shareable.monitoring import shareable_monitoring
+from forechart.results.suppression import Suppression, noise_key
+from forechart.results.tables import PLACE, MetricTables
+from forechart.study.frames import as_polars
+from forechart.study.section import duration
 
-_ALIASES = {"score": ["predicted_boolean_probability", "probability"], "outcome": ["boolean_value"]}
-_NAMED = {"model": "model", "split": "all", "cutoff": "all", "label": "outcome"}
-_MOMENT = [*_NAMED, "subject_id", "stay_id", "prediction_time"]
+_NOT_RECORDED = "not recorded"
+_MAX_GROUPS = 1000
 
 
 def evaluate(
-    predictions: "Frame | str | PathLike[str]",
+    predictions: PredictionsLike,
     *,
+    outcomes: "TableLike | None" = None,
+    by: str | None = None,
+    out: str | PathLike[str] | None = None,
+    within: str | None = None,
+    until: str | date | None = None,
+    recurring: bool = False,
+    columns: Mapping[str, str] | None = None,
+    keep: Keep | None = None,
     threshold: float | None = None,
     subgroups: str | Sequence[str] = (),
     resamples: int = 1000,
     seed: int = 0,
+    suppress_up_to: int = 10,
+    timezone: str | None = None,
+    date_order: str | None = None,
 ) -> pl.DataFrame:
-    """Compute a run's metrics for anyone's predictions, with 95% intervals from resampling subjects.
+    """Compute metrics for anyone's predictions, with 95% intervals from resampling subjects.
 
     Parameters
     ----------
-    predictions : frame or path
-        It needs ``subject_id``, ``score`` and ``outcome``. It may have ``model``, ``split``, ``cutoff``, ``label``,
-        ``stay_id``, ``prediction_time``, ``probability`` and ``onset_time``.
+    predictions : frame, path, list or dict
+        Tables, folders of tables, or runs. Each needs ``subject_id``, ``score`` and, without `outcomes`, ``outcome``.
+        It may have ``model``, ``split``, ``cutoff``, ``label``, ``stay_id``, ``prediction_time``, ``probability``,
+        ``flag``, ``unscored_reason`` and ``onset_time``. The keys of a dict tell apart models that have one name.
+    outcomes : frame or path, optional
+        ``subject_id`` with an ``outcome`` per subject, ``stay_id`` or ``prediction_time``, and perhaps its
+        ``outcome_time``. Or only the subjects who had the outcome, with its ``outcome_time``.
+    by : str, optional
+        "month", "quarter", "year", or a column of the predictions.
+    out : path, optional
+        A folder for ``metrics.csv``, and for a report in which small counts are suppressed.
+    within : str, optional
+        How soon an outcome must follow a prediction, such as "30d". A list of dated outcomes needs it. Predictions
+        that have not been followed for this long are left out.
+    until : str or date, optional
+        The last day that the outcomes cover. By default, their latest date.
+    recurring : bool, default False
+        Whether the outcome can happen again. By default, predictions after a subject's first outcome are left out.
+    columns : dict, optional
+        Your names for the columns of `outcomes`, as in ``{"outcome_time": "DIAGNOSED_ON"}``.
+    keep : {"first", "last"}, optional
+        Which score counts if a model gave one moment several, in the order of the files. By default that is an error.
     threshold : float, optional
-        The probability from which a moment is flagged, for sensitivity and the like.
+        The probability from which a moment is flagged. By default the ``flag`` column decides.
     subgroups : str or list of str, optional
         Columns by which to compute the headline metrics too.
     resamples : int, default 1000
         The number of bootstrap resamples.
     seed : int, default 0
         Decides the resamples.
+    suppress_up_to : int, default 10
+        The report shows no count that so few subjects are behind.
+    timezone, date_order : str, optional
+        As under a study's ``[data]``.
 
     Returns
     -------
     polars.DataFrame
-        The columns of a run's ``metrics.csv``. Rows with no score or no outcome are counted under the metrics
-        ``unscored_moments`` and ``predictions_without_outcome``.
+        The columns of a run's ``metrics.csv``, with exact figures. A month's ``subgroup`` is like "month: 2024-03".
+        What is in no metric is counted under ``unscored_moments``, ``predictions_without_outcome`` and
+        ``outcomes_without_prediction``, with the ``reason``.
+
+    Raises
+    ------
+    InputError
+        If a model has different scores for one moment, or it cannot be told what counts as an outcome.
 
     Warns
     -----
     ForechartWarning
-        If some rows have no score or no outcome.
+        If some rows have no score or no outcome, or the outcomes cannot be checked against the predictions' times.
 
     Examples
     --------
     >>> table = pl.DataFrame({"subject_id": [1, 2, 3, 4], "score": [0.1, 0.4, 0.35, 0.8], "outcome": [0, 0, 1, 1]})
     >>> forechart.evaluate(table).filter(metric="auroc")["value"].item()
     0.75
+    >>> scores = table.drop("outcome").with_columns(prediction_time=datetime(2024, 3, 5, 9))
+    >>> reports = pl.DataFrame({"subject_id": [4], "outcome_date": ["2024-03-20"]})
+    >>> metrics = forechart.evaluate(scores, outcomes=reports, by="month", within="30d", until="2024-12-31")
+    >>> metrics.filter(subgroup="month: 2024-03", metric="observed")["value"].item()
+    1.0
     """
     subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
-    optional = [*_NAMED, "stay_id", "prediction_time", "probability", "onset_time"]
-    wanted = ColumnSpec(["subject_id", "score", "outcome", *subgroups], optional, aliases=_ALIASES)
-    table = Path(predictions) if isinstance(predictions, str | PathLike) else as_polars(predictions)
-    parts = [_typed(rows, subgroups) for rows in read_rows(table, wanted, Conventions(), "predictions")]
-    if not parts:
-        raise InputError("The table of predictions has no rows.")
-    frame = pl.concat(parts)
-    if frame["label"].n_unique() == frame["outcome"].n_unique() == frame.n_unique(["label", "outcome"]):
-        frame = frame.with_columns(label=pl.lit(_NAMED["label"]))  # other tools call the outcome itself a label
-    if frame["label"].n_unique() > 1 and frame.select(_MOMENT).is_duplicated().any():
+    conventions, follow_up = _conventions(timezone, date_order), _follow_up(within, until, recurring)
+    if keep not in (None, "first", "last"):
+        raise InputError(f"`keep` cannot be '{keep}'.", 'Use "first" or "last".')
+    if outcomes is None and (within or until or recurring or columns):
         raise InputError(
-            "Some labels are scored twice for one moment.",
-            "Tell moments apart by prediction_time or stay_id.",
+            "within, until, recurring and column describe a table of outcomes.", "Give it with --outcomes."
         )
-    for column in ("score", "outcome"):
-        if missing := frame[column].null_count():
-            warn(f"{missing:,} of {frame.height:,} predictions have no {column}, and are in no metric.")
-    thresholds = {} if threshold is None else dict.fromkeys(frame["model"].unique(), float(threshold))
-    return assess(frame.lazy(), AssessmentSettings(resamples, seed, thresholds, subgroups=subgroups)).metrics_and_counts
-
-
-def _typed(rows: Rows, subgroups: Sequence[str]) -> pl.DataFrame:
-    def numbers(name: str) -> pl.Series:
-        values = rows.numbers(name)
-        rows.column(name).refuse(
-            values.is_null()
-            & (rows.text(name).is_not_null() | rows.column(name).values.cast(pl.String).is_in(["NaN"])),
-            "cells are no finite number",
-            "Mend or empty them.",
+    outcome_files = [Path(outcomes)] if isinstance(outcomes, str | PathLike) else []
+    sources = find_sources(predictions, outcome_files)
+    texts = {f"by {name}": name for name in subgroups} | ({"group": by} if by and by not in PERIODS else {})
+    with step("Reading the predictions"):
+        read = read_predictions(
+            sources, conventions, texts, with_outcomes=outcomes is None, with_flags=threshold is None
         )
-        return values
+        rows = without_repeats(read, sources, keep, in_one_file=outcomes is not None or keep is not None)
+    if rows["label"].n_unique() > 1 and rows.select(MOMENT).is_duplicated().any():
+        raise InputError(
+            "Some labels are scored twice for one moment.", "Tell moments apart by prediction_time or stay_id."
+        )
+    if repeats := read.height - rows.height:
+        warn(f"{repeats:,} of {read.height:,} predictions repeat a moment, which counts once.")
+    if threshold is not None:
+        rows = rows.with_columns(flag=pl.col("probability") >= threshold)
+    rows = _with_groups(rows, by)
 
-    score = numbers("score")
-    return pl.DataFrame(
-        {
-            "subject_id": rows.require("subject_id", rows.ids("subject_id")),
-            "stay_id": rows.ids("stay_id"),
-            "score": score,
-            "probability": numbers("probability").fill_null(score),
-            "outcome": rows.booleans("outcome"),
-            **{name: rows.exact_times(name).earliest for name in ("prediction_time", "onset_time")},
-            **{name: rows.codes(name).fill_null(default) for name, default in _NAMED.items()},
-            **{name: rows.text(name) for name in subgroups},
-        }
-    )
+    matched = Matched(rows.with_columns(unknown_because=pl.lit(None, pl.String)), pl.DataFrame(), None, [])
+    if outcomes is not None:
+        table = outcome_files[0] if outcome_files else as_polars(outcomes)
+        matched = match_outcomes(rows, read_outcomes(table, columns or {}, conventions), follow_up)
+    notices = [*matched.notices, *_doubts(matched.predictions, sources)]
+    _announce(matched, notices)
+
+    thresholds = {} if threshold is None else dict.fromkeys(rows["model"].unique(), float(threshold))
+    settings = AssessmentSettings(resamples, seed, thresholds, subgroups=subgroups)
+    results = assess(matched.predictions.lazy().with_columns(**{name: f"by {name}" for name in subgroups}), settings)
+    metrics = _all_metrics(results, matched, by, settings)
+    if out is not None:
+        from forechart.report.monitoring import MonitoringPage  # imports matplotlib
+
+        suppression = Suppression(suppress_up_to, noise_key(rows))
+        tables = shareable_monitoring(matched.predictions, metrics, results.differences, by, settings, suppression)
+        synthetic = any(card.synthetic for source in sources for card in source.cards)
+        page = MonitoringPage(tables, by, _describe_outcome(matched, within), notices, suppress_up_to, synthetic)
+        with claimed(Path(out), "evaluation") as folder:
+            folder.remove(*(folder.path / name for name in RESULT_FILES), folder.work)
+            write_table(metrics, folder.path / "metrics.csv")
+            page.write(folder.path)
+    return metrics
+
+
+def _conventions(timezone: str | None, date_order: str | None) -> Conventions:
+    if timezone and timezone not in available_timezones():
+        raise InputError(f"'{timezone}' is no time zone.", 'Write it like "America/New_York".')
+    if date_order not in (None, "dmy", "mdy"):
+        raise InputError(f"'{date_order}' is no date order.", 'Use "dmy" or "mdy".')
+    return Conventions(date_order=date_order, timezone=timezone)
+
+
+def _follow_up(within: str | None, until: str | date | None, recurring: bool) -> FollowUp:
+    try:
+        window = duration(within) if within else None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    try:
+        day = date.fromisoformat(until) if isinstance(until, str) else until
+    except ValueError:
+        raise InputError(f"'{until}' is no day.", "Write it like 2024-12-31.") from None
+    if isinstance(day, datetime):
+        return FollowUp(window, day.replace(tzinfo=None), recurring)
+    return FollowUp(window, datetime.combine(day, time.max) if day else None, recurring)
+
+
+def _with_groups(rows: pl.DataFrame, by: str | None) -> pl.DataFrame:
+    """Give each row the `group` that it is counted in."""
+    if by in PERIODS:
+        if undated := rows.filter(pl.col("prediction_time").is_null(), pl.col("score").is_not_null()).height:
+            raise InputError(
+                f"{undated:,} predictions have no prediction_time, and so no {by}.", "Give them their times."
+            )
+        rows = with_periods(rows, PERIODS[by])
+    elif by is None:
+        rows = rows.with_columns(group=pl.lit(None, pl.String))
+    elif rows["group"].n_unique() > _MAX_GROUPS:
+        raise InputError(f"The column '{by}' has more than {_MAX_GROUPS:,} values.", "Choose one that names groups.")
+    return rows.with_columns(pl.col("group").fill_null(_NOT_RECORDED))
+
+
+def _doubts(rows: pl.DataFrame, sources: Sequence[Source]) -> Iterator[str]:
+    """Yield what a reader must know about the predictions themselves."""
+    evaluated = rows.filter(EVALUATED)
+    if evaluated.is_empty():
+        yield "No prediction has both a score and a known outcome."
+    models_per_moment = evaluated.group_by(MOMENT[1:]).agg(pl.col("model").n_unique())["model"]
+    if (models_per_moment < evaluated["model"].n_unique()).any():
+        yield "The models were not all evaluated on the same moments, so they cannot be fairly compared."
+    if evaluated.group_by("model").agg(is_mixed=pl.col("flag").is_null().n_unique() > 1)["is_mixed"].any():
+        yield "Some of a model's predictions have no flag, so the figures that need one are missing where those are."
+    if any(card.calibration.prevalence for source in sources for card in source.cards):
+        yield (
+            "A run's probabilities are rescaled to a prevalence that its cohort does not have. "
+            "Read their calibration in the run's own report, which is weighted to match."
+        )
+
+
+def _announce(matched: Matched, notices: list[str]) -> None:
+    rows = matched.predictions
+    scored = rows.drop_nulls("score")
+    for column, missing in (("score", rows.height - scored.height), ("outcome", scored["outcome"].null_count())):
+        if missing:
+            warn(f"{missing:,} of {rows.height:,} predictions have no {column}, and are in no metric.")
+    for reason, count in scored["unknown_because"].drop_nulls().value_counts().sort("unknown_because").iter_rows():
+        say(f"  {count:,}: {reason}")
+    if matched.unmatched.height:
+        warn(f"{matched.unmatched.height:,} rows of the table of outcomes match no prediction.")
+    for notice in notices:
+        warn(notice)
+
+
+def _all_metrics(results: MetricTables, matched: Matched, by: str | None, settings: AssessmentSettings) -> pl.DataFrame:
+    """Return a run's metrics, then those of monitoring overall and by group, then the counts of what is in none."""
+    rows, key = matched.predictions, [*PLACE, "subgroup", "metric"]
+    added, left_out = [monitoring_metrics(rows, pl.lit("all"), settings)], [results.left_out]
+    if by:
+        subgroup = pl.lit(f"{by}: ") + pl.col("group")
+        added.append(monitoring_metrics(rows, subgroup, settings))
+        left_out.append(count_left_out(rows.lazy(), rows["label"].n_unique(), subgroup))
+    monitoring = pl.concat(added).join(results.metrics, on=key, how="anti", maintain_order="left")
+    return pl.concat([results.metrics, monitoring, *left_out, count_unmatched(matched.unmatched)])
+
+
+def _describe_outcome(matched: Matched, within: str | None) -> str:
+    """Say what counts as an outcome. The end of follow-up may be a patient's date, so only its month is given."""
+    if within and matched.until:
+        return (
+            f"A prediction came true if the outcome followed within {within}. Outcomes are known into "
+            f"{matched.until:%B %Y}, and predictions that have not been followed for {within} are left out."
+        )
+    return "Each prediction is compared with the outcome that was given for it."

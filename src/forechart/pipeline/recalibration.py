@@ -9,10 +9,10 @@ from forechart.errors import InputError
 from forechart.models.estimator import ScoresIncrementally
 from forechart.models.model import Model
 from forechart.models.sampling import MIN_SUBJECTS_PER_CLASS, minority_subjects, subject_numbers
+from forechart.pipeline.data_settings import portable_settings
 from forechart.pipeline.development import RECALIBRATION_SPLIT, SeenSubjects, copy_baselines, recalibration_step
 from forechart.pipeline.folder import VERSION, RunFolder
 from forechart.pipeline.preparation import PreparedStudy
-from forechart.pipeline.training import portable_settings
 from forechart.pipeline.unseen_scores import UnseenScores
 from forechart.progress import step
 from forechart.storage import fingerprint

@@ -25,6 +25,7 @@ from forechart.results.leaks.checks import strong_visit_pattern
 from forechart.results.leaks.finding import as_table
 from forechart.results.participants import describe_data
 from forechart.results.shareable import shareable
+from forechart.results.suppression import noise_key
 from forechart.results.warnings import find_warnings
 from forechart.storage import atomic_write, code_fingerprint, fingerprint, write_text
 from forechart.study import Study
@@ -33,7 +34,6 @@ from forechart.tasks.task import Task
 from forechart.timeline import Cohort
 
 _PACKAGES = ("forechart", "polars", "numpy", "scipy", "scikit-learn", "torch", "transformers", "xgboost", "xgboost-cpu")
-_MOMENTS_IN_NOISE_KEY = 1000
 
 
 def record_study(prepared: PreparedStudy, folder: RunFolder, model_keys: list[str]) -> None:
@@ -105,7 +105,7 @@ def score_and_report(
             data=describe_data(prepared.task, prepared.timeline, prepared.cohort),
             cohort=prepared.cohort.tables,
             training=TrainingTables.concat(model.tables for model in models),
-            noise_key=_noise_key(prepared.cohort),
+            noise_key=noise_key(prepared.cohort.moments),
             leaks=_with_model_findings(leaks, results.metrics, prepared.study, folder),
             warnings=[*prepared.cohort.warnings, *warnings],
             assumptions=prepared.timeline.ledger.assumptions,
@@ -141,12 +141,6 @@ def _with_model_findings(leaks: pl.DataFrame, metrics: pl.DataFrame, study: Stud
     leaks = pl.concat([leaks, as_table(strong_visit_pattern(metrics))])
     write_leaks(leaks, study, folder)
     return with_acceptances(leaks, study)
-
-
-def _noise_key(cohort: Cohort) -> str:
-    """Return a key that only someone with the data can work out, and that is the same in every run on this cohort."""
-    moments = cohort.moments.select("subject_id", "prediction_time")
-    return fingerprint(moments.bottom_k(_MOMENTS_IN_NOISE_KEY, by=moments.columns).sort(moments.columns).rows())
 
 
 def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:

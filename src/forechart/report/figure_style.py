@@ -54,13 +54,15 @@ class ModelStyle:
     marker: str
 
 
+def nth_style(index: int) -> ModelStyle:
+    """Return the style of a model by its place. The line style changes when the colours run out."""
+    cycle, position = divmod(index, len(OKABE_ITO))
+    return ModelStyle(OKABE_ITO[position], _LINE_STYLES[cycle % len(_LINE_STYLES)], _MARKERS[position])
+
+
 def model_styles(findings: ShareableFindings) -> dict[str, ModelStyle]:
-    """Give each trained model a colour, and each baseline a grey. The line style changes when the colours run out."""
-    styles = {}
-    for index, model in enumerate(findings.trained):
-        cycle, position = divmod(index, len(OKABE_ITO))
-        line_style = _LINE_STYLES[cycle % len(_LINE_STYLES)]
-        styles[model.name] = ModelStyle(OKABE_ITO[position], line_style, _MARKERS[position])
+    """Give each trained model a colour, and each baseline a grey."""
+    styles = {model.name: nth_style(index) for index, model in enumerate(findings.trained)}
     baselines = [model.name for model in findings.models if model.is_baseline]
     for name, grey in zip(baselines, GREYS, strict=False):
         styles[name] = ModelStyle(grey, "--", ".")

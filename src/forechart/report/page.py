@@ -19,7 +19,7 @@ from forechart.results.findings import SYNTHETIC
 from forechart.results.shareable import ShareableFindings
 from forechart.storage import atomic_write, write_text
 
-_MAX_ROWS_ON_PAGE = 300  # per table; its CSV file has them all
+MAX_ROWS_ON_PAGE = 300  # per table; its CSV file has them all
 _MAX_LEAKS_ON_PAGE = 20
 
 
@@ -45,7 +45,7 @@ def write_report(findings: ShareableFindings, folder: Path) -> None:
         max_leaks=_MAX_LEAKS_ON_PAGE,
         sections=sections,
         limit=findings.limit,
-        max_rows=_MAX_ROWS_ON_PAGE,
+        max_rows=MAX_ROWS_ON_PAGE,
     )
     write_text(folder / "report.html", page)
 

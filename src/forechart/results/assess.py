@@ -76,6 +76,7 @@ def _encode_rows(
         "probability",
         "outcome",
         *time_columns,
+        *(["flag"] if rows.collect_schema().get("flag") == pl.Boolean else []),
         *(pl.col(name).cast(pl.String).cast(pl.Categorical).alias(f"by {name}") for name in settings.subgroups),
         subject=pl.col("subject_id").cast(pl.Enum(subjects)).to_physical().cast(pl.UInt32),
         label_number=pl.col("label").cast(pl.Enum(labels)).to_physical().cast(pl.UInt32),
@@ -89,7 +90,7 @@ def _assess_model(
     """Evaluate one model in one split and cutoff. Return its overall estimates, and its `MetricTables` by name."""
     scored = Scored.of(rows)
     has_several_labels = len(labels) > 1
-    threshold = settings.thresholds.get(model, Undefined("no threshold was given"))
+    threshold = settings.thresholds.get(model, one_label.NO_THRESHOLD)
     headline_metrics = several_labels.micro_metrics if has_several_labels else one_label.ranking_metrics
     tables: dict[str, pl.DataFrame] = {}
     if settings.headline_only:
@@ -103,14 +104,14 @@ def _assess_model(
         chosen = threshold if isinstance(threshold, float) else None
         tables["operating_points"] = operating_points(scored, chosen, settings.prevalence, one_label=len(labels) == 1)
 
-    metric_rows = [_metric_rows("all", scored, estimates)]
+    metrics = [metric_rows("all", scored, estimates)]
     for name, subgroup in _subgroups(rows, scored, settings.subgroups):
         subgroup_estimates = headline_metrics(subgroup, resamples)
         if not has_several_labels:
             at_threshold = one_label.threshold_metrics(subgroup, resamples, threshold, None)
             subgroup_estimates |= {metric: at_threshold[metric] for metric in ("sensitivity", "specificity")}
-        metric_rows.append(_metric_rows(name, subgroup, subgroup_estimates))
-    return estimates, {"metrics": pl.concat(metric_rows), **tables}
+        metrics.append(metric_rows(name, subgroup, subgroup_estimates))
+    return estimates, {"metrics": pl.concat(metrics), **tables}
 
 
 def _assess_one_label(
@@ -148,7 +149,7 @@ def _summarise(estimate: Estimate) -> tuple[float | None, float | None, float | 
     return float(estimate[0]), *interval(estimate), None
 
 
-def _metric_rows(subgroup: str, scored: Scored, estimates: _Estimates) -> pl.DataFrame:
+def metric_rows(subgroup: str, scored: Scored, estimates: _Estimates) -> pl.DataFrame:
     """Return one row per metric, with the numbers of subjects behind it."""
     subjects = len(np.unique(scored.subject))
     positive_subjects = len(np.unique(scored.subject[scored.positive]))

@@ -6,30 +6,52 @@ from forechart.results.tables import METRICS
 from forechart.timeline.schema import conform
 
 UNSCORED, WITHOUT_OUTCOME = "unscored_moments", "predictions_without_outcome"
+UNMATCHED = "outcomes_without_prediction"
+AWAITS_FOLLOW_UP = "its follow-up is not complete"
 _PLACE = ("model", "split", "cutoff")
+_EVERYONE = pl.lit("all")
 
 
-def count_left_out(predictions: pl.LazyFrame, labels: int) -> pl.DataFrame:
-    """Return the counts as rows of METRICS. A column `unscored_because` may give the reason for a missing score."""
-    has_reasons = "unscored_because" in predictions.collect_schema()
-    reason = pl.coalesce("unscored_because" if has_reasons else None, pl.lit("no score was given"))
+def count_left_out(predictions: pl.LazyFrame, labels: int, subgroup: pl.Expr = _EVERYONE) -> pl.DataFrame:
+    """Return the counts as rows of METRICS.
+
+    The columns `unscored_because` and `unknown_because` may give the reasons for a missing score and outcome.
+    """
+
+    def reason(column: str, default: str) -> pl.Expr:
+        return pl.coalesce(column if column in predictions.collect_schema() else None, pl.lit(default))
+
+    predictions = predictions.with_columns(subgroup=subgroup)
     # With one label a row is a moment, even in a table that does not say when its moments were.
     moments = pl.struct("subject_id", "stay_id", "prediction_time").n_unique() if labels > 1 else pl.len()
-    unscored = _count(predictions.filter(pl.col("score").is_null()), UNSCORED, reason, moments)
+    unscored = _count(
+        predictions.filter(pl.col("score").is_null()),
+        UNSCORED,
+        reason("unscored_because", "no score was given"),
+        moments,
+    )
     unknown = predictions.filter(pl.col("score").is_not_null(), pl.col("outcome").is_null())
-    without_outcome = _count(unknown, WITHOUT_OUTCOME, pl.lit("the outcome is unknown"), pl.len())
+    without_outcome = _count(unknown, WITHOUT_OUTCOME, reason("unknown_because", "the outcome is unknown"), pl.len())
     return pl.concat([unscored, without_outcome])
+
+
+def count_unmatched(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Count the rows of a table of outcomes that no prediction is about, as a row of METRICS if there are any."""
+    if outcomes.is_empty():
+        return pl.DataFrame(schema=METRICS)
+    rows = outcomes.lazy().with_columns(_EVERYONE.alias(name) for name in (*_PLACE, "subgroup"))
+    return _count(rows, UNMATCHED, pl.lit("there is no prediction for it"), pl.len())
 
 
 def _count(rows: pl.LazyFrame, metric: str, reason: pl.Expr, count: pl.Expr) -> pl.DataFrame:
     counts = (
         rows.with_columns(reason=reason)
-        .group_by(*_PLACE, "reason")
+        .group_by(*_PLACE, "subgroup", "reason")
         .agg(
             value=count,
             subjects=pl.col("subject_id").n_unique(),
             positive_subjects=pl.col("subject_id").filter("outcome").n_unique(),
         )
-        .with_columns(subgroup=pl.lit("all"), metric=pl.lit(metric))
+        .with_columns(metric=pl.lit(metric))
     )
-    return conform(counts.sort(*_PLACE, "reason").collect(), METRICS)
+    return conform(counts.sort(*_PLACE, "subgroup", "reason").collect(), METRICS)

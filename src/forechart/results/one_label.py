@@ -8,6 +8,8 @@ from forechart.results.scored import Scored
 
 CALIBRATION_BINS = 10
 CALIBRATION_METRICS = ("brier", "calibration_error", "observed_over_expected")
+NOT_PROBABILITIES = Undefined("scores are not probabilities")
+NO_THRESHOLD = Undefined("no threshold was given")
 _THRESHOLD_METRICS = ("sensitivity", "specificity", "accuracy", "ppv", "npv", "alerts_per_1000")
 _MEAN_SCORE_DECIMALS = 12  # so that rounding error cannot break a tie between equal means
 
@@ -41,8 +43,8 @@ def calibration_metrics(scored: Scored, resamples: Resamples, prevalence: float 
 
     With a `prevalence`, the rows are reweighted to it.
     """
-    if scored.probability.min() < 0 or scored.probability.max() > 1:
-        return dict.fromkeys(CALIBRATION_METRICS, Undefined("scores are not probabilities"))
+    if not scored.has_probabilities:
+        return dict.fromkeys(CALIBRATION_METRICS, NOT_PROBABILITIES)
     weights = scored.row_weights(prevalence)
     total_weight = resamples.total(scored.subject, weights)
     errors = scored.positive - scored.probability
@@ -66,13 +68,17 @@ def _quantile_bins(probabilities: Floats) -> NDArray[np.intp]:
 def threshold_metrics(
     scored: Scored, resamples: Resamples, threshold: Estimate | float, prevalence: float | None
 ) -> dict[str, Estimate]:
-    """Compute the metrics of flagging each moment whose probability reaches the threshold.
+    """Compute the metrics of the predictions' own flags, or else of flagging from a threshold on the probability.
 
-    If the threshold is undefined, so are the metrics, for the same reason.
+    If there is no flag and the threshold is undefined, so are the metrics, for the same reason.
     """
-    if not isinstance(threshold, float):
+    if scored.flag is not None:
+        flagged = scored.flag
+    elif isinstance(threshold, float):
+        flagged = scored.probability >= threshold
+    else:
         return dict.fromkeys(_THRESHOLD_METRICS, threshold)
-    flagged, positive = scored.probability >= threshold, scored.positive
+    positive = scored.positive
     true_positives = resamples.total(scored.subject[flagged & positive])
     false_positives = resamples.total(scored.subject[flagged & ~positive])
     false_negatives = resamples.total(scored.subject[~flagged & positive])

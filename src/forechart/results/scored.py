@@ -1,6 +1,6 @@
 """Hold one model's predictions for one split and cutoff, as arrays."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,7 @@ class Scored:
     score: Floats
     probability: Floats
     positive: NDArray[np.bool_]
+    flag: NDArray[np.bool_] | None = None  # if the predictions came with theirs, which no threshold then replaces
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> Self:
@@ -31,11 +32,17 @@ class Scored:
             score=rows["score"].to_numpy(),
             probability=rows["probability"].to_numpy(),
             positive=rows["outcome"].to_numpy(),
+            flag=rows["flag"].to_numpy() if "flag" in rows.columns and not rows["flag"].has_nulls() else None,
         )
 
     def where(self, keep: NDArray[np.bool_] | Integers) -> Self:
         """Select rows by a mask or by their indices."""
-        return type(self)(*(getattr(self, field.name)[keep] for field in fields(self)))
+        arrays = {name: array[keep] for name, array in vars(self).items() if array is not None}
+        return type(self)(**arrays)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return bool(self.probability.min() >= 0 and self.probability.max() <= 1)
 
     @property
     def missing_class_reason(self) -> str | None:

@@ -5,7 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+import polars as pl
+
+from forechart.storage import fingerprint
+
 WITHHELD = "withheld"
+_MOMENTS_IN_NOISE_KEY = 1000
 _GROUP_COUNT_STEP = 8
 
 
@@ -18,6 +23,12 @@ class Bounds(NamedTuple):
 
 def is_exact(bounds: Bounds | None) -> bool:
     return bounds is not None and bounds.low == bounds.high
+
+
+def noise_key(moments: pl.DataFrame) -> str:
+    """Return a key that only someone with the data can work out, and that is the same whenever these moments are."""
+    moments = moments.select("subject_id", "prediction_time")
+    return fingerprint(moments.bottom_k(_MOMENTS_IN_NOISE_KEY, by=moments.columns).sort(moments.columns).rows())
 
 
 @dataclass(frozen=True)
