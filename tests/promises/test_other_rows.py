@@ -6,6 +6,7 @@ import pytest
 import forechart
 from extracts import CREATININE, SCREEN, Extract, hospital_of, patient
 from support import hour
+from ward import moments_of, ward_of
 
 pytestmark = [
     pytest.mark.quick,
@@ -83,3 +84,20 @@ def test_a_give_away_is_hidden_also_in_rows_that_lack_its_description(tmp_path):
     assert {signal.code for signal in trained_on(hospital, tmp_path).vocabulary if signal.kind == "lab"} == {
         f"LAB/{CREATININE}"
     }
+
+
+@pytest.mark.filterwarnings("ignore::forechart.ForechartWarning")
+@pytest.mark.parametrize("name", ["terms", "vectors"])
+def test_an_addendum_changes_only_later_scores(ward_run, name):
+    ward = ward_of(3, seed=1)
+    first = ward["notes"].with_row_index("note_id").with_columns(line=1)
+    added = first.with_columns(line=2, time=hour(20), text=pl.lit(" Septic shock."))
+    whole = first.with_columns(text=pl.col("text") + " Septic shock.")
+
+    def scores(notes, at):
+        return forechart.predict(ward_run.model(name), ward | {"notes": notes}, at=moments_of(ward, at))["score"]
+
+    amended = pl.concat([first, added])
+    assert scores(amended, 10).to_list() == pytest.approx(scores(first, 10).to_list(), abs=1e-5)
+    assert scores(amended, 26).to_list() != pytest.approx(scores(first, 26).to_list(), abs=1e-3)
+    assert scores(amended, 26).to_list() == pytest.approx(scores(whole, 26).to_list(), abs=0.05)

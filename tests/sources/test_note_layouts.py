@@ -14,6 +14,7 @@ from forechart.timeline.schema import NEVER
 from support import read, write_files
 
 LINES = "subject_id,NOTE_ID,LINE,time,note_type,text\n"
+NINE, NEXT_DAY = datetime(2022, 3, 1, 9), datetime(2022, 3, 2, 9)
 AT = "2022-03-01 08:00"
 RTF = r"{\rtf1\ansi{\fonttbl{\f0 Arial;}}\f0\fs20 Her hus\-band\~left.\par Caf\'e9 \u-10179?\u-8704? \{x\}\par }"
 PLAIN = "Her husband left.\nCafé 😀 {x}"
@@ -47,19 +48,21 @@ def test_shuffled_lines_in_several_files_give_the_notes_that_were_split(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("second", "expected"),
+    ("second", "versions"),
     [
-        (f"{AT},2022-03-02 09:00", datetime(2022, 3, 2, 9)),
-        ("2022-03-03 08:00,2022-03-01 07:00", datetime(2022, 3, 3, 8)),
-        (f"{AT},", NEVER),
-        (",", datetime(2022, 3, 1, 9)),
+        (f"{AT},2022-03-01 09:00:20", [("ab", datetime(2022, 3, 1, 9, 0, 20), None)]),
+        (f"{AT},2022-03-01 08:30", [("ab", NINE, None)]),
+        (",", [("ab", NINE, None)]),
+        (f"{AT},2022-03-02 09:00", [("a", NINE, NEXT_DAY), ("ab", NEXT_DAY, None)]),
+        (f"{AT},", [("a", NINE, None), ("ab", NEVER, None)]),
     ],
 )
-def test_a_note_is_known_when_all_of_its_lines_are(tmp_path, second, expected):
+def test_a_note_is_read_as_it_stood_at_each_time(tmp_path, second, versions):
     header = "subject_id,note_id,line,note_type,text,time,known_at"
     write_files(tmp_path, notes=f"{header}\na,1,2,,b,{second}\na,1,1,Progress,a,{AT},2022-03-01 09:00\n")
-    notes = read(tmp_path).select().select("code", "text_value", "time", "known_at")
-    assert notes.rows() == [("NOTE/progress", "ab", datetime(2022, 3, 1, 8), expected)]
+    notes = read(tmp_path).select().sort("known_at")
+    assert notes.select("text_value", "known_at", "withdrawn_at").rows() == versions
+    assert notes.select("code", "time").unique().rows() == [("NOTE/progress", datetime(2022, 3, 1, 8))]
 
 
 def test_a_type_on_the_first_line_holds_for_the_whole_note(tmp_path):

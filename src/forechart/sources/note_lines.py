@@ -1,6 +1,7 @@
 """Join the notes that a table splits over numbered lines, in whatever order and batches those come."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
@@ -10,8 +11,10 @@ from forechart.reading import Rows
 from forechart.reading.column import BLANKS
 from forechart.reading.rows import MAX_NOTE_CHARACTERS, plain_notes
 from forechart.timeline import TableAccount
+from forechart.timeline.schema import NEVER
 
 _BUFFER_BYTES = 64 * 2**20
+_SAVING_TIME = timedelta(minutes=1)  # lines that are stamped this close together were saved as one
 _BUCKETS = 2**16
 _ROW_GROUPS_PER_FILE = 128
 _NOTE_KEY = ["subject_id", "note_id"]
@@ -98,17 +101,22 @@ def numbered_notes(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def join_lines(lines: pl.DataFrame, separator: str, table: str, account: TableAccount) -> pl.DataFrame:
-    """Make one row of each numbered note. It has the time of its earliest line, and is known when all of them are."""
+    """Make one row of each numbered note, or of each version of one that gained lines later."""
     lines = _without_repeats(lines, table, account)
     line = pl.col("line")
-    notes = lines.group_by("note", maintain_order=True).agg(
-        pl.col("subject_id", "stay_id", "file", "note_type", "code").drop_nulls().first(),
-        pl.col("time").min(),
-        pl.col("known_at", "had_placeholder").max(),
-        pl.col("text_value").str.join(separator).str.strip_chars(),
-        has_gap=(line.min() > 1) | (line.max() - line.min() >= pl.len()),
+    notes = (
+        _in_versions(lines)
+        .group_by("note", "version", maintain_order=True)
+        .agg(
+            pl.col("subject_id", "stay_id", "file", "note_type", "code", "withdrawn_at").drop_nulls().first(),
+            pl.col("time").min(),
+            pl.col("known_at", "had_placeholder").max(),
+            pl.col("text_value").str.join(separator).str.strip_chars(),
+            has_gap=(line.min() > 1) | (line.max() - line.min() >= pl.len()),
+        )
     )
-    account.remark("lines were joined to the line before them", lines.height - notes.height)
+    account.remark("lines were joined to the line before them", lines.height - notes["note"].n_unique())
+    account.remark("notes gained lines later, and are read as they stood at each time", (notes["version"] == 1).sum())
     account.warn("notes lack some of their lines", notes["has_gap"].sum(), "Check that the export is whole.")
     texts = plain_notes(notes["text_value"].replace("", None), account)
     if too_long := (texts.str.len_chars() > MAX_NOTE_CHARACTERS).sum():
@@ -116,7 +124,24 @@ def join_lines(lines: pl.DataFrame, separator: str, table: str, account: TableAc
             f"{table}: {too_long} notes have more than {MAX_NOTE_CHARACTERS:,} characters once their lines are joined.",
             "Check the column note_id, and remove embedded attachments.",
         )
-    return notes.drop("note", "has_gap").with_columns(texts)
+    return notes.with_columns(texts, is_extra=pl.col("version") > 0).drop("note", "version", "has_gap")
+
+
+def _in_versions(lines: pl.DataFrame) -> pl.DataFrame:
+    """Repeat each line for every `version` of its note that has it. A version is withdrawn when the next is known.
+
+    Waiting for a note's last line instead would let an addendum change an earlier prediction.
+    """
+    shown_at = pl.col("known_at").cum_max().forward_fill().over("note")
+    is_addition = (pl.col("shown_at") - _SAVING_TIME > pl.col("shown_at").shift()).fill_null(False)
+    lines = lines.with_columns(shown_at=shown_at).with_columns(added_in=is_addition.cum_sum().over("note"))
+    versions = (
+        lines.group_by("note", version="added_in")
+        .agg(pl.col("shown_at").max())
+        .sort("note", "version")
+        .select("note", "version", withdrawn_at=pl.col("shown_at").shift(-1).over("note").replace(NEVER, None))
+    )
+    return lines.join(versions, on="note", maintain_order="left_right").filter(pl.col("added_in") <= pl.col("version"))
 
 
 def _without_repeats(lines: pl.DataFrame, table: str, account: TableAccount) -> pl.DataFrame:

@@ -98,7 +98,7 @@ class Database:
             is_postgresql = self._connection.dialect.driver == "psycopg"
             types = [column[1] for column in result.cursor.description] if is_postgresql else []
             # SQLAlchemy holds back the first row. The driver gives the others twice as fast without it.
-            rows = [*result.fetchmany(1)]
+            rows: Any = [*result.fetchmany(1)]
             rows += result.cursor.fetchmany(_FIRST_BATCH_ROWS) if rows else []
             while rows:
                 batch = frame_of(rows, types)
