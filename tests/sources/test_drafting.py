@@ -146,6 +146,10 @@ def test_common_record_systems_give_their_facts_and_no_others(tmp_path, shape):
         ("labs", "mrn,time,test,result\nA77,2021-03-01 09:00,K,4.1\n"),
         ("problems", "patient_id,onset_date,icd10\n1,2015-01-01,J45.909\n"),
         ("diagnoses", "patient_id,date,dx\n1,2021-03-01,V5861\n"),
+        ("dv_patients", PATIENTS),
+        ("cases_labs", "patient_id,time,test,result\n1,2021-03-01 09:00,K,4.1\n"),
+        ("discharge_meds", "patient_id,start_date,drug\n1,2021-03-01,aspirin\n"),
+        ("kestrel", "patient_id,date,code,value\n" + "1,2021-06-01,K1,1\n" * 20),
         ("misc", "patient_id,date,notes\n1,2021-06-01,Has left him\n"),
     ],
 )
@@ -154,6 +158,23 @@ def test_a_doubtful_table_is_no_input_and_has_its_columns_listed(tmp_path, name,
 
     assert draft.placed() == {"subjects": ["demographics", "patients"]}
     assert all(f'"{column}"' in draft.text or column in str(draft.study) for column in text.split("\n")[0].split(","))
+
+
+def test_a_word_in_most_names_is_the_projects_and_marks_no_list(tmp_path):
+    files = {"IPV_patients": PATIENTS, "IPV_visits": VISITS, "IPV_cases": "patient_id,date\n1,2021-06-01\n"}
+    draft = Drafted(tmp_path, **files)
+    assert draft.placed() == {"subjects": ["IPV_patients"], "stays": ["IPV_visits"]}
+    assert draft.study["task"]["cases"] == "extract/IPV_cases.csv"
+
+
+def test_each_stay_is_read_once(tmp_path):
+    icu = VISITS.replace("v1", "u1")
+    assert Drafted(tmp_path, admissions=VISITS, icustays=icu, visits=VISITS).placed() == {"stays": ["admissions"]}
+
+
+def test_a_report_is_known_when_it_is_made(tmp_path):
+    rows = "patient_id,exam_date,report_date,report_text\n1,2021-03-01 09:00,2021-03-02 11:00,Normal\n"
+    assert facts(Drafted(tmp_path, imaging=rows).timeline()) == {"NOTE/imaging": datetime(2021, 3, 2, 11)}
 
 
 def test_only_measurements_become_wide_columns(tmp_path):
@@ -200,6 +221,7 @@ def test_the_lines_of_a_note_are_joined(tmp_path):
         ({"y": "patient_id,prediction_time,died,readmitted\n1,2021-03-02,1,0\n"}, None),
         (dict.fromkeys(["programme", "intakes"], "patient_id,Enrolled\n1,2021-06-01\n"), None),
         ({"programme": "MRN,Enrolled\n90417,2021-06-01\n"}, None),
+        ({"surgical_cases": "patient_id,date,cpt\n1,2021-03-01,44950\n"}, None),
         ({}, None),
     ],
 )

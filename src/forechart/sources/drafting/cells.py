@@ -1,6 +1,7 @@
 """Tell what a column holds from the shapes of its first cells. No cell is ever passed on."""
 
 import re
+from collections import Counter
 
 import polars as pl
 
@@ -40,9 +41,14 @@ def as_text(values: pl.Series) -> pl.Series:
 
 
 def mostly(values: pl.Series, shape: str) -> bool:
-    """Check whether the column has filled cells, and nearly all of them have this shape."""
-    filled = values.drop_nulls()
-    return bool(len(filled)) and filled.str.contains(shape).sum() >= MOST * len(filled)
+    """Check whether the column has filled cells, and nearly all of them have this shape.
+
+    Python keeps a compiled pattern, and polars does not, which matters in a table with thousands of columns.
+    """
+    counts, pattern = Counter(values.drop_nulls().to_list()), re.compile(shape)
+    return (
+        bool(counts) and sum(count for cell, count in counts.items() if pattern.search(cell)) >= MOST * counts.total()
+    )
 
 
 def diagnosis_system(values: pl.Series) -> str | None:

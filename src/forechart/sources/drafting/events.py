@@ -8,7 +8,7 @@ import polars as pl
 from forechart.codes.systems import STANDARD_SYSTEMS, systems_of
 from forechart.reading.headers import normalise_name
 from forechart.sources.drafting import cells, names
-from forechart.sources.drafting.people import holds_stays
+from forechart.sources.drafting.people import holds_stays, stay_id_of
 from forechart.sources.drafting.plan import DraftSection, listed, quoted
 from forechart.sources.drafting.samples import Sample, is_named_like
 from forechart.sources.drafting.timing import add_billing_times, add_times
@@ -68,7 +68,7 @@ def _billed_columns(sample: Sample) -> dict[str, str]:
 
 
 def _section(sample: Sample) -> DraftSection:
-    stay_id = sample.first([*names.STAY_ID, *(["id"] if sample.is_named(names.STAYS) else [])])
+    stay_id = stay_id_of(sample)
     return DraftSection("events", {**sample.place, "columns": {"stay_id": stay_id} if stay_id else {}})
 
 
@@ -100,7 +100,11 @@ def _long_events(sample: Sample, code: str, kind: str | None, has_stays: bool, *
     if kind in _BILLED_KINDS and is_charted:
         section.keys["billed"] = False
     if not has_results:
-        _doubt_bare_codes(section, sample, is_alone=is_alone)
+        _doubt_bare_codes(section, sample)
+    codes = sample.rows[code].drop_nulls()
+    is_named_as_chart = _table_kind(sample) or sample.is_named(names.EVENTS)
+    if is_alone and not is_named_as_chart and len(codes) >= _MIN_ROWS_OF_A_LIST and codes.n_unique() == 1:
+        section.doubts.append("Its first rows all have one code, like a list of chosen patients.")
     kinds = sample.first(["kind"])
     if kinds and sample.filled(kinds) and not sample.holds(kinds, f"(?i)^({'|'.join(get_args(EventKind))})$"):
         section.doubts.append(f"{quoted(kinds)} would be read as the kind of event. Say what its values mean.")
@@ -108,7 +112,7 @@ def _long_events(sample: Sample, code: str, kind: str | None, has_stays: bool, *
     return section
 
 
-def _doubt_bare_codes(section: DraftSection, sample: Sample, *, is_alone: bool) -> None:
+def _doubt_bare_codes(section: DraftSection, sample: Sample) -> None:
     """Add the doubts about codes that have no results: which system they are of, and whether they are the chart's."""
     code, kind = section.keys["columns"]["code"], section.keys["kind"]
     codes = sample.rows[code].drop_nulls()
@@ -119,8 +123,6 @@ def _doubt_bare_codes(section: DraftSection, sample: Sample, *, is_alone: bool) 
         section.doubts.append(f"{quoted(code)} may hold ICD codes. Give its `code_system`, such as ICD9CM or ICD10CM.")
     elif not (kind or names_its_system or sample.is_named(names.EVENTS)):
         section.doubts.append(f"Nothing says what kind of fact {quoted(code)} is, or that it is from the chart.")
-    elif is_alone and not _table_kind(sample) and len(codes) >= _MIN_ROWS_OF_A_LIST and codes.n_unique() == 1:
-        section.doubts.append("Its first rows all have one code, like a list of chosen patients.")
 
 
 def holds_icd_codes(section: DraftSection, sample: Sample) -> bool:

@@ -1,5 +1,7 @@
 """Recognise the tables that say who has the outcome, and which must therefore never be inputs."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 from forechart.sources.drafting import cells, names
@@ -9,6 +11,7 @@ from forechart.sources.drafting.samples import Sample
 from forechart.study.section import GAP
 
 _MAX_COLUMNS_OF_A_PLAIN_LIST = 4
+_PROJECT_WORDS = rf"cohorts?|trials?|ipv|dv|registry|{names.OUTCOMES}"
 _MOMENT = (r"(prediction|index|landmark|cutoff)(date)?(time|date|dt|at)",)
 _OUTCOME_COLUMN = r"(is|has)?(label|outcome|target|case|y|died|dead|death|mortality|readmi.*)|.*(label|death|mortality)"
 
@@ -20,7 +23,7 @@ def draft_list(sample: Sample) -> DraftSection | None:
     is_plain = len(sample.columns) <= _MAX_COLUMNS_OF_A_PLAIN_LIST
     if is_plain and sample.first(["split"]):
         return _split(sample)
-    if sample.is_named(f"{names.PROGRAMME}|{names.OTHER_LISTS}") and not _is_chart_of_a_cohort(sample):
+    if sample.is_named(f"{names.PROGRAMME}|{names.OTHER_LISTS}"):
         return _labels(sample) if _outcome_columns(sample) else _cases(sample)
     if sample.is_named(names.OUTCOMES):
         return _labels(sample)
@@ -37,11 +40,15 @@ def _is_named_as_chart(sample: Sample) -> bool:
     return sample.is_named("|".join([names.SUBJECTS, names.STAYS, names.NOTES, *names.KIND_BY_TABLE.values()]))
 
 
-def _is_chart_of_a_cohort(sample: Sample) -> bool:
-    """Check for a name such as "ipv_cohort_labs", which tells whose chart it is and what the table holds."""
-    is_of_the_project = sample.is_named("cohorts?|trials?|ipv|dv")
-    is_list = sample.is_named(r"enrol\w*|intakes?|cases|referrals?|flags?|program\w*|advoca\w+")
-    return is_of_the_project and not is_list and _is_named_as_chart(sample) and not sample.time(names.ENROLMENT)
+def without_project_name(samples: list[Sample]) -> list[Sample]:
+    """Remove from the tables' titles a word such as "IPV" or "cohort", where it is in most and so names the project."""
+    titles = [names.words_of(sample.title) for sample in samples]
+    words = {word for title in titles for word in title.split() if re.fullmatch(_PROJECT_WORDS, word)}
+    for word in words:
+        named = [sample for sample in samples if sample.is_named(word)]
+        if 2 * len(named) > len(samples) and sum(map(_is_named_as_chart, named)) > 1:
+            titles = [" ".join(other for other in title.split() if other != word) for title in titles]
+    return [replace(sample, title=title) for sample, title in zip(samples, titles, strict=True)]
 
 
 def _outcome_columns(sample: Sample) -> list[str]:
@@ -90,8 +97,8 @@ def _labels(sample: Sample) -> DraftSection:
 
 
 def _cases(sample: Sample) -> DraftSection:
-    is_programme = sample.is_named(names.PROGRAMME)
     date = sample.time(names.ENROLMENT)
+    is_programme = sample.is_named(names.PROGRAMME) and bool(date or not _is_named_as_chart(sample))
     dates = [name for name in sample.dates if name not in sample.matching(names.BIRTH)]
     if not date and is_programme and len(dates) == 1:
         date = dates[0]

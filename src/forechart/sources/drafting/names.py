@@ -51,6 +51,7 @@ TIME = (
     + _ANY_WHEN,
     r"(date)?(time)?|timestamp|dttm|when|day",
 )
+REPORTED = (rf"report{_ANY_WHEN}",)  # the time itself, unless the table has another
 ORDERED = (rf"(rx|lab|origin?)?(order|ordered|ordering|prescribed){_WHEN}",)
 BACKDATED = (rf"(onset|noted){_WHEN}",)
 # These tell nothing of when a fact could first be seen.
@@ -156,6 +157,8 @@ STAYS = (
     r"(icu|ed)?stays?|visits?|encounters?|enc|admissions?|admits|episodes|spells|attendances|appointments?|"
     r"hospitali[sz]ations?|inpatients?|outpatients?"
 )
+ICU = r"icu|icustays?"
+SUMMARIES = r"discharge|summary|summaries|final|totals?"
 STAY_DETAILS = r"rsn|reasons?|transfers?|adt|providers?|charges?"
 STAY_TYPE_BY_TABLE = {
     "emergency": r"ed|er|edstays|emergency",
@@ -172,7 +175,7 @@ KIND_BY_TABLE = {
     "diagnosis": rf"diagnos[ei]s|dx|dia|diag|conditions?|{PROBLEM_LIST}",
     "medication": r"meds?|medications?|drugs?|rx|prescri\w+|dispensing|pharmacy|e?mar|immuni[sz]ations?|vaccin\w+",
     "imaging": r"imaging|radiology|rdt",
-    "procedure": r"procs?|procedures?|px|prc|surger(y|ies)",
+    "procedure": r"procs?|procedures?|px|prc|surger(y|ies)|surgical",
     "other": r"treatments?|interventions?",
 }
 

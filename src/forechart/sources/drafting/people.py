@@ -68,8 +68,8 @@ def _ask_for_values(section: DraftSection, column: str, name: str) -> None:
     section.suggestions |= values
 
 
-def _stay_id(sample: Sample) -> str | None:
-    return sample.first([*names.STAY_ID, *(["id"] if sample.is_named(names.STAYS) else [])])
+def stay_id_of(sample: Sample) -> str | None:
+    return sample.first([*names.STAY_ID, *(["id|(appt|appointment)id"] if sample.is_named(names.STAYS) else [])])
 
 
 def _starts(sample: Sample) -> list[str]:
@@ -82,7 +82,7 @@ def holds_stays(sample: Sample) -> bool:
     """Check whether each row is a stay, and not one of the facts of a stay, which have the same ids and times."""
     if sample.is_named("|".join([*names.KIND_BY_TABLE.values(), names.EVENTS, names.NOTES, names.STAY_DETAILS])):
         return False
-    stay_id = _stay_id(sample)
+    stay_id = stay_id_of(sample)
     if sample.is_named(names.STAYS) and (stay_id or _starts(sample)):
         return True
     if not stay_id or sample.matching([*names.NUMBER, *names.VALUE]):
@@ -103,11 +103,11 @@ def draft_stays(sample: Sample) -> DraftSection:
         written_type = None  # such as an admission's "elective"
     statuses = sample.matching(names.STATUS)
     status = next((name for name in statuses if not sample.holds(name, cells.NUMBER)), None)
-    columns = {"stay_id": _stay_id(sample) or GAP, "start": start or GAP, "end": end}
+    columns = {"stay_id": stay_id_of(sample) or GAP, "start": start or GAP, "end": end}
     columns |= {"stay_type": written_type, "status": status}
     section = DraftSection("stays", {**sample.place, "columns": {}, "stay_type": None if written_type else named_type})
 
-    if not _stay_id(sample):
+    if not stay_id_of(sample):
         section.doubts.append("No column is known to be the stay id.")
     if not start:
         section.doubts.append("No column of dates is known to be the start of a stay.")

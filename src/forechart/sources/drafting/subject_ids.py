@@ -120,7 +120,7 @@ def _candidates(sample: Sample) -> list[str]:
     if sample.matching([r"redcap.+|.+complete"]):
         patterns.append("recordid|studyid")
     # A column such as "Patient" may hold names.
-    return [name for name in sample.matching(patterns) if not sample.holds(name, r"^\pL[\pL'.-]*,? [\pL'. -]+$")]
+    return [name for name in sample.matching(patterns) if not sample.holds(name, r"^\D+ \D+$")]
 
 
 def _shapes(ids: pl.Series) -> set[str]:

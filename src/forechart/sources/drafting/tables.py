@@ -5,7 +5,7 @@ from typing import Any
 from forechart.reading.headers import normalise_name
 from forechart.sources.drafting import cells, names
 from forechart.sources.drafting.events import draft_codes_of_stays, draft_events, has_facts, holds_icd_codes
-from forechart.sources.drafting.lists import draft_list
+from forechart.sources.drafting.lists import draft_list, without_project_name
 from forechart.sources.drafting.notes import draft_notes, holds_notes
 from forechart.sources.drafting.offsets import draft_eicu_stays
 from forechart.sources.drafting.people import (
@@ -18,14 +18,24 @@ from forechart.sources.drafting.people import (
 from forechart.sources.drafting.plan import Draft, DraftSection, DraftTable, quoted
 from forechart.sources.drafting.samples import Sample
 from forechart.sources.drafting.subject_ids import SubjectIds
+from forechart.study.mapping import ColumnMapping
 from forechart.study.section import GAP
+from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
+from forechart.study.tasks import Split
+from forechart.tasks.labels import LabelsSettings
+from forechart.tasks.screening.settings import CaseSource
 
 DATA_SECTIONS = ("subjects", "stays", "events", "notes")
+_SETTINGS: dict[str, type[ColumnMapping]] = {
+    **{"subjects": SubjectFiles, "stays": StayFiles, "events": EventFiles, "notes": NoteFiles},
+    **{"labels": LabelsSettings, "screening": CaseSource, "split": Split},
+}
 _MIN_STAYS_FOR_A_TASK = 20
 
 
 def draft_tables(data: DraftSection, samples: list[Sample]) -> Draft:
     """Draft the sections of every table, each in the light of the others."""
+    samples = without_project_name(samples)
     subject_ids = SubjectIds(samples)
     has_stays = any(
         holds_stays(sample) and subject_ids.of(sample) and draft_stays(sample).is_sure for sample in samples
@@ -40,7 +50,7 @@ def draft_tables(data: DraftSection, samples: list[Sample]) -> Draft:
     draft = Draft(data, tables, _has_coded_stays(samples, tables))
     for table in tables:
         for section in table.sections:
-            _drop_standard_names(section)
+            _drop_standard_names(section, table)
     return draft
 
 
@@ -52,11 +62,7 @@ def _has_coded_stays(samples: list[Sample], tables: list[DraftTable]) -> bool:
         for section in table.sections
         if section.is_sure
     ]
-    stays = sum(
-        sample.rows.height
-        for section, sample in sure
-        if section.name == "stays" and section.keys["stay_type"] in (None, "inpatient")
-    )
+    stays = sum(sample.rows.height for section, sample in sure if _may_be_admissions(section))
     return stays >= _MIN_STAYS_FOR_A_TASK and any(
         holds_icd_codes(section, sample) for section, sample in sure if section.name == "events"
     )
@@ -64,39 +70,47 @@ def _has_coded_stays(samples: list[Sample], tables: list[DraftTable]) -> bool:
 
 def _draft_table(sample: Sample, has_stays: bool) -> DraftTable:
     table = DraftTable(sample.name, sample.columns)
+    is_insurance = sample.is_named(names.PROGRAMME) and sample.matching([names.COVERAGE_COLUMN])
     if sample.is_named(names.MERGES):
         table.reason = "It seems to link one id to another. A `query` of each other table can apply it."
-    elif sample.is_named(names.COVERAGE) or (
-        sample.is_named(names.PROGRAMME) and sample.matching([names.COVERAGE_COLUMN])
-    ):
+    elif is_insurance or sample.is_named(names.COVERAGE):
         table.reason = "It seems to list who was insured, which is neither a fact of the chart nor an outcome."
     elif listing := draft_list(sample):
         table.sections = [listing]
-    elif stays := draft_eicu_stays(sample):
+        if not listing.is_sure and not sample.time(names.ENROLMENT):
+            for section in _chart_sections(sample, has_stays):
+                if section.is_sure:
+                    section.doubts.append("Read it so only if it covers all patients, whatever their outcome.")
+                    table.sections.append(section)
+    else:
+        table.sections = _chart_sections(sample, has_stays)
+    return table
+
+
+def _chart_sections(sample: Sample, has_stays: bool) -> list[DraftSection]:
+    if stays := draft_eicu_stays(sample):
         subjects = draft_subjects(sample)
         if person_id := sample.first(["uniquepid"]):
             subjects.keys["columns"]["person_id"] = person_id
-        table.sections = [subjects, stays]
-    elif holds_notes(sample):
-        table.sections = [draft_notes(sample)]
-    elif holds_stays(sample):
+        return [subjects, stays]
+    if holds_notes(sample):
+        return [draft_notes(sample)]
+    if holds_stays(sample):
         stays = draft_stays(sample)
-        table.sections = [stays, *draft_codes_of_stays(sample, stays)]
-    elif has_demographics(sample) and (sample.is_named(names.SUBJECTS) or not has_facts(sample)):
-        table.sections = [draft_subjects(sample)]
-    else:
-        table.sections = draft_events(sample, has_stays)
-    return table
+        return [stays, *draft_codes_of_stays(sample, stays)]
+    if has_demographics(sample) and (sample.is_named(names.SUBJECTS) or not has_facts(sample)):
+        return [draft_subjects(sample)]
+    return draft_events(sample, has_stays)
 
 
 def _add_subjects_from_stays(samples: list[Sample], tables: list[DraftTable]) -> None:
     """Take demographics from the tables of stays or events, if they have no table of their own."""
-    if any(section.name == "subjects" for table in tables for section in table.sections):
+    if any(table.sections[0].name == "subjects" for table in tables if table.sections):
         return
     for sample, table in zip(samples, tables, strict=True):
         # Those of a table that only some patients are in would give away who is in it.
         is_of_everyone = len(samples) == 1 or holds_stays(sample)
-        is_chart = any(section.name in DATA_SECTIONS for section in table.sections)
+        is_chart = table.sections and table.sections[0].name in DATA_SECTIONS
         if is_of_everyone and is_chart and has_demographics(sample):
             table.sections.insert(0, draft_subjects(sample))
             return
@@ -130,21 +144,34 @@ def _from_query(key: str, value: Any, query: str) -> tuple[str, Any]:
 
 
 def _doubt_repeated_stays(samples: list[Sample], tables: list[DraftTable]) -> None:
-    """Keep only the first of the tables that list the same stays."""
+    """Keep only the first of the tables that list the same stays. An ICU's stays are parts of the hospital's."""
     kept: list[tuple[Sample, str]] = []
-    for sample, table in zip(samples, tables, strict=True):
+    admissions: list[Sample] = []
+    for sample, table in sorted(zip(samples, tables, strict=True), key=lambda pair: pair[0].is_named(names.ICU)):
         for section in table.sections:
             if section.name != "stays" or not section.is_sure:
                 continue
             column = section.keys["columns"]["stay_id"]
-            stays = sample.rows[column].drop_nulls()
-            for other, other_column in kept:
-                is_same_id = normalise_name(column) == normalise_name(other_column)
-                if is_same_id and stays.is_in(other.rows[other_column].implode()).sum() > (1 - cells.MOST) * len(stays):
-                    section.doubts.append(f"It repeats stays of {quoted(other.name)}. Keep the better of the two.")
-                    break
-            else:
-                kept.append((sample, column))
+            rivals = [other for other, name in kept if _overlap(sample, column, other, name)]
+            if sample.is_named(names.ICU):
+                rivals += admissions
+            if rivals:
+                section.doubts.append(f"It repeats stays of {quoted(rivals[0].name)}. Keep the better of the two.")
+                continue
+            kept.append((sample, column))
+            if _may_be_admissions(section):
+                admissions.append(sample)
+
+
+def _may_be_admissions(section: DraftSection) -> bool:
+    return section.name == "stays" and section.keys["stay_type"] in (None, "inpatient")
+
+
+def _overlap(sample: Sample, column: str, other: Sample, other_column: str) -> bool:
+    """Check whether two columns of stay ids have one name, and share more than a few ids."""
+    stays = sample.rows[column].drop_nulls()
+    shared = stays.is_in(other.rows[other_column].implode()).sum()
+    return normalise_name(column) == normalise_name(other_column) and shared > (1 - cells.MOST) * len(stays)
 
 
 def _doubt_rivals(sections: list[DraftSection]) -> None:
@@ -154,10 +181,13 @@ def _doubt_rivals(sections: list[DraftSection]) -> None:
         section.doubts.append(f"Several tables could give the [{section.name}], and a study has only one.")
 
 
-def _drop_standard_names(section: DraftSection) -> None:
-    """Remove from `columns` those that the reader finds without it."""
+def _drop_standard_names(section: DraftSection, table: DraftTable) -> None:
+    """Remove from `columns` those that the reader finds without it, and record all that it will read."""
     columns = section.keys["columns"]
+    settings = _SETTINGS[section.keys["kind"] if section.name == "task" else section.name]
+    standard = {normalise_name(column) for column in settings.COLUMNS if column not in columns}
     section.columns_read = [*columns.values(), *section.keys.get("wide", ())]
+    section.columns_read += [name for name in table.columns if normalise_name(name) in standard]
     section.keys["columns"] = {
         column: name for column, name in columns.items() if normalise_name(name) != normalise_name(column)
     }

@@ -1,5 +1,7 @@
 """Choose the columns that say when a fact happened and when it was known."""
 
+from collections.abc import Sequence
+
 from forechart.sources.drafting import names
 from forechart.sources.drafting.offsets import add_offsets
 from forechart.sources.drafting.plan import DraftSection, listed
@@ -7,10 +9,7 @@ from forechart.sources.drafting.samples import Sample
 from forechart.study.section import GAP
 
 _OF_THE_STAY = (names.ADMISSION, names.CONTACT, names.APPOINTMENT)
-_EVERY_ROLE = (
-    *(*_OF_THE_STAY, names.DISCHARGE, names.START, names.END, names.VISIT_DAY, names.KNOWN_AT, names.TIME),
-    *(names.ORDERED, names.BACKDATED),
-)
+_OTHER_ROLES = (*_OF_THE_STAY, names.DISCHARGE, names.START, names.VISIT_DAY, names.ORDERED, names.BACKDATED)
 
 
 def add_times(section: DraftSection, sample: Sample, *, is_result: bool) -> None:
@@ -20,35 +19,44 @@ def add_times(section: DraftSection, sample: Sample, *, is_result: bool) -> None
     """
     if add_offsets(section, sample):
         return
-    columns = section.keys["columns"]
-    known_at = sample.time(names.KNOWN_AT)
-    if known_at and sample.rows.height and not sample.filled(known_at):
-        known_at = None  # or no row would ever be known
+    known_at = next(iter(_in_use(sample, names.KNOWN_AT) or _in_use(sample, names.REPORTED)), None)
     own_times = (names.TIME, names.START) if is_result else (names.TIME, names.ORDERED, names.START)
-    time = sample.fullest(sample.times(*own_times))
-    if time and sample.rows.height and not sample.filled(time):
-        time = None
+    time = sample.fullest([name for name in _in_use(sample, *own_times) if name != known_at])
     if not time and known_at:
-        time = sample.fullest([*sample.times(names.ORDERED, names.BACKDATED), known_at])
+        time = sample.fullest([*_in_use(sample, names.ORDERED, names.BACKDATED), known_at])
     if not time and not sample.first(names.STAY_ID):
         time = sample.time(names.VISIT_DAY)
+    columns = section.keys["columns"]
     columns["time"] = time or GAP
     if known_at and known_at != time:
         columns["known_at"] = known_at
 
-    known_roles = {*sample.times(*_EVERY_ROLE), *sample.matching([names.OTHER_TIME, names.ANY_ID])}
-    unexplained = [name for name in sample.dates if name not in known_roles]
     if not time:
         section.doubts.append(_no_time(sample))
-    elif not known_at and (later := [name for name in unexplained if _may_be_later(sample, name, time)]):
+    elif not known_at and (later := _later_dates(sample, time)):
         columns["known_at"] = GAP
         section.doubts.append(f"Its rows may not have been known until {listed(later)}. Fill in or remove `known_at`.")
+    elif not known_at and section.name == "events" and sample.is_named(names.SUMMARIES):
+        columns["known_at"] = GAP
+        section.doubts.append("It is named like a summary, which is written after the times that it gives.")
+
+
+def _in_use(sample: Sample, *roles: Sequence[str]) -> list[str]:
+    """List the columns of dates for these roles, apart from those that the table's rows leave empty."""
+    return [name for name in sample.times(*roles) if sample.filled(name) or not sample.rows.height]
+
+
+def _later_dates(sample: Sample, time: str) -> list[str]:
+    """List the columns of dates that have no known role, and that may come after `time`."""
+    explained = {time, *sample.times(*_OTHER_ROLES), *sample.matching([names.OTHER_TIME, names.ANY_ID])}
+    return [name for name in sample.dates if name not in explained and _may_be_later(sample, name, time)]
 
 
 def _may_be_later(sample: Sample, column: str, time: str) -> bool:
-    """Check whether a column's dates can come after those of `time`. Only ISO dates are sure to sort as text."""
+    """Compare two columns as text, as far as `time` goes. Only ISO dates are sure to sort so."""
     is_iso = all(sample.holds(name, r"^\d{4}-\d\d-\d\d") for name in (column, time))
-    return not is_iso or bool((sample.rows[column] > sample.rows[time]).any())
+    other, own = (sample.rows[name].str.replace("T", " ") for name in (column, time))
+    return not is_iso or bool((other.str.head(own.str.len_chars()) > own).any())
 
 
 def add_billing_times(section: DraftSection, sample: Sample, *, has_stays: bool, is_of_stays: bool) -> None:
