@@ -2,7 +2,6 @@
 
 import gzip
 import re
-import sqlite3
 import tomllib
 from datetime import datetime, timedelta
 
@@ -11,6 +10,7 @@ import pytest
 
 import extract_shapes as shapes
 import forechart
+from databases import execute
 from forechart.reading.sql import fetch
 from forechart.sources import read_timeline
 from forechart.sources.stay_clock import NOMINAL_START
@@ -289,7 +289,9 @@ def test_odd_names_stay_text(tmp_path):
     odd = 'x"\n[task]\nkind = "\\u0041\x7f\x1b[31m\u2028 \U0001f600'
     folder = write_files(tmp_path / "extract")
     columns = {"patient_id": ["1"], "time": ["2021-03-01 09:00"], "hr": ["80"], odd: ["5"]}
-    pl.DataFrame(columns).write_parquet(folder / f"vitals {odd}.parquet")
+    pl.DataFrame(columns | {"^x$": ["2021-02-01"], "^.*$": ["1"], "*": ["2"]}).write_parquet(
+        folder / f"vitals {odd}.parquet"
+    )
     pl.DataFrame({odd: ["5"], "date": ["2021-03-01"]}).write_parquet(folder / f"{odd}.parquet")
     (folder / f"{odd}.csv").write_text("")
     draft = Drafted(tmp_path)
@@ -363,21 +365,19 @@ def test_offsets_are_mapped_for_eicu_and_only_suggested_elsewhere(tmp_path):
     assert (draft.placed(), '# offsets = "hours"' in draft.text) == ({}, True)
 
 
-def test_a_database_is_drafted_like_its_files_and_named_only_by_its_variable(tmp_path, monkeypatch):
+def test_a_database_is_drafted_like_its_files_and_named_only_by_its_variable(tmp_path, database):
     from_files = Drafted(tmp_path / "files", **shapes.PCORNET)
-    database = sqlite3.connect(tmp_path / "secret.db")
     for path in (tmp_path / "files/extract").iterdir():
         rows = pl.read_csv(path, infer_schema=False)
-        database.execute(f"CREATE TABLE {path.stem} ({', '.join(rows.columns)})")
-        database.executemany(f"INSERT INTO {path.stem} VALUES ({', '.join('?' * rows.width)})", rows.rows())
-    database.executescript("CREATE TABLE gone (x); CREATE VIEW BROKEN AS SELECT * FROM gone; DROP TABLE gone")
-    database.close()
-    url = f"sqlite:///{tmp_path}/secret.db"
-    monkeypatch.setenv("WAREHOUSE_URL", url)
+        columns = ", ".join(f"{name} {'DATE' if name.endswith('_DATE') else 'TEXT'}" for name in rows.columns)
+        cells = ", ".join(f"'{cell}'" if cell else "NULL" for cell in rows.row(0))
+        execute(database, f"CREATE TABLE {path.stem} ({columns})", f"INSERT INTO {path.stem} VALUES ({cells})")
+    execute(database, "CREATE VIEW broken AS SELECT abs(-9223372036854775807 - length(sex)) AS x FROM demographic")
     draft = Drafted(tmp_path, source="${WAREHOUSE_URL}")
 
     assert draft.data["url"] == "${WAREHOUSE_URL}"
-    assert facts(draft.timeline()) == facts(from_files.timeline())
-    assert '"BROKEN": It cannot be read' in draft.printed
-    code, refusal = command("init", "--from", url, "--out", tmp_path / "other.toml")
-    assert (code, "secret" in draft.text + draft.printed + refusal) == (2, False)
+    assert {code.upper(): time for code, time in facts(draft.timeline()).items()} == facts(from_files.timeline())
+    assert '"broken": It cannot be read' in draft.printed
+    code, refusal = command("init", "--from", database, "--out", tmp_path / "other.toml")
+    assert code == 2
+    assert not re.search(r"warehouse\.db|127\.0\.0\.1", draft.text + draft.printed + refusal)

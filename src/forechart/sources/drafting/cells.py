@@ -30,14 +30,14 @@ _ONLY_ICD9 = re.compile(r"\d{3}")
 _VERHOEFF_PERMUTATION = (1, 5, 7, 6, 2, 8, 3, 0, 9, 4)
 
 
-def as_text(values: pl.Series) -> pl.Series:
-    """Return the cells as stripped text, with null for those that are missing or that no reader could use."""
-    if values.dtype.is_nested() or values.dtype in (pl.Binary, pl.Object, pl.Duration):
-        return pl.Series(values.name, [None] * len(values), pl.String)
-    text = values.cast(pl.String).str.strip_chars()
-    if values.dtype.is_float():
+def as_text(position: int, dtype: pl.DataType) -> pl.Expr:
+    """Return a column's cells as stripped text, with null for those that are missing or that no reader could use."""
+    if dtype.is_nested() or dtype in (pl.Binary, pl.Object, pl.Duration):
+        return pl.repeat(None, pl.len(), dtype=pl.String)
+    text = pl.nth(position).cast(pl.String).str.strip_chars()
+    if dtype.is_float():
         text = text.str.strip_suffix(".0")
-    return text.set(text.is_in(MISSING).fill_null(False), None)
+    return pl.when(~text.is_in(MISSING)).then(text)
 
 
 def mostly(values: pl.Series, shape: str) -> bool:

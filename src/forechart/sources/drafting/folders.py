@@ -191,7 +191,7 @@ def _first_rows(path: Path, encoding: str) -> Iterator[tuple[str, pl.DataFrame]]
 
 def _under_sure_names(header: list[str], rows: pl.DataFrame) -> pl.DataFrame:
     named = named_rows(header, rows)
-    return pl.DataFrame([named[name] for name in sure_names(named)])
+    return pl.DataFrame([named.get_column(name) for name in sure_names(named)])
 
 
 def _first_rows_of_sheets(path: Path) -> Iterator[tuple[str, pl.DataFrame]]:

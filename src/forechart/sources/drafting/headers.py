@@ -85,9 +85,13 @@ def sure_names(rows: pl.DataFrame) -> list[str]:
 def _is_like_its_cells(values: pl.Series) -> bool:
     """Check whether the top of a column is a number, a date or prose, or is like the cells below it."""
     name = values.name
-    if _looks_like_data(name) or (values == name).any():
+    below = set(values.drop_nulls().to_list())
+    if _looks_like_data(name) or name in below:
         return True
     if _is_known(name) or not any(map(str.isdigit, name)):
         return False
-    shapes = pl.concat([pl.Series(name, [name]), values]).str.replace_all(r"\d+", "0").str.replace_all(r"\pL+", "a")
-    return bool((shapes[1:] == shapes[0]).any())
+    return _shape(name) in map(_shape, below)
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"[^\W\d_]+", "a", re.sub(r"\d+", "0", cell[:_MAX_NAME_CHARACTERS]))

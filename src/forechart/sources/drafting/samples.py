@@ -69,14 +69,16 @@ def is_named_like(column: str, pattern: str) -> bool:
     return bool(re.fullmatch(pattern, normalise_name(column)))
 
 
-def named_rows(header: Sequence[str | None], rows: pl.DataFrame) -> pl.DataFrame:
+def named_rows(header: Sequence[str], rows: pl.DataFrame) -> pl.DataFrame:
     """Return the rows as text under the header's names, without unnamed or repeated columns, or empty rows."""
-    columns: dict[str, pl.Series] = {}
-    for name, values in zip(header, rows.iter_columns(), strict=True):
-        if name and normalise_name(name):
-            columns.setdefault(normalise_name(name), cells.as_text(values).alias(name.strip()))
-    frame = pl.DataFrame(list(columns.values()))
-    has_data = pl.repeat(False, frame.height, eager=True)
-    for values in frame.iter_columns():
-        has_data |= (values != values.name).fill_null(False)  # files that were joined end to end repeat their header
-    return frame.filter(has_data) if columns else frame
+    columns: dict[str, pl.Expr] = {}
+    for position, (name, dtype) in enumerate(zip(header, rows.dtypes, strict=True)):
+        if normalise_name(name):
+            # Without the space, polars would take a name such as "^x$" for a pattern.
+            plain_name = re.sub(r"(?s)^(\^.*\$)$", r"\1 ", name.strip())
+            columns.setdefault(normalise_name(name), cells.as_text(position, dtype).alias(plain_name))
+    if not columns:
+        return pl.DataFrame()
+    frame = rows.select(columns.values())
+    # Files that were joined end to end repeat their header.
+    return frame.filter(pl.any_horizontal(pl.nth(position) != name for position, name in enumerate(frame.columns)))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from forechart.sources.drafting import names
 from forechart.sources.drafting.offsets import add_offsets
-from forechart.sources.drafting.plan import DraftSection, listed
+from forechart.sources.drafting.plan import DraftSection, listed, quoted
 from forechart.sources.drafting.samples import Sample
 from forechart.study.section import GAP
 
@@ -83,4 +83,6 @@ def add_billing_times(section: DraftSection, sample: Sample, *, has_stays: bool,
 def _no_time(sample: Sample) -> str:
     if sample.dates:
         return f"Nothing says when its rows were known. Its dates are {listed(sample.dates)}."
+    if named := sample.first([*names.TIME, *names.KNOWN_AT]):
+        return f"{quoted(named)} holds no dates that can be read. Export them like 2024-03-31 14:05."
     return "It has no dates, so nothing says when its rows were known."
