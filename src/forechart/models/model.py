@@ -21,7 +21,7 @@ from forechart.models.compatibility.profiling import assumed_profile
 from forechart.models.compatibility.verdict import Expectations
 from forechart.models.estimator import Estimator, HasVocabulary
 from forechart.models.loading import CUSTOM_FOLDER, load_estimator
-from forechart.models.scoring import Rows, score_batches
+from forechart.models.scoring import score_batches
 from forechart.registry import TASKS
 from forechart.storage import atomic_write, file_fingerprint
 from forechart.tasks.task import Task, TaskDescription, task_class
@@ -192,22 +192,18 @@ class Model:
     def batches(self, prepared: Timeline, moments: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Yield predictions in batches, each with its moment's `row` and its label's `column`.
 
-        A moment that the task excludes has no score.
+        A moment's labels are together, and in order. A moment that the task excludes has no score.
         """
         moments, labels = conform(moments, MOMENTS), len(self.card.labels)
         is_scored = self.task.exclusion_reasons(prepared, moments).is_null().to_numpy()
-        for moment_rows, *matrices in self.scores(prepared, moments):
+        hours = stay_hours(moments, prepared.stays)
+        for moment_rows, scores in score_batches(self.estimator, prepared, moments, labels):
             rows = np.repeat(moment_rows, labels).astype(np.uint32)
             columns = np.tile(np.arange(labels, dtype=np.uint32), len(moment_rows))
-            shown = (np.where(is_scored[moment_rows, None], matrix, np.nan).ravel() for matrix in matrices)
-            yield self.as_predictions(moments[rows], columns, *shown).with_columns(row=rows, column=columns)
-
-    def scores(self, prepared: Timeline, moments: pl.DataFrame) -> Iterator[tuple[Rows, Floats, Floats]]:
-        """Yield some moments' rows, with their scores and their probabilities by moment and label."""
-        hours = stay_hours(moments, prepared.stays)
-        for rows, raw_scores in score_batches(self.estimator, prepared, moments, len(self.card.labels)):
-            scores = raw_scores.astype(np.float64)
-            yield rows, scores, self.card.calibration(scores, hours[rows])
+            shown = np.where(is_scored[moment_rows, None], scores, np.nan).astype(np.float64)
+            probabilities = self.card.calibration(shown, hours[moment_rows])
+            batch = self.as_predictions(moments[rows], columns, shown.ravel(), probabilities.ravel())
+            yield batch.with_columns(row=rows, column=columns)
 
     def as_predictions(
         self, moments: pl.DataFrame, labels: NDArray[np.integer], scores: Floats, probabilities: Floats

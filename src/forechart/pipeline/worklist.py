@@ -91,8 +91,12 @@ class Worklist:
         sheet = ScoreSheet(self.scratch / "scores", len(self.labels), self.moments.height)
         numbers = self.unscored_reasons.is_null().arg_true().to_numpy()
         with step("Scoring", len(numbers)) as advance:
-            for rows, scores, probabilities in self.model.scores(self.prepared, self.moments[numbers]):
-                sheet.write(numbers[rows], scores[:, self.labels], probabilities[:, self.labels])
+            for batch in self.model.batches(self.prepared, self.moments[numbers]):
+                rows, scores, probabilities = (
+                    batch[name].to_numpy().reshape(-1, len(self.model.card.labels))
+                    for name in ("row", "score", "probability")
+                )
+                sheet.write(numbers[rows[:, 0]], scores[:, self.labels], probabilities[:, self.labels])
                 advance(len(rows))
         return sheet
 
