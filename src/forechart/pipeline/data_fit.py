@@ -54,7 +54,9 @@ def _depends_on_the_feed(model: Model, scored: Comparison) -> bool:
     if (alone := model.expectations.judge(scored)).problems:
         return alone.is_only_absence
     inputs = list(scored.presence())
-    lacking_everywhere = {one.key: _SUBJECTS_TO_JUDGE_A_FEED for one, having, _ in inputs if not having}
+    # Before discharge, a chart has no summary or billing codes whatever the feed.
+    lacking = [one.key for one, having, due in inputs if not having and (due or not one.awaits)]
+    lacking_everywhere = dict.fromkeys(lacking, _SUBJECTS_TO_JUDGE_A_FEED)
     if model.expectations.judge(scored, lacking_everywhere).problems:
         return True
     notes = scored.measured_notes
