@@ -124,7 +124,8 @@ def test_the_schedules_own_columns_pass_through_as_text(ward_run, tmp_path):
 
 def test_a_frames_own_columns_keep_their_types(model):
     at = AT.head(2).with_columns(slot=pl.Series([2, 1], dtype=pl.Int8), needs=[["interpreter"], []], blank=pl.lit(""))
-    assert_frame_equal(forechart.predict(model, WARD, at=at)[:, -3:], at[:, -3:])
+    for rows in (at, at.clear()):
+        assert_frame_equal(forechart.predict(model, WARD, at=rows)[:, -3:], rows[:, -3:])
 
 
 def test_an_empty_schedule_gives_an_empty_list(ward_run, whole, tmp_path):

@@ -27,7 +27,7 @@ from forechart.pipeline.inference import (
     warn_of_unsuitable_moments,
 )
 from forechart.pipeline.label_names import find_labels
-from forechart.pipeline.meds_predictions import OUTCOME, as_meds_predictions
+from forechart.pipeline.meds_predictions import as_meds_predictions
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.user_tables import MomentsTable, TableLike
 from forechart.pipeline.worklist import Worklist, worklist_columns
@@ -172,7 +172,7 @@ def _predictions(new_data: NewData, request: Request) -> Iterator[tuple[pl.Schem
     exclusions = None if request.exclude is None else read_exclusions(request.exclude, new_data.settings)
     others: list[pl.Series] = []
     if table:
-        others = table.booleans(OUTCOME) if request.as_meds else table.other_columns(list(worklist_columns(model)))
+        others = table.outcomes() if request.as_meds else table.other_columns(list(worklist_columns(model)))
     schema = worklist_columns(model, others)
 
     with _counting_notes(request.cache):

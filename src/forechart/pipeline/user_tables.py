@@ -1,7 +1,8 @@
 """The tables that come with a request to score: its moments, and the subjects to leave out."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Self, TypeAlias
 
 import polars as pl
 
+from forechart.errors import InputError
+from forechart.pipeline.meds_predictions import OUTCOME
 from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
 from forechart.reading.headers import normalise_name
 from forechart.study.data import Data
@@ -46,17 +49,18 @@ class MomentsTable:
 
     batches: list[Rows]
     headers: dict[str, str]  # of its other columns, by their names in a batch
+    types: Mapping[str, pl.DataType]  # by header, where they are stored
     ledger: Ledger
 
     @classmethod
     def read(cls, given: TableLike, data: Data) -> Self:
         spec = _EveryColumn(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
-        ledger = Ledger()
+        table, ledger = as_table(given, data), Ledger()
         batches = [
             rows.drop(rows.ids("subject_id").is_null() & rows.text("prediction_time").is_null(), "no subject or time")
-            for rows in read_rows(as_table(given, data), spec, Conventions.of(data, ledger), _NAME)
+            for rows in read_rows(table, spec, Conventions.of(data, ledger), _NAME)
         ]
-        return cls([rows for rows in batches if rows.frame.height], spec.others, ledger)
+        return cls([rows for rows in batches if rows.frame.height], spec.others, _stored_types(table), ledger)
 
     @property
     def subjects(self) -> pl.Series:
@@ -99,16 +103,30 @@ class MomentsTable:
             columns.append(cells.alias(name))
         return columns
 
-    def booleans(self, name: str) -> list[pl.Series]:
-        """Return the other column of this name as booleans, or nothing if the table lacks it."""
-        matches = [column for column, header in self.headers.items() if normalise_name(header) == normalise_name(name)]
-        return [
-            pl.concat([pl.Series(name, [], pl.Boolean), *(rows.booleans(column) for rows in self.batches)])
-            for column in matches[:1]
-        ]
+    def outcomes(self) -> list[pl.Series]:
+        """Return the outcomes of a label table as one column of booleans, or no column if it is another table."""
+        columns = [column for column, header in self.headers.items() if _is_outcome(header)]
+        return [self._booleans(column).alias(OUTCOME) for column in columns[:1]]
+
+    def _booleans(self, column: str) -> pl.Series:
+        return pl.concat([pl.Series(dtype=pl.Boolean), *(rows.booleans(column) for rows in self.batches)])
 
     def _cells(self, column: str) -> pl.Series:
+        if _is_outcome(self.headers[column]):  # a column of ours has one type, whether it comes as a file or a frame
+            with suppress(InputError):
+                return self._booleans(column)
         if not self.batches:
-            return pl.Series(dtype=pl.String)
+            return pl.Series(dtype=self.types.get(self.headers[column], pl.String))
         cells = pl.concat([rows.frame.select(column) for rows in self.batches], how="vertical_relaxed").to_series()
         return cells.replace("", None) if self.batches[0].origin.delimiter else cells
+
+
+def _is_outcome(header: str) -> bool:
+    return normalise_name(header) == normalise_name(OUTCOME)
+
+
+def _stored_types(table: Table) -> Mapping[str, pl.DataType]:
+    """Return the types of a table's columns, if it has those even without rows."""
+    if isinstance(table, Path) and table.suffix.lower() == ".parquet":
+        return pl.scan_parquet(table, glob=False).collect_schema()
+    return table.schema if isinstance(table, pl.DataFrame) else {}
