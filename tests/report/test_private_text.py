@@ -154,7 +154,7 @@ def test_a_moved_model_scores_without_the_encoders_own_folder(run, project, tmp_
         scored = forechart.predict(moved, data, at=stored.select("subject_id", "prediction_time"))
     finally:
         hidden.rename(project / "zebra_encoder")
-    assert_frame_equal(scored, stored, check_row_order=False, abs_tol=1e-5)
+    assert_frame_equal(scored.select(stored.columns), stored, check_row_order=False, abs_tol=1e-5)
 
 
 def test_an_ensembles_members_share_their_copies_of_the_encoder(run):

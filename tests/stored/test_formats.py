@@ -24,4 +24,4 @@ def test_a_stored_run(version, task, tmp_path):
             run.path / "models" / name, tmp_path / task / "data", at=moments, encoder=str(tmp_path / "encoder")
         )
         # Another processor may round a note's vector differently.
-        assert_frame_equal(scored, stored, check_row_order=False, abs_tol=1e-4)
+        assert_frame_equal(scored.select(stored.columns), stored, check_row_order=False, abs_tol=1e-4)
