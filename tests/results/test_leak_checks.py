@@ -158,6 +158,16 @@ def test_phrases_are_counted_as_by_an_obvious_loop_from_one_reading_of_the_notes
     assert len(read) == len(notes)
 
 
+def test_a_phrase_at_the_least_count_is_not_said_to_be_in_hardly_any_notes_of_both_classes():
+    events = [note("admitted" if n < 12 else "seen", 0, subject=str(n)) for n in range(1200)]
+    moments = moments_at(5).drop("subject_id").join(pl.DataFrame({"subject_id": map(str, range(1200))}), how="cross")
+    drawn = sample.Sample(timeline_of(events), SimpleNamespace(moments=moments))
+    is_case = np.arange(1200) < 410
+    items = confined.ConfinedItems(drawn, Classes(is_case, ~is_case, ("cases", "controls")), 0.3, 0.03, 10)
+    (finding,) = items.phrases([])
+    assert "a few cases and hardly any controls have 'admitted'" in finding.finding
+
+
 def test_a_common_sign_and_a_mistyped_system_are_pointed_out(tmp_path):
     study = study_of(with_sentence(WORLD, "Her husband hit her.", DRAW < 0.04), tmp_path)
     (tmp_path / "own.toml").write_text('extend = "ipv"\n[hidden_codes]\nORDERS = ["7"]\n[[screens]]\nname = "own"')

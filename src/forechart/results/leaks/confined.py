@@ -107,7 +107,9 @@ class ConfinedItems:
         )
 
     def _who(self, row: dict[str, float]) -> str:
-        return contrast(row["positive_fraction"], row["negative_fraction"], self.classes.names)
+        # The fewest positives are rounded down, so an item can fall just short of the fraction that has a word.
+        fraction = max(row["positive_fraction"], self.min_fraction)
+        return contrast(fraction, row["negative_fraction"], self.classes.names)
 
 
 def _same_subjects(has: Flags) -> Iterator[list[int]]:
