@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -11,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers.utils.hub import cached_file
 
 from forechart.errors import StudyError
 from forechart.notes.chunking import Chunker
@@ -50,6 +51,23 @@ def _load_pretrained(config: EncoderConfig) -> tuple[Any, Any]:
         )
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    # Given a name, the hub's client goes to the network even for files that it has, and a firewall makes it wait.
+    if snapshot := _cached_snapshot(config):
+        with suppress(StudyError):  # the download may have been cut short
+            return _load_files(config.with_source(str(snapshot)))
+    return _load_files(config)
+
+
+def _cached_snapshot(config: EncoderConfig) -> Path | None:
+    """Return the folder in the hub's cache that has this encoder, if any. It is named after the commit."""
+    if not Path(config.source).is_dir():
+        with suppress(ValueError, OSError):  # not a name on the hub, or a cache that cannot be read
+            cached = try_to_load_from_cache(config.source, "config.json", revision=config.revision)
+            return Path(cached).parent if isinstance(cached, str) else None
+    return None
+
+
+def _load_files(config: EncoderConfig) -> tuple[Any, Any]:
     options: dict[str, Any] = {"revision": config.revision, "trust_remote_code": False}
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(config.source, **options)
@@ -107,9 +125,8 @@ class TextEncoder:
         """
         tokenizer, network = _load_pretrained(config)
         config = config.model_copy(update={"is_local": Path(config.source).is_dir()})
-        if not config.is_local:  # the hub's cache names each snapshot after its commit
-            cached = cached_file(config.source, "config.json", revision=config.revision, local_files_only=True)
-            config = config.model_copy(update={"revision": Path(str(cached)).parent.name})
+        if snapshot := _cached_snapshot(config):
+            config = config.model_copy(update={"revision": snapshot.name})
         encoder = cls(tokenizer, network.to("cuda" if torch.cuda.is_available() else "cpu"), config)
         if config.weights not in (None, encoder.config.weights):
             raise StudyError(
