@@ -5,6 +5,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from forechart.caches import redirect_unwritable_caches
 from forechart.errors import ForechartError, ForechartWarning, InputError, PromiseError, StudyError, TrainingError
 from forechart.threads import wait_passively
 
@@ -102,3 +103,4 @@ class _Package(ModuleType):
 
 sys.modules[__name__].__class__ = _Package
 wait_passively()
+redirect_unwritable_caches()

@@ -1,6 +1,7 @@
 """A text encoder quantised to 8-bit integers, which runs on the CPU with ONNX Runtime."""
 
 import logging
+import os
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,10 @@ from typing import Any
 import numpy as np
 import onnxruntime
 import torch
-from huggingface_hub import cached_assets_path
+from huggingface_hub.constants import HF_ASSETS_CACHE
 from numpy.typing import NDArray
 
+from forechart.caches import can_write, spare_folder
 from forechart.storage import atomic_write, file_fingerprint
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta", "distilbert")
@@ -39,8 +41,9 @@ class QuantisedEncoder:
 
     def __init__(self, network: Any, fingerprint: str) -> None:
         code_fingerprint = file_fingerprint(Path(__file__))[:8]
-        folder = cached_assets_path("forechart", "int8")  # it holds only weights, and no patient data
-        path = folder / f"{fingerprint}-{code_fingerprint}.onnx"
+        folder = Path(HF_ASSETS_CACHE).expanduser() / "forechart/int8/default"  # it holds weights, and no patient data
+        name = f"{fingerprint}-{code_fingerprint}.onnx"
+        path = folder / name if os.access(folder / name, os.R_OK) or can_write(folder) else spare_folder() / name
         if not path.exists():
             _export(network, path)
         onnxruntime.disable_telemetry_events()

@@ -1,0 +1,81 @@
+"""forechart runs with no network and a home that cannot be written."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import forechart
+from forechart import caches
+from forechart.notes import quantised
+from forechart.notes.config import EncoderConfig
+from forechart.notes.encoder import TextEncoder
+from ward import moments_of, ward_of
+
+
+@pytest.fixture
+def locked_home(tmp_path, monkeypatch):
+    """A home below a file, where not even root can write."""
+    (tmp_path / "file").touch()
+    (tmp_path / "tmp").mkdir()
+    for name in ("XDG_CACHE_HOME", "XDG_CONFIG_HOME", "NUMBA_CACHE_DIR", "MPLCONFIGDIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path / "file/home"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(quantised, "HF_ASSETS_CACHE", str(tmp_path / "file/home/assets"))
+    caches.spare_folder.cache_clear()
+    yield tmp_path / "tmp" / f"forechart-cache-{os.getuid()}"
+    caches.spare_folder.cache_clear()
+
+
+@pytest.fixture
+def connections(monkeypatch):
+    """Refuse every look-up and connection, and list them, since a library may swallow the error."""
+    tried = []
+
+    def refuse(*arguments, **_):
+        tried.append(arguments)
+        raise RuntimeError("There is no network.")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    return tried
+
+
+def test_compiled_code_is_cached_apart_even_if_numba_was_imported_first(locked_home):
+    code = (
+        "import numba, os; from forechart.results.bootstrap import _sweep_thresholds as compiled; "
+        "print(compiled.stats.cache_path); print(os.environ['MPLCONFIGDIR'])"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert [Path(line).is_relative_to(locked_home) for line in printed.splitlines()] == [True, True]
+
+
+def test_a_spare_folder_that_others_can_write_to_is_not_used(locked_home):
+    locked_home.mkdir()
+    locked_home.chmod(0o777)
+    assert caches.spare_folder() != locked_home
+
+
+def test_a_moved_model_scores_with_its_own_encoder(ward_run, encoder, locked_home, connections, tmp_path):
+    ward_run.model("vectors").save(tmp_path / "moved")
+    ward = ward_of(30, seed=5)
+    assert forechart.predict(tmp_path / "moved", ward, at=moments_of(ward))["score"].count() == 30
+    TextEncoder.load(EncoderConfig(source=encoder, precision="int8")).encode([(0, 5, 2)])
+    assert list(locked_home.glob("*.onnx")) and not connections
+
+
+def test_an_encoder_in_the_hubs_cache_is_not_asked_for(encoder, connections, tmp_path, monkeypatch):
+    commit, repository = "0" * 40, tmp_path / "models--ward--tiny"
+    for name in ("snapshots", "refs"):
+        (repository / name).mkdir(parents=True)
+    (repository / "snapshots" / commit).symlink_to(encoder)
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    loaded = TextEncoder.load(EncoderConfig(source="ward/tiny", precision="float32"))
+    assert (loaded.config.revision, connections) == (commit, [])
