@@ -56,6 +56,13 @@ def test_compiled_code_is_cached_apart_even_if_numba_was_imported_first(locked_h
     assert [Path(line).is_relative_to(locked_home) for line in printed.splitlines()] == [True, True]
 
 
+def test_onnx_runtime_keeps_no_telemetry(tmp_path):
+    """With telemetry on, it leaves a device id and a queue of events in the home, and uploads from outside Python."""
+    environment = {"HOME": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", "import forechart, onnxruntime"], env=environment, check=True)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_spare_folder_that_others_can_write_to_is_not_used(locked_home):
     locked_home.mkdir()
     locked_home.chmod(0o777)

@@ -1,5 +1,6 @@
 """Predict from a patient's chart at every moment of care, using only what was known then."""
 
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -104,3 +105,6 @@ class _Package(ModuleType):
 sys.modules[__name__].__class__ = _Package
 wait_passively()
 redirect_unwritable_caches()
+# Both libraries read these when they are imported. ONNX Runtime's own switch comes too late to stop its uploader.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -26,7 +26,6 @@ def main() -> None:
     """Run the command line, and turn any exception into a message and an exit code."""
     from forechart.cli.commands import app
 
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         app(prog_name="forechart")
