@@ -6,13 +6,17 @@ from datetime import date
 
 import polars as pl
 import pytest
+import tomli_w
 
 import forechart
 from forechart.models.calibration import Calibration
 from forechart.pipeline.folder import _files_of
 from forechart.pipeline.unseen_scores import UnseenScores
+from forechart.service.app import create_app
+from forechart.service.config import load_config
 from forechart.study.tasks import Evaluation
 from support import hour
+from toy_ehr import ISSUER, Signer
 from ward import moments_of, study_of, ward_of
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -49,6 +53,7 @@ def test_the_new_model_is_right_for_subjects_that_it_was_not_fitted_on(recalibra
     assert len(held_out) == 450
     assert set(recalibrated.predictions["subject_id"]) == set(held_out)
     assert "Before and after" in recalibrated.report.read_text()
+    assert not any("did not lower" in warning for warning in recalibrated.warnings)
 
 
 def test_the_folder_scores_as_reported_and_names_nobody(recalibrated, tmp_path):
@@ -117,6 +122,7 @@ def test_a_matched_cohort_needs_the_sites_prevalence(tmp_path):
         "models": LINEAR,
         "evaluation": {"resamples": 0},
     }
+    study["task"]["moment"] = "arrival"
     model = forechart.run(study, tmp_path / "run").model("linear")
     with pytest.raises(forechart.StudyError, match="Set `prevalence`"):
         forechart.validate(model, study, tmp_path / "site", recalibrate=True)
@@ -127,6 +133,12 @@ def test_a_matched_cohort_needs_the_sites_prevalence(tmp_path):
     assert value(run, "linear-before", "observed_over_expected") < 0.25
     assert 0.5 < value(run, "linear", "observed_over_expected") < 2
     assert model.calibration_warning and not run.model("linear").calibration_warning
+
+    Signer().write_public_keys(tmp_path / "keys.json")
+    service = {"model": "site/models/linear", "clinicians": ["Practitioner/1"]}
+    config = {"timezone": "UTC", "clients": [{"issuer": ISSUER, "keys": "keys.json"}], "services": {"support": service}}
+    (tmp_path / "service.toml").write_text(tomli_w.dumps(config))
+    create_app(load_config(tmp_path / "service.toml"))  # it refuses a model that it cannot serve
 
 
 @pytest.mark.parametrize(("limit", "is_shown"), [(0, True), (10, False)])

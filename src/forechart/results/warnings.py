@@ -26,6 +26,7 @@ def find_warnings(findings: Findings) -> list[str]:
         *_unscored_moments(findings),
         *_weak_test_splits(findings),
         *_doubtful_performance(findings),
+        *_no_gain_from_recalibration(findings),
         *_training_warnings(findings),
         *_dropped_rows(findings),
         *_unknown_ids(findings),
@@ -104,6 +105,19 @@ def _doubtful_performance(findings: Findings) -> Iterator[str]:
             unproven.append(model.name)
     if unproven:
         yield f"Not shown to beat the baseline {findings.baseline}: {', '.join(unproven)}."
+
+
+def _no_gain_from_recalibration(findings: Findings) -> Iterator[str]:
+    """Warn if a recalibrated model's Brier score is higher than it was, on average over the cutoffs."""
+    if findings.before is None:
+        return
+    briers = where(findings.results.metrics, split=findings.main_split, subgroup="all", metric="brier")
+    means = dict(briers.drop_nulls("value").group_by("model").agg(pl.col("value").mean()).iter_rows())
+    if means.get(findings.models[0].name, 0) > means.get(findings.before.name, 1):
+        yield (
+            "Recalibration did not lower the Brier score of the held-out subjects. The old probabilities may have "
+            "been right already, or there may be too few cases to improve on them."
+        )
 
 
 def _dropped_rows(findings: Findings) -> Iterator[str]:
