@@ -250,7 +250,12 @@ def test_few_cases_in_all_show_nothing(shown):
     }
 
 
-def test_two_models_do_not_tell_how_few_one_of_them_left_out(tmp_path):
+@pytest.mark.parametrize(("rows", "flagged", "is_blurred"), [(203, 100, False), (200, 100, True), (203, 103, True)])
+def test_two_models_do_not_tell_how_few_set_them_apart(rows, flagged, is_blurred, tmp_path):
     whole = pl.DataFrame({"subject_id": range(203), "score": 0.5, "outcome": [n % 3 == 0 for n in range(203)]})
-    forechart.evaluate({"a": whole, "b": whole.head(200)}, out=tmp_path, resamples=0)
-    assert pl.read_csv(tmp_path / "tables/overall.csv")["Predictions"].str.starts_with("about").all()
+    other = whole.head(rows).with_columns(flag=pl.col("subject_id") < flagged)
+    forechart.evaluate(
+        {"a": whole.with_columns(flag=pl.col("subject_id") < 100), "b": other}, out=tmp_path, resamples=0
+    )
+    counts = pl.read_csv(tmp_path / "tables/overall.csv", infer_schema=False)["Predictions"]
+    assert counts.str.starts_with("about").to_list() == [is_blurred] * 2

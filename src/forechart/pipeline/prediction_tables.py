@@ -39,6 +39,7 @@ class Source:
     name: str | None  # sets its models apart from those of other sources
     tables: list[Path] | pl.DataFrame
     cards: Sequence[ModelCard] = ()  # of a run's models
+    is_synthetic: bool = False
 
     def describe(self, number: int) -> str:
         return "a frame" if isinstance(self.tables, pl.DataFrame) else str(self.tables[number])
@@ -63,9 +64,9 @@ def _source(name: str | None, table: TableLike, other_files: Sequence[Path]) -> 
     path = Path(table)
     if not path.is_dir():
         return Source(name, [path])
-    if read_manifest(path) and (path / "predictions.parquet").is_file():
+    if (manifest := read_manifest(path)) and (path / "predictions.parquet").is_file():
         cards = [read_card(card.parent) for card in sorted(path.glob(f"models/*/{CARD_FILE}"))]
-        return Source(name, [path / "predictions.parquet"], cards)
+        return Source(name, [path / "predictions.parquet"], cards, bool(manifest.get("synthetic")))
     others = {file.resolve() for file in other_files}
     if files := [file for file in _files_under(path) if file.resolve() not in others]:
         return Source(name, files)

@@ -91,7 +91,7 @@ class MonitoringPage:
         groups = tables.groups.filter(pl.col("group") != ALL).sort("position", maintain_order=True)
         caption = ""
         if self.limit:
-            pool = "its neighbours" if self.by in PERIODS else "the others"
+            pool = "its neighbours" if self.by in PERIODS else "the next smallest"
             caption = f"A row with 1 to {self.limit} subjects of either outcome is pooled with {pool}. "
         if groups["is_incomplete"].any():
             caption += "A star marks incomplete follow-up. Such predictions are left out, even if their outcome came."

@@ -25,15 +25,18 @@ def _tables(findings: ShareableFindings, before: ModelFacts, after: ModelFacts) 
         "Observed over expected should be near 1, and the Brier score and the calibration error should be low. "
         f"The new threshold was chosen for {after.threshold_rule}."
     )
-    if prevalence := after.prevalence:
-        caption += f" Both are weighted to a prevalence of {prevalence:.1%}."
+    if (prevalence := after.prevalence) and len(findings.labels) == 1:
+        caption += f" All figures are for a prevalence of {prevalence:.1%}."
     if findings.limit:
         caption += " An earlier figure is withheld if few moments lie between the two thresholds."
     thresholds = ["Threshold", *(format_number(model.threshold) or "none" for model in (before, after))]
     for index, cutoff in enumerate(findings.cutoffs):
         estimates = overall_metrics(findings, split=findings.main_split, cutoff=cutoff)
         rows = [thresholds]
-        for metric in where(estimates, model=before.name)["metric"]:
+        metrics = where(estimates, model=before.name)["metric"]
+        for metric in metrics:
+            if f"{metric}_at_prevalence" in metrics:
+                continue  # at the cohort's own rate of the outcome, it would flatter both
             pair = (first_row(where(estimates, model=model.name, metric=metric)) for model in (before, after))
             rows.append([metric_name(metric), *map(with_interval, pair)])
         name = f"recalibration_{index + 1}" if index else "recalibration"

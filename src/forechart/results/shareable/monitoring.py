@@ -55,7 +55,7 @@ def shareable_monitoring(
     suppression: Suppression,
 ) -> MonitoringTables:
     """Suppress an evaluation. `rows` are the predictions, with their `group` if there is a `by`."""
-    # Models that were evaluated on nearly the same moments would show, by subtraction, how many one of them lacks.
+    # One model's exact counts could otherwise be subtracted from another's.
     suppression = suppression.blurred_if(_differ_by_few(rows, suppression))
     parts = []
     for values, own in rows.group_by(*PLACE, maintain_order=True):
@@ -73,10 +73,18 @@ def _placed(table: pl.DataFrame, place: Row) -> pl.DataFrame:
 
 
 def _differ_by_few(rows: pl.DataFrame, suppression: Suppression) -> bool:
-    """Return whether, in some group and outcome, one model has few subjects' moments that another lacks."""
+    """Return whether, in some group and outcome, few subjects set two models apart.
+
+    One may have moments that the other lacks. Or both have the same scores, and few lie between their thresholds.
+    """
     cell = ["split", "cutoff", "group", "outcome"]
     moments = [*cell, "subject_id", "stay_id", "prediction_time", "label"]
-    for pair in combinations(rows.filter(EVALUATED).select("model", *moments).partition_by("model"), 2):
+    for pair in combinations(
+        rows.filter(EVALUATED).select("model", "score", "flag", *moments).partition_by("model"), 2
+    ):
+        same_scores = pair[0].join(pair[1], on=[*moments, "score"], nulls_equal=True)
+        if _has_small_cell(same_scores.filter(pl.col("flag") != pl.col("flag_right")), cell, suppression):
+            return True
         for one, other in (pair, pair[::-1]):
             lacking = one.join(other, on=moments, how="anti", nulls_equal=True)
             is_partial = lacking.height < one.height
@@ -180,7 +188,7 @@ class _OneModel:
         return {
             "group": name,
             "position": self._position(rows) if values else None,
-            "is_incomplete": bool(values) and self._awaits(rows),
+            "is_incomplete": self.by in PERIODS and bool(values) and self._awaits(rows),
             "subjects": self.suppression.count(predictions["subjects"]),
             "predictions": self.suppression.count(round(predictions["value"])),
             "observed": self.suppression.count(round(observed["value"])),
