@@ -116,13 +116,14 @@ def test_the_rule_of_an_older_folder_is_read_from_its_words(keys, ward_run):
 def test_a_matched_cohort_needs_the_sites_prevalence(tmp_path):
     ward = ward_of(360)
     ids = ward["stays"].select("subject_id")
+    events = pl.concat([ward["events"], ward["events"].filter(code="saline").with_columns(time=hour(100))])
     study = {
-        "data": {"events": ward["events"], "subjects": ids.with_columns(sex=pl.lit("F"), birth_date=date(1990, 1, 1))},
+        "data": {"events": events, "subjects": ids.with_columns(sex=pl.lit("F"), birth_date=date(1990, 1, 1))},
         "task": {"kind": "screening", "cases": ids[::3].with_columns(report_date=hour(900)), "controls_per_case": 2},
         "models": LINEAR,
         "evaluation": {"resamples": 0},
     }
-    study["task"]["moment"] = "arrival"
+    study["task"]["moment"] = "arrival"  # so only the second day of care shows anything
     model = forechart.run(study, tmp_path / "run").model("linear")
     with pytest.raises(forechart.StudyError, match="Set `prevalence`"):
         forechart.validate(model, study, tmp_path / "site", recalibrate=True)
@@ -141,7 +142,7 @@ def test_a_matched_cohort_needs_the_sites_prevalence(tmp_path):
     create_app(load_config(tmp_path / "service.toml"))  # it refuses a model that it cannot serve
 
 
-@pytest.mark.parametrize(("limit", "is_shown"), [(0, True), (10, False)])
+@pytest.mark.parametrize(("limit", "is_shown"), [pytest.param(0, True, marks=pytest.mark.slow), (10, False)])
 def test_two_close_thresholds_do_not_tell_how_many_lie_between(limit, is_shown, recalibrated, tmp_path):
     earlier = recalibrated.model("events").card.calibration.threshold
     rows = recalibrated.predictions.filter(pl.col("probability") < earlier, model="events", outcome=True)
