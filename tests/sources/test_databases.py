@@ -223,6 +223,23 @@ def test_a_run_notices_changes_survives_a_lost_connection_and_keeps_no_url(
     assert (code, PASSWORD in printed) == (2, False)
 
 
+@pytest.mark.filterwarnings("ignore::forechart.ForechartWarning")
+def test_a_list_goes_from_a_query_to_a_table(database, ward_run):
+    ward, model = ward_of(12, seed=2), ward_run.path / "models" / "events"
+    schedule = moments_of(ward).with_columns(room=pl.lit("007"))
+    load_all(database, ward | {"schedule": schedule})
+    expected = forechart.predict(model, ward, at=schedule, exclude=schedule.head(1), top=3)
+    options = ["--data", URL, "--at", "table:SCHEDULE", "--exclude", "SELECT '2-0' AS subject_id", "--top", 3]
+    for _ in range(2):
+        code, printed = command("predict", model, *options, "--out-table", "worklist")
+        assert code == 0, printed
+    written = execute(database, "SELECT subject_id, room, reasons, score FROM worklist ORDER BY rank")
+    assert [row[:3] for row in written] == expected.select("subject_id", "room", "reasons").rows()
+    assert [row[3] for row in written] == pytest.approx(expected["score"].to_list(), abs=1e-5)
+    code, printed = command("predict", model, *options, "--out-table", "worklist", "--out-url", database)
+    assert (code, "single quotes" in printed, database in printed) == (2, True, False)
+
+
 def test_a_file_of_cases_is_joined_to_the_database(database, tmp_path):
     load(database, "patient", pl.DataFrame({"pat_id": ["Z1", "Z2"], "mrn": ["007", "008"], "name": ["Ann", "Bea"]}))
     (tmp_path / "DV list.csv").write_text("Intakes\n\nMRN,Intake Date\n7,2024-01-02\n")

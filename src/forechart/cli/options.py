@@ -10,7 +10,8 @@ ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder RUN
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A service's settings.", show_default=False)]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or an earlier one to resume.")]
 DataPath = Annotated[
-    Path, typer.Option(metavar="PATH", help="The data's folder, or a study file whose [data] describes it.")
+    Path,
+    typer.Option(metavar="PATH", help="The data's folder, a study file whose [data] describes it, or '${VARIABLE}'."),
 ]
 DataFormat = Annotated[str | None, typer.Option("--format", metavar="F", help="By default, that of the training data.")]
 Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone to convert times with offsets to.")]
@@ -22,6 +23,8 @@ Rename = Annotated[
 ]
 Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to work on shards with.")]
 Moments = Annotated[
-    Path | None,
-    typer.Option(metavar="MOMENTS", help="A table of subject_id, prediction_time and perhaps stay_id."),
+    str | None,
+    typer.Option(
+        metavar="MOMENTS", help="subject_id, prediction_time and perhaps stay_id: a file, table:NAME or a query."
+    ),
 ]

@@ -16,6 +16,7 @@ from forechart.cli.options import (
     Rename,
     Timezone,
 )
+from forechart.errors import InputError
 from forechart.progress import showing_progress
 
 
@@ -29,7 +30,14 @@ class Schema(StrEnum):
 def predict(
     model: ModelFolder,
     data: DataPath,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .csv file.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet or .csv file.")] = None,
+    out_table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In place of --out, a database's table whose rows are replaced.")
+    ] = None,
+    out_url: Annotated[
+        str | None, typer.Option(metavar="'${VARIABLE}'", help="That table's database. By default, the data's.")
+    ] = None,
+    append: Annotated[bool, typer.Option("--append", help="Add to that table's rows instead.")] = False,
     data_format: DataFormat = None,
     at: Moments = None,
     every_event: Annotated[bool, typer.Option("--every-event", help="Score whenever something became known.")] = False,
@@ -37,7 +45,8 @@ def predict(
         int | None, typer.Option(metavar="N", help="List only the N subjects of highest probability, in order.")
     ] = None,
     exclude: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="A table with the subject_id of those to leave out.")
+        str | None,
+        typer.Option(metavar="TABLE", help="The subject_id of those to leave out: a file, table:NAME or a query."),
     ] = None,
     label: Annotated[
         list[str] | None, typer.Option(metavar="CODE", help="A label to score; repeat for more. By default, all.")
@@ -56,20 +65,26 @@ def predict(
     """Score new data with a saved model: by default, each subject's latest moment."""
     from forechart.cluster import on_cluster
     from forechart.pipeline.predict import Request, write_predictions
+    from forechart.pipeline.sql_arguments import OutTable, refuse_url_in_command
 
+    table = OutTable.of(out_table, out_url, append)
+    if not (place := out or table) or (out and table):
+        raise InputError("The predictions need one place to go.", "Give either --out FILE or --out-table NAME.")
+    if out_url:
+        refuse_url_in_command(out_url, "--out-url")
     request = Request(at, every_event, top, exclude, label, cache, as_meds=schema == Schema.meds)
     with showing_progress(), on_cluster(cluster):
         write_predictions(
             model,
             data,
-            out,
+            place,
             request,
             encoder=encoder,
             format=data_format,
             timezone=timezone,
             rename=rename,
         )
-    print(f"Predictions: {out}")
+    print(f"Predictions: {out or f'the table {out_table}'}")
 
 
 def explain(

@@ -1,5 +1,6 @@
 """The commands that test whether a model still holds."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -69,8 +70,12 @@ def evaluate(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or an earlier evaluation's.")],
     outcomes: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="TABLE", help="subject_id with an outcome, or with the outcome_time of those who had it."),
+    ] = None,
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="STUDY", help="A study or '${VARIABLE}', for tables given as table:NAME or as a query."),
     ] = None,
     by: Annotated[
         str | None, typer.Option(metavar="GROUP", help="month, quarter, year, or a column of the predictions.")
@@ -107,6 +112,7 @@ def evaluate(
         metrics = evaluate_predictions(
             _by_name(predictions),
             outcomes=outcomes,
+            data=data,
             by=by,
             out=out,
             within=within,
@@ -126,11 +132,13 @@ def evaluate(
 
 def _by_name(arguments: list[str]) -> dict[str, list[str]]:
     """Group the paths by the NAME of NAME=PATH. A path that exists has no name, even if it has an equals sign."""
+    from forechart.pipeline.sql_arguments import is_sql
+
     paths: dict[str, list[str]] = {}
     for argument in arguments:
-        name, _, path = (
-            ("", "", argument) if Path(argument).exists() or "=" not in argument else argument.partition("=")
-        )
+        is_query = is_sql(argument) and not argument.endswith(".sql")
+        is_unnamed = "=" not in argument or is_query or os.path.exists(argument)  # noqa: PTH110
+        name, _, path = ("", "", argument) if is_unnamed else argument.partition("=")
         paths.setdefault(name, []).append(path)
     return paths
 

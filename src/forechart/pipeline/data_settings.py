@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.pipeline.sql_arguments import refuse_url_in_command
 from forechart.study.data import Data
 from forechart.study.frames import (
     TABLE_SECTIONS,
@@ -19,7 +20,7 @@ from forechart.study.frames import (
 )
 from forechart.study.renames import RenamesLike, load_renames
 from forechart.study.section import read_toml, validated
-from forechart.study.sql import VARIABLE, names_a_database
+from forechart.study.sql import names_a_database
 
 DataLike: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | Data | Frame"
 _KEYS_OF_ANY_FORMAT = ("timezone", "summary_types", "rename")
@@ -68,11 +69,8 @@ def data_settings(
         is_meds = trained_with["format"] == "meds"
         section = {**trained_with, "path": data} if is_meds else _for_frames(trained_with, {"events": data})
     elif names_a_database(str(data)):
-        if not isinstance(data, str) and not VARIABLE.fullmatch(str(data)):
-            raise InputError(
-                "The data is a database's URL, which others can see in a command.",
-                "Give the name of its variable in single quotes, as in --data '${WAREHOUSE_URL}', or a study file.",
-            )
+        if not isinstance(data, str):
+            refuse_url_in_command(str(data), "--data")
         section = {**trained_with, "url": str(data)}
     elif Path(data).suffix == ".toml":
         section, folder, source = read_toml(Path(data)).get("data", {}), Path(data).parent, f"{data}, [data]"

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime, time
 from os import PathLike
 from pathlib import Path
+from typing import Any
 from zoneinfo import available_timezones
 
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.pipeline.data_settings import DataLike, data_settings
 from forechart.pipeline.folder import RESULT_FILES, claimed
 from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes, read_outcomes
 from forechart.pipeline.outputs import write_table
@@ -22,6 +24,7 @@ from forechart.pipeline.prediction_tables import (
     read_predictions,
     without_repeats,
 )
+from forechart.pipeline.sql_arguments import fetch_argument, is_sql
 from forechart.progress import say, step, warn
 from forechart.reading import Conventions
 from forechart.results.assess import AssessmentSettings, assess
@@ -31,6 +34,7 @@ from forechart.results.periods import PERIODS, with_periods
 from forechart.results.shareable.monitoring import shareable_monitoring
 from forechart.results.suppression import Suppression, noise_key
 from forechart.results.tables import PLACE, MetricTables
+from forechart.study.data import Data
 from forechart.study.frames import as_polars
 from forechart.study.section import duration
 
@@ -42,6 +46,7 @@ def evaluate(
     predictions: PredictionsLike,
     *,
     outcomes: "TableLike | None" = None,
+    data: "DataLike | None" = None,
     by: str | None = None,
     out: str | PathLike[str] | None = None,
     within: str | None = None,
@@ -68,6 +73,9 @@ def evaluate(
     outcomes : frame or path, optional
         ``subject_id`` with an ``outcome`` per subject, ``stay_id`` or ``prediction_time``, and perhaps its
         ``outcome_time``. Or only the subjects who had the outcome, with its ``outcome_time``.
+    data : path or dict, optional
+        A study file, its ``[data]`` keys or ``"${WAREHOUSE_URL}"``. With it, a table of predictions or of outcomes
+        may be a query, ``"table:NAME"`` or a ``.sql`` file.
     by : str, optional
         "month", "quarter", "year", or a column of the predictions.
     out : path, optional
@@ -125,6 +133,9 @@ def evaluate(
     1.0
     """
     subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
+    source = None if data is None else data_settings({"format": "tables"}, data, {})[0]
+    if source:
+        timezone, date_order = timezone or source.timezone, date_order or source.date_order
     conventions, follow_up = _conventions(timezone, date_order), _follow_up(within, until, recurring)
     if keep not in (None, "first", "last"):
         raise InputError(f"`keep` cannot be '{keep}'.", 'Use "first" or "last".')
@@ -132,6 +143,9 @@ def evaluate(
         raise InputError(
             "within, until, recurring and column describe a table of outcomes.", "Give it with --outcomes."
         )
+    predictions = _fetched(predictions, source)
+    if isinstance(outcomes, Mapping) or is_sql(outcomes):
+        outcomes = fetch_argument(outcomes, source, "outcomes")
     outcome_files = [Path(outcomes)] if isinstance(outcomes, str | PathLike) else []
     sources = find_sources(predictions, outcome_files)
     texts = {f"by {name}": name for name in subgroups} | ({"group": by} if by and by not in PERIODS else {})
@@ -173,6 +187,15 @@ def evaluate(
             write_table(metrics, folder.path / "metrics.csv")
             page.write(folder.path)
     return metrics
+
+
+def _fetched(predictions: Any, source: Data | None) -> Any:
+    """Return the predictions with a frame in place of each table that is given as SQL."""
+    if isinstance(predictions, Mapping):
+        return {name: _fetched(tables, source) for name, tables in predictions.items()}
+    if isinstance(predictions, list | tuple):
+        return [_fetched(table, source) for table in predictions]
+    return fetch_argument(predictions, source, "predictions") if is_sql(predictions) else predictions
 
 
 def _conventions(timezone: str | None, date_order: str | None) -> Conventions:

@@ -17,7 +17,7 @@ def read_exclusions(given: TableLike, data: Data) -> pl.Series:
     """Return the distinct ids in a table's `subject_id` column."""
     spec, ledger = ColumnSpec(["subject_id"], can_be_renamed=False), Ledger()
     parts = [pl.Series("subject_id", [], pl.String)]
-    for rows in read_rows(as_table(given, data), spec, Conventions.of(data, ledger), "exclusions"):
+    for rows in read_rows(as_table(given, data, "exclusions", spec), spec, Conventions.of(data, ledger), "exclusions"):
         parts.append(rows.drop(rows.ids("subject_id").is_null(), "no subject").ids("subject_id"))
     for sentence in dropped_rows(ledger):
         warn(sentence)

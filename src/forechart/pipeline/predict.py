@@ -29,10 +29,11 @@ from forechart.pipeline.inference import (
 from forechart.pipeline.label_names import find_labels
 from forechart.pipeline.meds_predictions import as_meds_predictions
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
+from forechart.pipeline.sql_arguments import OutTable, is_sql
 from forechart.pipeline.user_tables import MomentsTable, TableLike
 from forechart.pipeline.worklist import Worklist, worklist_columns
 from forechart.progress import say, warn
-from forechart.sources import locate_files
+from forechart.sources import locate_files, queried_files
 from forechart.study.renames import RenamesLike
 
 _SYNTHETIC_MODEL = (
@@ -68,6 +69,9 @@ def predict(
     exclude: "TableLike | None" = None,
     labels: Sequence[str] | None = None,
     cache: str | PathLike[str] | None = None,
+    out_table: str | None = None,
+    out_url: str | None = None,
+    append: bool = False,
     format: str | None = None,
     timezone: str | None = None,
     rename: RenamesLike | None = None,
@@ -82,23 +86,29 @@ def predict(
         A loaded model, or a folder such as ``runs/first/models/trees``.
     data : path, frame or dict
         A folder, a frame of events, or a dict of frames such as ``{"events": ..., "stays": ...}``, which are read with
-        the format and mapping of the training data. For another mapping, give a study file or a dict of its
-        ``[data]`` keys.
-    at : path or frame, optional
+        the format and mapping of the training data, as is a database given as ``"${WAREHOUSE_URL}"``. For another
+        mapping, or one with queries, give a study file or a dict of its ``[data]`` keys.
+    at : path, frame or SQL, optional
         The moments to score: ``subject_id``, ``prediction_time`` and perhaps ``stay_id``. Only these subjects are
         read, and the table's other columns are passed through. By default, each subject's latest moment of the kind
-        that the model was trained for is scored.
+        that the model was trained for is scored. SQL is a query, ``"table:NAME"`` or a ``.sql`` file.
     every_event : bool, default False
         Score every such moment: whenever something became known or, for a screening model, on each day of care.
     top : int, optional
         Return this many subjects in order of rank, each with only their row of highest probability. The subjects of
         `at` who got no score follow them.
-    exclude : path or frame, optional
+    exclude : path, frame or SQL, optional
         A table with the ``subject_id`` of those to leave out before ranking.
     labels : list of str, optional
         The labels to return. By default, all.
     cache : path, optional
         A folder in which to keep note vectors, so that no note is encoded twice. They are patient data.
+    out_table : str, optional
+        A database's table whose rows the predictions also replace, in one transaction.
+    out_url : str, optional
+        That table's database, such as ``"${WORKLIST_URL}"``. By default, the data's.
+    append : bool, default False
+        Add to that table's rows instead.
     format, timezone : str, optional
         These keys of ``[data]``, where they differ from the training data's.
     rename : dict or path, optional
@@ -137,24 +147,39 @@ def predict(
     [1, 2, 3]
     """
     request = Request(at, every_event, top, exclude, labels, cache)
+    table = OutTable.of(out_table, out_url, append)
     with (
         on_cluster(cluster),
         open_data(as_model(model, encoder), data, rename, format=format, timezone=timezone) as new_data,
         _predictions(new_data, request) as (schema, batches),
     ):
-        return pl.concat([pl.DataFrame(schema=schema), *batches], rechunk=True)
+        predictions = pl.concat([pl.DataFrame(schema=schema), *batches], rechunk=True)
+        if table:
+            table.write([predictions], schema, new_data.settings)
+        return predictions
 
 
 def write_predictions(
-    model: Path, data: Path, out: Path, request: Request, *, encoder: str | None, **overrides: Any
+    model: Path, data: Path, out: Path | OutTable, request: Request, *, encoder: str | None, **overrides: Any
 ) -> None:
-    """Write what `predict` returns into a file, without holding all predictions in memory."""
-    check_table_path(out)
-    refuse_inputs(out, [table for table in (request.at, request.exclude) if isinstance(table, Path)])
+    """Write what `predict` returns into a file or a database, without holding all predictions in memory."""
+    if isinstance(out, Path):
+        check_table_path(out)
+        refuse_inputs(
+            out, [Path(one) for one in (request.at, request.exclude) if isinstance(one, str) and not is_sql(one)]
+        )
     with open_data(as_model(model, encoder), data, **overrides) as new_data:
-        refuse_inputs(out, [path for paths in locate_files(new_data.settings).values() for path in paths])
+        settings = new_data.settings
+        if isinstance(out, Path):
+            files = [path for paths in locate_files(settings).values() for path in paths]
+            refuse_inputs(out, files + queried_files(settings, settings.queries))
+        else:
+            out.url_for(settings)  # so that a missing one shows before the scoring
         with _predictions(new_data, request) as (schema, batches):
-            write_batches(batches, schema, out)
+            if isinstance(out, Path):
+                write_batches(batches, schema, out)
+            else:
+                out.write(batches, schema, settings)
 
 
 @contextmanager

@@ -6,12 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import polars as pl
 
 from forechart.errors import InputError
 from forechart.pipeline.meds_predictions import OUTCOME
+from forechart.pipeline.sql_arguments import fetch_argument, is_sql
 from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
 from forechart.reading.headers import normalise_name
 from forechart.study.data import Data
@@ -20,13 +21,15 @@ from forechart.tasks.moments import moment_columns
 from forechart.timeline import Ledger, Timeline
 from forechart.timeline.schema import MOMENTS
 
-TableLike: TypeAlias = "str | PathLike[str] | Frame"
+TableLike: TypeAlias = "str | PathLike[str] | Mapping[str, Any] | Frame"
 _NAME = "moments"
 _CLASH_SUFFIX = "_given"
 
 
-def as_table(given: TableLike, data: Data) -> Table:
-    """Return what the user gave as `at` or `exclude`, as `read_rows` takes it."""
+def as_table(given: TableLike, data: Data, name: str, spec: ColumnSpec | None = None) -> Table:
+    """Return what the user gave as `at` or `exclude`, as `read_rows` takes it. SQL fetches the `spec`, or all."""
+    if isinstance(given, Mapping) or is_sql(given):
+        return fetch_argument(given, data, name, spec)
     return Path(given) if isinstance(given, str | PathLike) else as_polars(given)
 
 
@@ -55,7 +58,7 @@ class MomentsTable:
     @classmethod
     def read(cls, given: TableLike, data: Data) -> Self:
         spec = _EveryColumn(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
-        table, ledger = as_table(given, data), Ledger()
+        table, ledger = as_table(given, data, _NAME), Ledger()
         batches = [
             rows.drop(rows.ids("subject_id").is_null() & rows.text("prediction_time").is_null(), "no subject or time")
             for rows in read_rows(table, spec, Conventions.of(data, ledger), _NAME)
