@@ -1,11 +1,13 @@
-"""The example studies read eICU and an RPDR extract from their raw files."""
+"""The example studies read eICU and two warehouse extracts from their raw files."""
 
 import tarfile
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import forechart
+from databases import load
 from forechart.pipeline.folder import claimed
 from forechart.pipeline.preparation import prepare_study
 from forechart.sources.stay_clock import NOMINAL_START
@@ -48,3 +50,19 @@ def test_rpdr_loses_no_report_and_finds_every_enrolled_patient(open_data, tmp_pa
     assert checked.tables.filter(pl.col("table").str.contains("notes"))["kept"].sum() == reports
     assert (checked.problem, checked.tables["dropped"].sum(), list(checked.warnings)) == (None, 0, [])
     assert checked.flow.filter(step="not seen before the report")["remaining"].item() == 148
+
+
+@pytest.mark.usefixtures("without_figures")
+def test_clarity_gives_the_same_cohort_and_scores_from_postgresql(open_data, postgres, tmp_path):
+    from_files = example("clarity", "warehouse-extracts.tar.xz", open_data, tmp_path)
+    for path in from_files.data.path.glob("*.csv"):
+        as_text = {"PAT_MRN_ID": pl.String} if path.stem == "PATIENT" else None
+        table = pl.read_csv(
+            path, null_values="NULL", infer_schema_length=None, try_parse_dates=True, schema_overrides=as_text
+        )
+        load(postgres, path.stem, table.sample(fraction=1, shuffle=True, seed=0))
+    in_database = from_files.data.model_copy(update={"path": None, "url": "${WAREHOUSE_URL}"})
+    first = forechart.run(from_files, tmp_path / "files")
+    second = forechart.run(from_files.model_copy(update={"data": in_database}), tmp_path / "database")
+    assert_frame_equal(second.cohort, first.cohort)
+    assert_frame_equal(second.predictions, first.predictions)
