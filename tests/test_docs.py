@@ -26,7 +26,7 @@ PAGES = [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md")]
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["forecast", "screening", "python", "own-model"])
+@pytest.mark.parametrize("name", ["forecast", "screening", "python", "own-model", "warehouse"])
 def test_a_tutorial(name, request, tmp_path, monkeypatch):
     if name == "forecast":
         (tmp_path / "data").symlink_to(request.getfixturevalue("open_data"))
@@ -43,9 +43,11 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
         elif language == "toml":
             assert text in (tmp_path / "north.toml").read_text()
         else:
-            for program, *arguments in map(shlex.split, text.splitlines()):
+            for program, *arguments in map(shlex.split, text.replace("\\\n", "").splitlines()):
                 if program == "python":
                     runpy.run_path(str(REPOSITORY / arguments[0]))
+                elif program == "export":
+                    monkeypatch.setenv(*arguments[0].split("=", 1))
                 else:
                     code, printed = command(*arguments)
                     assert code == 0, printed
