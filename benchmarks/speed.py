@@ -8,6 +8,7 @@ import speed_service
 import speed_shared
 import speed_tables
 import speed_terms
+import speed_warehouse
 
 BENCHMARKS = {
     "windows": speed_tables.windows,
@@ -22,6 +23,8 @@ BENCHMARKS = {
     "service": speed_service.service,
     "busy": speed_shared.busy_machine,
     "reading": speed_scale.reading,
+    "worklist": speed_warehouse.worklist,
+    "second-night": speed_warehouse.second_night,
     "growth": speed_scale.growth,
     "paper-size": speed_scale.paper_size,
     "extremes": speed_scale.extremes,
