@@ -534,6 +534,18 @@ def test_a_lab_that_stops_with_nothing_in_its_place_is_named(clinic_model):
         assert forechart.predict(clinic_model, ward).height == 300
 
 
+def test_nothing_has_stopped_because_booked_visits_have_no_results_yet(clinic_model):
+    booked = CLINIC["stays"].with_columns(stay_id=pl.lit("booked"), start=hour(24 * 20 + 9), end=None)
+    ward = CLINIC | {
+        "stays": pl.concat(
+            [CLINIC["stays"].with_columns(start=hour(-23), end=hour(-20)), booked], how="vertical_relaxed"
+        )
+    }
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        forechart.predict(clinic_model, ward, at=booked.select("subject_id", prediction_time="start"))
+    assert not any("stops" in str(one.message) for one in caught)
+
+
 def test_a_test_on_arrival_has_not_stopped_where_times_are_relative(models):
     later = NEW["events"].filter(IS_LACTATE).with_columns(code=pl.lit("later"), time=hour(300))
     ward = NEW | {"events": pl.concat([NEW["events"], later]), "stays": NEW["stays"].with_columns(end=hour(400))}

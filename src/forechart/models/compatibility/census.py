@@ -108,6 +108,8 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
     """Return a row per subject and signal. Events are grouped first, as building each one's key would be slow."""
     is_dated, is_numeric = pl.col("time").is_not_null(), pl.col("numeric_value").is_not_null()
     result = pl.when(~IS_NOTE & ~is_numeric).then("text_value")
+    # A visit that has only just begun lacks nothing, so by itself it does not make its day a day of care.
+    is_arrival = (pl.col("kind") == "visit") & (pl.col("time").dt.date() == pl.col("now").dt.date())
     known = (
         shard.filter(pl.col("subject_id").is_in(last_moments["subject_id"].implode()), pl.col("kind") != "address")
         .join(last_moments.lazy(), on="subject_id")
@@ -119,7 +121,7 @@ def _count_shard(shard: pl.LazyFrame, last_moments: pl.DataFrame) -> pl.DataFram
         pl.col("time", "known_at", "description", "billed_with").min(),
         pl.col("numeric_value").median(),
         events=pl.len(),
-        days=pl.col("time").filter(pl.col("kind") != "demographic").dt.date().unique(),
+        days=pl.col("time").filter(pl.col("kind") != "demographic", ~is_arrival).dt.date().unique(),
     )
     has_result = pl.col("signal").str.starts_with(pl.col("code") + " = ")
     return (
