@@ -259,9 +259,9 @@ def test_the_commands_exit_2_and_take_the_lines_as_they_are_printed(ward_run, tm
 )
 def test_what_cannot_change_a_score_raises_nothing(models, name, ward):
     at = moments_of(NEW)
-    assert_frame_equal(
-        quietly(forechart.predict, models[name], ward, at=at), forechart.predict(models[name], NEW, at=at)
-    )
+    changed = quietly(forechart.predict, models[name], ward, at=at)
+    # Reasons call a note by the type that the chart gives it.
+    assert_frame_equal(changed.drop("reasons"), forechart.predict(models[name], NEW, at=at).drop("reasons"))
 
 
 def test_many_new_codes_beside_the_usual_ones_are_no_fault(models):
