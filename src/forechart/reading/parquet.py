@@ -43,7 +43,9 @@ def open_parquet(path: Path, spec: ColumnSpec, subjects: SubjectFilter | None = 
             rows = pl.scan_parquet(path, glob=False, row_index_name="(row)", row_index_offset=1)
             rows = rows.filter(subjects.may_match(name, rows.collect_schema()[name]))
             by_position = (pl.nth(position + 1).alias(str(position)) for position in columns)
-            yield from rows.select(pl.col("(row)").alias("row"), *by_position).collect_batches()
+            yield from rows.select(pl.col("(row)").alias("row"), *by_position).collect_batches(
+                chunk_size=_PARQUET_ROWS_PER_BATCH
+            )
         except (pl.exceptions.PolarsError, OSError):
             raise damaged from None
 

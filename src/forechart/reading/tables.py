@@ -43,8 +43,10 @@ def read_rows(
     sources = [f"The {name} table" if isinstance(part, pl.DataFrame) else str(part) for part in parts]
     name = name or Path(sources[0]).name
     origin = Origin(name, conventions.ledger.table(name), sources)
-    for rows in _join_small_batches(_batches(parts, wanted, conventions, origin, SubjectFilter.of(wanted, subjects))):
-        frame = _drop_empty_and_header_rows(rows.frame, rows.headers)
+    only = SubjectFilter.of(wanted, subjects)
+    for rows in _join_small_batches(_batches(parts, wanted, conventions, origin, only)):
+        frame = rows.frame.filter(rows.ids(only.column).is_in(only.ids.implode())) if only else rows.frame
+        frame = _drop_empty_and_header_rows(frame, rows.headers)
         origin.account.read += frame.height
         frame = _drop_totals(frame, rows.headers, origin.account)
         if frame.height:
@@ -61,16 +63,9 @@ def _batches(
             columns = {column: batch[str(position)] for column, position in opened.positions.items()}
             file_numbers = pl.Series([number], dtype=pl.UInt32).new_from_index(0, batch.height)
             frame = pl.DataFrame({ROW: batch["row"], FILE: file_numbers, **columns})
-            rows = Rows(frame, headers, conventions, replace(origin, delimiter=opened.delimiter))
-            yield _of_subjects(rows, subjects) if subjects else rows
-
-
-def _of_subjects(rows: Rows, subjects: SubjectFilter) -> Rows:
-    """Keep these subjects' rows. Only the few that may match have their ids parsed."""
-    rows = replace(
-        rows, frame=rows.frame.filter(subjects.may_match(subjects.column, rows.frame.schema[subjects.column]))
-    )
-    return replace(rows, frame=rows.frame.filter(rows.ids(subjects.column).is_in(subjects.ids.implode())))
+            if subjects:  # so that only the few ids that may match are parsed
+                frame = frame.filter(subjects.may_match(subjects.column, frame.schema[subjects.column]))
+            yield Rows(frame, headers, conventions, replace(origin, delimiter=opened.delimiter))
 
 
 def _join_small_batches(batches: Iterable[Rows]) -> Iterator[Rows]:
