@@ -21,6 +21,7 @@ from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events
 
 _DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
 _BUFFER_BYTES = 96 * 2**20
+_SHARDS_PER_BUFFER = 3
 
 
 class TimelineWriter:
@@ -128,9 +129,9 @@ class TimelineWriter:
         return shards
 
     def _reshard(self, folder: Path) -> None:
-        """Divide the staged events, which are all in one shard, among as many as there are buffers of them."""
+        """Divide the staged events, which are all in one shard, among enough shards for each to be small."""
         unsharded = [path.rename(folder / f"unsharded-{path.name}") for path in self._staged_files.pop(0, [])]
-        self._shard_count = len(unsharded) + 1
+        self._shard_count = len(unsharded) * _SHARDS_PER_BUFFER + 1
         for path in unsharded:
             self._buffer.append(pl.read_parquet(path, glob=False))
             self._flush(folder)
