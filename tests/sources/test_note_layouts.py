@@ -135,3 +135,8 @@ def test_a_lost_or_early_marker_stops(tmp_path, rest, message):
     (tmp_path / "notes.txt").write_text(f"{REPORTS}a|{AT}|P|\nCough.\n[report_end]\n{rest}")
     with pytest.raises(InputError, match=message):
         read(tmp_path)
+
+
+def test_a_later_copy_of_a_line_does_not_delay_its_note(tmp_path):
+    write_files(tmp_path, notes=f"{LINES}a,1,1,2023-01-01 08:00,P,x\na,1,1,{AT},P,x\n")
+    assert read(tmp_path).select()["known_at"].to_list() == [datetime(2022, 3, 1, 8)]

@@ -145,11 +145,11 @@ def _in_versions(lines: pl.DataFrame) -> pl.DataFrame:
 
 
 def _without_repeats(lines: pl.DataFrame, table: str, account: TableAccount) -> pl.DataFrame:
-    """Of the copies of a line, keep the one that was known last. Raise an InputError if their texts differ."""
+    """Of the copies of a line, keep the one that was known first. Raise an InputError if their texts differ."""
     key, text = pl.col("note", "line"), pl.col("text_value")
-    lines = lines.sort("note", "line", "known_at", "time", "stay_id")
-    is_repeat = pl.all_horizontal(key.eq_missing(key.shift(-1)))
-    if conflicts := lines.select((is_repeat & text.ne_missing(text.shift(-1))).sum()).item():
+    lines = lines.sort("note", "line", "known_at", "time", "stay_id", nulls_last=True)
+    is_repeat = pl.all_horizontal(key.eq_missing(key.shift()))
+    if conflicts := lines.select((is_repeat & text.ne_missing(text.shift())).sum()).item():
         raise InputError(
             f"{table}: {conflicts} lines have the same note_id and line number as another, but a different text.",
             'If notes have versions, name the column that tells those apart: columns = { note_id = "..." }.',
