@@ -1,12 +1,16 @@
 """Apply a mapped table's `missing` and `values` to its rows."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from forechart.reading import Rows
 from forechart.reading.column import BLANKS
 from forechart.reading.numbers import with_plain_digits
 from forechart.study.cell_values import IGNORE, CodedFiles, value_key
+from forechart.timeline import TableAccount
 
+_DATE_COLUMNS = ("time", "known_at", "start", "end", "birth_date", "age_at")
 _MIDNIGHT = r"[ t]00:00(:00(\.0+)?)?$"
 _WORD = r"\p{L}{4}"  # shorter runs of letters, as in "W" or "UNK", are codes
 # A row cannot do without one of these, so "ignore" drops it. In any other column it empties the cell.
@@ -52,6 +56,12 @@ def _without_placeholders(rows: Rows, column: str, placeholders: tuple[str, ...]
     numbers = _as_numbers(cells, rows.conventions.decimal)
     listed_numbers = listed.cast(pl.Float64, strict=False).drop_nulls()
     is_placeholder = (cells.is_in(listed.implode()) | numbers.is_in(listed_numbers.implode())).fill_null(False)
+    days = listed.str.to_date("%Y-%m-%d", strict=False).drop_nulls()
+    if len(days) and column in _DATE_COLUMNS and not rows.offset_unit:  # however the file writes that date
+        emptied = rows.without_placeholders(column, is_placeholder)
+        quietly = replace(emptied, origin=replace(rows.origin, account=TableAccount()))
+        times = quietly.births(column) if column == "birth_date" else quietly.exact_times(column).earliest
+        is_placeholder |= times.dt.date().is_in(days.implode()).fill_null(False)
     rows.account.remark(f"cells of {column} are listed under `missing`: read as empty", is_placeholder.sum())
     return rows.without_placeholders(column, is_placeholder)
 
