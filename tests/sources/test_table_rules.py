@@ -252,3 +252,14 @@ def test_a_backdated_fact_waits_for_its_stay_and_a_code_for_a_missing_one(tmp_pa
     assert known_at(timeline, "smoker") == [ADMITTED]
     assert known_at(timeline, "DRG/1") == [datetime(2021, 4, 1) - INSTANT]
     assert timeline.ledger.tables["events"].dropped == {"a footer": 1}
+
+
+def test_a_placeholder_date_is_matched_however_it_is_written(tmp_path):
+    write_files(tmp_path, subjects="subject_id,birth_date\na,1/1/1901\nb,3/20/1980")
+    timeline = read(tmp_path, subjects={"files": "subjects", "missing": ["1901-01-01"]})
+    assert timeline.subjects["birth_date"].is_null().to_list() == [True, False]
+
+
+def test_a_table_with_a_standard_name_can_be_skipped(tmp_path):
+    write_files(tmp_path, subjects="subject_id\na", notes="something,else\n1,2")
+    assert "notes" not in read(tmp_path, skip_tables=["notes"]).ledger.tables

@@ -9,7 +9,7 @@ from forechart.reading import find_table
 from forechart.reading.files import table_name
 from forechart.reading.patterns import matching_files
 from forechart.reading.sql.source import SqlSource, SqlTable
-from forechart.sources.context import Files, SqlTables
+from forechart.sources.context import Files, SqlTables, tables_to_read
 from forechart.study.data import Data
 from forechart.study.mapping import MappedFiles
 from forechart.study.sql import Sql
@@ -38,7 +38,10 @@ def _all_mappings(data: Data) -> Iterator[tuple[str, MappedFiles, bool]]:
         (data.events, EventFiles, "events"),
         (data.notes, NoteFiles, "notes"),
     ]
+    wanted = tables_to_read(data, [name for _, _, name in sections])
     for mappings, section, name in sections:
+        if not mappings and name not in wanted:
+            continue
         for table, mapping in mappings_by_table(mappings, section, name).items():
             if not mapping.names and not mapping.query:
                 raise InputError(

@@ -22,7 +22,7 @@ from forechart.study.table_sections import (
 _TABLES_ONLY = ("tables",)
 FORMATS_BY_KEY = {
     **dict.fromkeys(["url", "schemas"], ("tables", "omop")),
-    "skip_tables": ("mimic3", "mimic4", "omop", "fhir"),
+    "skip_tables": ("tables", "mimic3", "mimic4", "omop", "fhir"),
     "admission_codes": ("meds",),
     "discharge_codes": ("meds",),
     "encounter_types": ("tables", "meds", "omop", "fhir"),

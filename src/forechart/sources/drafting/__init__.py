@@ -64,8 +64,8 @@ def draft_folder(folder: Path) -> Draft:
     draft = draft_tables(data, samples)
     for table in draft.tables:
         _locate_lists(table, root)
-        _warn_of_standard_name(table)
     draft.tables += [table for table in found if isinstance(table, DraftTable)]
+    _skip_standard_names(draft)
     return draft
 
 
@@ -85,6 +85,7 @@ def draft_database(url: str) -> Draft:
         return Draft(data, has_coded_stays=omop_has_coded_stays(samples))
     draft = draft_tables(data, samples)
     draft.tables += [table for table in found if isinstance(table, DraftTable)]
+    _skip_standard_names(draft)
     return draft
 
 
@@ -130,10 +131,11 @@ def _locate_lists(table: DraftTable, folder: Path) -> None:
                 section.keys[key] = folder / section.keys[key]
 
 
-def _warn_of_standard_name(table: DraftTable) -> None:
-    """Say that a file such as notes.csv is read even with no section, unless another table takes its place."""
-    standard = re.fullmatch(rf"({'|'.join(DATA_SECTIONS)})\.\w+(\.gz)?", table.name, re.IGNORECASE)
-    if standard and table.sections and not any(section.is_sure for section in table.sections):
-        table.sections[0].doubts.append(
-            f"A file of this name is read anyway if the study has no [[data.{standard[1].lower()}]]."
-        )
+def _skip_standard_names(draft: Draft) -> None:
+    """Keep a table such as notes.csv from being read by its name alone, where the draft has not placed it."""
+    placed = {section.name for table in draft.tables for section in table.sections if section.is_sure}
+    is_listed = {
+        name for name in DATA_SECTIONS for table in draft.tables if re.match(rf"(?i){name}(\W|_\d|$)", table.name)
+    }
+    if skipped := sorted(is_listed - placed):
+        draft.data.keys["skip_tables"] = skipped
