@@ -24,7 +24,7 @@ _SQL_STATE_CLASSES = {
     "23": "a row breaks one of the table's constraints",
     "25": "it tried to write, and the connection is read-only",
     "40": "it collided with another transaction",
-    "42": "its user may not do that",
+    "42": "its user may not do that, or a column has another type",
     "53": "the server ran out of disk or memory",
     "57": "the server cancelled it",
 }

@@ -45,19 +45,24 @@ def _table_for(
             table.create(connection)
         return table, {}
     inspector = sa.inspect(connection)
-    existing = {column["name"].lower(): column["name"] for column in inspector.get_columns(found.name, found.schema)}
-    ours = {column.lower(): column for column in schema}
+    existing = {column["name"].lower(): column for column in inspector.get_columns(found.name, found.schema)}
+    longest = connection.dialect.max_identifier_length  # PostgreSQL cuts a longer name short
+    ours = {column.lower().encode()[:longest].decode(errors="ignore"): column for column in schema}
     if lacking := [column for key, column in ours.items() if key not in existing]:
         raise InputError(
             f"{label} exists, but has no column '{lacking[0]}', so it is left as it is.", "Name a new table."
         )
-    if not append and (others := [column for key, column in existing.items() if key not in ours]):
+    if not append and (others := [column["name"] for key, column in existing.items() if key not in ours]):
         raise InputError(
             f"{label} has the column '{others[0]}', whose contents would be lost with its rows.",
             "Name a new table, or add to this one with --append.",
         )
-    names = {column: existing[key] for key, column in ours.items()}
-    columns = (sa.Column(names[column], _sql_type(dtype)) for column, dtype in schema.items())
+    names = {column: existing[key]["name"] for key, column in ours.items()}
+    # A column that is empty tonight has no type of its own, and takes the table's.
+    columns = (
+        sa.Column(names[column], existing[key]["type"] if schema[column] == pl.Null else _sql_type(schema[column]))
+        for key, column in ours.items()
+    )
     return sa.Table(found.name, sa.MetaData(), *columns, schema=found.schema), names
 
 
