@@ -116,7 +116,7 @@ def test_a_query_cannot_write(database, query):
         ("numeric(12, 3)", ["7", "8"], "7"),
         ("char(12)", ["'007'", "'7'"], "007"),
         ("text", ["'8.0'", "'7.0'"], "7"),
-        ("text", ["'8'", "'7 '"], "7"),
+        ("text", ["'8'", "' 7  '"], "7"),
         (
             "uuid",
             [f"'{digit * 8}-0000-0000-0000-000000000000'" for digit in "78"],
@@ -134,6 +134,38 @@ def test_a_subject_is_found_however_the_id_is_stored(database, kind, stored, ask
     timeline = from_database([asked, "nobody'); --"])
     assert timeline.subjects["subject_id"].to_list() == [asked]
     assert timeline.ledger.tables["events"].read == 1
+
+
+def test_ids_that_could_not_be_looked_up_are_refused(database):
+    load(database, "events", WARD["events"].with_columns(pl.col("subject_id").replace("0-3", "0-3\t")))
+    with pytest.raises(InputError, match="cannot be looked up"):
+        from_database()
+
+
+def test_a_number_keeps_its_value_whatever_the_decimal_mark(database):
+    execute(
+        database,
+        "CREATE TABLE events (subject_id int, time timestamp, code text, numeric_value numeric)",
+        "INSERT INTO events VALUES (1, '2024-01-01 08:00', 'k', 1.234), (1, '2024-01-01 09:00', 'k', 2)",
+    )
+    assert from_database(decimal=",").select()["numeric_value"].to_list() == pytest.approx([1.234, 2])
+
+
+def test_a_repeated_column_of_a_join_is_refused(database):
+    load_all(database, WARD)
+    with pytest.raises(InputError, match="two columns named 'time'"):
+        from_database(events={"query": "SELECT n.time, e.* FROM notes n JOIN events e USING (subject_id)"})
+
+
+def test_a_query_runs_in_the_studys_zone_and_schemas(postgres):
+    execute(
+        postgres,
+        "CREATE TABLE labs (subject_id int, zoned timestamptz, local timestamp, code text)",
+        "INSERT INTO labs VALUES (1, NULL, '2024-01-01 14:00', 'k')",
+    )
+    query = "SELECT *, coalesce(zoned, local) AS time FROM labs; -- either"
+    timeline = from_database(events={"query": query}, timezone="America/New_York", schemas="PUBLIC")
+    assert timeline.select()["time"].item() == datetime(2024, 1, 1, 14)
 
 
 def test_only_the_subjects_rows_leave_the_database(database, monkeypatch):
@@ -270,6 +302,13 @@ def test_a_table_is_replaced_whole_or_not_at_all(database):
         pl.DataFrame(execute(database, "SELECT subject_id FROM worklist"), ["subject_id"], orient="row"),
         pl.concat([LIST, LIST]).select("subject_id"),
     )
+
+
+def test_a_column_may_be_empty_on_some_nights_and_have_a_long_name(database):
+    first = LIST.rename({"Room %": "room " * 20})
+    for night in (first, first.with_columns(pl.lit(None).alias("room " * 20), at=None)):
+        write_to_table(URL, "worklist", [night], night.schema, append=True)
+    assert execute(database, "SELECT count(*), count(at) FROM worklist") == [(4, 1)]
 
 
 def test_someone_elses_table_or_column_is_not_emptied(database):

@@ -12,6 +12,10 @@ UNTIDY_ID = r"[\s.,+]"
 WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,17})$"
 
 
+def subject_column(spec: ColumnSpec) -> str | None:
+    return next((name for name in _SUBJECT_COLUMNS if name in spec.required), None)
+
+
 @dataclass(frozen=True)
 class SubjectFilter:
     """The subjects to read, and the column that holds them.
@@ -25,7 +29,7 @@ class SubjectFilter:
     @staticmethod
     def of(spec: ColumnSpec, ids: pl.Series | None) -> "SubjectFilter | None":
         """Return the filter for a table, or None if everyone is read or its rows are of no subject."""
-        column = next((name for name in _SUBJECT_COLUMNS if name in spec.required), None)
+        column = subject_column(spec)
         return SubjectFilter(column, ids.drop_nulls().unique()) if column and ids is not None else None
 
     @property

@@ -14,6 +14,7 @@ from forechart.progress import step
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.reading.files import unused_columns
 from forechart.reading.sql.source import SqlTable
+from forechart.reading.subjects import UNTIDY_ID, subject_column
 from forechart.sources.facts import UNKNOWN_SEXES, note_codes, sexes
 from forechart.sources.renaming import rename_codes, rename_events, with_renamed_reports
 from forechart.sources.results import NO_VALUE, has_value, with_known_at
@@ -57,6 +58,8 @@ class SourceContext:
         if parts := self.files.get(table) or self.sql_tables.get(table):
             with step(f"Reading {table}") as advance:
                 for rows in read_rows(parts, spec, self.conventions, table, self.subjects):
+                    if self.data.url and self.subjects is None:
+                        _refuse_untidy_ids(rows, spec)
                     yield rows
                     advance(rows.frame.height)
 
@@ -145,6 +148,19 @@ class SourceContext:
                 self.ledger.count_mapping("doubtful ICD code", quoted, fault.name.lower().replace("_", " "), rows)
             else:
                 self.ledger.table(table).remark(fault.remark, rows)
+
+
+def _refuse_untidy_ids(rows: Rows, spec: ColumnSpec) -> None:
+    """Refuse a database's ids that could not be looked up, as a worklist would then silently miss their rows."""
+    from forechart.reading.sql.database import escapes_lookup
+
+    column = subject_column(spec)
+    if column and rows.frame.schema[column] == pl.String and rows.frame[column].str.contains(UNTIDY_ID).any():
+        rows.column(column).refuse(
+            escapes_lookup(rows.frame[column], rows.ids(column)),
+            "ids are stored with padding or punctuation, so they cannot be looked up",
+            "Tidy them in a query or a view, as with TRIM.",
+        )
 
 
 def notes_as_events(notes: pl.DataFrame, summary_types: Sequence[str], account: TableAccount) -> pl.DataFrame:

@@ -19,7 +19,7 @@ def sql_source(data: Data) -> Iterator[SqlSource]:
         with needing_extra("sql"):
             from forechart.reading.sql.database import read_only
 
-        with read_only(data.url, data.schemas) as database:
+        with read_only(data.url, data.schemas, data.timezone) as database:
             yield database
     else:
         from forechart.reading.sql.folder import queryable

@@ -1,5 +1,6 @@
 """Turn the rows that a database's driver returns into a frame."""
 
+import math
 from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
@@ -14,8 +15,9 @@ _ARROW_TYPES: dict[type, pa.DataType] = {
     **{str: pa.large_string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), bytes: pa.large_binary()},
     **{date: pa.date32(), datetime: pa.timestamp("us")},
 }
-# PostgreSQL's types of time, by their ids, and how it writes each.
+# Some of PostgreSQL's types by their ids, and how it writes its times.
 _DATE, _TIMESTAMP, _TIMESTAMP_WITH_ZONE = 1082, 1114, 1184
+_PADDED_TEXT = 1042
 _TIME_FORMATS = {_DATE: "%F", _TIMESTAMP: "%F %T%.f", _TIMESTAMP_WITH_ZONE: "%F %T%.f%#z"}
 _REST_OF_A_DAY = {_DATE: "", _TIMESTAMP: " 00:00:00", _TIMESTAMP_WITH_ZONE: " 12:00:00+00"}
 
@@ -35,6 +37,8 @@ def frame_of(rows: Sequence[Sequence[Any]], postgresql_types: Sequence[Any] = ()
     for position, type_id in enumerate(postgresql_types):
         if type_id in _TIME_FORMATS and columns[position].dtype == pl.String:
             columns[position] = _times(columns[position], type_id)
+        elif type_id == _PADDED_TEXT and columns[position].dtype == pl.String:
+            columns[position] = columns[position].str.strip_chars_end(" ")
     return pl.DataFrame({str(position): column for position, column in enumerate(columns)})
 
 
@@ -53,6 +57,8 @@ def _column(cells: list[Any]) -> pl.Series:
     types = set(map(type, cells)) - {type(None)}
     if not types:
         return pl.Series(cells, dtype=pl.Null)
+    if types <= {Decimal, int, float} and types not in ({int}, {float}):
+        return _numbers(cells)
     cell_type = types.pop()
     if not types and cell_type in _ARROW_TYPES:
         has_zone = cell_type is datetime and next(filter(None, cells)).tzinfo
@@ -63,8 +69,12 @@ def _column(cells: list[Any]) -> pl.Series:
     return pl.Series([None if cell is None else _text(cell) for cell in cells], dtype=pl.String)
 
 
+def _numbers(cells: list[Any]) -> pl.Series:
+    """Return exact or mixed numbers as integers or floats. As text, 1.234 could be taken for a thousand."""
+    if not all(cell is None or (math.isfinite(cell) and cell == int(cell)) for cell in cells):
+        return pl.Series([None if cell is None else float(cell) for cell in cells], dtype=pl.Float64)
+    return _column([None if cell is None else int(cell) for cell in cells])
+
+
 def _text(cell: Any) -> str:
-    if isinstance(cell, Decimal):  # an id of type NUMERIC(18, 4) is 12, not 12.0000
-        digits = format(cell, "f")
-        return digits.rstrip("0").removesuffix(".") if "." in digits else digits
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)

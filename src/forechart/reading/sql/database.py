@@ -15,9 +15,9 @@ from forechart.errors import InputError
 from forechart.reading.sql.cells import fetch_times_as_text, frame_of
 from forechart.reading.sql.connection import connected, explaining
 from forechart.reading.sql.source import as_subquery
-from forechart.reading.subjects import UNTIDY_ID, SubjectFilter
+from forechart.reading.subjects import SubjectFilter
 from forechart.study.section import suggestion
-from forechart.study.sql import Sql
+from forechart.study.sql import Sql, quoted
 
 # What begins a transaction that cannot write and that sees every table as of one instant.
 _READ_ONLY = {
@@ -29,14 +29,20 @@ _READ_ONLY = {
 }
 _IDS_PER_STATEMENT = {"postgresql": 30_000, "sqlite": 30_000}
 _IDS_PER_STATEMENT_ELSEWHERE = 1000  # Oracle's limit
+_PADDINGS = [(" " * before, " " * after) for before in range(3) for after in range(3)]
 _MAX_STATEMENTS = 20  # with no index each is a whole scan, so for more ids the table is read once
 _FIRST_BATCH_ROWS, _MAX_BATCH_ROWS = 1000, 20_000
 _BATCH_BYTES = 16 * 2**20
 _MAX_NAMES_IN_HINT = 30
 
 
+def escapes_lookup(stored: pl.Series, ids: pl.Series) -> pl.Series:
+    """Mark the stored ids that a lookup of their tidy form may not find."""
+    return stored.str.replace(r"^ {0,2}(.*?)(\.0| {0,2})$", "$1") != ids
+
+
 @contextmanager
-def read_only(url: str, schemas: Sequence[str] = ()) -> Iterator["Database"]:
+def read_only(url: str, schemas: Sequence[str] = (), timezone: str | None = None) -> Iterator["Database"]:
     """Connect to a database. Tables that are named without a schema are looked for in `schemas`."""
     with connected(url) as connection:
         with explaining(connection, "The database"):
@@ -44,10 +50,14 @@ def read_only(url: str, schemas: Sequence[str] = ()) -> Iterator["Database"]:
                 connection.exec_driver_sql(statement)
             if connection.dialect.driver == "psycopg":
                 fetch_times_as_text(connection)
-            if schemas and connection.dialect.name == "postgresql":  # so that queries find those tables too
-                path = ", ".join(connection.dialect.identifier_preparer.quote(schema) for schema in schemas)
-                connection.execute(sa.select(sa.func.set_config("search_path", path, True)))
-        yield Database(connection, schemas)
+            database = Database(connection, schemas)
+            if connection.dialect.name == "postgresql":
+                # A query converts between times with and without a zone in this zone, and finds tables on this path.
+                path = ", ".join(quoted(schema) for schema in database.schemas if schema)
+                for name, value in (("TimeZone", timezone or "UTC"), ("search_path", path)):
+                    if value:
+                        connection.execute(sa.select(sa.func.set_config(name, value, True)))
+        yield database
 
 
 class Database:
@@ -55,17 +65,17 @@ class Database:
 
     def __init__(self, connection: sa.Connection, schemas: Sequence[str]) -> None:
         self._connection = connection
-        self._schemas: Sequence[str | None] = schemas or [None]
+        self.schemas: Sequence[str | None] = [self._schema_named(name) for name in schemas] or [None]
         self._names_by_schema: dict[str | None, list[str]] = {}
 
     def table_names(self) -> list[str]:
         """List the tables and views that can be named without a schema."""
-        return [name for schema in self._schemas for name in self._names_in(schema)]
+        return [name for schema in self.schemas for name in self._names_in(schema)]
 
     def find(self, name: str) -> sa.TableClause | None:
         """Return the table or view that is named "TABLE" or "SCHEMA.TABLE", in any letter case."""
         written_schema, _, table = name.rpartition(".")
-        for schema in [self._schema_named(written_schema)] if written_schema else self._schemas:
+        for schema in [self._schema_named(written_schema)] if written_schema else self.schemas:
             if found := _in_any_case(table, self._names_in(schema)):
                 return sa.table(found, schema=schema)
         return None
@@ -76,7 +86,9 @@ class Database:
     def header(self, sql: Sql, label: str) -> list[str]:
         statement = sa.select(sa.text("*")).select_from(self._relation(sql, label)).where(sa.false())
         with explaining(self._connection, label, touches_rows=False), self._cursor(statement) as result:
-            return list(result.keys())
+            # SQLite numbers a repeated name, which would hide that it is ambiguous.
+            is_sqlite = self._connection.dialect.name == "sqlite"
+            return [re.sub(r":\d+$", "", name) if is_sqlite else name for name in result.keys()]  # noqa: SIM118
 
     def batches(
         self, sql: Sql, label: str, columns: Sequence[str], subjects: SubjectFilter | None
@@ -117,14 +129,14 @@ class Database:
             return []
         ids = self._ids_as_stored(subjects, example)
         size = _IDS_PER_STATEMENT.get(self._connection.dialect.name, _IDS_PER_STATEMENT_ELSEWHERE)
-        if ids is None or len(ids) > size * _MAX_STATEMENTS:
+        if len(ids) > size * _MAX_STATEMENTS:
             return [sa.true()]
         # With no type, PostgreSQL reads each id as the column's own, and so ignores the padding of a CHAR column.
         chunks = (ids[start : start + size] for start in range(0, len(ids), size))
         return [column.in_(sa.bindparam("ids", chunk, sa.types.NullType(), expanding=True)) for chunk in chunks]
 
-    def _ids_as_stored(self, subjects: SubjectFilter, example: Any) -> list[Any] | None:
-        """Write the ids as a column with this example would, or return None if its ids are too untidy to look up."""
+    def _ids_as_stored(self, subjects: SubjectFilter, example: Any) -> list[Any]:
+        """Write the ids in each way that a column with this example may have them."""
         texts, whole_numbers = subjects.ids.to_list(), subjects.numbers.to_list()
         is_loosely_typed = self._connection.dialect.name == "sqlite"
         if isinstance(example, uuid.UUID):
@@ -133,10 +145,7 @@ class Database:
             ]
         if isinstance(example, numbers.Number) and not is_loosely_typed:
             return whole_numbers
-        if isinstance(example, str) and re.search(UNTIDY_ID, example.rstrip(" ")):
-            return None
-        padded = (text.ljust(max(len(str(example)), len(text) + 1)) for text in texts)
-        spellings = {*texts, *padded, *(f"{text} " for text in texts), *(f" {text}" for text in texts)}
+        spellings = {f"{before}{text}{after}" for text in texts for before, after in _PADDINGS}
         spellings |= {f"{number}.0" for number in whole_numbers}
         return sorted(spellings) + (whole_numbers if is_loosely_typed else [])
 

@@ -1,5 +1,6 @@
 """What a database and a queried folder have in common, and a table that is read from either."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -36,7 +37,7 @@ def as_subquery(query: str) -> str:
     lines = query.strip().splitlines()
     while lines and (not lines[-1].strip() or lines[-1].lstrip().startswith("--")):
         lines.pop()
-    return "(" + "\n".join(lines).rstrip("; \t\n") + "\n)"
+    return "(" + re.sub(r"[;\s]*;\s*(--[^\n']*)?$", "", "\n".join(lines)) + "\n)"
 
 
 @dataclass
