@@ -42,6 +42,57 @@ def test_numbers_and_dates_compare_as_such(tmp_path, condition, codes):
     assert timeline.select(pl.lit(True)).select("subject_id", "code").rows() == [("007", code) for code in codes]
 
 
+EVENTS = "subject_id,time,code,numeric_value\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "condition", "settings", "kept"),
+    [
+        ("1,9/15/19,a,1\n1,10/15/21,b,1", "time >= '2020-01-01'", {}, "b"),
+        ("1,2020-01-01T03:00Z,a,1\n1,2020-01-01T09:00Z,b,1", "time >= '2020-01-01'", {"timezone": "US/Eastern"}, "b"),
+        ('1,2020-01-01,a,"1,5"\n1,2020-01-01,b,250.000', "numeric_value > 1000", {"decimal": ","}, "b"),
+        ("1,2020-01-01, a,1\n1,2020-01-01,b,1", "code = 'a'", {}, "a"),
+    ],
+)
+def test_a_filter_reads_cells_as_the_readers_do(tmp_path, rows, condition, settings, kept):
+    write_files(tmp_path, e=EVENTS + rows)
+    timeline = read(tmp_path, events={"query": f"SELECT * FROM e WHERE {condition}"}, **settings)
+    assert timeline.select()["code"].to_list() == [kept]
+
+
+@pytest.mark.parametrize(
+    ("rows", "query", "problem"),
+    [
+        ("1,1/2/2020,a,1", "FROM e WHERE time > '2018-01-01'", "day-first or month-first"),
+        ("1,1/20/2020,a,1\n1,unknown,a,1", "SELECT subject_id, code, min(time) AS time FROM e GROUP BY ALL", "dates"),
+        ("1,2020-01-01,250.4,1", "FROM e WHERE code = 250", "would equal 250"),
+        ("1,2020-01-01,250.4,250", "SELECT e.* FROM e JOIN e f ON e.code = f.numeric_value", "would equal 250"),
+        ('1,2020-01-01,a,1.250\n1,2020-01-01,b,"1,5"', "FROM e WHERE code = 'a'", "Set decimal"),
+        ("1,2020-01-01,a,1", "SELECT f.time, e.* FROM e, e f", "two columns named 'time'"),
+    ],
+)
+def test_a_comparison_that_would_mislead_is_refused(tmp_path, rows, query, problem):
+    with pytest.raises(InputError, match=problem):
+        read(write_files(tmp_path, e=EVENTS + rows), events={"query": query})
+
+
+def test_what_a_query_only_returns_is_read_as_in_its_files(tmp_path):
+    write_files(
+        tmp_path,
+        e_1=EVENTS + "1.1,2020-01-01 08:00,NA,1\n1.10,2020-01-01 08:00,7,1",
+        e_2=EVENTS.replace("\n", ",known_at\n") + "2,2020-01-01 08:00,7,1,2020-01-09 08:00",
+    )
+    events = read(tmp_path, events={"query": "SELECT *, INTERVAL 1 DAY AS unit FROM e"}).select().sort("subject_id")
+    assert events.select("subject_id", "code").rows() == [("1.1", "NA"), ("1.10", "7"), ("2", "7")]
+    assert events["known_at"][-1] == datetime(2020, 1, 9, 8)
+
+
+def test_a_query_reads_notes_that_end_in_a_marker(tmp_path):
+    (tmp_path / "n.txt").write_text("subject_id|time|note_type|text\n1|2020-01-01|ED|\nOne.\nTwo.\n<<END>>\n")
+    timeline = read(tmp_path, notes={"query": "FROM n", "end_marker": "<<END>>"})
+    assert timeline.select()["text_value"].to_list() == ["One.\nTwo."]
+
+
 def test_codes_keep_their_zeros_and_a_bill_stays_a_bill(tmp_path):
     write_files(
         tmp_path,

@@ -45,9 +45,9 @@ def queried_files(data: Data, queries: Sequence[str]) -> list[Path]:
     """List the files of the data's folder that these queries read."""
     if data.path is None or not queries:
         return []
-    from forechart.reading.sql.folder import tables_in_query  # imports DuckDB
+    from forechart.reading.sql.parsing import parse  # imports DuckDB
 
-    return [path for query in queries for name in tables_in_query(query) for path in matching_files(data.path, name)]
+    return [path for query in queries for _, name in parse(query).tables for path in matching_files(data.path, name)]
 
 
 def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
