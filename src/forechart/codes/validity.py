@@ -1,6 +1,7 @@
 """Find the ICD codes that cannot be right, and say what most likely happened to them."""
 
 import re
+from bisect import bisect_left
 from enum import Enum
 from functools import cache
 
@@ -38,9 +39,15 @@ class Fault(Enum):
 
 
 @cache
-def _prefixes(system: str) -> frozenset[str]:
-    shortest = _CATEGORY_LENGTHS[system]
-    return frozenset(value[:length] for value in billable_values(system) for length in range(shortest, len(value) + 1))
+def _sorted_values(system: str) -> list[str]:
+    return sorted(billable_values(system))
+
+
+def _begins_a_code(value: str, system: str) -> bool:
+    """Check whether a value is a billable code, or a category or subcategory above one."""
+    values = _sorted_values(system)
+    following = values[min(bisect_left(values, value), len(values) - 1)]
+    return len(value) >= _CATEGORY_LENGTHS[system] and following.startswith(value)
 
 
 def fault_of(code: str) -> Fault | None:
@@ -53,11 +60,11 @@ def fault_of(code: str) -> Fault | None:
     if is_numeric_icd9 and any("0" * zeros + value in billable_values(system) for zeros in (1, 2)):
         return Fault.LOST_ZEROS
     is_well_formed = bool(_SHAPES[system].fullmatch(value))
-    if is_well_formed and value in _prefixes(system):
+    if is_well_formed and _begins_a_code(value, system):
         return Fault.CUT_SHORT
     if any(value in billable_values(other) for other in _SHAPES if other != system):
         return Fault.OTHER_SYSTEM
-    if is_well_formed and value[: _CATEGORY_LENGTHS[system]] in _prefixes(system):
+    if is_well_formed and _begins_a_code(value[: _CATEGORY_LENGTHS[system]], system):
         return Fault.UNLISTED
     return Fault.MALFORMED
 
@@ -69,4 +76,4 @@ def could_be_icd(value: str) -> bool:
     dot = value.find(".")
     systems = {-1: list(_SHAPES), 2: ["ICD9PCS"], 3: ["ICD9CM", "ICD10CM"], 4: ["ICD9CM"] * value.startswith("E")}
     is_billable = any(bare in billable_values(system) for system in systems.get(dot, []))
-    return is_billable or (dot in (-1, 3) and bare in _prefixes("ICD10CM"))
+    return is_billable or (dot in (-1, 3) and _begins_a_code(bare, "ICD10CM"))
