@@ -36,6 +36,10 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
     for file, language, text in BLOCK.findall((DOCS / "tutorials" / f"{name}.md").read_text()):
         if file:
             assert len(text.splitlines()) < 60
+            if name == "forecast":  # only that it runs is tested, so it need not learn much
+                text = text.replace("epochs = 5", "epochs = 1").replace(
+                    '"haim"', '"haim"\nsearch = { n_estimators = 10 }'
+                )
             (tmp_path / file).write_text(text)
             importlib.invalidate_caches()
         elif language == "python":

@@ -24,12 +24,16 @@ HOSPITAL = hospital_of(75)
 INPUTS = ["events", "notes", "demographics"]
 # MIHST gets each task and each format once. What differs between formats happens before any model.
 WITH_MIHST = set(zip(FORMATS, itertools.cycle(TASKS)))
+
+
+def marks_of(data_format, task):
+    if data_format == "tables":
+        return pytest.mark.quick
+    return () if (data_format, task) in WITH_MIHST else pytest.mark.slow
+
+
 EVERY_STUDY = [
-    pytest.param(
-        (data_format, task), id=f"{data_format}-{task}", marks=pytest.mark.quick if data_format == "tables" else ()
-    )
-    for data_format in FORMATS
-    for task in TASKS
+    pytest.param(pair, id="-".join(pair), marks=marks_of(*pair)) for pair in itertools.product(FORMATS, TASKS)
 ]
 
 
@@ -118,9 +122,7 @@ def test_the_past_moves_the_score_unless_it_is_redacted(trained):
         assert np.abs(trained.scores(smoker, moment) - trained.scores(chart, moment)).min() > 1e-5
 
 
-def test_held_out_subjects_teach_nothing(trained, tmp_path, pytestconfig):
-    if (trained.format, trained.task) not in WITH_MIHST and pytestconfig.option.markexpr == "not slow":
-        pytest.skip("slow; each format and each task is trained again once")
+def test_held_out_subjects_teach_nothing(trained, tmp_path):
     held_out = set(trained.run.cohort.filter(split="held_out")["subject_id"])
     changed = sum((troublemaker(subject, 202) for subject in sorted(held_out)), HOSPITAL)
     changed.labs = [(*row[:4], 99.0, "A new name") if row[0] in held_out else row for row in changed.labs]
