@@ -1,5 +1,6 @@
 """Moments that get no score are counted, and a model scores at the kind of moment that it was trained for."""
 
+import warnings
 from datetime import datetime, time
 
 import polars as pl
@@ -12,6 +13,7 @@ from forechart.service.app import create_app
 from forechart.service.config import load_config
 from support import INSTANT, command, hour
 from toy_ehr import ISSUER, Signer
+from ward import ward_of
 
 pytestmark = [pytest.mark.quick, pytest.mark.usefixtures("without_figures")]
 
@@ -99,6 +101,35 @@ def test_a_moment_of_another_kind_is_pointed_out(runs):
     at = pl.DataFrame({"subject_id": ["1000", "1001"], "prediction_time": [hour(11), hour(24) - INSTANT]})
     with pytest.warns(UserWarning, match="at the end of each day of care. 1 of 2 moments differ"):
         forechart.predict(runs["day_end"].model("linear"), runs["day_end"].path.parent / "data", at=at)
+
+
+def test_an_appointment_has_the_score_of_its_days_start_before_and_after_the_visit(tmp_path):
+    ward = ward_of(150)
+    ids, lactates = ward["stays"].select("subject_id"), ward["events"].filter(code="lac", time=hour(8))
+    subjects = ids.with_columns(sex=pl.lit("F"), birth_date=datetime(1990, 1, 1))
+    visit = pl.concat(lactates.with_columns(time=hour(at)) for at in (96, 100))  # the first at midnight
+    eve = {"events": ward["events"], "subjects": subjects}
+    later = eve | {"events": pl.concat([ward["events"], visit])}
+    task = {"kind": "screening", "cases": ids[::3].with_columns(report_date=hour(900)), "moment": "day_start"}
+    linear = {"family": "haim", "learner": "logistic", "inputs": ["events"], "search": "none"}
+    study = {"data": later | {"midnight": "time"}, "task": task, "models": {"linear": linear}}
+    run = forechart.run(study | {"evaluation": {"resamples": 0}}, tmp_path)
+    model, evaluated = run.model("linear"), run.predictions.filter(model="linear")
+    first_visits, second_visits = (evaluated.filter(prediction_time=hour(at)) for at in (0, 96))
+    assert first_visits.height == second_visits.height == evaluated.height / 2
+    assert first_visits["score"].n_unique() == 1 < second_visits["score"].n_unique()
+
+    at = evaluated.select("subject_id", pl.col("prediction_time").dt.offset_by("10h"))
+    for data in (eve, later):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            listed = forechart.predict(model, data, at=at)
+        assert not any("moments differ" in str(one.message) for one in caught)
+        assert listed["score"].to_list() == pytest.approx(evaluated["score"].to_list(), abs=1e-6)
+        assert listed.select(at.columns).equals(at)
+    assert forechart.features(model, later, at=at).select(at.columns).equals(at)
+    subject, score = second_visits.select("subject_id", "score").row(0)
+    assert forechart.explain(model, later, subject, at=hour(106)).predictions["score"].item() == pytest.approx(score)
+    assert model.task.live_moment(None, subject, hour(106), None)["prediction_time"].item() == hour(96)
 
 
 def test_validate_scores_at_the_models_moment(runs, tmp_path):

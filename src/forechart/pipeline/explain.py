@@ -28,7 +28,7 @@ from forechart.pipeline.outputs import check_page_path
 from forechart.pipeline.user_tables import MomentsTable
 from forechart.study.renames import RenamesLike
 from forechart.timeline import Timeline
-from forechart.timeline.schema import STAY_KEY
+from forechart.timeline.schema import MOMENTS, STAY_KEY
 
 _MAX_MOMENTS = 40
 _DEFAULT_LABELS = 5
@@ -137,7 +137,7 @@ def _moments_to_explain(
     if table is None:
         moments = _spread_out(task.serving_moments(prepared, latest_only=False, subjects=subjects), prepared)
     else:
-        moments = opened.given_moments(table).filter(subject_id=subjects[0])
+        moments = opened.given_moments(table).filter(subject_id=subjects[0]).select(*MOMENTS)
     moments = moments.unique(MOMENT).sort("prediction_time", "stay_id")
     is_scored = task.exclusion_reasons(prepared, moments).is_null()
     if not is_scored.any():

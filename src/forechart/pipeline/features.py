@@ -13,6 +13,7 @@ from forechart.pipeline.data_settings import DataLike
 from forechart.pipeline.inference import ModelLike, MomentsLike, as_model, open_data
 from forechart.progress import step
 from forechart.study.renames import RenamesLike
+from forechart.tasks.moments import as_given
 from forechart.timeline import Charts
 from forechart.timeline.schema import MOMENTS
 
@@ -122,4 +123,4 @@ def _by_moment(
             table.refuse_unknown(opened.subjects)
         prepared, moments = opened.charts_to_score(table, every_event)
         rows, tables = zip(*map_charts(compute, model.estimator, prepared, moments, _MOMENTS_PER_BATCH), strict=True)
-    return moments.select(*MOMENTS).hstack(pl.concat(tables)[np.argsort(np.concatenate(rows))])
+    return as_given(moments).select(*MOMENTS).hstack(pl.concat(tables)[np.argsort(np.concatenate(rows))])

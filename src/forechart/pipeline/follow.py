@@ -207,7 +207,7 @@ class LiveStay:
 
     def _moment(self, at: datetime) -> pl.DataFrame:
         stay_id = self._stay["stay_id"] if self._model.task.stay_types else None
-        return one_moment(self._stay["subject_id"], stay_id, at)
+        return self._model.task.as_scored(one_moment(self._stay["subject_id"], stay_id, at))
 
     def _prepared_chart(self) -> Timeline:
         self._events = [pl.concat(self._events, rechunk=True)]

@@ -32,6 +32,7 @@ from forechart.study.frames import (
     write_frames,
 )
 from forechart.study.renames import RenamesLike
+from forechart.tasks.moments import GIVEN_TIME
 from forechart.timeline import Timeline
 
 ModelLike = Model | str | PathLike[str]
@@ -77,9 +78,10 @@ class InferenceData:
         return self.timeline.subjects["subject_id"]
 
     def given_moments(self, table: MomentsTable) -> pl.DataFrame:
-        """Parse the user's moments, and name their stays as the model's task does."""
+        """Parse the user's moments, and choose their stays and times as the model's task does."""
         moments = table.moments(self.timeline, Conventions.of(self.data, self.timeline.ledger))
-        return self.model.task.with_stays_named(moments, self.timeline)
+        moments = moments.with_columns(pl.col("prediction_time").alias(GIVEN_TIME))
+        return self.model.task.with_stays_named(self.model.task.as_scored(moments), self.timeline)
 
     def prepare(self, subjects: pl.Series | None = None) -> Timeline:
         """Prepare these subjects' charts, or everyone's, and warn of any rows of the data that were dropped."""

@@ -12,6 +12,7 @@ from forechart.models.model import Model
 from forechart.models.reasons import reasons_for
 from forechart.pipeline.score_sheet import ScoreSheet, as_frame
 from forechart.progress import say, step
+from forechart.tasks.moments import as_given
 from forechart.timeline import Timeline
 
 _ADDED_COLUMNS = {"flag": pl.Boolean(), "rank": pl.Int64(), "reasons": pl.String(), "unscored_reason": pl.String()}
@@ -113,7 +114,7 @@ class Worklist:
     def _tie_order(self) -> pl.Series:
         """Each moment's place by subject and time, so that no rank depends on the order of the user's table."""
         order = pl.arg_sort_by("subject_id", "prediction_time", "stay_id", "cutoff", maintain_order=True)
-        return self.moments.select(order).to_series().arg_sort()
+        return as_given(self.moments).select(order).to_series().arg_sort()
 
     def _explained(self, cells: pl.DataFrame) -> pl.DataFrame:
         if cells.is_empty():
@@ -125,7 +126,7 @@ class Worklist:
     def _rows(self, cells: pl.DataFrame) -> pl.DataFrame:
         numbers, threshold = cells["moment"], self.model.card.calibration.threshold
         predictions = self.model.as_predictions(
-            self.moments[numbers], *(cells[name].to_numpy() for name in ("label", "score", "probability"))
+            as_given(self.moments[numbers]), *(cells[name].to_numpy() for name in ("label", "score", "probability"))
         )
         return predictions.with_columns(
             flag=pl.col("probability") >= pl.lit(threshold, pl.Float64),

@@ -12,6 +12,7 @@ from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY,
 
 _HAS_KNOWN_TIME = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)  # neither static nor held back
 _SECONDS_PER_HOUR = 3600
+GIVEN_TIME = "given_time"  # the column that keeps the user's time, as a task may score an earlier one
 
 # The last instant before discharge or the discharge summary. No timed cutoff is later.
 BEFORE_SUMMARY = pl.min_horizontal("end", "first_summary") - INSTANT
@@ -51,6 +52,13 @@ def moment_columns(rows: Rows, stays: pl.DataFrame, *, needs_subjects: bool = Tr
     names_unknown_stay = joined["stay_id"].is_not_null() & joined["is_listed"].is_null()
     rows.account.remark("name a stay that is not among the stays: read as naming none", names_unknown_stay.sum())
     return moments
+
+
+def as_given(moments: pl.DataFrame) -> pl.DataFrame:
+    """Return moments with the times that the user gave for them, where those were kept."""
+    if GIVEN_TIME not in moments.columns:
+        return moments
+    return moments.with_columns(prediction_time=GIVEN_TIME).drop(GIVEN_TIME)
 
 
 def one_moment(subject: str, stay_id: str | None, time: datetime) -> pl.DataFrame:

@@ -112,6 +112,10 @@ class Task(BaseModel, ABC, frozen=True):
             return moments
         return name_current_stays(moments, stays, even_if_closed=self.labels_are_billing_codes)
 
+    def as_scored(self, moments: pl.DataFrame) -> pl.DataFrame:
+        """Return the user's moments with the times at which they are scored. Those are never later."""
+        return moments
+
     def live_moment(self, prepared: Timeline, subject: str, now: datetime, stay_id: str | None) -> pl.DataFrame | None:
         """Return the moment that the service scores for a call, or None if the subject has no current stay."""
         stays = self.stays_of(prepared)

@@ -49,13 +49,7 @@ class Redaction(BaseModel, frozen=True):
                 "Some conditions are bare OMOP concept ids, so give-away codes cannot be found among them.",
                 "Add the vocabulary's concept table to the data.",
             )
-        prepare_coded = self._coded_transform(timeline)
-
-        def prepare(events: pl.DataFrame) -> pl.DataFrame:
-            notes = redact(events.filter(IS_NOTE), self.detector)
-            return pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes])
-
-        return timeline.transformed(prepare, folder, subjects)
+        return timeline.transformed(self._transform(timeline), folder, subjects)
 
     def count_changes(self, timeline: Timeline, subjects: pl.Series) -> pl.DataFrame:
         """Count what each rule removes or changes in these subjects' charts."""
@@ -82,6 +76,16 @@ class Redaction(BaseModel, frozen=True):
     def split_hidden(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Divide events other than notes into those that a model may read and those that give the condition away."""
         return split_hidden(events, descriptions, self.detector, self.equivalent_codes)
+
+    def _transform(self, timeline: Timeline) -> Transform:
+        """Return what is done to a shard's events."""
+        prepare_coded = self._coded_transform(timeline)
+
+        def prepare(events: pl.DataFrame) -> pl.DataFrame:
+            notes = redact(events.filter(IS_NOTE), self.detector)
+            return pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes])
+
+        return prepare
 
     def _coded_transform(self, timeline: Timeline) -> Transform:
         """Return what is done to a shard's events other than notes."""

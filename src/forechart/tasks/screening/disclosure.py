@@ -75,7 +75,7 @@ def _stay_extents(stays: pl.DataFrame) -> pl.DataFrame:
 
 
 def visit_moments(prepared: Timeline, moment: str, subjects: pl.Series | None = None) -> pl.DataFrame:
-    """Return one moment per day on which a subject's prepared chart shows care: at the day's end, or on arrival."""
+    """Return one moment per day on which a subject's prepared chart shows care: its start, the arrival, or its end."""
     day = pl.col("time").dt.truncate(_DAY)
     # A bill's date, an address and a note that is written up later are no sign that anyone was there.
     is_care = (
@@ -89,7 +89,9 @@ def visit_moments(prepared: Timeline, moment: str, subjects: pl.Series | None = 
 
     first_visit_start = pl.col("time").filter(pl.col("code").str.starts_with("VISIT/")).min()
     arrival = pl.coalesce(first_visit_start, pl.col("time").min())
-    prediction_time = pl.col("arrival") if moment == "arrival" else end_of_day(pl.col("day"))
+    prediction_time = {"day_start": pl.col("day"), "arrival": pl.col("arrival"), "day_end": end_of_day(pl.col("day"))}[
+        moment
+    ]
 
     parts = [pl.DataFrame(schema={"subject_id": pl.String, "prediction_time": TIME})]
     for events in prepared.events(is_care, subjects=subjects):

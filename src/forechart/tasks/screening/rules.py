@@ -15,9 +15,20 @@ from forechart.tasks.screening.imaging import holiday_calendar, imaging_events
 from forechart.tasks.screening.settings import ScreeningSettings
 from forechart.timeline import Timeline
 from forechart.timeline.records import Transform
+from forechart.timeline.schema import ALWAYS, INSTANT, NEVER
 
 _IS_ICD9 = pl.col("code").str.starts_with("ICD9CM/")
 _IS_ADDRESS = pl.col("kind") == "address"
+
+
+def _after_midnight(column: str) -> pl.Expr:
+    """Move a time of exactly midnight on by an instant. Facts that are static or held back stay as they are."""
+    time = pl.col(column)
+    return (
+        pl.when(time.is_between(ALWAYS, NEVER, "none"), time.dt.time() == pl.time(0))
+        .then(time + INSTANT)
+        .otherwise(time)
+    )
 
 
 class ScreeningRules(Redaction, frozen=True):
@@ -25,6 +36,7 @@ class ScreeningRules(Redaction, frozen=True):
     holidays: str
     areas: dict[str, dict[str, float]]
     use_undated_zip: bool
+    delays_midnight: bool = False  # so that a day's start shows nothing of a visit that is stamped 00:00
 
     @classmethod
     def from_settings(cls, settings: ScreeningSettings, conventions: Conventions) -> Self:
@@ -37,7 +49,14 @@ class ScreeningRules(Redaction, frozen=True):
             holidays=settings.holidays,
             areas={name: read_area(name, table, conventions) for name, table in settings.areas.items()},
             use_undated_zip=settings.use_undated_zip,
+            delays_midnight=settings.moment == "day_start",
         )
+
+    def _transform(self, timeline: Timeline) -> Transform:
+        prepare = super()._transform(timeline)
+        if not self.delays_midnight:
+            return prepare
+        return lambda events: prepare(events).with_columns(_after_midnight("known_at"), _after_midnight("withdrawn_at"))
 
     def _coded_transform(self, timeline: Timeline) -> Transform:
         descriptions = timeline.descriptions()

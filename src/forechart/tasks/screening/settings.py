@@ -11,7 +11,7 @@ from forechart.study.sql import Place, Sql
 from forechart.study.tasks import SPLITS, ConditionName, TaskSettings
 from forechart.tasks.redaction.condition import Condition, load_condition
 
-Moment = Literal["day_end", "arrival"]
+Moment = Literal["day_end", "arrival", "day_start"]
 
 
 def _years(given: Any) -> Any:

@@ -21,6 +21,7 @@ from forechart.timeline.schema import MOMENTS, conform, years_between
 
 _TIMINGS = {
     "day_end": "at the end of each day of care",
+    "day_start": "at the start of each day of care, before the visit",
     "arrival": "on arrival, each day that a patient is seen",
     None: "on each day that a patient is seen",
 }
@@ -29,6 +30,7 @@ _SCORES_AFTER_THE_REPORT = (
     "the consequences of a disclosure. These figures overstate what screening could do."
 )
 _LAST_MINUTE_OF_THE_DAY = time(23, 59)
+_DAY_START = pl.col("prediction_time").dt.truncate("1d")
 
 
 class ScreeningTask(Task, frozen=True):
@@ -77,10 +79,14 @@ class ScreeningTask(Task, frozen=True):
             days = days.unique("subject_id", keep="last", maintain_order=True)
         return conform(days.with_columns(cutoff=pl.lit("all")), MOMENTS)
 
+    def as_scored(self, moments: pl.DataFrame) -> pl.DataFrame:
+        """For a model of the day's start, an appointment stands for its day."""
+        return moments.with_columns(_DAY_START) if self.moment == "day_start" else moments
+
     def live_moment(self, prepared: Timeline, subject: str, now: datetime, stay_id: str | None) -> pl.DataFrame:
-        """Return today's arrival. If the chart shows no care yet today, the patient is arriving now."""
-        if self.moment is None:
-            return one_moment(subject, None, now)
+        """Return today's start or arrival. If the chart shows no care yet today, the patient is arriving now."""
+        if self.moment in (None, "day_start"):
+            return self.as_scored(one_moment(subject, None, now))
         arrivals = visit_moments(prepared, "arrival")["prediction_time"]
         today = arrivals.filter((arrivals.dt.date() == now.date()) & (arrivals <= now))
         return one_moment(subject, None, today[0] if len(today) else now)
@@ -112,6 +118,8 @@ class ScreeningTask(Task, frozen=True):
         if self.moment == "day_end":
             clock = moments["prediction_time"].dt.time()
             return (clock < _LAST_MINUTE_OF_THE_DAY) & (clock > time(0))  # midnight ends the day before
+        if self.moment == "day_start":
+            return moments.select(pl.col("prediction_time") > _DAY_START).to_series()
         if self.moment == "arrival":
             arrivals = visit_moments(prepared, "arrival", moments["subject_id"].unique()).with_columns(matches=True)
             joined = moments.join(arrivals, on=["subject_id", "prediction_time"], how="left", maintain_order="left")
