@@ -17,8 +17,10 @@ from polars.testing import assert_frame_equal
 
 import forechart
 from forechart.models.compatibility import census
+from forechart.models.compatibility.census import Census
 from forechart.models.compatibility.spellings import is_same_unit
-from support import command, hour
+from forechart.models.compatibility.stops import Calendar
+from support import command, event, hour, moments_at, note, timeline_of
 from ward import SECRET, moments_of, only, replaced, study_of, ward_of, without
 
 pytestmark = pytest.mark.usefixtures("without_figures")
@@ -544,6 +546,26 @@ def test_nothing_has_stopped_because_booked_visits_have_no_results_yet(clinic_mo
     with warnings.catch_warnings(record=True, action="always") as caught:
         forechart.predict(clinic_model, ward, at=booked.select("subject_id", prediction_time="start"))
     assert not any("stops" in str(one.message) for one in caught)
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_an_unfinished_day_is_compared_only_with_its_like(has_history):
+    """Everyone is scored at the pulse. With a history, a note comes after it. Without, one used to come before."""
+    rows, moments = [], []
+    for number in range(60):
+        subject, today = str(number), 24 * (100 + number)
+        rows.append(event("pulse", today + 9, 70, subject=subject))
+        if has_history:
+            rows += [
+                event("pulse", 24 * number + 9, 70, subject=subject),
+                note("Well.", 24 * number + 12, subject=subject),
+            ]
+        elif number < 30:
+            rows.append(note("Well.", today + 8, subject=subject))
+        moments.append(moments_at(today + 9, subject=subject))
+    census = Census.take(timeline_of(rows), pl.concat(moments))
+    notes = [key for key, found in census.signals.items() if found.kind == "note"]
+    assert (Calendar(census).find_stop(notes) is None) == has_history
 
 
 def test_a_test_on_arrival_has_not_stopped_where_times_are_relative(models):

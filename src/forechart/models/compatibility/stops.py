@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 
 import polars as pl
 
@@ -18,6 +18,8 @@ _MIN_CALENDAR_SPAN = timedelta(days=30)
 _MIN_FRACTION_OF_NEW_RECORDS = 0.5
 _MIN_FRACTION_AFTER = 0.8  # of a successor's days
 _MAX_FREQUENCY_RATIO = 4  # between a successor and what it replaces
+_MIN_UNFINISHED_DAYS = 10  # to tell how often an input is there by such a moment
+_LAST_MINUTE_OF_THE_DAY = time(23, 59)
 
 
 @dataclass(frozen=True)
@@ -68,24 +70,28 @@ class Calendar:
         return [by_key[key] for key in counts.sort("mismatch", "signal")["signal"]]
 
     def _care_days(self, kind: str | None) -> pl.DataFrame:
+        """Return the days of care, with whether each `is_unfinished` at its subject's moment."""
         if kind not in self._care:
-            self._care[kind] = _days_of(self._census.rows.filter(kind=kind) if kind else self._census.rows)
+            days, now = _days_of(self._census.rows.filter(kind=kind) if kind else self._census.rows), pl.col("now")
+            is_unfinished = pl.col("day").dt.combine(_LAST_MINUTE_OF_THE_DAY) > now
+            with_moments = days.join(self._census.records, on="subject_id")
+            self._care[kind] = with_moments.select("subject_id", "day", is_unfinished=is_unfinished)
         return self._care[kind]
 
     @staticmethod
     def _stop_after(last_day: date, days: pl.DataFrame, care: pl.DataFrame) -> Stop | None:
         """Compare how often an input appears after a day with how often it did until then, per day of care."""
         is_after = pl.col("day") > last_day
-        later_care = care.filter(is_after)
-        care_after = later_care.group_by("subject_id").len()
+        before, care_before = days.filter(~is_after), care.filter(~is_after)
+        later_care = care.filter(is_after).join(_rates(before, care_before), on="is_unfinished")
+        rate = pl.col("rate")
+        care_after = later_care.group_by("subject_id").agg(days=rate.sum(), chance=1 - (1 - rate).product())
         if care_after.height < MIN_SUBJECTS_AFTER or _quantile(later_care, 0.9) - last_day < _MIN_SILENCE:
             return None
-        before, care_before = days.filter(~is_after), care.filter(~is_after)
-        rate = before.height / max(before.height, care_before.height)
-        expected_days = rate * float(care_after["len"].sum())
+        expected_days = float(care_after["days"].sum())
         # An input may cluster in a few subjects, so no greater fraction of them is expected to have it than did before.
         expected_subjects = min(
-            care_after.select((1 - (1 - rate) ** pl.col("len")).sum()).item(),
+            float(care_after["chance"].sum()),
             care_after.height * before["subject_id"].n_unique() / max(1, care_before["subject_id"].n_unique()),
         )
         if expected_subjects < _MIN_EXPECTED or days.height - before.height >= _HAS_STOPPED_BELOW * expected_days:
@@ -95,6 +101,17 @@ class Calendar:
         has_new_records = new_records >= _MIN_FRACTION_OF_NEW_RECORDS * care_after.height
         has_long_history = _quantile(before, 0.9) - _quantile(before, 0.1) >= _MIN_CALENDAR_SPAN
         return Stop(last_day, expected_days) if has_new_records or has_long_history else None
+
+
+def _rates(days: pl.DataFrame, care: pl.DataFrame) -> pl.DataFrame:
+    """Return the `rate` at which an input appeared on finished and on unfinished days of care, where it did.
+
+    An unfinished day may not have reached the input yet, so only other such days can show that it is due there.
+    """
+    appearances = care.join(days.with_columns(has_it=True), on=["subject_id", "day"], how="left")
+    rates = appearances.group_by("is_unfinished").agg(pl.len(), rate=pl.col("has_it").is_not_null().mean())
+    is_measured = ~pl.col("is_unfinished") | (pl.col("len") >= _MIN_UNFINISHED_DAYS)
+    return rates.filter(is_measured, pl.col("rate") > 0).drop("len")
 
 
 def _days_of(rows: pl.DataFrame) -> pl.DataFrame:
