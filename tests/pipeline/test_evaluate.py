@@ -91,6 +91,13 @@ def test_outcomes_per_subject_stay_or_moment():
         verdicts(predictions, {"subject_id": ["0a"], "outcome": [1]})
 
 
+@pytest.mark.parametrize("respelt", ["7", "0007", "E8", "e008"])
+def test_an_outcome_whose_id_was_respelt_is_not_taken_for_none(respelt):
+    listed = {"subject_id": ["100", respelt], "outcome_date": day(5)}
+    with pytest.raises(forechart.InputError, match=r"1 values of subject_id.*leading zeros"):
+        verdicts(scores(("007", 0), ("E008", 0), ("100", 0)), listed, within="30d", until="2024-12-31")
+
+
 def test_a_no_is_only_as_good_as_its_follow_up():
     predictions = scores(("a", 0), ("b", 0), ("c", 0), ("c", 90))
     last_seen = {"subject_id": ["a", "b", "c"], "outcome": [0, 0, 1], "date": [day(5), day(100), day(95)]}

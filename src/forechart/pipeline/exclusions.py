@@ -9,6 +9,7 @@ from forechart.progress import say, warn
 from forechart.reading import ColumnSpec, Conventions, read_rows
 from forechart.study.data import Data
 from forechart.timeline import Ledger
+from forechart.timeline.ids import look_alikes
 
 _CHECK_IDS = "Export its ids as text, written as the data writes them."
 
@@ -24,12 +25,6 @@ def read_exclusions(given: TableLike, data: Data) -> pl.Series:
     return pl.concat(parts).unique()
 
 
-def look_alikes(ids: pl.Series, others: pl.Series) -> pl.Series:
-    """Return the `ids` that are not among the `others`, but would be if leading zeros and case were ignored."""
-    unmatched = ids.filter(~ids.is_in(others.implode()))
-    return unmatched.filter(_loosely(unmatched).is_in(_loosely(others).implode()))
-
-
 def is_excluded(subjects: pl.Series, exclusions: pl.Series, known: pl.Series) -> pl.Series:
     """Return whether each of the `subjects` is excluded, and count those who are.
 
@@ -38,7 +33,7 @@ def is_excluded(subjects: pl.Series, exclusions: pl.Series, known: pl.Series) ->
     listed = subjects.drop_nulls().unique()
     is_listed_excluded = listed.is_in(exclusions.implode())
     strangers = exclusions.filter(~exclusions.is_in(pl.concat([known, listed]).implode()))
-    if doubtful := _loosely(strangers).is_in(_loosely(listed.filter(~is_listed_excluded)).implode()).sum():
+    if doubtful := len(look_alikes(strangers, listed.filter(~is_listed_excluded))):
         raise InputError(
             f"{doubtful:,} ids of the exclusion table match a subject only if leading zeros and case are ignored.",
             _CHECK_IDS,
@@ -50,10 +45,6 @@ def is_excluded(subjects: pl.Series, exclusions: pl.Series, known: pl.Series) ->
     else:
         say(f"0 of {len(listed):,} subjects are excluded. The exclusion table has {len(exclusions):,} ids.")
     return subjects.is_in(exclusions.implode()).fill_null(False)
-
-
-def _loosely(ids: pl.Series) -> pl.Series:
-    return ids.str.to_lowercase().str.replace(r"^(\D*?)0+(\d)", "$1$2")
 
 
 def _forms(ids: pl.Series) -> set[str]:

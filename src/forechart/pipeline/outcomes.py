@@ -15,6 +15,7 @@ from forechart.pipeline.prediction_tables import SUBJECT_ALIASES
 from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
 from forechart.results.left_out import AWAITS_FOLLOW_UP
 from forechart.study.section import suggestion
+from forechart.timeline.ids import look_alikes
 
 _COLUMNS = ("subject_id", "stay_id", "prediction_time", "label", "outcome", "outcome_time")
 _ALIASES = {
@@ -79,11 +80,7 @@ def _typed(rows: Rows) -> pl.DataFrame:
 def match_outcomes(predictions: pl.DataFrame, outcomes: pl.DataFrame, follow_up: FollowUp) -> Matched:
     """Give each prediction its outcome, or the reason that it has none."""
     outcomes = _with_labels_of(predictions, outcomes)
-    if outcomes.join(predictions, on="subject_id", how="semi").is_empty():
-        raise InputError(
-            "No subject of the table of outcomes has a prediction.",
-            "Check that both write ids alike, leading zeros too.",
-        )
+    _require_same_ids(predictions, outcomes)
     predictions = predictions.drop("outcome")
     if "outcome_time" not in outcomes.columns and "outcome" not in outcomes.columns:
         outcomes = _every_label_of_listed_stays(predictions, outcomes)
@@ -91,6 +88,23 @@ def match_outcomes(predictions: pl.DataFrame, outcomes: pl.DataFrame, follow_up:
     if _is_a_list(outcomes):
         return _from_list(predictions, outcomes, follow_up)
     return _from_answers(predictions, outcomes, follow_up)
+
+
+def _require_same_ids(predictions: pl.DataFrame, outcomes: pl.DataFrame) -> None:
+    """Refuse outcomes that would match no prediction only because of how their ids are written."""
+    scored = predictions.drop_nulls("score")
+    for name in ("subject_id", "stay_id"):
+        if name in outcomes.columns and (count := len(look_alikes(outcomes[name].unique(), scored[name].unique()))):
+            raise InputError(
+                f"{count:,} values of {name} in the table of outcomes match a prediction's only if leading zeros and "
+                "case are ignored, so those outcomes would be missed.",
+                "Export the ids of both as text. Excel drops leading zeros unless the column is text.",
+            )
+    if outcomes.join(predictions, on="subject_id", how="semi").is_empty():
+        raise InputError(
+            "No subject of the table of outcomes has a prediction.",
+            "Check that both write ids alike, leading zeros too.",
+        )
 
 
 def _with_labels_of(predictions: pl.DataFrame, outcomes: pl.DataFrame) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from forechart.cluster import current_client, on_cluster
 from forechart.errors import InputError
 from forechart.notes.cache import CACHE_FILE, using_cache
 from forechart.pipeline.data_settings import DataLike
-from forechart.pipeline.exclusions import is_excluded, look_alikes, read_exclusions
+from forechart.pipeline.exclusions import is_excluded, read_exclusions
 from forechart.pipeline.folder import refuse_reserved
 from forechart.pipeline.inference import (
     ModelLike,
@@ -35,6 +35,7 @@ from forechart.pipeline.worklist import Worklist, worklist_columns
 from forechart.progress import say, warn
 from forechart.sources import locate_files, queried_files
 from forechart.study.renames import RenamesLike
+from forechart.timeline.ids import look_alikes
 
 _SYNTHETIC_MODEL = (
     "This model's training data is synthetic. "

@@ -11,6 +11,7 @@ from forechart.tasks.context import CohortContext
 from forechart.tasks.screening.settings import CaseSource
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
+from forechart.timeline.ids import look_alikes
 from forechart.timeline.schema import STAY_KEY, TIME, end_of_day
 
 _DAY = "1d"
@@ -32,19 +33,13 @@ def read_enrolments(source: CaseSource, cohort: str, context: CohortContext) -> 
         raise InputError(f"{source.cases} has no rows.", "List the cases under subject_id and report_date.")
     enrolled = pl.concat(parts).group_by("subject_id").agg(pl.col("report_date").min())
 
-    unknown_ids = enrolled["subject_id"].filter(~enrolled["subject_id"].is_in(known_ids.implode()))
-    near_matches = _without_zeros_or_case(unknown_ids).is_in(_without_zeros_or_case(known_ids).implode()).sum()
-    if near_matches:
+    if near_matches := len(look_alikes(enrolled["subject_id"], known_ids)):
         raise InputError(
             f"{source.cases}: {near_matches} ids differ from the data's only in leading zeros or letter case, "
             "so those cases could be taken for controls.",
             "Write the ids as the data does. Excel drops leading zeros unless the column is text.",
         )
     return enrolled
-
-
-def _without_zeros_or_case(ids: pl.Series) -> pl.Series:
-    return ids.str.strip_chars_start("0").str.to_lowercase()
 
 
 def index_dates(signs: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
