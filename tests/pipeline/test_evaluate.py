@@ -98,6 +98,17 @@ def test_an_outcome_whose_id_was_respelt_is_not_taken_for_none(respelt):
         verdicts(scores(("007", 0), ("E008", 0), ("100", 0)), listed, within="30d", until="2024-12-31")
 
 
+def test_a_prediction_at_midnight_leaves_outcomes_matched_by_day():
+    predictions, midnight = scores(("a", -9 / 24), ("a", 0), ("b", 0)), START.replace(hour=0)
+    absent = "the table of outcomes has no row for it"
+    for written in (START.date(), midnight):
+        outcomes = {"subject_id": ["a", "b"], "prediction_time": written, "outcome": [1, 0]}
+        assert verdicts(predictions, outcomes) == [True, True, False]
+    only_a = {"subject_id": ["a"], "outcome": [1]}
+    assert verdicts(predictions, only_a | {"prediction_time": START.date()}) == [True, True, absent]
+    assert verdicts(predictions, only_a | {"prediction_time": midnight}) == [True, absent, absent]
+
+
 def test_a_no_is_only_as_good_as_its_follow_up():
     predictions = scores(("a", 0), ("b", 0), ("c", 0), ("c", 90))
     last_seen = {"subject_id": ["a", "b", "c"], "outcome": [0, 0, 1], "date": [day(5), day(100), day(95)]}

@@ -63,12 +63,13 @@ def read_outcomes(table: Table, columns: Mapping[str, str], conventions: Convent
 
 
 def _typed(rows: Rows) -> pl.DataFrame:
-    dates = rows.times("outcome_time")
+    dates, moments = rows.times("outcome_time"), rows.exact_times("prediction_time")
     return pl.DataFrame(
         {
             "subject_id": rows.require("subject_id", rows.ids("subject_id")),
             "stay_id": rows.ids("stay_id"),
-            "prediction_time": rows.exact_times("prediction_time").earliest,
+            "prediction_time": moments.earliest,
+            "is_for_a_day": (moments.latest > moments.earliest).replace(False, None),
             "label": rows.codes("label"),
             "outcome": rows.booleans("outcome"),
             "outcome_time": dates.earliest,
@@ -237,11 +238,19 @@ def _as_precise_as(outcomes: pl.DataFrame, predictions: pl.DataFrame) -> pl.Expr
     if "prediction_time" not in outcomes.columns:
         return _TIME
     for unit in ("1d", "1m", "1s"):
-        is_whole = _TIME.dt.truncate(unit) == _TIME
-        means_midnight = unit == "1d" and predictions.select(is_whole.any()).item()
-        if outcomes.select(is_whole.all()).item() and not means_midnight:
+        is_whole = outcomes.select((_TIME.dt.truncate(unit) == _TIME).all()).item()
+        if is_whole and not (unit == "1d" and _means_midnight(outcomes, predictions)):
             return _TIME.dt.truncate(unit)
     return _TIME
+
+
+def _means_midnight(outcomes: pl.DataFrame, predictions: pl.DataFrame) -> bool:
+    """Return whether times of 00:00 name that instant, as they do if reading them as days would match no more rows."""
+    if "is_for_a_day" in outcomes.columns:
+        return False
+    key = ["subject_id", "prediction_time"]
+    days = predictions.select("subject_id", _TIME.dt.truncate("1d"))
+    return outcomes.join(predictions, on=key, how="semi").height == outcomes.join(days, on=key, how="semi").height
 
 
 def _with_dates(rows: pl.DataFrame, positives: pl.DataFrame, own_key: list[str], key: list[str]) -> pl.DataFrame:
