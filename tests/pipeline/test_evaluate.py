@@ -109,6 +109,19 @@ def test_a_prediction_at_midnight_leaves_outcomes_matched_by_day():
     assert verdicts(predictions, only_a | {"prediction_time": midnight}) == [True, absent, absent]
 
 
+def test_rows_that_predict_left_unscored_are_counted(tmp_path, monkeypatch):
+    monkeypatch.setattr(MonitoringPage, "_figure", lambda *_: [])
+    blocked = pl.DataFrame({"subject_id": [None, None, "c"], "prediction_time": [day(0), day(0), None]})
+    predictions = pl.concat([scores(("a", 0), ("b", 0)), blocked], how="diagonal")
+    listed = pl.DataFrame({"subject_id": ["a"], "outcome_date": day(5)})
+    options = {"outcomes": listed, "within": "30d", "until": "2024-12-31", "by": "month", "resamples": 5}
+    metrics = forechart.evaluate(predictions, out=tmp_path, **options).filter(subgroup="all")
+    counts = dict(metrics.select("metric", "value").rows())
+    assert (counts["predictions"], counts["observed"], counts["unscored_moments"]) == (2, 1, 3)
+    with pytest.raises(forechart.InputError, match="2 scores have no subject"):
+        forechart.evaluate(predictions.with_columns(score=0.5), **options)
+
+
 def test_a_no_is_only_as_good_as_its_follow_up():
     predictions = scores(("a", 0), ("b", 0), ("c", 0), ("c", 90))
     last_seen = {"subject_id": ["a", "b", "c"], "outcome": [0, 0, 1], "date": [day(5), day(100), day(95)]}

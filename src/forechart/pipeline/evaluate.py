@@ -154,7 +154,7 @@ def evaluate(
             sources, conventions, texts, with_outcomes=outcomes is None, with_flags=threshold is None
         )
         rows = without_repeats(read, sources, keep, in_one_file=outcomes is not None or keep is not None)
-    if rows["label"].n_unique() > 1 and rows.select(MOMENT).is_duplicated().any():
+    if rows["label"].n_unique() > 1 and rows.drop_nulls("score").select(MOMENT).is_duplicated().any():
         raise InputError(
             "Some labels are scored twice for one moment.", "Tell moments apart by prediction_time or stay_id."
         )

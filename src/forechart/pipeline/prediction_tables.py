@@ -127,7 +127,10 @@ def _typed(rows: Rows, texts: Mapping[str, str], with_outcomes: bool, with_flags
         return values
 
     score, no_answer = numbers("score"), pl.lit(None, pl.Boolean)
-    subjects = rows.require("subject_id", rows.ids("subject_id"))
+    subjects = rows.ids("subject_id")
+    rows.column("subject_id").refuse(
+        subjects.is_null() & score.is_not_null(), "scores have no subject", "Fill them, or remove their rows."
+    )
     return pl.DataFrame({"subject_id": subjects}).with_columns(
         stay_id=rows.ids("stay_id"),
         score=score,
@@ -176,7 +179,7 @@ def without_repeats(
     Repeats that differ are refused, unless `keep` chooses between them. Rows of one file are repeats only
     `in_one_file`, and if they have a time: otherwise nothing says that they are of the same moment.
     """
-    stands_alone = pl.col("prediction_time").is_null() | pl.lit(not in_one_file)
+    stands_alone = pl.col("subject_id").is_null() | pl.col("prediction_time").is_null() | pl.lit(not in_one_file)
     number_in_file = pl.int_range(pl.len()).over(*MOMENT, "source", "file")
     key = [*MOMENT, "(number)"]
     rows = rows.with_columns(pl.when(stands_alone).then(number_in_file).otherwise(0).alias("(number)"))
