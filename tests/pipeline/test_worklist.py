@@ -109,6 +109,18 @@ def test_an_unknown_patient_gets_a_row_and_a_schedule_of_strangers_is_refused(mo
         forechart.features(model, WARD, at=at.drop_nulls("subject_id"))
 
 
+@pytest.mark.parametrize("options", [(), ("--top", 2)])
+def test_a_row_with_no_time_does_not_stop_the_list(ward_run, model, tmp_path, options):
+    schedule = f"subject_id,prediction_time\n0001,{hour(26)}\n0002,\n0003,TBD\nTotal: 3,\n"
+    (header, *rows), _ = listed(ward_run, tmp_path, schedule, *options)
+    reasons = [row[header.index("unscored_reason")] for row in rows]
+    assert reasons == ["", "the row has no time", "the row has no time", "the subject is not in the data"]
+    with pytest.raises(forechart.InputError, match="1 cells are empty"):
+        forechart.features(model, WARD, at=pl.DataFrame({"subject_id": "0001", "prediction_time": [hour(26), None]}))
+    with pytest.raises(forechart.InputError, match="No row of the table of moments has a time"):
+        forechart.predict(model, WARD, at=AT.with_columns(prediction_time=None))
+
+
 def test_the_schedules_own_columns_pass_through_as_text(ward_run, tmp_path):
     schedule = """
         room,subject_id,prediction_time,Score,=note,room,

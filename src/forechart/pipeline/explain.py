@@ -20,6 +20,7 @@ from forechart.pipeline.inference import (
     MomentsLike,
     as_model,
     open_data,
+    unscored_reasons,
     warn_if_uncalibrated,
     warn_of_unsuitable_moments,
 )
@@ -137,9 +138,9 @@ def _moments_to_explain(
     if table is None:
         moments = _spread_out(task.serving_moments(prepared, latest_only=False, subjects=subjects), prepared)
     else:
-        moments = opened.given_moments(table).filter(subject_id=subjects[0]).select(*MOMENTS)
+        moments = opened.given_moments(table, may_have_gaps=True).filter(subject_id=subjects[0]).select(*MOMENTS)
     moments = moments.unique(MOMENT).sort("prediction_time", "stay_id")
-    is_scored = task.exclusion_reasons(prepared, moments).is_null()
+    is_scored = unscored_reasons(opened.model, prepared, moments).is_null()
     if not is_scored.any():
         raise InputError(
             "That subject has no moment that the model can score.",

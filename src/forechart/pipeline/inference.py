@@ -77,9 +77,10 @@ class InferenceData:
     def subjects(self) -> pl.Series:
         return self.timeline.subjects["subject_id"]
 
-    def given_moments(self, table: MomentsTable) -> pl.DataFrame:
+    def given_moments(self, table: MomentsTable, *, may_have_gaps: bool = False) -> pl.DataFrame:
         """Parse the user's moments, and choose their stays and times as the model's task does."""
-        moments = table.moments(self.timeline, Conventions.of(self.data, self.timeline.ledger))
+        conventions = Conventions.of(self.data, self.timeline.ledger)
+        moments = table.moments(self.timeline, conventions, may_have_gaps=may_have_gaps)
         moments = moments.with_columns(pl.col("prediction_time").alias(GIVEN_TIME))
         return self.model.task.with_stays_named(self.model.task.as_scored(moments), self.timeline)
 
@@ -90,10 +91,12 @@ class InferenceData:
             warn(sentence)
         return prepared
 
-    def charts_to_score(self, table: MomentsTable | None, every_event: bool) -> tuple[Timeline, pl.DataFrame]:
+    def charts_to_score(
+        self, table: MomentsTable | None, every_event: bool, *, may_have_gaps: bool = False
+    ) -> tuple[Timeline, pl.DataFrame]:
         """Return the prepared timeline and the moments: those of the table, or else those that the task chooses."""
         if table is not None:
-            moments = self.given_moments(table)
+            moments = self.given_moments(table, may_have_gaps=may_have_gaps)
             prepared = self.prepare(moments["subject_id"].drop_nulls().unique())
         else:
             # The prepared chart chooses the moments, or their times would show where something was redacted.
@@ -102,12 +105,8 @@ class InferenceData:
             self._warn_of_subjects_without(moments)
         if moments.is_empty():
             raise InputError("The data gives no moment to score.", "Give the moments with --at.")
-        self.require_fit(prepared, moments.filter(self.has_subject(moments)), is_latest=table is None)
+        self.require_fit(prepared, _with_subject_and_time(moments, self.timeline), is_latest=table is None)
         return prepared, moments
-
-    def has_subject(self, moments: pl.DataFrame) -> pl.Series:
-        """Return whether each moment's subject is in the data."""
-        return moments["subject_id"].is_in(self.subjects.implode()).fill_null(False)
 
     def require_fit(self, prepared: Timeline, moments: pl.DataFrame, *, is_latest: bool) -> None:
         """Refuse data that lacks what the model relies on. `is_latest` says that the data itself chose the moments."""
@@ -126,6 +125,13 @@ class InferenceData:
             warn(f"{unscored:,} of {subjects:,} subjects are not scored: they have {lacking}.")
 
 
+def _with_subject_and_time(moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+    """Return the moments that have a time, and whose subject is in the data."""
+    return moments.drop_nulls("prediction_time").join(
+        timeline.subjects, on="subject_id", how="semi", maintain_order="left"
+    )
+
+
 def warn_if_uncalibrated(model: Model) -> None:
     if model.calibration_warning:
         warn(model.calibration_warning)
@@ -139,6 +145,8 @@ def unscored_reasons(model: Model, prepared: Timeline, moments: pl.DataFrame) ->
         .then(pl.lit("the row names no subject"))
         .when(~subject.is_in(prepared.subjects["subject_id"].implode()))
         .then(pl.lit("the subject is not in the data"))
+        .when(pl.col("prediction_time").is_null())
+        .then(pl.lit("the row has no time"))
         .otherwise(model.task.exclusion_reasons(prepared, moments))
     )
     return moments.select(reason).to_series()
@@ -149,8 +157,7 @@ def warn_of_unsuitable_moments(model: Model, prepared: Timeline, moments: pl.Dat
     reasons = unscored_reasons(model, prepared, moments).drop_nulls().rename("reason")
     for reason, count in reasons.value_counts().sort("reason").iter_rows():
         warn(f"{count:,} of {moments.height:,} moments get no score: {reason}.")
-    known = moments.join(prepared.subjects, on="subject_id", how="semi")
-    if mistimed := model.task.is_mistimed(prepared, known).sum():
+    if mistimed := model.task.is_mistimed(prepared, _with_subject_and_time(moments, prepared)).sum():
         warn(
             f"The model was trained to score {model.description.timing}. "
             f"{mistimed:,} of {moments.height:,} moments differ from that, so their scores may be wrong."

@@ -125,8 +125,8 @@ def predict(
     polars.DataFrame
         One row per moment and label, with its ``score``, its calibrated ``probability``, a ``flag`` from the model's
         threshold, its ``rank`` among the label's rows, and the main ``reasons`` in words. Of more than 2,000 rows, only
-        the 100 highest have reasons, unless `top` is given. A moment whose subject is unknown, or is outside the
-        model's population, has an ``unscored_reason`` instead.
+        the 100 highest have reasons, unless `top` is given. A moment that has no time, or whose subject is unknown
+        or outside the model's population, has an ``unscored_reason`` instead.
 
     Raises
     ------
@@ -229,7 +229,7 @@ def _worklist(
     opened = new_data.read(subjects)
     if table and not table.subjects.is_in(opened.subjects.implode()).any():
         table.refuse_unknown(opened.subjects)
-    prepared, moments = opened.charts_to_score(table, request.every_event)
+    prepared, moments = opened.charts_to_score(table, request.every_event, may_have_gaps=True)
     if exclusions is not None:
         is_kept = ~is_excluded(moments["subject_id"], exclusions, opened.subjects)
         moments, others = moments.filter(is_kept), [column.filter(is_kept) for column in others]

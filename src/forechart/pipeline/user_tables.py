@@ -70,14 +70,22 @@ class MomentsTable:
         """Each row's subject, which is null where it names none."""
         return pl.concat([pl.Series("subject_id", [], pl.String), *(rows.ids("subject_id") for rows in self.batches)])
 
-    def moments(self, timeline: Timeline, conventions: Conventions) -> pl.DataFrame:
-        """Parse the moments as the data's times were parsed, and add the table's counts to the data's ledger."""
+    def moments(self, timeline: Timeline, conventions: Conventions, *, may_have_gaps: bool) -> pl.DataFrame:
+        """Parse the moments as the data's times were parsed, and add the table's counts to the data's ledger.
+
+        If it `may_have_gaps`, a row may lack its subject or its time, as long as some row has a time.
+        """
         timeline.ledger.tables.update(self.ledger.tables)
-        parts = (
-            moment_columns(replace(rows, conventions=conventions), timeline.stays, needs_subjects=False)
-            for rows in self.batches
-        )
-        return pl.concat([pl.DataFrame(schema=MOMENTS), *parts])
+        parts = [pl.DataFrame(schema=MOMENTS)]
+        for rows in self.batches:
+            timed = _without_words_for_times(rows) if may_have_gaps else rows
+            parts.append(
+                moment_columns(replace(timed, conventions=conventions), timeline.stays, may_have_gaps=may_have_gaps)
+            )
+        moments = pl.concat(parts)
+        if moments.height and not moments["prediction_time"].count():
+            raise InputError("No row of the table of moments has a time.", "Fill its column prediction_time.")
+        return moments
 
     def refuse_unknown(self, known: pl.Series) -> None:
         """Raise an InputError if any row's subject is not among the `known`."""
@@ -122,6 +130,14 @@ class MomentsTable:
             return pl.Series(dtype=self.types.get(self.headers[column], pl.String))
         cells = pl.concat([rows.frame.select(column) for rows in self.batches], how="vertical_relaxed").to_series()
         return cells.replace("", None) if self.batches[0].origin.delimiter else cells
+
+
+def _without_words_for_times(rows: Rows) -> Rows:
+    """Empty the times that have no digit, such as "TBD" or "walk-in"."""
+    cells = rows.column("prediction_time").values
+    if cells.dtype != pl.String:
+        return rows
+    return rows.without_placeholders("prediction_time", ~cells.str.contains(r"\d").fill_null(True))
 
 
 def _is_outcome(header: str) -> bool:

@@ -34,17 +34,17 @@ def _cutoff_time(cutoff: str) -> pl.Expr:
     return pl.min_horizontal(not_before_start, BEFORE_SUMMARY)
 
 
-def moment_columns(rows: Rows, stays: pl.DataFrame, *, needs_subjects: bool = True) -> pl.DataFrame:
+def moment_columns(rows: Rows, stays: pl.DataFrame, *, may_have_gaps: bool = False) -> pl.DataFrame:
     """Parse a batch of rows as moments, and count those that name an unknown stay.
 
     A date with no time is read as the start of that day, which cannot leak.
     """
-    subjects = rows.ids("subject_id")
+    subjects, times = rows.ids("subject_id"), rows.exact_times("prediction_time").earliest
     moments = pl.DataFrame(
         {
-            "subject_id": rows.require("subject_id", subjects) if needs_subjects else subjects,
+            "subject_id": subjects if may_have_gaps else rows.require("subject_id", subjects),
             "stay_id": rows.ids("stay_id"),
-            "prediction_time": rows.require("prediction_time", rows.exact_times("prediction_time").earliest),
+            "prediction_time": times if may_have_gaps else rows.require("prediction_time", times),
             "cutoff": rows.text("cutoff").fill_null("all"),
         }
     )
