@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
@@ -88,6 +89,14 @@ def test_a_second_recalibration_keeps_the_rule_and_leaves_out_everyone_seen(ward
         forechart.validate(model, site_study(), recalibrated.path, recalibrate=True)
 
 
+def test_new_subjects_still_leaves_out_those_who_were_recalibrated_on(recalibrated, tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setitem(forechart.validate.__globals__, "say", said.append)
+    run = forechart.validate(recalibrated.path / "models/events", site_study(), tmp_path, new_subjects=True)
+    assert set(run.cohort["subject_id"]) == set(recalibrated.cohort.filter(split="held_out")["subject_id"])
+    assert said[0].startswith("450 of the data's 900 subjects are left out")
+
+
 def test_too_few_cases_are_refused(ward_run, tmp_path):
     with pytest.raises(forechart.InputError, match=r"too few cases .* 15 have the rarer one"):
         forechart.validate(ward_run.model("events"), study_of(ward_of(90, seed=3)), tmp_path, recalibrate=True)
@@ -147,11 +156,11 @@ def test_two_close_thresholds_do_not_tell_how_many_lie_between(limit, is_shown, 
     earlier = recalibrated.model("events").card.calibration.threshold
     rows = recalibrated.predictions.filter(pl.col("probability") < earlier, model="events", outcome=True)
     study = site_study(threshold=rows["probability"].top_k(3).min()) | {"report": {"suppress_up_to": limit}}
-    run = forechart.validate(recalibrated.model("events"), study, tmp_path, recalibrate=True, new_subjects=True)
+    model = replace(recalibrated.model("events"), folder=None)  # so that the same subjects are used again
+    run = forechart.validate(model, study, tmp_path, recalibrate=True, new_subjects=True)
     assert 0 < 75 * (value(run, "events", "sensitivity") - value(run, "events-before", "sensitivity")) <= 10
     table = pl.read_csv(tmp_path / "tables/recalibration.csv", infer_schema=False)
     assert (table.filter(Metric="Sensitivity")["Before"].item() != "withheld") == is_shown
-    assert any("ids of those that the model was recalibrated on" in warning for warning in run.warnings)
 
 
 def test_several_labels_are_each_brought_to_their_rate(tmp_path):

@@ -41,13 +41,9 @@ class SeenSubjects:
             return cls(cohort.filter(pl.col("split").is_in(_DEVELOPMENT_SPLITS)).select("subject_id", "split"))
         return None
 
-    @property
-    def ids(self) -> pl.Series:
-        return self.table["subject_id"]
-
-    @property
-    def recalibrated_on(self) -> pl.Series:
-        return self.table.filter(split=RECALIBRATION_SPLIT)["subject_id"]
+    def to_leave_out(self, *, new_subjects: bool) -> pl.Series:
+        """Return their ids. With `new_subjects`, the ids of training mean other people, and are not among them."""
+        return (self.table.filter(split=RECALIBRATION_SPLIT) if new_subjects else self.table)["subject_id"]
 
     @property
     def include_training(self) -> bool:

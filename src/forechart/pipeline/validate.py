@@ -7,6 +7,8 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
+import polars as pl
+
 from forechart.errors import InputError, StudyError
 from forechart.models.calibration import GIVEN_RULE
 from forechart.models.loading import code_needed_by
@@ -26,8 +28,10 @@ from forechart.storage import fingerprint
 from forechart.study import Study, StudyLike, load_study
 from forechart.study.renames import RenamesLike, load_renames
 from forechart.study.tasks import SPLITS, Evaluation
+from forechart.tasks.flow import among
 from forechart.tasks.labels import DEFAULT_LABEL
-from forechart.timeline import Cohort
+from forechart.tasks.splits import with_same_persons
+from forechart.timeline import Cohort, Timeline
 
 _WHERE_TO_PASTE = "add them to the study"
 
@@ -58,7 +62,8 @@ def validate(
         model is written to ``out/models/NAME``, and the old one stays as it is.
     new_subjects : bool, default False
         By default, the subjects that the model was trained, tuned or recalibrated on are left out, by their ids. Set
-        this if the cohort has none of them, whatever its ids, or if the model no longer lies in its run folder.
+        this if the cohort has none that it was trained or tuned on, whatever its ids, or if the model no longer lies
+        in its run folder. Those that it was recalibrated on are still left out, unless it has left that folder.
     rename : dict or path, optional
         Other names for the data's codes, units and note types: the keys of ``[data.rename]``,
         or a file that has that section.
@@ -100,11 +105,12 @@ def validate(
         study = study.model_copy(update={"split": recalibration_split(study)})
 
     with claimed(Path(out), "recalibration" if recalibrate else "validation") as folder:
-        left_out = seen.ids if seen and not new_subjects else None
+        left_out = seen.to_leave_out(new_subjects=new_subjects) if seen else None
         study = study.with_frames_saved(folder.inputs)
         prepared = prepare_validation(study, folder, frozen, left_out, None if recalibrate else VALIDATION_SPLIT)
+        _count_left_out(left_out, prepared.timeline)
         prepared = replace(prepared, cohort=_with_labels(prepared.cohort, frozen.card.labels))
-        warnings += [*_fit_to_the_model(frozen, prepared), *_overlap_warnings(seen, prepared, new_subjects)]
+        warnings += [*_fit_to_the_model(frozen, prepared), *_overlap_warnings(seen, new_subjects)]
         if not (baselines := baselines_of(frozen)):
             warnings.append("The baselines of the model's own run are not beside it, so none is shown.")
         if isinstance(model, Model):  # it may hold the caller's own code, so its scores are never reused
@@ -160,16 +166,20 @@ def _with_threshold(model: TrainedModel, threshold: float | None) -> TrainedMode
     return replace(model, card=model.card.model_copy(update={"calibration": calibration}))
 
 
-def _overlap_warnings(seen: SeenSubjects | None, prepared: PreparedStudy, new_subjects: bool) -> Iterator[str]:
-    """Warn if the cohort may still have subjects that a recalibrated model was fitted on."""
-    if seen is None:
-        return
-    if prepared.cohort.subjects["subject_id"].is_in(seen.recalibrated_on.implode()).any():
-        yield (
-            "Some subjects have the ids of those that the model was recalibrated on. If they are the same people, "
-            "these figures flatter it: leave out --new-subjects."
+def _count_left_out(left_out: pl.Series | None, timeline: Timeline) -> None:
+    """Say how many of the data's subjects are in no cohort because the model has seen them."""
+    subjects = timeline.subjects
+    if left_out is not None and len(left_out):
+        count = subjects.filter(among("subject_id", with_same_persons(left_out, subjects))).height
+        say(
+            f"{count:,} of the data's {subjects.height:,} subjects are left out: going by their ids, the model was "
+            "trained, tuned or recalibrated on them."
         )
-    if not seen.include_training and not new_subjects:
+
+
+def _overlap_warnings(seen: SeenSubjects | None, new_subjects: bool) -> Iterator[str]:
+    """Warn if the cohort may still have subjects that a recalibrated model was fitted on."""
+    if seen and not seen.include_training and not new_subjects:
         yield (
             "The model was copied out of its run before it was recalibrated. Those whom it was recalibrated on are "
             "left out, but its training subjects are not known."

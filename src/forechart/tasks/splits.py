@@ -49,8 +49,7 @@ def assign_splits(
     """
     persons = context.timeline.subjects.select("subject_id", "person_id")
     if context.left_out is not None:
-        same_persons = persons.join(persons.filter(among("subject_id", context.left_out)), on="person_id", how="semi")
-        left_out = pl.concat([context.left_out, same_persons["subject_id"]])
+        left_out = with_same_persons(context.left_out, persons)
         members = flow.exclude(members, among("subject_id", left_out), "the model was trained or tuned on them")
     if context.single_split:
         return members.with_columns(split=pl.lit(context.single_split))
@@ -62,6 +61,12 @@ def assign_splits(
         splits, key = _draw_splits(strata, context.study, are_labels), ["subject_id"]
     assigned = members.join(splits, on=key, how="left", maintain_order="left")
     return flow.exclude(assigned, pl.col("split").is_null(), "in no split")
+
+
+def with_same_persons(ids: pl.Series, subjects: pl.DataFrame) -> pl.Series:
+    """Return some ids, and those of the `subjects` who share a `person_id` with any of them."""
+    same_persons = subjects.join(subjects.filter(among("subject_id", ids)), on="person_id", how="semi")
+    return pl.concat([ids, same_persons["subject_id"]])
 
 
 def _strata(members: pl.DataFrame, positives: pl.DataFrame | None) -> pl.DataFrame:
