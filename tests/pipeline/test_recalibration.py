@@ -97,6 +97,15 @@ def test_new_subjects_still_leaves_out_those_who_were_recalibrated_on(recalibrat
     assert said[0].startswith("450 of the data's 900 subjects are left out")
 
 
+def test_one_persons_subjects_lie_on_one_side(ward_run, tmp_path):
+    ward = ward_of(240, seed=3)
+    subjects = ward["stays"].select("subject_id", person_id=pl.int_range(pl.len()) // 2)
+    study = study_of(ward | {"subjects": subjects})
+    run = forechart.validate(ward_run.model("events"), study, tmp_path, recalibrate=True)
+    sides = run.cohort.select("subject_id", "split").join(subjects, on="subject_id").unique(["person_id", "split"])
+    assert sides["split"].value_counts()["count"].to_list() == [60, 60]
+
+
 def test_too_few_cases_are_refused(ward_run, tmp_path):
     with pytest.raises(forechart.InputError, match=r"too few cases .* 15 have the rarer one"):
         forechart.validate(ward_run.model("events"), study_of(ward_of(90, seed=3)), tmp_path, recalibrate=True)
