@@ -122,6 +122,18 @@ def test_rows_that_predict_left_unscored_are_counted(tmp_path, monkeypatch):
         forechart.evaluate(predictions.with_columns(score=0.5), **options)
 
 
+@pytest.mark.parametrize(
+    ("times", "option"),
+    [(["01/02/2024", "03/04/2024"], "--date-order"), (["2024-01-02 09:00Z", "2024-01-02 09:00"], "--timezone")],
+)
+def test_advice_names_the_commands_own_options(times, option):
+    table = pl.DataFrame({"subject_id": ["a", "b"], "score": 0.5, "outcome": [0, 1], "prediction_time": times})
+    for predictions, outcomes in ((table, None), (scores(("a", 0)), table.drop("score"))):
+        with pytest.raises(forechart.InputError, match=option) as caught:
+            forechart.evaluate(predictions, outcomes=outcomes)
+        assert "[data]" not in str(caught.value)
+
+
 def test_a_no_is_only_as_good_as_its_follow_up():
     predictions = scores(("a", 0), ("b", 0), ("c", 0), ("c", 90))
     last_seen = {"subject_id": ["a", "b", "c"], "outcome": [0, 0, 1], "date": [day(5), day(100), day(95)]}

@@ -1,6 +1,7 @@
 """`evaluate`: metrics for anyone's predictions, and whether they came true over time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import date, datetime, time
 from os import PathLike
 from pathlib import Path
@@ -40,6 +41,12 @@ from forechart.study.section import duration
 
 _NOT_RECORDED = "not recorded"
 _MAX_GROUPS = 1000
+_ADVICE_BY_SETTING = {
+    "date_order": "Check how its dates are written, and give --date-order dmy or --date-order mdy.",
+    "timezone": "Give the hospital's zone, as in --timezone America/New_York.",
+    "encoding": "Save it as UTF-8.",
+    "decimal": "Write its numbers with a decimal point.",
+}
 
 
 def evaluate(
@@ -149,7 +156,7 @@ def evaluate(
     outcome_files = [Path(outcomes)] if isinstance(outcomes, str | PathLike) else []
     sources = find_sources(predictions, outcome_files)
     texts = {f"by {name}": name for name in subgroups} | ({"group": by} if by and by not in PERIODS else {})
-    with step("Reading the predictions"):
+    with step("Reading the predictions"), _naming_options():
         read = read_predictions(
             sources, conventions, texts, with_outcomes=outcomes is None, with_flags=threshold is None
         )
@@ -167,7 +174,9 @@ def evaluate(
     matched = Matched(rows.with_columns(unknown_because=pl.lit(None, pl.String)), pl.DataFrame(), None, [])
     if outcomes is not None:
         table = outcome_files[0] if outcome_files else as_polars(outcomes)
-        matched = match_outcomes(rows, read_outcomes(table, columns or {}, conventions), follow_up)
+        with _naming_options():
+            known = read_outcomes(table, columns or {}, conventions)
+        matched = match_outcomes(rows, known, follow_up)
     notices = [*matched.notices, *_doubts(matched.predictions, sources)]
     _announce(matched, notices)
 
@@ -204,6 +213,18 @@ def _conventions(timezone: str | None, date_order: str | None) -> Conventions:
     if date_order not in (None, "dmy", "mdy"):
         raise InputError(f"'{date_order}' is no date order.", 'Use "dmy" or "mdy".')
     return Conventions(date_order=date_order, timezone=timezone)
+
+
+@contextmanager
+def _naming_options() -> Iterator[None]:
+    """Replace a reader's advice about a study's [data] with advice that this command's user can follow."""
+    try:
+        yield
+    except InputError as error:
+        for setting, advice in _ADVICE_BY_SETTING.items():
+            if "[data]" in error.fix and setting in error.fix:
+                raise InputError(error.problem, advice) from None
+        raise
 
 
 def _follow_up(within: str | None, until: str | date | None, recurring: bool) -> FollowUp:
