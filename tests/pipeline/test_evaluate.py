@@ -134,6 +134,39 @@ def test_advice_names_the_commands_own_options(times, option):
         assert "[data]" not in str(caught.value)
 
 
+def test_a_column_that_may_be_the_outcome_is_not_ignored():
+    predictions, options = scores(*((f"p{n}", 0) for n in range(24))), {"within": "30d", "until": "2024-12-31"}
+    truth = [n % 2 == 0 for n in range(24)]
+    table = {"subject_id": predictions["subject_id"], "date": [day(30 - n) for n in range(24)]}
+    for cells in (truth, [1, None] * 12):
+        with pytest.raises(forechart.InputError, match="outcome=readmitted"):
+            verdicts(predictions, table | {"readmitted": cells}, **options)
+    with pytest.raises(forechart.InputError, match="not read: status"):
+        verdicts(predictions, table | {"status": ["dead", "alive"] * 12}, **options)
+    named = verdicts(predictions, table | {"readmitted": truth}, columns={"outcome": "readmitted"})
+    assert named == truth
+    some = pl.DataFrame(table | {"sex": "F", "confirmed": "Y"}).filter(truth)
+    assert verdicts(predictions, some, **options) == truth
+
+
+@pytest.mark.parametrize(
+    ("days", "setting", "expected"),
+    [
+        ([60] * 12, "outcome_time", False),
+        ([60] * 6 + [90] * 6, "outcome_time", False),
+        (range(12), "prediction_time", True),
+    ],
+    ids=["an export", "two exports", "the visits"],
+)
+def test_a_date_that_may_not_be_the_outcomes_is_refused_until_it_is_named(days, setting, expected):
+    predictions = scores(*((f"p{n}", n) for n in range(12)))
+    table = {"subject_id": predictions["subject_id"], "outcome": [1, 0] * 6, "Date": [day(n).date() for n in days]}
+    options = {"within": "30d", "until": "2024-12-31"}
+    with pytest.raises(forechart.InputError, match=f"{setting}=Date"):
+        verdicts(predictions, table, **options)
+    assert verdicts(predictions, table, columns={setting: "Date"}, **options)[0] == expected
+
+
 def test_a_no_is_only_as_good_as_its_follow_up():
     predictions = scores(("a", 0), ("b", 0), ("c", 0), ("c", 90))
     last_seen = {"subject_id": ["a", "b", "c"], "outcome": [0, 0, 1], "date": [day(5), day(100), day(95)]}

@@ -13,7 +13,8 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.pipeline.data_settings import DataLike, data_settings
 from forechart.pipeline.folder import RESULT_FILES, claimed
-from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes, read_outcomes
+from forechart.pipeline.outcome_tables import read_outcomes
+from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes
 from forechart.pipeline.outputs import write_table
 from forechart.pipeline.prediction_tables import (
     MOMENT,
@@ -175,7 +176,7 @@ def evaluate(
     if outcomes is not None:
         table = outcome_files[0] if outcome_files else as_polars(outcomes)
         with _naming_options():
-            known = read_outcomes(table, columns or {}, conventions)
+            known = read_outcomes(table, columns or {}, conventions, rows)
         matched = match_outcomes(rows, known, follow_up)
     notices = [*matched.notices, *_doubts(matched.predictions, sources)]
     _announce(matched, notices)

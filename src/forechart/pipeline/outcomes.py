@@ -4,28 +4,15 @@ A prediction gets an outcome only if that came after it, and only if enough time
 given the reason in `unknown_because`.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.pipeline.prediction_tables import SUBJECT_ALIASES
-from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
 from forechart.results.left_out import AWAITS_FOLLOW_UP
-from forechart.study.section import suggestion
 from forechart.timeline.ids import look_alikes
 
-_COLUMNS = ("subject_id", "stay_id", "prediction_time", "label", "outcome", "outcome_time")
-_ALIASES = {
-    "subject_id": SUBJECT_ALIASES,
-    "outcome": ["boolean_value"],
-    "outcome_time": [
-        *("outcome_date", "date_of_outcome", "onset_time", "onset_date", "report_date", "event_time", "event_date"),
-        *("diagnosis_date", "death_date", "death_time", "date_of_death", "date", "time"),
-    ],
-}
 _BOOLEAN_LABELS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
 _MAX_FRACTION_BEFORE_THE_LIST = 0.2
 _NOT_LISTED = "the table of outcomes has no row for it"
@@ -47,35 +34,6 @@ class Matched:
     unmatched: pl.DataFrame  # the rows of the table of outcomes that no prediction is about
     until: datetime | None
     notices: list[str]  # they go into the report, so they hold no count
-
-
-def read_outcomes(table: Table, columns: Mapping[str, str], conventions: Conventions) -> pl.DataFrame:
-    """Read a table of outcomes. It keeps only the columns that have some value."""
-    for name in columns:
-        if name not in _COLUMNS:
-            raise InputError(f"A table of outcomes has no column called '{name}'.", suggestion(name, list(_COLUMNS)))
-    wanted = ColumnSpec(_COLUMNS[:1], _COLUMNS[1:], columns, _ALIASES, can_be_renamed=False)
-    parts = [_typed(rows) for rows in read_rows(table, wanted, conventions, "outcomes")]
-    if not parts:
-        raise InputError("The table of outcomes has no rows.")
-    outcomes = pl.concat(parts)
-    return outcomes.select(column for column in outcomes.columns if outcomes[column].count())
-
-
-def _typed(rows: Rows) -> pl.DataFrame:
-    dates, moments = rows.times("outcome_time"), rows.exact_times("prediction_time")
-    return pl.DataFrame(
-        {
-            "subject_id": rows.require("subject_id", rows.ids("subject_id")),
-            "stay_id": rows.ids("stay_id"),
-            "prediction_time": moments.earliest,
-            "is_for_a_day": (moments.latest > moments.earliest).replace(False, None),
-            "label": rows.codes("label"),
-            "outcome": rows.booleans("outcome"),
-            "outcome_time": dates.earliest,
-            "latest_time": dates.latest,  # the end of the day, for a date
-        }
-    )
 
 
 def match_outcomes(predictions: pl.DataFrame, outcomes: pl.DataFrame, follow_up: FollowUp) -> Matched:

@@ -34,7 +34,7 @@ def as_table(given: TableLike, data: Data, name: str, spec: ColumnSpec | None = 
 
 
 @dataclass(frozen=True)
-class _EveryColumn(ColumnSpec):
+class EveryColumn(ColumnSpec):
     """Asks also for a table's other columns, and notes their headers, which a table with no rows has too."""
 
     others: dict[str, str] = field(default_factory=dict)  # each header, by the column's name in a batch
@@ -57,7 +57,7 @@ class MomentsTable:
 
     @classmethod
     def read(cls, given: TableLike, data: Data) -> Self:
-        spec = _EveryColumn(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
+        spec = EveryColumn(["subject_id", "prediction_time"], ["stay_id", "cutoff"], can_be_renamed=False)
         table, ledger = as_table(given, data, _NAME), Ledger()
         batches = [
             rows.drop(rows.ids("subject_id").is_null() & rows.text("prediction_time").is_null(), "no subject or time")
