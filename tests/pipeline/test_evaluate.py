@@ -73,6 +73,22 @@ def test_a_mistyped_date_in_the_future_does_not_complete_the_follow_up():
     assert verdicts(scores(("a", 0), ("b", 30)), listed, within="30d") == [False, WAITS]
 
 
+@pytest.mark.parametrize("typos", [[], [400], [400, 800]])
+def test_a_mistyped_year_does_not_complete_the_follow_up(typos, tmp_path, monkeypatch):
+    days = [*range(3, 41, 4), 45, *typos]
+    listed = pl.DataFrame({"subject_id": [f"p{n}" for n in days], "outcome_date": [day(n).date() for n in days]})
+    predictions = scores(("p3", 0), ("a", 15), ("b", 16))
+    assert verdicts(predictions, listed, within="30d") == [True, False, WAITS]
+
+    monkeypatch.setattr(MonitoringPage, "_figure", lambda *_: [])
+    predictions.write_csv(tmp_path / "scores.csv")
+    listed.with_columns(ward=pl.lit("A")).write_csv(tmp_path / "outcomes.csv")
+    options = ("--outcomes", tmp_path / "outcomes.csv", "--within", "30d", "--resamples", 0, "--out", tmp_path / "out")
+    printed = command("evaluate", tmp_path / "scores.csv", *options)[1]
+    assert "complete up to 2024-02-15" in printed and "are not read: ward" in printed
+    assert ("far beyond" in printed) == bool(typos)
+
+
 def test_outcomes_per_subject_stay_or_moment():
     predictions = scores(("a", 0), ("a", 9), ("b", 0), ("c", 0)).with_columns(stay_id=pl.Series(["1", "2", "3", "4"]))
     absent = "the table of outcomes has no row for it"

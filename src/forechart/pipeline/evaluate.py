@@ -92,7 +92,7 @@ def evaluate(
         How soon an outcome must follow a prediction, such as "30d". A list of dated outcomes needs it. Predictions
         that have not been followed for this long are left out.
     until : str or date, optional
-        The last day that the outcomes cover. By default, their latest date.
+        The last day that the outcomes cover. By default, their latest date that does not lie far beyond the rest.
     recurring : bool, default False
         Whether the outcome can happen again. By default, predictions after a subject's first outcome are left out.
     columns : dict, optional

@@ -10,11 +10,16 @@ from datetime import datetime, timedelta
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.progress import say, warn
 from forechart.results.left_out import AWAITS_FOLLOW_UP
 from forechart.timeline.ids import look_alikes
 
 _BOOLEAN_LABELS = {"0": False, "1": True, "false": False, "true": True, "no": False, "yes": True}
 _MAX_FRACTION_BEFORE_THE_LIST = 0.2
+_MIN_GAPS = 3  # between the days of the outcomes, to tell what is usual
+_USUAL_GAP_QUANTILE = 0.75
+_ISOLATING_RATIO, _MIN_ISOLATING_DAYS = 8, 30  # a gap sets dates apart if it exceeds so many usual ones, and these days
+_STRAY_FRACTION, _MIN_STRAYS = 0.02, 3  # so many rows may be mistyped
 _NOT_LISTED = "the table of outcomes has no row for it"
 _ALREADY_HAPPENED = "the outcome came before the prediction, or on its day with no time"
 _UNDATED = "the outcome has no date, so it may have come before the prediction"
@@ -44,6 +49,8 @@ def match_outcomes(predictions: pl.DataFrame, outcomes: pl.DataFrame, follow_up:
     if "outcome_time" not in outcomes.columns and "outcome" not in outcomes.columns:
         outcomes = _every_label_of_listed_stays(predictions, outcomes)
     follow_up = _completed(follow_up, predictions, outcomes)
+    if follow_up.until:
+        say(f"The outcomes are taken as complete up to {follow_up.until:%Y-%m-%d}. --until sets that day.")
     if _is_a_list(outcomes):
         return _from_list(predictions, outcomes, follow_up)
     return _from_answers(predictions, outcomes, follow_up)
@@ -123,13 +130,29 @@ def _completed(follow_up: FollowUp, predictions: pl.DataFrame, outcomes: pl.Data
         return follow_up
     # A date in the future is a slip, unless all dates were shifted there to hide them.
     is_possible = (datetime.now() >= _DATE) | pl.lit(bool((predictions["prediction_time"] > datetime.now()).all()))
-    until = outcomes.filter(is_possible).select(pl.col("latest_time").max()).item() if is_dated else None
+    until = _last_ordinary(outcomes.filter(is_possible)["latest_time"]) if is_dated else None
     if until is None:
         raise InputError(
             "The table of outcomes has no date that tells up to when it is complete.",
             "Give that day, as in --until 2024-12-31.",
         )
     return replace(follow_up, until=until)
+
+
+def _last_ordinary(times: pl.Series) -> datetime | None:
+    """Return the last of some times, overlooking a few that lie far beyond the rest, as a mistyped year does."""
+    times = times.drop_nulls().sort()
+    gaps = times.dt.date().unique().sort().diff().drop_nulls().dt.total_days()
+    if len(gaps) >= _MIN_GAPS:
+        usual_gap = gaps.sort()[int(_USUAL_GAP_QUANTILE * (len(gaps) - 1))]
+        longest = timedelta(days=max(_MIN_ISOLATING_DAYS, _ISOLATING_RATIO * usual_gap))
+        strays = min(max(_MIN_STRAYS, round(_STRAY_FRACTION * len(times))), (len(times) - 1) // 2)
+        last_few = times.tail(strays + 1)
+        if len(before_a_gap := last_few.filter(last_few.shift(-1) - last_few > longest)):
+            warn("The last dates of the table of outcomes lie far beyond the rest, so follow-up ends before them.")
+            times = before_a_gap.head(1)
+    last: datetime | None = times[-1] if len(times) else None
+    return last
 
 
 def _from_list(predictions: pl.DataFrame, listed: pl.DataFrame, follow_up: FollowUp) -> Matched:
