@@ -103,6 +103,7 @@ def test_a_moment_of_another_kind_is_pointed_out(runs):
         forechart.predict(runs["day_end"].model("linear"), runs["day_end"].path.parent / "data", at=at)
 
 
+@pytest.mark.filterwarnings("ignore::forechart.ForechartWarning")
 def test_an_appointment_has_the_score_of_its_days_start_before_and_after_the_visit(tmp_path):
     ward = ward_of(150)
     ids, lactates = ward["stays"].select("subject_id"), ward["events"].filter(code="lac", time=hour(8))
@@ -126,6 +127,10 @@ def test_an_appointment_has_the_score_of_its_days_start_before_and_after_the_vis
         assert not any("moments differ" in str(one.message) for one in caught)
         assert listed["score"].to_list() == pytest.approx(evaluated["score"].to_list(), abs=1e-6)
         assert listed.select(at.columns).equals(at)
+    new_patients = ids.with_columns(prediction_time=hour(10))
+    assert forechart.predict(model, later, at=new_patients, top=1)["score"].item() == first_visits["score"][0]
+    with pytest.raises(forechart.InputError, match="absent from all"):
+        forechart.predict(model, eve | {"events": ward["events"].clear()}, at=new_patients)
     assert forechart.features(model, later, at=at).select(at.columns).equals(at)
     subject, score = second_visits.select("subject_id", "score").row(0)
     assert forechart.explain(model, later, subject, at=hour(106)).predictions["score"].item() == pytest.approx(score)

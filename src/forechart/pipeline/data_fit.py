@@ -1,12 +1,14 @@
 """Refuse new data that lacks what a model relies on, also where only a few of its subjects are to be scored."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import polars as pl
 
 from forechart.models.compatibility.census import sample_of_subjects
 from forechart.models.compatibility.findings import Comparison
 from forechart.models.compatibility.known import DERIVED_KINDS
+from forechart.models.compatibility.verdict import Verdict
 from forechart.models.compatibility.wording import needs_a_feed, notes_of
 from forechart.models.model import Model
 from forechart.progress import say, warn
@@ -30,9 +32,24 @@ def require_fit(
     `prepared` has at least the moments' subjects. `is_latest` says that the moments are those of the data's own last
     events, and not times that the user chose.
     """
-    comparison = (
-        _compare_latest(model, prepared, moments) if is_latest else model.expectations.compare(prepared, moments)
-    )
+    data = data if isinstance(data, Timeline) else cache(data)
+    compare = partial(_compare_latest, model) if is_latest else model.expectations.compare
+    comparison = compare(prepared, moments)
+    verdict = _judge(model, data, comparison)
+    if verdict.is_only_absence and model.task.scores_before_visits:
+        # A new patient's chart is rightly empty, so other subjects must show whether the feed is sound.
+        feed = _compare_sample(model, data if isinstance(data, Timeline) else data(_SUBJECTS_TO_JUDGE_A_FEED))
+        if feed and not (of_feed := model.expectations.judge(feed)).problems:
+            seen_before = moments.join(comparison.census.with_history, on="subject_id", how="semi")
+            verdict = _judge(model, data, compare(prepared, seen_before)) if seen_before.height else of_feed
+    verdict.require(WHERE_TO_PASTE)
+    say(verdict.summary)
+    for warning in verdict.warnings:
+        warn(warning)
+
+
+def _judge(model: Model, data: Timeline | Callable[[int], Timeline], comparison: Comparison) -> Verdict:
+    """Judge the charts to score, beside more of the data where they are too few to tell."""
     if isinstance(data, Timeline):
         feed = _wider_feed(model, data, comparison)
     elif _depends_on_the_feed(model, comparison):
@@ -40,11 +57,7 @@ def require_fit(
     else:
         feed = None
     lacking_elsewhere = {one.key: due for one, having, due in feed.presence() if not having} if feed else {}
-    verdict = model.expectations.judge(comparison, lacking_elsewhere, feed)
-    verdict.require(WHERE_TO_PASTE)
-    say(verdict.summary)
-    for warning in verdict.warnings:
-        warn(warning)
+    return model.expectations.judge(comparison, lacking_elsewhere, feed)
 
 
 def _depends_on_the_feed(model: Model, scored: Comparison) -> bool:
@@ -84,6 +97,11 @@ def _wider_feed(model: Model, timeline: Timeline, scored: Comparison) -> Compari
     is_beyond_doubt = has_every_input and not scored.unknown and scored.measured_notes is None
     if scored.census.subjects >= enough or is_beyond_doubt:
         return None
+    return _compare_sample(model, timeline)
+
+
+def _compare_sample(model: Model, timeline: Timeline) -> Comparison | None:
+    """Compare some of the data's subjects at their latest moments, if they have any."""
     subjects = sample_of_subjects(timeline.subjects, _SUBJECTS_TO_JUDGE_A_FEED)["subject_id"]
     prepared = model.prepare(timeline.in_memory(subjects))
     moments = model.task.serving_moments(prepared, latest_only=True)

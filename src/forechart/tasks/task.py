@@ -112,6 +112,11 @@ class Task(BaseModel, ABC, frozen=True):
             return moments
         return name_current_stays(moments, stays, even_if_closed=self.labels_are_billing_codes)
 
+    @property
+    def scores_before_visits(self) -> bool:
+        """Whether its moments precede a visit, so that a new patient's chart is empty."""
+        return False
+
     def as_scored(self, moments: pl.DataFrame) -> pl.DataFrame:
         """Return the user's moments with the times at which they are scored. Those are never later."""
         return moments

@@ -67,6 +67,11 @@ class Census:
     def subjects(self) -> int:
         return self.records.height
 
+    @property
+    def with_history(self) -> pl.DataFrame:
+        """The records of the subjects who have some dated event."""
+        return self.records.filter(pl.col("hours").is_finite())
+
     @cached_property
     def signals(self) -> dict[str, SignalCount]:
         """Each signal by its key, the commonest first."""

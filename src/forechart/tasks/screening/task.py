@@ -79,9 +79,13 @@ class ScreeningTask(Task, frozen=True):
             days = days.unique("subject_id", keep="last", maintain_order=True)
         return conform(days.with_columns(cutoff=pl.lit("all")), MOMENTS)
 
+    @property
+    def scores_before_visits(self) -> bool:
+        return self.moment == "day_start"
+
     def as_scored(self, moments: pl.DataFrame) -> pl.DataFrame:
         """For a model of the day's start, an appointment stands for its day."""
-        return moments.with_columns(_DAY_START) if self.moment == "day_start" else moments
+        return moments.with_columns(_DAY_START) if self.scores_before_visits else moments
 
     def live_moment(self, prepared: Timeline, subject: str, now: datetime, stay_id: str | None) -> pl.DataFrame:
         """Return today's start or arrival. If the chart shows no care yet today, the patient is arriving now."""
