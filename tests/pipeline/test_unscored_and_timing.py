@@ -9,6 +9,7 @@ import tomli_w
 
 import forechart
 from extracts import hospital_of
+from forechart.notes.vectors import NoteVectors
 from forechart.service.app import create_app
 from forechart.service.config import load_config
 from support import INSTANT, command, hour
@@ -104,7 +105,8 @@ def test_a_moment_of_another_kind_is_pointed_out(runs):
 
 
 @pytest.mark.filterwarnings("ignore::forechart.ForechartWarning")
-def test_an_appointment_has_the_score_of_its_days_start_before_and_after_the_visit(tmp_path):
+def test_an_appointment_has_the_score_of_its_days_start_before_and_after_the_visit(tmp_path, monkeypatch):
+    monkeypatch.setattr(NoteVectors, "load", None)  # neither the model nor the baselines need an encoder
     ward = ward_of(150)
     ids, lactates = ward["stays"].select("subject_id"), ward["events"].filter(code="lac", time=hour(8))
     subjects = ids.with_columns(sex=pl.lit("F"), birth_date=datetime(1990, 1, 1))

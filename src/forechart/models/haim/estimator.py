@@ -83,6 +83,9 @@ class VisitPatternEstimator(HaimEstimator):
         super().__init__()
         self.method = "Baseline: knows only visit count, date and record length"
 
+    def check(self, cohort: Cohort) -> None:
+        """Check nothing: its settings are fixed, and it reads no notes, so it needs no encoder."""
+
     def fit(self, data: TrainingData) -> FitResult:
         is_visit = pl.col("code").str.starts_with("VISIT/")
         visits = collect_signal_stats(data.timeline, data.train.moments, is_visit, data.suppress_up_to)
