@@ -6,6 +6,7 @@ import pytest
 import forechart
 from forechart.reading import Conventions
 from forechart.synthetic.community import simulate_community
+from forechart.tasks.context import CohortContext
 from forechart.tasks.redaction.rules import Redaction
 from forechart.tasks.screening.disclosure import index_dates, read_enrolments, visit_moments
 from forechart.tasks.screening.settings import ScreeningSettings
@@ -47,9 +48,14 @@ def test_follow_up_stops_before_the_episode_that_holds_the_first_sign(sign, expe
 def test_a_case_whose_id_lost_its_zeros_cannot_become_a_control(tmp_path):
     (tmp_path / "cases.csv").write_text("subject_id,report_date\n7,2021-03-14\n99,2021-03-15\n")
     task = ScreeningSettings(kind="screening", cases=tmp_path / "cases.csv")
-    assert read_enrolments(task, Conventions(), pl.Series(["7", "007"])).height == 2
+
+    def enrolled_among(*subjects):
+        timeline = timeline_of([event("pulse", 9, 70, subject=subject) for subject in subjects])
+        return read_enrolments(task, "development", CohortContext(None, timeline, timeline, Conventions()))
+
+    assert enrolled_among("7", "007").height == 2
     with pytest.raises(forechart.InputError, match=r"1 ids differ.*leading zeros"):
-        read_enrolments(task, Conventions(), pl.Series(["007", "008"]))
+        enrolled_among("007", "008")
 
 
 def test_a_moment_for_each_day_of_care():
