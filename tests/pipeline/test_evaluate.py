@@ -101,6 +101,8 @@ def test_outcomes_per_subject_stay_or_moment():
     assert verdicts(predictions, dated, columns={"subject_id": "MRN", "outcome_time": "seen"}) == [
         *(True, BEFORE, False, "the outcome has no date, so it may have come before the prediction")
     ]
+    with pytest.raises(forechart.InputError, match="either yes or empty"):
+        verdicts(predictions, {"subject_id": ["a", "b"], "outcome": [1, None]})
     with pytest.raises(forechart.InputError, match="both yes and no"):
         verdicts(predictions, {"subject_id": ["a", "a"], "outcome": [0, 1]})
     with pytest.raises(forechart.InputError, match="leading zeros"):

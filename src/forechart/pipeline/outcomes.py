@@ -175,6 +175,11 @@ def _from_list(predictions: pl.DataFrame, listed: pl.DataFrame, follow_up: Follo
 
 def _from_answers(predictions: pl.DataFrame, outcomes: pl.DataFrame, follow_up: FollowUp) -> Matched:
     """Match a table that says yes or no for each subject, stay or moment. Anyone who is absent is unknown."""
+    if outcomes["outcome"].has_nulls() and outcomes["outcome"].all():
+        raise InputError(
+            "Every outcome is either yes or empty, so an empty one could mean no or not known.",
+            "Write 0 or no for those who did not have it.",
+        )
     key = ["subject_id", "label"]
     key += [name for name in ("stay_id", "prediction_time") if name in outcomes.columns and predictions[name].count()]
     predictions = predictions.with_columns(moment=_as_precise_as(outcomes, predictions))
