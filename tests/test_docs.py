@@ -55,7 +55,10 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
                 else:
                     code, printed = command(*arguments)
                     assert code == 0, printed
-    assert list(tmp_path.glob("runs/*/report.html"))
+    reports = list(tmp_path.glob("runs/*/report.html"))
+    assert reports
+    if name == "warehouse":
+        assert [len(reports), sum("is synthetic" in report.read_text() for report in reports)] == [3, 3]
 
 
 @pytest.mark.usefixtures("without_figures")
