@@ -190,7 +190,7 @@ def evaluate(
 
         suppression = Suppression(suppress_up_to, noise_key(rows))
         tables = shareable_monitoring(matched.predictions, metrics, results.differences, by, settings, suppression)
-        synthetic = any(source.is_synthetic for source in sources)
+        synthetic = bool(source and source.synthetic) or any(one.is_synthetic for one in sources)
         page = MonitoringPage(tables, by, _describe_outcome(matched, within), notices, suppress_up_to, synthetic)
         with claimed(Path(out), "evaluation") as folder:
             folder.remove(*(folder.path / name for name in RESULT_FILES), folder.work)
