@@ -21,7 +21,7 @@ from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events
 
 _DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
 _BUFFER_BYTES = 96 * 2**20
-_SHARDS_PER_BUFFER = 3
+_MIN_BYTES_PER_EVENT = 100  # polars estimates short strings at far less than they take
 
 
 class TimelineWriter:
@@ -51,7 +51,7 @@ class TimelineWriter:
         """Add a batch of a table's events. `STAGED_EVENTS` has the columns that a source may give."""
         events = clean_events(events.with_columns(table=pl.lit(table)), self.ledger.table(table))
         self._buffer.append(events)
-        self._buffered_bytes += events.estimated_size()
+        self._buffered_bytes += max(events.estimated_size(), events.height * _MIN_BYTES_PER_EVENT)
         if self.folder and self._buffered_bytes > _BUFFER_BYTES:
             self._flush(self.folder)
 
@@ -129,9 +129,9 @@ class TimelineWriter:
         return shards
 
     def _reshard(self, folder: Path) -> None:
-        """Divide the staged events, which are all in one shard, among enough shards for each to be small."""
+        """Divide the staged events, which are all in one shard, among as many as there are buffers of them."""
         unsharded = [path.rename(folder / f"unsharded-{path.name}") for path in self._staged_files.pop(0, [])]
-        self._shard_count = len(unsharded) * _SHARDS_PER_BUFFER + 1
+        self._shard_count = len(unsharded) + 1
         for path in unsharded:
             self._buffer.append(pl.read_parquet(path, glob=False))
             self._flush(folder)
