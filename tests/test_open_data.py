@@ -124,9 +124,8 @@ def test_billing_codes_released_at_discharge_would_be_caught(open_data, monkeypa
     assert own_codes_seen(read(open_data / "mimic-iii-demo", "mimic3")) > 0
 
 
-@pytest.mark.parametrize(
-    "name", ["mimic-iii-demo", *(pytest.param(name, marks=pytest.mark.slow) for name in list(FORMATS)[1:3])]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", list(FORMATS)[:3])
 def test_the_examples_train_and_evaluate_both_families(open_data, name, tmp_path):
     text = (REPOSITORY / "examples" / f"{name}.toml").read_text().replace("../data", open_data.as_posix())
     text = text.replace("top_codes = 10", "top_codes = 3").replace('family = "mihst"', 'family = "mihst"\nepochs = 1')

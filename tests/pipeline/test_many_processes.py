@@ -84,6 +84,7 @@ def test_scores_are_the_same_when_a_worker_is_killed_mid_run(cluster, forecast_r
     assert_frame_equal(spread, model.predict(timeline, moments), abs_tol=1e-7)
 
 
+@pytest.mark.slow
 def test_two_training_processes_match_one(hospital, tmp_path):
     study = {
         "data": {"format": "mimic3", "path": str(hospital)},

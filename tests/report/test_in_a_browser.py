@@ -76,7 +76,10 @@ def exercise_both_pages(browser, run, model, data, subject, folder):
         assert page.get_attribute("#labels button:last-child", "aria-pressed") == "true"
 
 
-@pytest.mark.parametrize(("name", "patients", "model"), [("forecast", 40, "mihst"), ("screen", 900, "fusion")])
+@pytest.mark.parametrize(
+    ("name", "patients", "model"),
+    [pytest.param("forecast", 40, "mihst", marks=pytest.mark.slow), ("screen", 900, "fusion")],
+)
 def test_the_demos(browser, name, patients, model, tmp_path):
     code, printed = command("demo", name, "--patients", patients, "--out", tmp_path / "demo")
     assert (code, "synthetic" in printed) == (0, True), printed
