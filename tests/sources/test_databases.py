@@ -124,14 +124,15 @@ def test_a_query_cannot_write(database, query):
         ),
     ],
 )
-def test_a_subject_is_found_however_the_id_is_stored(database, kind, stored, asked):
+def test_a_subject_is_found_however_the_id_is_stored(database, kind, stored, asked, monkeypatch):
+    monkeypatch.setattr(reader, "_SUBJECTS_PER_STATEMENT", {"postgresql": 1, "sqlite": 1})
     values = ", ".join(f"({one}, '2024-01-01 08:00', 'k', 4)" for one in stored)
     execute(
         database,
         f"CREATE TABLE events (subject_id {kind}, time timestamp, code text, numeric_value int)",
         f"INSERT INTO events VALUES {values}",
     )
-    timeline = from_database([asked, "nobody'); --"])
+    timeline = from_database([asked, f"00{asked}", "nobody'); --"])
     assert timeline.subjects["subject_id"].to_list() == [asked]
     assert timeline.ledger.tables["events"].read == 1
 
@@ -172,7 +173,7 @@ def test_only_the_subjects_rows_leave_the_database(database, monkeypatch):
     load_all(database, WARD)
     fetched, frame_of = [], reader.frame_of
     monkeypatch.setattr(reader, "frame_of", lambda rows, types: fetched.extend(rows) or frame_of(rows, types))
-    monkeypatch.setattr(reader, "_IDS_PER_STATEMENT", {"postgresql": 2, "sqlite": 2})
+    monkeypatch.setattr(reader, "_SUBJECTS_PER_STATEMENT", {"postgresql": 1, "sqlite": 1})
     timeline = from_database(["0-3", "0-14"])
     assert {row[0] for row in fetched} == {"0-3", "0-14"}
     assert timeline.stays.height == 2

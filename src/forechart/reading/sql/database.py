@@ -27,8 +27,9 @@ _READ_ONLY = {
     "mariadb": ["START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY"],
     "oracle": ["SET TRANSACTION READ ONLY"],
 }
-_IDS_PER_STATEMENT = {"postgresql": 30_000, "sqlite": 30_000}
-_IDS_PER_STATEMENT_ELSEWHERE = 1000  # Oracle's limit
+# Each id is sent in up to 11 spellings. SQLite takes 32,766 values, and Oracle 1,000.
+_SUBJECTS_PER_STATEMENT = {"postgresql": 2500, "sqlite": 2500}
+_SUBJECTS_PER_STATEMENT_ELSEWHERE = 80
 _PADDINGS = [(" " * before, " " * after) for before in range(3) for after in range(3)]
 _MAX_STATEMENTS = 20  # with no index each is a whole scan, so for more ids the table is read once
 _FIRST_BATCH_ROWS, _MAX_BATCH_ROWS = 1000, 20_000
@@ -127,13 +128,19 @@ class Database:
         example = self._connection.scalar(sa.select(column).select_from(relation).where(column.is_not(None)).limit(1))
         if example is None:
             return []
-        ids = self._ids_as_stored(subjects, example)
-        size = _IDS_PER_STATEMENT.get(self._connection.dialect.name, _IDS_PER_STATEMENT_ELSEWHERE)
-        if len(ids) > size * _MAX_STATEMENTS:
+        size = _SUBJECTS_PER_STATEMENT.get(self._connection.dialect.name, _SUBJECTS_PER_STATEMENT_ELSEWHERE)
+        if len(subjects.ids) > size * _MAX_STATEMENTS:
             return [sa.true()]
+        # A database may take 007, 7 and " 7" for one id. They share a statement, or its rows would come twice.
+        ids = subjects.ids.to_frame("id")
+        alike = pl.col("id").str.strip_chars_start("0").str.to_lowercase().rank("dense") - 1
+        chunks = (SubjectFilter(subjects.column, chunk["id"]) for _, chunk in ids.group_by(chunk=alike // size))
         # With no type, PostgreSQL reads each id as the column's own, and so ignores the padding of a CHAR column.
-        chunks = (ids[start : start + size] for start in range(0, len(ids), size))
-        return [column.in_(sa.bindparam("ids", chunk, sa.types.NullType(), expanding=True)) for chunk in chunks]
+        return [
+            column.in_(sa.bindparam("ids", stored, sa.types.NullType(), expanding=True))
+            for chunk in chunks
+            if (stored := self._ids_as_stored(chunk, example))
+        ]
 
     def _ids_as_stored(self, subjects: SubjectFilter, example: Any) -> list[Any]:
         """Write the ids in each way that a column with this example may have them."""
