@@ -5,6 +5,7 @@ import polars as pl
 ICD_DIAGNOSES = ("ICD9CM", "ICD10CM")
 ICD_PROCEDURES = ("ICD9PCS", "ICD10PCS")
 ICD_SYSTEMS = (*ICD_DIAGNOSES, *ICD_PROCEDURES)
+SNOMED_SHAPE = r"^[1-9]\d{2,14}[01]0\d$"  # a concept id has 00 or 10 before its check digit
 
 _SYSTEM_ALIASES = {
     "ICD9": ("9", "09", "ICD09", "ICD9CMDIAGNOSIS", "I9", "I9C", "I9CDX", "CIM9", "CIE9", "CIE9MC", "CID9"),

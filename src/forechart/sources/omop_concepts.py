@@ -5,7 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from forechart.codes.icd import icd_descriptions
-from forechart.codes.systems import normalise_codes
+from forechart.codes.systems import SNOMED_SHAPE, normalise_codes
 from forechart.reading import ColumnSpec, Rows
 from forechart.sources.context import SourceContext
 
@@ -16,7 +16,6 @@ _PREFIXES_WITH_ICD_CODES = ("condition", "procedure", "observation")
 
 _LOINC_SHAPE = r"^\d{1,7}-\d$"
 _CPT_SHAPE = r"^\d{4}[\dFT]$"
-_SNOMED_SHAPE = r"^[1-9]\d{2,14}[01]0\d$"  # a concept id has 00 or 10 before its check digit
 _DOTTED_ICD10CM_SHAPE = r"^ICD10CM/[A-Z]\d[0-9A-Z]\.[0-9A-Z]{1,4}$"
 
 
@@ -96,7 +95,7 @@ def _codes_by_shape(source_values: pl.Series, prefix: str) -> list[pl.Expr]:
     has_shape_of = {
         "LOINC": source_values.str.contains(_LOINC_SHAPE),
         "CPT": source_values.str.contains(_CPT_SHAPE) & (prefix == "procedure"),
-        "SNOMED": source_values.str.contains(_SNOMED_SHAPE) & (prefix != "drug"),
+        "SNOMED": source_values.str.contains(SNOMED_SHAPE) & (prefix != "drug"),
     }
     return [pl.when(has_shape).then(f"{system}/" + source_values) for system, has_shape in has_shape_of.items()]
 

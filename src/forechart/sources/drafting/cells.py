@@ -5,6 +5,7 @@ from collections import Counter
 
 import polars as pl
 
+from forechart.codes.systems import SNOMED_SHAPE
 from forechart.codes.validity import could_be_icd
 from forechart.reading.column import MISSING
 
@@ -24,7 +25,6 @@ BOOLEAN = r"(?i)^([01](\.0)?|true|false|t|f|yes|no|y|n)$"
 SYSTEM_PREFIX = r"^[A-Za-z][\w-]+:\S"
 
 _LOINC = r"^\d{3,6}-\d$"
-_SNOMED_CONCEPT = r"^[1-9]\d{2,14}[01]0\d$"  # the two digits before the last say that it is a concept
 _ONLY_ICD10 = re.compile(r"[A-DF-UW-Z]\d|E\d\d\.", re.IGNORECASE)
 _ONLY_ICD9 = re.compile(r"\d{3}")
 _VERHOEFF_PERMUTATION = (1, 5, 7, 6, 2, 8, 3, 0, 9, 4)
@@ -76,8 +76,8 @@ def system_by_shape(values: pl.Series) -> str | None:
     if mostly(values, _LOINC):
         return "LOINC"
     distinct = values.drop_nulls().unique()
-    if mostly(distinct, _SNOMED_CONCEPT):
-        concepts = distinct.filter(distinct.str.contains(_SNOMED_CONCEPT))
+    if mostly(distinct, SNOMED_SHAPE):
+        concepts = distinct.filter(distinct.str.contains(SNOMED_SHAPE))
         return "SNOMED" if all(map(_has_verhoeff_check_digit, concepts)) else None
     return None
 
