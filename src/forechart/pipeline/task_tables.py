@@ -12,7 +12,10 @@ from forechart.study.sql import Sql
 
 
 class TaskTables:
-    """With `as_stored`, a table that the run has already fetched is not asked for again."""
+    """Fetches a task's tables, saves each in the run's folder, and records its fingerprint.
+
+    With `as_stored`, a table that the run has already fetched is not asked for again.
+    """
 
     def __init__(self, data: Data, folder: Path, *, as_stored: bool) -> None:
         self._data, self._folder, self._as_stored = data, folder, as_stored

@@ -9,9 +9,7 @@ import polars as pl
 
 from forechart.reading.column import Origin
 from forechart.reading.conventions import Conventions
-from forechart.reading.files import (
-    open_file,
-)
+from forechart.reading.files import open_file
 from forechart.reading.headers import ColumnSpec
 from forechart.reading.opened import OpenTable, open_frame
 from forechart.reading.parquet import open_parquet

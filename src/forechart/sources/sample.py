@@ -8,7 +8,7 @@ from importlib import import_module
 import polars as pl
 
 from forechart.reading import ColumnSpec, Rows
-from forechart.reading.subjects import SubjectFilter
+from forechart.reading.subjects import subject_column
 from forechart.registry import SOURCES
 from forechart.sources import locate_files, open_sql_tables
 from forechart.sources.context import SourceContext
@@ -28,12 +28,12 @@ class _IdCollector(SourceContext):
     ids: set[str] = field(default_factory=set)
 
     def rows_by_spec(self, table: str, spec: ColumnSpec) -> Iterator[Rows]:
-        by_subject = SubjectFilter.of(spec, pl.Series(dtype=pl.String))
+        column = subject_column(spec)
         for rows in super().rows_by_spec(table, spec):
-            if by_subject is None:
+            if column is None:
                 yield rows
                 continue
-            self.ids.update(rows.ids(by_subject.column).drop_nulls().unique())
+            self.ids.update(rows.ids(column).drop_nulls().unique())
             if len(self.ids) >= self.count:
                 raise _EnoughSubjects
 

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 import polars as pl
 
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
-from forechart.reading.sql import fetch
 from forechart.study import Study
 from forechart.study.sql import Sql
 from forechart.study.tasks import TaskSettings
@@ -43,8 +42,8 @@ class CohortContext:
         """Yield one of the task's tables in batches, counted in the ledger under `name`."""
         if isinstance(place, Path):
             return read_rows(place, spec, self.conventions, name)
-        table = self.fetch(place, spec, name) if self.fetch else fetch(self.study.data, place, name, spec)
-        return read_rows(table, spec, self.conventions, name)
+        assert self.fetch
+        return read_rows(self.fetch(place, spec, name), spec, self.conventions, name)
 
     def settings(self, kind: type[S]) -> S:
         """Return the study's [task] section, as its own type."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import polars as pl
@@ -47,17 +48,14 @@ class SqlTable:
     source: SqlSource
     sql: Sql
     label: str
-    _header: list[str] | None = None
     _hash_sums: list[int] = field(default_factory=lambda: [0, 0, 0])
 
     def __str__(self) -> str:
         return self.label
 
-    @property
+    @cached_property
     def header(self) -> list[str]:
-        if self._header is None:
-            self._header = self.source.header(self.sql, self.label)
-        return self._header
+        return self.source.header(self.sql, self.label)
 
     @property
     def fingerprint(self) -> str:
