@@ -116,6 +116,7 @@ def test_a_query_cannot_write(database, query):
         ("numeric(12, 3)", ["7", "8"], "7"),
         ("char(12)", ["'007'", "'7'"], "007"),
         ("text", ["'8.0'", "'7.0'"], "7"),
+        ("text", ["'08.0'", "'07.0'"], "07"),
         ("text", ["'8'", "' 7  '"], "7"),
         (
             "uuid",
@@ -141,6 +142,11 @@ def test_ids_that_could_not_be_looked_up_are_refused(database):
     load(database, "events", WARD["events"].with_columns(pl.col("subject_id").replace("0-3", "0-3\t")))
     with pytest.raises(InputError, match="cannot be looked up"):
         from_database()
+
+
+def test_an_id_that_really_ends_in_a_zero_after_a_dot_is_kept(database):
+    load(database, "events", WARD["events"].with_columns(pl.col("subject_id").replace("0-3", "A3.0")))
+    assert "A3.0" in from_database().subjects["subject_id"]
 
 
 def test_a_number_keeps_its_value_whatever_the_decimal_mark(database):

@@ -19,8 +19,8 @@ def names_a_database(given: str) -> bool:
     return bool(VARIABLE.fullmatch(given) or _URL_START.match(given))
 
 
-def quoted(name: str) -> str:
-    """Write a name as standard SQL does."""
+def sql_identifier(name: str) -> str:
+    """Quote the name of a table or a column, as standard SQL does."""
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -58,7 +58,7 @@ class Sql(Section):
 
     def as_query(self) -> str:
         """Return it as a query on a folder's files."""
-        return self.query or f"SELECT * FROM {quoted(self.table or '')}"
+        return self.query or f"SELECT * FROM {sql_identifier(self.table or '')}"
 
     def __str__(self) -> str:
         return f"The table {self.table}" if self.table else "The query"

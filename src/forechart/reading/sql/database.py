@@ -17,7 +17,7 @@ from forechart.reading.sql.connection import connected, explaining
 from forechart.reading.sql.source import as_subquery
 from forechart.reading.subjects import SubjectFilter
 from forechart.study.section import suggestion
-from forechart.study.sql import Sql, quoted
+from forechart.study.sql import Sql, sql_identifier
 
 # What begins a transaction that cannot write and that sees every table as of one instant.
 _READ_ONLY = {
@@ -39,7 +39,7 @@ _MAX_NAMES_IN_HINT = 30
 
 def escapes_lookup(stored: pl.Series, ids: pl.Series) -> pl.Series:
     """Mark the stored ids that a lookup of their tidy form may not find."""
-    return stored.str.replace(r"^ {0,2}(.*?)(\.0| {0,2})$", "$1") != ids
+    return (stored.str.replace(r"^ {0,2}(.*?) {0,2}$", "$1") != ids) & (stored != ids + ".0")
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def read_only(url: str, schemas: Sequence[str] = (), timezone: str | None = None
             database = Database(connection, schemas)
             if connection.dialect.name == "postgresql":
                 # A query converts between times with and without a zone in this zone, and finds tables on this path.
-                path = ", ".join(quoted(schema) for schema in database.schemas if schema)
+                path = ", ".join(sql_identifier(schema) for schema in database.schemas if schema)
                 for name, value in (("TimeZone", timezone or "UTC"), ("search_path", path)):
                     if value:
                         connection.execute(sa.select(sa.func.set_config(name, value, True)))
@@ -153,7 +153,7 @@ class Database:
         if isinstance(example, numbers.Number) and not is_loosely_typed:
             return whole_numbers
         spellings = {f"{before}{text}{after}" for text in texts for before, after in _PADDINGS}
-        spellings |= {f"{number}.0" for number in whole_numbers}
+        spellings |= {f"{text}.0" for text in texts}
         return sorted(spellings) + (whole_numbers if is_loosely_typed else [])
 
     def _relation(self, sql: Sql, label: str) -> Any:

@@ -16,7 +16,7 @@ from forechart.reading.sql.views import Views
 from forechart.reading.subjects import UNTIDY_ID, SubjectFilter
 from forechart.scratch import scratch_folder
 from forechart.study.data import Data
-from forechart.study.sql import Sql, quoted
+from forechart.study.sql import Sql, sql_identifier
 
 _ROWS_PER_BATCH = 100_000
 _MEMORY_LIMIT = "1GB"  # a larger join spills into the scratch folder
@@ -70,7 +70,9 @@ class Folder:
     ) -> Iterator[pl.DataFrame]:
         try:
             self._views.prepare(sql, label)
-            rows = self._connection.sql(f"SELECT {', '.join(map(quoted, columns))} FROM {as_subquery(sql.as_query())}")
+            rows = self._connection.sql(
+                f"SELECT {', '.join(map(sql_identifier, columns))} FROM {as_subquery(sql.as_query())}"
+            )
             if subjects:
                 rows = rows.filter(_may_match(subjects, str(rows.types[columns.index(subjects.column)])))
             rows = rows.project(", ".join(map(_as_plain_type, columns, map(str, rows.types))))
@@ -83,14 +85,14 @@ class Folder:
 def _as_plain_type(name: str, column_type: str) -> str:
     """Return an expression for a column in a type that the readers know."""
     if _PLAIN_TYPE.fullmatch(column_type):
-        return quoted(name)
+        return sql_identifier(name)
     has_fraction = column_type.startswith("DECIMAL") and not column_type.endswith(",0)")
-    return f"CAST({quoted(name)} AS {'DOUBLE' if has_fraction else 'VARCHAR'})"
+    return f"CAST({sql_identifier(name)} AS {'DOUBLE' if has_fraction else 'VARCHAR'})"
 
 
 def _may_match(subjects: SubjectFilter, column_type: str) -> duckdb.Expression:
     """Mark the rows that could be of these subjects, as `SubjectFilter.may_match` does."""
-    column = duckdb.SQLExpression(quoted(subjects.column))
+    column = duckdb.SQLExpression(sql_identifier(subjects.column))
     if column_type.endswith(("INT", "INTEGER")):
         return column.isin(*map(duckdb.ConstantExpression, [None, *subjects.numbers]))
     text = column.cast(duckdb.sqltypes.VARCHAR)

@@ -23,7 +23,7 @@ from forechart.reading.sql.parsing import QueryParts, parse
 from forechart.reading.sql.source import SqlSource, SqlTable
 from forechart.reading.tables import read_rows
 from forechart.study.data import Data
-from forechart.study.sql import Sql, quoted
+from forechart.study.sql import Sql, sql_identifier
 from forechart.timeline import Ledger
 
 
@@ -56,8 +56,8 @@ class Views:
                 select = f"SELECT * FROM {_read_parquet([copy])}"
             else:
                 continue
-            view = f"{quoted(schema or 'main')}.{quoted(name)}"
-            self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(schema or 'main')}")
+            view = f"{sql_identifier(schema or 'main')}.{sql_identifier(name)}"
+            self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {sql_identifier(schema or 'main')}")
             self._connection.execute(f"CREATE OR REPLACE VIEW {view} AS {select}")
             rows = self._connection.sql(select)
             whole_numbers |= {
@@ -94,7 +94,7 @@ class Views:
         parts = self._convert(paths, replace(words, optional=list(names.values())), columns)
         typed += columns
         selected = ", ".join(
-            f"{'NULL' if column.type == 'empty' else quoted(f'{position} {column.type}')} AS {quoted(column.name)}"
+            f"{_stored_form(position, column)} AS {sql_identifier(column.name)}"
             for position, column in enumerate(columns)
         )
         return f"SELECT {selected} FROM {_read_parquet(parts)}" if parts else f"SELECT {selected} WHERE false"
@@ -117,6 +117,11 @@ class Views:
             for reason, count in account.dropped.items():
                 say(f"{table}: {count:,} of {account.read:,} rows dropped before the query: {reason}")
         return parts
+
+
+def _stored_form(position: int, column: TypedColumn) -> str:
+    """Return the expression that reads a converted column in its final type."""
+    return "NULL" if column.type == "empty" else sql_identifier(f"{position} {column.type}")
 
 
 def _read_parquet(paths: list[Path]) -> str:

@@ -12,7 +12,7 @@ from forechart.sources.drafting.offsets import EICU_STAY_ID
 from forechart.sources.drafting.people import holds_stays
 from forechart.sources.drafting.plan import listed, quoted
 from forechart.sources.drafting.samples import Sample, is_named_like
-from forechart.study import sql
+from forechart.study.sql import sql_identifier
 
 _MAX_CANDIDATES = 4
 _MIN_SHARED_FRACTION = 0.5
@@ -81,14 +81,14 @@ class SubjectIds:
                 continue
             other, other_column = link
             shared = self._by_shared_name(other) or ""
-            sides = [f"t.{sql.quoted(column)}", f"ids.{sql.quoted(other_column)}"]
+            sides = [f"t.{sql_identifier(column)}", f"ids.{sql_identifier(other_column)}"]
             if sample.rows[column].str.starts_with("0").any() != other.rows[other_column].str.starts_with("0").any():
                 sides = [f"ltrim(CAST({side} AS VARCHAR), '0')" for side in sides]  # as a spreadsheet drops them
             # With an inner join, a row that has no match would vanish uncounted.
             query = (
-                f"SELECT ids.{sql.quoted(shared)}, t.* FROM {_sql_name(sample)} t LEFT JOIN "
-                f"(SELECT DISTINCT {sql.quoted(shared)}, {sql.quoted(other_column)} FROM {_sql_name(other)}) ids "
-                f"ON {' = '.join(sides)}"
+                f"SELECT ids.{sql_identifier(shared)}, t.* FROM {_sql_name(sample)} t LEFT JOIN "
+                f"(SELECT DISTINCT {sql_identifier(shared)}, {sql_identifier(other_column)} "
+                f"FROM {_sql_name(other)}) ids ON {' = '.join(sides)}"
             )
             doubt = (
                 f"It has no {quoted(shared)}, which a query takes from {quoted(other.name)}. "
@@ -109,7 +109,7 @@ class SubjectIds:
 def _sql_name(sample: Sample) -> str | None:
     """Return what a query calls the table, unless it is a list of files."""
     (name,) = sample.place.values()
-    return sql.quoted(name) if isinstance(name, str) else None
+    return sql_identifier(name) if isinstance(name, str) else None
 
 
 def _candidates(sample: Sample) -> list[str]:
