@@ -1,9 +1,10 @@
 """What the [task] sections share, and the [split], [leaks], [evaluation] and [report] sections."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from forechart.study.mapping import ColumnMapping
 from forechart.study.section import OneOrMore, Section, StudyPath
@@ -11,7 +12,10 @@ from forechart.study.sql import Sql
 
 SPLITS = ("train", "tuning", "held_out")
 
+_HELD_OUT_FRACTION = 0.2
+
 Fraction = Annotated[float, Field(gt=0, lt=1)]
+SiteName = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 def _condition_beside_the_study(condition: str, info: ValidationInfo) -> str:
@@ -61,11 +65,37 @@ class RedactableSettings(TaskSettings):
 
 
 class Split(ColumnMapping):
+    """The [split] section: who is held out."""
+
     COLUMNS = ("subject_id", "stay_id", "split")
 
     path: StudyPath | None = None
-    held_out: Fraction = 0.2
+    folds: int | None = Field(None, ge=2, le=20)
+    held_out_after: date | None = None
+    held_out_sites: Annotated[tuple[SiteName, ...], OneOrMore] | None = Field(None, min_length=1)
+    held_out: Fraction = _HELD_OUT_FRACTION
     tuning: Fraction = 0.15
+
+    @field_validator("held_out_after", mode="before")
+    @classmethod
+    def _refuse_a_number(cls, given: Any) -> Any:
+        if isinstance(given, int | float) or (isinstance(given, str) and given.isdigit()):
+            raise ValueError("write a whole date, as in held_out_after = 2021-01-01.")
+        return given
+
+    @model_validator(mode="after")
+    def _one_design(self) -> Self:
+        keys = [key for key in ("path", "folds", "held_out_after", "held_out_sites") if getattr(self, key)]
+        if self.held_out != _HELD_OUT_FRACTION:
+            keys.append("held_out")
+        if len(keys) > 1 and keys != ["path", "held_out"]:
+            raise ValueError(f"`{keys[0]}` and `{keys[1]}` each say who is held out. Keep one.")
+        return self
+
+    @property
+    def has_own_design(self) -> bool:
+        """Whether it splits by fold, date or site, and so sets aside any splits that come with the data."""
+        return bool(self.folds or self.held_out_after or self.held_out_sites)
 
 
 class Leaks(Section):
