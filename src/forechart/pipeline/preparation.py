@@ -42,6 +42,16 @@ class PreparedStudy:
     inputs: Fingerprints
     key: str  # a fingerprint of all that decides the cohort and its charts
 
+    @property
+    def folds(self) -> int | None:
+        """The number of folds, if the study is cross-validated. A validation is not, whatever its [split] says."""
+        return self.study.split.folds if "fold" in self.cohort.subjects.columns else None
+
+    @property
+    def evaluated(self) -> Cohort:
+        """The cohort as it is evaluated. In a cross-validation, each subject is held out once."""
+        return self.cohort.renamed({"train": "held_out", "tuning": "held_out"}) if self.folds else self.cohort
+
 
 @dataclass(frozen=True)
 class _OpenData:

@@ -20,9 +20,7 @@ from forechart.timeline import Cohort
 
 
 def with_splits_renamed(prepared: PreparedStudy, names: dict[str, str]) -> PreparedStudy:
-    cohort, split = prepared.cohort, pl.col("split").replace(names)
-    renamed = replace(cohort, subjects=cohort.subjects.with_columns(split), moments=cohort.moments.with_columns(split))
-    return replace(prepared, cohort=renamed)
+    return replace(prepared, cohort=prepared.cohort.renamed(names))
 
 
 def moments_to_fit_on(model: Model, prepared: PreparedStudy) -> Cohort:

@@ -100,6 +100,7 @@ def score_and_report(
             models=[_facts(model, models) for model in models],
             before=_facts(before, []) if before else None,
             main_split=main_split,
+            folds=prepared.folds,
             results=results,
             course=evaluate_course(files["course"], prepared) if "course" in files else None,
             data=describe_data(prepared.task, prepared.timeline, prepared.cohort),

@@ -6,7 +6,6 @@ import polars as pl
 
 from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number, metric_name
 from forechart.report.drawing import Plotter
-from forechart.results.findings import split_name
 from forechart.results.shareable import ShareableFindings
 from forechart.typed_tables import where
 
@@ -76,7 +75,7 @@ def subgroup_blocks(findings: ShareableFindings, plotter: Plotter) -> Iterator[B
     points = metrics.drop_nulls("value").with_columns(row="subgroup")
     panels = []
     if points["row"].n_unique() > 1:
-        title = split_name(findings.main_split).capitalize()
+        title = findings.split_name(findings.main_split).capitalize()
         panels = plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC, wide=True)
     caption = (
         "A group whose interval lies well to the left of the others is served worse; "
@@ -104,7 +103,7 @@ def _loss_figure(findings: ShareableFindings, plotter: Plotter) -> Figure:
     for split in ("train", "tuning"):
         panels += plotter.lines(
             f"loss_{split}",
-            split_name(split).capitalize(),
+            findings.split_name(split).capitalize(),
             epochs.with_columns(x="epoch", y=f"{split}_loss"),
             ("Epoch", "Weighted temporal loss"),
             markers=True,

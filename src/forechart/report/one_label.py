@@ -28,7 +28,6 @@ from forechart.report.common_sections import (
     training_section,
 )
 from forechart.report.drawing import Plotter
-from forechart.results.findings import split_name
 from forechart.results.shareable import ShareableFindings
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import first_row, where
@@ -120,7 +119,7 @@ def _discrimination(findings: ShareableFindings, plotter: Plotter) -> Iterator[B
     for curve, (title, caption) in _TITLE_AND_CAPTION_BY_CURVE.items():
         panels = []
         for split in findings.test_splits:
-            panels += curve_panels(findings, plotter, curve, split_name(split).capitalize(), split)
+            panels += curve_panels(findings, plotter, curve, findings.split_name(split).capitalize(), split)
         yield figure_or_reason(title, panels, curve_caption(findings, caption), missing_curve_reason(findings))
     yield from _all_metrics_tables(findings)
     yield from _differences_table(findings)
@@ -144,7 +143,7 @@ def _all_metrics_tables(findings: ShareableFindings) -> Iterator[Table]:
     for index, (split, cutoff) in enumerate(product(findings.test_splits, findings.cutoffs)):
         yield Table(
             f"metrics_{split}_{index + 1}",
-            f"All metrics: {split_name(split)}{cutoff_suffix(cutoff)}",
+            f"All metrics: {findings.split_name(split)}{cutoff_suffix(cutoff)}",
             ["Metric", *findings.shown_names],
             _metric_rows(findings, split, cutoff, metrics, findings.shown_names),
             f"Thresholds were fixed before this cohort was scored. {_probability_caveat(findings)}",
@@ -216,7 +215,7 @@ def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
             choice = f"The threshold was chosen beforehand, for {model.threshold_rule}"
         else:
             choice = "No threshold was chosen"
-        caption = f"{choice}; the other rows show the trade-off in the {split_name(findings.main_split)}."
+        caption = f"{choice}; the other rows show the trade-off in the {findings.split_name(findings.main_split)}."
         yield Table(f"thresholds_{model.name}", f"Thresholds: {model.name}", header, rows, caption, folded=index > 0)
 
 
@@ -230,7 +229,7 @@ def _decision_curve_figure(findings: ShareableFindings, plotter: Plotter) -> Blo
         max_benefit = max(points["y"].to_numpy().max(), flag_everyone["y"].to_numpy().max(), _MIN_NET_BENEFIT_SCALE)
         panels = plotter.lines(
             "decision",
-            split_name(findings.main_split).capitalize(),
+            findings.split_name(findings.main_split).capitalize(),
             points.filter(pl.col("model") != FREQUENCY_BASELINE),
             ("Probability at which one would act", "Net benefit (true alerts per moment)"),
             y_limits=(-0.2 * max_benefit, 1.1 * max_benefit),
@@ -253,7 +252,7 @@ def _lead_time(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]
     )
     for index, split in enumerate(findings.test_splits):
         rows = _metric_rows(findings, split, findings.cutoffs[0], _LEAD_TIME_METRICS, models)
-        title = f"Lead time: {split_name(split)}"
+        title = f"Lead time: {findings.split_name(split)}"
         yield Table(f"lead_time_{split}", title, ["Metric", *models], rows, caption, folded=index > 0)
     yield _lead_time_figure(findings, plotter)
 

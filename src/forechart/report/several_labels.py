@@ -28,7 +28,6 @@ from forechart.report.common_sections import (
     training_section,
 )
 from forechart.report.drawing import Plotter
-from forechart.results.findings import split_name
 from forechart.results.shareable import ShareableFindings
 from forechart.results.shareable.estimates import ROUGH
 from forechart.results.suppression import WITHHELD
@@ -112,7 +111,7 @@ def _table_1(findings: ShareableFindings, footnotes: str) -> Table:
     )
     return Table(
         "table_1",
-        f"Table 1. Performance in the {split_name(findings.main_split)}",
+        f"Table 1. Performance in the {findings.split_name(findings.main_split)}",
         ["Model", *(_TABLE_1_HEADINGS[metric] for _, metric in columns)],
         rows,
         caption,
@@ -144,7 +143,7 @@ def _course_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[Bl
         return
     panels = plotter.lines(
         "course",
-        split_name(findings.main_split).capitalize(),
+        findings.split_name(findings.main_split).capitalize(),
         findings.results.course.with_columns(x="days", y="value"),
         ("Days since admission", metric_name(findings.headline_metric)),
         markers=True,
@@ -184,7 +183,7 @@ def _interval_tables(findings: ShareableFindings) -> Iterator[Table]:
 
 def _curve_figures(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the micro-averaged ROC, precision-recall and calibration curves, for the main split's first cutoff."""
-    scope = split_name(findings.main_split) + cutoff_suffix(findings.cutoffs[0])
+    scope = findings.split_name(findings.main_split) + cutoff_suffix(findings.cutoffs[0])
     ranking = curve_panels(findings, plotter, "roc", "ROC")
     ranking += curve_panels(findings, plotter, "precision_recall", "Precision and recall")
     caption = "A curve nearer the top ranks true labels above false ones more often."

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from forechart.report.blocks import format_number, metric_name, with_interval
 from forechart.report.figure_style import model_styles
-from forechart.results.findings import split_name
 from forechart.results.shareable import ShareableFindings
 from forechart.results.shareable.estimates import EXACT
 from forechart.typed_tables import first_row, where
@@ -41,7 +40,7 @@ def build_summary(findings: ShareableFindings) -> Summary:
     at_cutoff = "" if cutoff == "all" else f" at the first cutoff ({cutoff})"
     is_too_small = findings.is_too_small(findings.main_split)
     caption = (
-        f"{metric_name(findings.headline_metric)} in the {split_name(findings.main_split)}{at_cutoff}"
+        f"{metric_name(findings.headline_metric)} in the {findings.split_name(findings.main_split)}{at_cutoff}"
         f"{'' if is_too_small else ', with its 95% interval'}. 0.5 is chance and 1 is perfect."
     )
     if is_too_small:

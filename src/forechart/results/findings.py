@@ -51,6 +51,7 @@ class RunFacts:
     models: list[ModelFacts]
     before: ModelFacts | None  # what the first model was before its recalibration, if this is one
     main_split: str | None
+    folds: int | None  # set if the held-out predictions are pooled from a cross-validation
     leaks: pl.DataFrame  # as in leaks.csv
     warnings: list[str]
     assumptions: list[str]
@@ -76,6 +77,9 @@ class RunFacts:
     def baseline(self) -> str | None:
         """The baseline that each model is compared with."""
         return next((model.name for model in self.models if model.is_baseline), None)
+
+    def split_name(self, split: str | None) -> str:
+        return f"{self.folds}-fold cross-validation" if self.folds and split == "held_out" else split_name(split)
 
 
 @dataclass(frozen=True)

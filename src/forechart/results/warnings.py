@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from forechart.results.findings import Findings, split_name
+from forechart.results.findings import Findings
 from forechart.results.leaks.acceptance import idle_acceptances
 from forechart.results.left_out import UNSCORED
 from forechart.results.shareable.plan import Plan
@@ -62,7 +62,7 @@ def _unscored_moments(findings: Findings) -> Iterator[str]:
             count = "Some of the"
         else:
             count = f"{suppression.count(moments).capitalize()} of the {suppression.count(total)}"
-        yield f"{count} moments in the {split_name(split)} got no score, and are in no metric: {reason}."
+        yield f"{count} moments in the {findings.split_name(split)} got no score, and are in no metric: {reason}."
 
 
 def _possible_leaks(findings: Findings) -> Iterator[str]:
@@ -86,7 +86,7 @@ def _weak_test_splits(findings: Findings) -> Iterator[str]:
         sizes = first_row(where(findings.data.sizes, split=split))
         if sizes and sizes["positive_subjects"] < _MIN_POSITIVE_SUBJECTS:
             yield (
-                f"The {split_name(split)} has fewer than {_MIN_POSITIVE_SUBJECTS} subjects with the outcome, "
+                f"The {findings.split_name(split)} has fewer than {_MIN_POSITIVE_SUBJECTS} subjects with the outcome, "
                 "so its figures are rough."
             )
 

@@ -1,5 +1,6 @@
 """A cohort: moments with their outcomes and splits, and an account of who was left out."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -51,7 +52,8 @@ class CohortTables(Tables):
 class Cohort:
     """Moments to predict at, with their outcomes."""
 
-    subjects: pl.DataFrame  # subject_id, split; for screening also is_case, matched_set, index_date
+    # subject_id, split; in a cross-validation also fold; for screening also is_case, matched_set, index_date
+    subjects: pl.DataFrame
     moments: pl.DataFrame  # the moment columns, with split, group (kept whole by folds) and onset_time
     outcomes: sparse.csr_array  # moments by labels: 1, 0 or UNKNOWN
     labels: tuple[str, ...]
@@ -68,6 +70,16 @@ class Cohort:
         part = self.take(np.flatnonzero(self.moments["split"].is_in(names).to_numpy()))
         subjects = self.subjects.filter(pl.col("split").is_in(names))
         return replace(part, subjects=subjects, flow=(), tables=CohortTables())
+
+    def renamed(self, splits: Mapping[str, str]) -> Self:
+        """Return the cohort with other names for some of its splits."""
+        split = pl.col("split").replace(splits)
+        return replace(
+            self,
+            subjects=self.subjects.with_columns(split),
+            moments=self.moments.with_columns(split),
+            tables=replace(self.tables, cutoffs=self.tables.cutoffs.with_columns(split)),
+        )
 
     def only(self, subjects: pl.Series) -> Self:
         """Return these subjects and their moments."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from forechart.results.findings import Findings, split_name
+from forechart.results.findings import Findings
 from forechart.results.shareable.plan import Group, Plan
 from forechart.results.suppression import WITHHELD, Suppression, is_exact
 from forechart.typed_tables import COUNT, NUMBER, TEXT, Tables, table, where
@@ -35,7 +35,7 @@ def participant_tables(findings: Findings, plan: Plan) -> ParticipantTables:
     balance = _with_rare_values_pooled(findings.cohort.balance, plan.suppression)
     return ParticipantTables.from_rows(
         flow=_flow(findings.data.flow, plan),
-        sizes=(_size(group, plan.for_participants) for group in plan.groups),
+        sizes=(_size(group, plan.for_participants, findings) for group in plan.groups),
         characteristics=_characteristics(findings.data.characteristics, balance, plan),
         balance=_balance(balance, plan),
         short_bands=_short_bands(findings, plan),
@@ -79,8 +79,8 @@ def _title(group: Group) -> str:
     return " + ".join(group.splits)
 
 
-def _size(group: Group, suppression: Suppression) -> _Row:
-    *others, name = map(split_name, group.splits)
+def _size(group: Group, suppression: Suppression, findings: Findings) -> _Row:
+    *others, name = map(findings.split_name, group.splits)
     if others:
         name = f"{', '.join(other.removesuffix(' split') for other in others)} and {name}s"
     if not group.is_too_small:
