@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-# It needs a letter or digit, so that it cannot be "." or ".." in a URL.
-FhirId = Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]*[A-Za-z0-9][A-Za-z0-9.-]*$", max_length=64)]
+# It needs a letter or digit, so that it cannot be "." or ".." in a URL. Epic's exceed FHIR's 64 characters.
+FhirId = Annotated[str, Field(pattern=r"^[A-Za-z0-9.-]*[A-Za-z0-9][A-Za-z0-9.-]*$", max_length=256)]
 ShortText = Annotated[str, Field(min_length=1, max_length=500)]
 
 _VISIBLE_ASCII = r"^[!-~]+$"  # safe to put in a header
