@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import unquote
 
@@ -43,9 +45,22 @@ def prefetch_templates(trained_on: Collection[str] = ()) -> dict[str, str]:
     return templates
 
 
+def http_client() -> httpx.AsyncClient:
+    """Return a client that takes no proxy from the environment, and carries no cookie from one request to the next."""
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    return httpx.AsyncClient(timeout=None, transport=httpx.AsyncHTTPTransport(), cookies=no_cookies)
+
+
 def incomplete_chart(reason: str) -> Refusal:
     """Return the refusal of a call whose whole chart cannot be had."""
     return Refusal(412, f"the chart is incomplete: {reason}")
+
+
+@dataclass(frozen=True)
+class FetchedChart:
+    """The resources of one call's chart."""
+
+    resources: list[Entry]
 
 
 class ChartFetcher:
@@ -63,12 +78,12 @@ class ChartFetcher:
         self._pages_fetched = 0
         self._bytes_fetched = 0
 
-    async def fetch(self) -> list[Entry]:
+    async def fetch(self, deadline: float) -> FetchedChart:
         """Return every resource of the chart, or refuse the call."""
         try:
-            async with asyncio.timeout(self._limits.seconds):
+            async with asyncio.timeout_at(deadline):
                 chart = await self._all_parts()
-                return await self._with_referenced_medications(chart)
+                return FetchedChart(await self._with_referenced_medications(chart))
         except TimeoutError:
             raise incomplete_chart("the FHIR server was too slow") from None
         except (httpx.HTTPError, httpx.InvalidURL):

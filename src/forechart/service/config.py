@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from forechart.service.fhir_settings import FhirSettings
 from forechart.study.data import Zone
 from forechart.study.section import Duration, Name, OneOrMore, Section, StudyPath, read_toml, validated
 
@@ -35,7 +36,7 @@ def _safe_url(url: str) -> str:
 
 
 SafeUrl = Annotated[str, AfterValidator(_safe_url)]
-Clinician = Annotated[str, Field(pattern=r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-]{1,64}$")]
+Clinician = Annotated[str, Field(pattern=r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-]{1,256}$")]
 
 
 class Client(Section):
@@ -107,6 +108,7 @@ class Config(Section):
     clients: Annotated[tuple[Client, ...], OneOrMore] = ()
     services: dict[Name, Service] = Field(min_length=1)
     limits: Limits = Limits()
+    fhir: FhirSettings = FhirSettings()
 
     @model_validator(mode="after")
     def _refuse_unsafe_settings(self) -> Self:

@@ -4,16 +4,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, TypeVar
 
-import httpx
 from fastapi import Request
 from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ValidationError
 
 from forechart.service.audit import AuditRecord, AuditStore
-from forechart.service.chart import ChartFetcher
+from forechart.service.chart import http_client
 from forechart.service.config import BYTES_PER_MEGABYTE, Client, Config, Limits
 from forechart.service.model_service import ModelService
 from forechart.service.protocol import Call, Feedback, Refusal
@@ -75,12 +73,10 @@ class Endpoints:
         self._audit = AuditStore(config.audit)
         self._authenticator = Authenticator(config.clients, self._audit)
         self._services = {
-            name: ModelService(name, settings, config.timezone, self._audit)
+            name: ModelService(name, settings, config.timezone, config.fhir, self._audit)
             for name, settings in config.services.items()
         }
-        # No proxy from the environment, and no cookie carried from one caller's request to the next.
-        no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-        self.http = httpx.AsyncClient(timeout=None, transport=httpx.AsyncHTTPTransport(), cookies=no_cookies)
+        self.http = http_client()
 
     async def discovery(self, request: Request) -> Response:
         """The services, each once for every hook that it answers."""
@@ -110,7 +106,8 @@ class Endpoints:
             if reason := await asyncio.to_thread(model_service.reason_to_withhold, call):
                 await asyncio.to_thread(self._audit.write, replace(audited.record, kind="refusal", result=reason))
                 return {"cards": []}
-            chart = await ChartFetcher(call, model_service.prefetch, client, self._config.limits, self.http).fetch()
+            deadline = asyncio.get_running_loop().time() + self._config.limits.seconds
+            chart = await model_service.charts.fetch(call, client, self._config.limits, self.http, deadline)
             return {"cards": await asyncio.to_thread(model_service.cards_for, call, chart, audited.record)}
 
         return await self._respond(request, service, handle)
@@ -182,5 +179,5 @@ def _describe(service: ModelService, hook: str) -> JsonObject:
         "hook": hook,
         "title": service.settings.title or service.name,
         "description": "A prompt for the clinician." if service.is_sensitive else "A forecast from the chart so far.",
-        "prefetch": service.prefetch,
+        "prefetch": service.charts.prefetch,
     }

@@ -15,7 +15,6 @@ from forechart.models.estimator import Explains
 from forechart.models.evidence import evidence_table
 from forechart.models.model import Model
 from forechart.models.reasons import main_reasons
-from forechart.pipeline.data_settings import data_settings
 from forechart.reading.times import wall_clock
 from forechart.service.audit import (
     BELOW_THRESHOLD,
@@ -27,16 +26,13 @@ from forechart.service.audit import (
     AuditStore,
 )
 from forechart.service.cards import Card, forecast_card, screening_card
-from forechart.service.chart import incomplete_chart, prefetch_templates
+from forechart.service.chart import FetchedChart
 from forechart.service.config import Service
-from forechart.service.feed import FeedWatch
+from forechart.service.fhir_settings import FhirSettings
 from forechart.service.protocol import Call
-from forechart.sources.context import SourceContext
-from forechart.sources.fhir import read_resources
-from forechart.sources.fhir.documents import Entry
-from forechart.sources.fhir.reader import LINKED_TEXT
+from forechart.service.source import Chart, ChartSource
 from forechart.study.section import duration
-from forechart.timeline import Timeline, TimelineWriter
+from forechart.timeline import Timeline
 
 _CLINICIAN_REFERENCE = re.compile(r"(.*/)?Practitioner(Role)?/[A-Za-z0-9.-]+")
 _FHIR_ID = re.compile(r"[A-Za-z0-9.-]+")
@@ -47,18 +43,15 @@ _REASONS_PER_LABEL = 2
 class ModelService:
     """One saved model, with the rules on who sees its cards. A sensitive model screens, and any other forecasts."""
 
-    def __init__(self, name: str, settings: Service, timezone: str, audit: AuditStore) -> None:
+    def __init__(self, name: str, settings: Service, timezone: str, fhir: FhirSettings, audit: AuditStore) -> None:
         self.name = name
         self.settings = settings
         self.model = Model.load(settings.model, encoder=str(settings.encoder) if settings.encoder else None)
-        self.prefetch = prefetch_templates(self.model.card.resource_types)
+        self.charts = ChartSource(self.model, settings.rename, fhir, timezone)
         self.is_sensitive = self.model.description.is_sensitive
         self._is_silent = self.is_sensitive if settings.silent is None else settings.silent
         self._audit = audit
         self._timezone = ZoneInfo(timezone)
-        as_fhir = {"format": "fhir", "timezone": timezone}
-        self._data_settings = data_settings(self.model.card.data, ".", as_fhir, settings.rename)[0]
-        self._feed = FeedWatch(self.model.expectations)
         self._scoring_lock = threading.Lock()  # one chart at a time, as the numeric libraries already use every core
         self._require_fit_to_serve()
 
@@ -110,10 +103,10 @@ class ModelService:
             ) from None
         return set(_FHIR_ID.findall(text))
 
-    def cards_for(self, call: Call, chart: list[Entry], record: AuditRecord) -> list[Card]:
+    def cards_for(self, call: Call, chart: FetchedChart, record: AuditRecord) -> list[Card]:
         """Score a chart, write the audit record, and return the card to show, if there is one."""
         with self._scoring_lock:
-            record, card = self._score(call, self._read_timeline(call, chart), record)
+            record, card = self._score(call, self.charts.read(call, chart), record)
         if card is None:
             self._audit.write(record)
             return []
@@ -130,31 +123,21 @@ class ModelService:
         self._audit.write(record)
         return True
 
-    def _read_timeline(self, call: Call, chart: list[Entry]) -> Timeline:
-        """Read FHIR resources into a timeline, and refuse it unless it is this patient's alone and whole."""
-        writer = TimelineWriter(None)
-        try:
-            read_resources(SourceContext(self._data_settings, {}, writer), lambda: chart)
-            timeline = writer.finish()
-        except InputError as error:
-            raise incomplete_chart(error.problem) from None
-        if timeline.subjects["subject_id"].to_list() != [call.context.patient_id]:
-            raise incomplete_chart("it holds another patient's records")
-        if "notes" in self.model.card.inputs and _has_linked_notes(timeline):
-            raise incomplete_chart("some notes are only links, which are never followed")
-        return timeline
-
-    def _score(self, call: Call, timeline: Timeline, record: AuditRecord) -> tuple[AuditRecord, Card | None]:
+    def _score(self, call: Call, chart: Chart, record: AuditRecord) -> tuple[AuditRecord, Card | None]:
         """Score the present moment. Return the record with what happened, and a card if one is due."""
         model = self.model
         now = wall_clock(datetime.now(UTC), self._timezone)
-        prepared = model.prepare(timeline)
-        moment = model.task.live_moment(prepared, call.context.patient_id, now, call.context.encounter_id)
+        if chart.has_died:
+            return replace(record, result="the patient has died"), None
+        prepared = model.prepare(chart.timeline)
+        live = chart.without_stale_stays(prepared, now)
+        moment = model.task.live_moment(live, call.context.patient_id, now, call.context.encounter_id)
         if moment is None:
-            return replace(record, result="no current stay of the kind that the model knows"), None
+            result = "no current stay of the kind that the model knows"
+            return replace(record, result=result, detail=chart.unknown_classes), None
         if reason := model.task.exclusion_reasons(prepared, moment).item():
             return replace(record, result="the patient is outside the model's population", detail=reason), None
-        verdict = self._feed.judge(prepared, moment)
+        verdict = self.charts.judge(chart, prepared, moment)
         if verdict.problems:
             result = INCOMPLETE_FEED if verdict.is_only_absence else UNRECOGNISED_CHART
             return replace(record, result=result, detail=f"{verdict.problem}\n\n{verdict.renames}".strip()), None
@@ -201,8 +184,3 @@ class ModelService:
 
 def _joined(*lines: str | None) -> str | None:
     return "\n".join(filter(None, lines)) or None
-
-
-def _has_linked_notes(timeline: Timeline) -> bool:
-    """Return whether any note was given as a link to its text, and not as the text itself."""
-    return any(LINKED_TEXT in table.dropped | table.remarks for table in timeline.ledger.tables.values())
