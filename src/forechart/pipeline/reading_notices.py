@@ -8,7 +8,7 @@ from forechart.sources import queried_files
 from forechart.sources.unread import unread_files
 from forechart.study import Study
 from forechart.study.data import Data
-from forechart.tasks.splits import split_files
+from forechart.tasks.split_files import split_files
 from forechart.timeline import Ledger
 
 

@@ -58,6 +58,10 @@ def recalibration_settings(study: Study, model: Model) -> tuple[Evaluation, list
 
 def recalibration_split(study: Study) -> Split:
     """Return the study's [split], with half of the subjects held out unless it says otherwise."""
+    if study.split.folds:
+        raise StudyError("A recalibration is not cross-validated.", "Remove `folds` under [split].")
+    if study.split.has_own_design:
+        return study.split
     is_given = "held_out" in study.split.model_fields_set
     return study.split if is_given else study.split.model_copy(update={"held_out": _HELD_OUT_FRACTION})
 

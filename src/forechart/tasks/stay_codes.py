@@ -193,6 +193,7 @@ def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     stays = stays.join(_icd_versions(codes), on=STAY_KEY, how="left", maintain_order="left")
     stays = flow.exclude(stays, pl.col("in_icd9").is_null(), "no ICD code")
     positives = _likely_labels(task, codes.join(stays, on=STAY_KEY, how="semi"))
+    stays = stays.with_columns(prediction_time="start", outcome_known_at="closed_at")
     stays = assign_splits(stays, context, flow, positives, are_labels=task.codes is not None)
 
     # A stay coded in the other version would look negative for every label, and give away its era.

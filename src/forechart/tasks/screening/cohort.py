@@ -59,6 +59,8 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
     moments = moments.join(subjects, on="subject_id").sort("subject_id", "prediction_time")
     if task.follow_up == "before_report":
         moments = moments.filter(pl.col("prediction_time") < pl.col("index_date"))
+    if split_date := context.study.split.held_out_after:
+        moments = moments.remove(pl.col("split").is_in(["train", "tuning"]), pl.col("prediction_time") >= split_date)
     onset = pl.when("is_case").then("first_sign")
     return Cohort(
         subjects=subjects.select("subject_id", "split", "is_case", "matched_set", "index_date"),
@@ -155,8 +157,9 @@ class _CohortSampler:
 
         # Cases and candidates are each split in the same proportions, and before any matching.
         context = self.context if name == DEVELOPMENT else replace(self.context, single_split=name)
-        cases = assign_splits(cases, context, case_flow)
-        candidates = assign_splits(candidates, context, control_flow)
+        reported = dict.fromkeys(["prediction_time", "outcome_known_at"], "report_date")
+        cases = assign_splits(cases.with_columns(**reported), context, case_flow).drop(*reported)
+        candidates = assign_splits(candidates, context, control_flow, undated_like=cases)
         if self.weights is None:
             is_fitted_on = pl.col("split") == (context.single_split or "train")
             self.weights = fit_weights(cases.filter(is_fitted_on), candidates.filter(is_fitted_on), DEMOGRAPHICS)
