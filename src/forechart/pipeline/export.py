@@ -73,6 +73,9 @@ def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder:
         if cohort:
             splits = _with_meds_ids(cohort.subjects, id_map).select("subject_id", "split")
             _write_meds_table(splits, meds.SubjectSplitSchema, metadata / "subject_splits.parquet")
+            if "fold" in cohort.subjects.columns:
+                folds = _with_meds_ids(cohort.subjects, id_map).select("subject_id", "fold")
+                folds.write_parquet(metadata / "subject_folds.parquet")
             label_index = _write_labels(cohort, id_map, out / "labels")
             label_index.write_parquet(metadata / "labels.parquet")
         description = {

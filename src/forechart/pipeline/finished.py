@@ -81,12 +81,15 @@ class Run:
 
     @property
     def predictions(self) -> pl.DataFrame:
-        """Every prediction outside the training split, with its outcome. This is patient data."""
+        """Every prediction outside the training split, with its outcome. This is patient data.
+
+        In a cross-validation, each is "held_out", and has its `fold` and the `flag` of that fold's threshold.
+        """
         return pl.read_parquet(self.path / "predictions.parquet", glob=False)
 
     @property
     def cohort(self) -> pl.DataFrame:
-        """Each subject and their split. This is patient data."""
+        """Each subject and their split, and their `fold` in a cross-validation. This is patient data."""
         return pl.read_parquet(self.path / "cohort.parquet", glob=False)
 
     @property
@@ -102,7 +105,7 @@ class Run:
 
     @property
     def best(self) -> str | None:
-        """The model that did best in the tuning split, if there were several to choose from."""
+        """The model that did best in the tuning split, if there were several. A cross-validation chooses none."""
         return self._manifest.get("best")
 
     @property

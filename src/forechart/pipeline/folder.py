@@ -33,7 +33,10 @@ LEAKS_FILE = "leaks.csv"
 BASELINES_FOLDER = "baselines"
 RESULT_FILES = ("predictions.parquet", "metrics.csv", LEAKS_FILE, *SHAREABLE)
 # All that forechart keeps in a folder of its own, at the top level.
-_RESERVED = (*RESULT_FILES, "cohort.parquet", "models", BASELINES_FOLDER, "training", "superseded", "inputs", "work")
+_RESERVED = (
+    *(*RESULT_FILES, "cohort.parquet"),
+    *("models", BASELINES_FOLDER, "folds", "training", "superseded", "inputs", "work"),
+)
 _EXPORTED = ("data", "metadata", "labels")
 
 
@@ -49,6 +52,11 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
     return manifest
 
 
+def _stamped(manifest: dict[str, Any] | None, purpose: str) -> dict[str, Any]:
+    """Return the manifest, or a new one, with the version and format that are about to write to its folder."""
+    return (manifest or {"purpose": purpose, "steps": {}}) | {"forechart": VERSION, "format": FORMAT}
+
+
 class RunFolder:
     """A locked folder, whose manifest records the key of each finished step."""
 
@@ -59,6 +67,16 @@ class RunFolder:
         self.models = path / "models"
         self.training = path / "training"  # what training found. A model cannot be reported again without it.
         self.inputs = path / "inputs"  # the frames that the study was given
+
+    def folds(self, count: int) -> list["RunFolder"]:
+        """Return a folder for each fold of a cross-validation. They share this one's lock and note vectors."""
+        folders = []
+        for number in range(1, count + 1):
+            path = private_folder(private_folder(self.path / "folds") / str(number))
+            folder = RunFolder(path, _stamped(read_manifest(path), "fold"))
+            folder.cache = self.cache
+            folders.append(folder)
+        return folders
 
     def install_model(self, draft: Path, name: str) -> None:
         """Move a saved model into place. A different one that was there is kept, under `superseded`."""
@@ -149,8 +167,7 @@ def claimed(path: Path, purpose: str) -> Iterator[RunFolder]:
     except Timeout:
         raise InputError(f"Another run is writing to {path}.", "Wait for it, or choose another folder.") from None
     try:
-        manifest = read_manifest(path) or {"purpose": purpose, "steps": {}}
-        manifest |= {"forechart": VERSION, "format": FORMAT}
+        manifest = _stamped(read_manifest(path), purpose)
         write_json(path / _MANIFEST, manifest)
         folder = RunFolder(path, manifest)
         folder.remove(*list(path.rglob(f"{PARTIAL_PREFIX}*")))

@@ -1,6 +1,8 @@
 """From a study to its timeline and cohort: the start that `check`, `run`, `validate` and `export` share."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -20,6 +22,7 @@ from forechart.study import Study
 from forechart.study.data import Data
 from forechart.study.section import without_paths
 from forechart.tasks.context import CohortContext, TableCache
+from forechart.tasks.folds import with_folds
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.codebook import Codebook
@@ -27,6 +30,8 @@ from forechart.timeline.codebook import Codebook
 VALIDATION_SPLIT = "validation"
 # A change to these cannot change a timeline, a cohort or a model.
 _PRESENTATION_CODE = ("cli/", "service/", "report/", "results/", "synthetic/")
+_FORMATS_WITH_SHIFTED_DATES = ("mimic3", "mimic4")
+_SHIFTED_DATES = "MIMIC shifts each patient's dates at random, so a split by date does not test on later patients."
 
 Fingerprints = dict[str, dict[str, str]]  # by table, and then by file
 
@@ -41,6 +46,8 @@ class PreparedStudy:
     cohort: Cohort
     inputs: Fingerprints
     key: str  # a fingerprint of all that decides the cohort and its charts
+    # Prepares the same data for other splits of the cohort, in another folder.
+    resplit: "Callable[[Cohort, RunFolder], PreparedStudy] | None" = None
 
     @property
     def folds(self) -> int | None:
@@ -75,10 +82,20 @@ def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False, as_st
         study, data.timeline, prepared, conventions, cached=_cache(data, folder), fetch=data.task_tables
     )
     cohort = _build_cohort(task, context)
+    if study.split.folds:
+        cohort = with_folds(cohort, data.timeline.subjects, study)
+    resplit = partial(_learn_from_training_split, study, task, data, prepared)
+    return replace(resplit(cohort, folder), resplit=resplit)
 
+
+def _learn_from_training_split(
+    study: Study, task: Task, data: _OpenData, prepared: Timeline, cohort: Cohort, folder: RunFolder
+) -> PreparedStudy:
+    """Learn the codebook and the task's timing from the training split, and apply them to everyone's charts."""
     train = cohort.split("train")
     codebook = Codebook.fit(data.timeline, train.subjects["subject_id"], study.report.suppress_up_to)
-    timeline = codebook.describe(data.timeline)
+    ledger = data.timeline.ledger.model_copy(deep=True)  # each codebook counts the rows that it drops
+    timeline, prepared = codebook.describe(replace(data.timeline, ledger=ledger)), replace(prepared, ledger=ledger)
     # The split is known only once the charts are prepared, so what it teaches may call for a second pass.
     if task.rules and codebook.rewords(data.timeline):
         prepared = _prepare(task, timeline, data.key, folder.work / "described", folder)
@@ -113,12 +130,12 @@ def read_without_task(study: Study, folder: RunFolder, *, quiet: bool = False) -
     return codebook.drop_undated(codebook.describe(timeline))
 
 
-def require_trainable(cohort: Cohort) -> None:
+def require_trainable(cohort: Cohort, split: str = "the training split") -> None:
     train = cohort.split("train")
     positives, negatives = train.class_counts()
     if not ((positives > 0) & (negatives > 0)).any():
         raise StudyError(
-            f"No label has both outcomes in the training split ({train.subjects.height} subjects).",
+            f"No label has both outcomes in {split} ({train.subjects.height} subjects).",
             "Add subjects, or check the labels and the split.",
         )
 
@@ -182,7 +199,11 @@ def _cache(data: _OpenData, folder: RunFolder) -> TableCache:
 
 def _build_cohort(task: Task, context: CohortContext) -> Cohort:
     with step("Building the cohort"):
-        return task.build_cohort(context)
+        cohort = task.build_cohort(context)
+    study = context.study
+    if study.split.held_out_after and study.data.format in _FORMATS_WITH_SHIFTED_DATES and not context.single_split:
+        return replace(cohort, warnings=(*cohort.warnings, _SHIFTED_DATES))
+    return cohort
 
 
 def _finished(

@@ -3,21 +3,23 @@
 import platform
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from forechart.codes.benchmark import BENCHMARK_STAYS, CODE_LISTS
 from forechart.models.estimator import TrainingTables
+from forechart.pipeline.cross_validation import Fold
 from forechart.pipeline.development import RECALIBRATION_SPLIT
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RESULT_FILES, RunFolder
 from forechart.pipeline.leaks import write_leaks
 from forechart.pipeline.outputs import write_table
 from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy
-from forechart.pipeline.scoring import evaluate_course, evaluate_predictions, write_predictions
+from forechart.pipeline.run_scores import score_folds, score_splits
+from forechart.pipeline.scoring import evaluate_course, evaluate_predictions
 from forechart.pipeline.training import TrainedModel
 from forechart.results.findings import Findings, ModelFacts
 from forechart.results.leaks.acceptance import with_acceptances
@@ -31,7 +33,6 @@ from forechart.storage import atomic_write, code_fingerprint, fingerprint, write
 from forechart.study import Study
 from forechart.study.section import without_paths
 from forechart.tasks.task import Task
-from forechart.timeline import Cohort
 
 _PACKAGES = ("forechart", "polars", "numpy", "scipy", "scikit-learn", "torch", "transformers", "xgboost", "xgboost-cpu")
 
@@ -57,39 +58,38 @@ def score_and_report(
     leaks: pl.DataFrame,
     warnings: Sequence[str] = (),
     before: TrainedModel | None = None,
+    folds: Sequence[Fold] = (),
 ) -> None:
     """Score every split that was not fitted on with the saved models, evaluate them, and write the report.
 
-    If the first model was recalibrated, `before` is what it was.
+    If the first model was recalibrated, `before` is what it was. With `folds`, their models' predictions are pooled.
     """
     from forechart.report.page import write_report  # imports matplotlib
 
-    key = fingerprint(folder.manifest["study"], [model.key for model in models], warnings, code_fingerprint())
+    model_keys = [model.key for own in (models, *(fold.models.values() for fold in folds)) for model in own]
+    key = fingerprint(folder.manifest["study"], model_keys, warnings, code_fingerprint())
     if folder.is_done("report", key, *(folder.path / name for name in RESULT_FILES)):
         _with_model_findings(leaks, Run(folder.path).metrics, prepared.study, folder)
         return
-    fitted_on = RECALIBRATION_SPLIT if before else "train"
-    splits = sorted(set(prepared.cohort.subjects["split"]) - {fitted_on})
+    cohort = prepared.evaluated
+    splits = sorted(set(cohort.subjects["split"]) - {RECALIBRATION_SPLIT if before else "train"})
     main_split = next((split for split in ("held_out", VALIDATION_SPLIT, "tuning") if split in splits), None)
-    cohorts = {"predictions": prepared.cohort.split(*splits)}
-    if main_split:
-        main = prepared.cohort.split(main_split)
-        if course := prepared.task.course_moments(main, prepared.timeline, prepared.study.seed):
-            cohorts["course"] = course
-    files = _score(prepared, folder, models, cohorts)
+    if folds:
+        scores = score_folds(prepared, folder, models, folds)
+        models = [_as_cross_validated(model, folds) for model in models]
+    else:
+        scores = score_splits(prepared, folder, models, splits, main_split)
     cards = [model.card for model in models]
     if before:
-        files["predictions"] += _score(prepared, folder, [before], {"predictions": cohorts["predictions"]})[
-            "predictions"
-        ]
+        scores += score_splits(prepared, folder, [before], splits)
         cards.append(before.card)
 
     with folder.doing("report", key):
         predictions = folder.path / "predictions.parquet"
         with atomic_write(predictions) as draft:
-            pl.scan_parquet(files["predictions"], glob=False).sink_parquet(draft)
-        reasons = trained_task.exclusion_reasons(prepared.timeline, prepared.cohort.moments)
-        results = evaluate_predictions(predictions, prepared, cards, reasons)
+            pl.concat(scores.predictions).sink_parquet(draft)
+        reasons = trained_task.exclusion_reasons(prepared.timeline, cohort.moments)
+        results = evaluate_predictions(predictions, replace(prepared, cohort=cohort), cards, reasons)
         write_table(results.metrics_and_counts, folder.path / "metrics.csv")
         findings = Findings(
             study=prepared.study,
@@ -102,9 +102,10 @@ def score_and_report(
             main_split=main_split,
             folds=prepared.folds,
             results=results,
-            course=evaluate_course(files["course"], prepared) if "course" in files else None,
-            data=describe_data(prepared.task, prepared.timeline, prepared.cohort),
-            cohort=prepared.cohort.tables,
+            course=evaluate_course(scores.course, prepared) if scores.course else None,
+            data=describe_data(prepared.task, prepared.timeline, cohort),
+            cohort=cohort.tables,
+            tuning_subjects=prepared.cohort.subjects.filter(split="tuning").height,
             training=TrainingTables.concat(model.tables for model in models),
             noise_key=noise_key(prepared.cohort.moments),
             leaks=_with_model_findings(leaks, results.metrics, prepared.study, folder),
@@ -119,22 +120,13 @@ def score_and_report(
         write_report(shareable(findings), folder.path)
 
 
-def _score(
-    prepared: PreparedStudy, folder: RunFolder, models: list[TrainedModel], cohorts: dict[str, Cohort]
-) -> dict[str, list[Path]]:
-    """Score each cohort with each model, and return each cohort's files of predictions."""
-    files: dict[str, list[Path]] = {purpose: [] for purpose in cohorts}
-    for trained in models:
-        paths = {purpose: folder.work / purpose / f"{trained.card.name}.parquet" for purpose in cohorts}
-        name, key = f"score {trained.card.name}", fingerprint(prepared.key, trained.key)
-        if not folder.is_done(name, key, *paths.values()):
-            with folder.doing(name, key):
-                model = trained.load()
-                for purpose, cohort in cohorts.items():
-                    write_predictions(model, prepared.prepared, cohort, paths[purpose])
-        for purpose, path in paths.items():
-            files[purpose].append(path)
-    return files
+def _as_cross_validated(model: TrainedModel, folds: Sequence[Fold]) -> TrainedModel:
+    """Return a final model with its folds' warnings, and without the threshold, which no pooled prediction used."""
+    own = [fold.models.get(model.card.name, model) for fold in folds]
+    skipped = next(filter(None, (one.card.calibration.skipped for one in own)), None)
+    calibration = model.card.calibration.model_copy(update={"threshold": None, "skipped": skipped})
+    warnings = dict.fromkeys(warning for one in (*own, model) for warning in one.warnings)
+    return replace(model, card=model.card.model_copy(update={"calibration": calibration}), warnings=list(warnings))
 
 
 def _with_model_findings(leaks: pl.DataFrame, metrics: pl.DataFrame, study: Study, folder: RunFolder) -> pl.DataFrame:

@@ -117,4 +117,4 @@ def _errors(run: Path, best: str | None, prepared: PreparedStudy, label: int) ->
     predictions = scored.filter(model=model).collect()
     split = "tuning" if "tuning" in predictions["split"] else predictions["split"][0]
     charts = list(wrong_charts(prepared.prepared, predictions.filter(split=split), threshold, prepared.study.seed))
-    return errors_section(charts, model, split_name(split))
+    return errors_section(charts, model, "cross-validation" if prepared.folds else split_name(split))

@@ -8,10 +8,11 @@ from typing import Any
 
 from forechart.cluster import on_cluster
 from forechart.errors import StudyError
+from forechart.pipeline.cross_validation import fold_cohorts, train_folds
 from forechart.pipeline.distributed import as_main_process
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RunFolder, claimed
-from forechart.pipeline.jobs import baseline_jobs, own_jobs, study_jobs
+from forechart.pipeline.jobs import TrainingJob, baseline_jobs, own_jobs, study_jobs
 from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, require_trainable
 from forechart.pipeline.reporting import record_study, score_and_report
@@ -65,18 +66,24 @@ def run(
     callers_jobs = own_jobs(study, {} if models is None else models)
     if not study.models and not callers_jobs:
         raise StudyError("The study has no model.", "Remove its empty [models], to train the default ones.")
+
+    def jobs_of(prepared: PreparedStudy) -> list[TrainingJob]:
+        return [*study_jobs(prepared), *callers_jobs, *baseline_jobs(prepared)]
+
     with as_main_process(), on_cluster(cluster), claimed(Path(out).resolve(), "run") as folder:
         prepared = prepare_study(study.with_frames_saved(folder.inputs), folder)
         require_trainable(prepared.cohort)
         if not _has_notes(prepared):
             prepared = replace(prepared, study=prepared.study.without_default_notes())
-        jobs = [*study_jobs(prepared), *callers_jobs, *baseline_jobs(prepared)]
-        check_jobs([job for job in jobs if not is_trained(job, folder)], prepared.cohort)
+        jobs, cohorts = jobs_of(prepared), fold_cohorts(prepared)
+        for cohort in (prepared.cohort, *cohorts):
+            check_jobs([job for job in jobs if not is_trained(job, folder)], cohort)
         record_study(prepared, folder, [job.key for job in jobs])
         leaks = check_leaks(prepared, folder)
         _warn_of_other_models(folder, [job.name for job in jobs])
+        folds = train_folds(prepared, cohorts, folder, jobs_of)
         trained = [train(job, prepared, folder) for job in jobs]
-        score_and_report(prepared, folder, trained, prepared.task, leaks, _unlearnable_labels(prepared))
+        score_and_report(prepared, folder, trained, prepared.task, leaks, _unlearnable_labels(prepared), folds=folds)
     return Run(out, {model.card.name: model.trusted for model in trained})
 
 

@@ -27,12 +27,31 @@ def _provenance_table(name: str, entries: dict[str, str]) -> Table:
     return Table(name, name.capitalize(), header, list(entries.items()), text_columns=2, folded=True)
 
 
-def _describe_output(model: ModelFacts) -> str:
+def _describe_split(findings: ShareableFindings) -> str:
+    split = findings.study.split
+    if findings.folds:
+        return (
+            f"Subjects were dealt into {findings.folds} folds, stratified by outcome, and the held-out predictions "
+            "of all folds were pooled. The saved models, and the attributions shown here, come from all subjects."
+        )
+    if findings.main_split == "held_out" and split.held_out_after:
+        return (
+            f"Subjects who entered the cohort on or after {split.held_out_after} were held out. Training used only "
+            "outcomes that were settled before that date."
+        )
+    if findings.main_split == "held_out" and split.held_out_sites:
+        return f"All subjects of {len(split.held_out_sites)} of the sites were held out."
+    return "Splits are by subject."
+
+
+def _describe_output(model: ModelFacts, folds: int | None) -> str:
     """Say how a model is calibrated, and from what probability it flags."""
     if model.calibration_skipped:
         curve = f"not calibrated, as {model.calibration_skipped}"
     else:
         curve = "isotonic calibration, adjusted to each label and time in the stay where those differ"
+    if folds and not model.calibration_skipped:
+        return f"{model.name}: {curve}; flagged from each fold's own threshold, for {model.threshold_rule}"
     if model.threshold is None:
         return f"{model.name}: {curve}"
     return f"{model.name}: {curve}; flagged from {format_number(model.threshold)}, for {model.threshold_rule}"
@@ -43,7 +62,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
     study, trained = findings.study, findings.trained
     predictors = "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained)
     methods = "; ".join(f"{model.name}: {model.method}" for model in trained)
-    outputs = "; ".join(_describe_output(model) for model in trained)
+    outputs = "; ".join(_describe_output(model, findings.folds) for model in trained)
     intended_use = f"{findings.task.caution} {_NEVER_RECORDED}" if findings.task.is_sensitive else ""
     if findings.task.controls_per_case:
         sample_size = "All eligible subjects were used, with matched controls."
@@ -77,7 +96,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
             "",
         ),
         "Analytical methods": (
-            f"{methods}. Splits are by subject. "
+            f"{methods}. {_describe_split(findings)} "
             f"Intervals come from {study.evaluation.resamples:,} resamples of subjects.",
             "",
         ),

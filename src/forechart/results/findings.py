@@ -91,6 +91,7 @@ class Findings(RunFacts):
     data: DataTables
     cohort: CohortTables
     training: TrainingTables
+    tuning_subjects: int  # on whom the final models' attributions were measured
     noise_key: str  # seeds the noise on blurred counts, and is written nowhere
 
     @property
@@ -103,8 +104,14 @@ class Findings(RunFacts):
         return max(scored, key=means.__getitem__) if len(scored) > 1 else None
 
     def with_best_first(self) -> "Findings":
-        """Return the findings with the best model first, which is the one that the report leads with."""
-        return replace(self, models=sorted(self.models, key=lambda model: model.section != self.best))
+        """Return the findings with the best model first, which is the one that the report leads with.
+
+        Folds leave no subjects to choose on, and the highest of several pooled figures would be too high. So a
+        cross-validation leads with its ensemble, if it has one.
+        """
+        ensembles = (name for name in self.study.models if self.folds and self.study.members(name))
+        first = self.best or next(ensembles, None)
+        return replace(self, models=sorted(self.models, key=lambda model: model.section != first))
 
     @property
     def test_splits(self) -> list[str]:

@@ -6,7 +6,7 @@ import polars as pl
 
 from forechart.results.findings import Findings
 from forechart.results.shareable.plan import Plan
-from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table, where
+from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table
 
 _SIGNIFICANT_FIGURES = 4
 _COLOUR_STEPS = 4  # the exact mean of a yes-or-no feature would count those in the group who have it
@@ -45,7 +45,7 @@ def model_tables(findings: Findings, plan: Plan) -> ModelTables:
 def _grouped_shap_points(findings: Findings, plan: Plan) -> pl.DataFrame:
     """Average each feature's points in equal groups of similar SHAP value, since single moments could be counted."""
     parts = []
-    if where(findings.data.sizes, split="tuning")["subjects"].sum() > plan.suppression.limit:
+    if findings.tuning_subjects > plan.suppression.limit:
         for points in findings.training.shap_points.partition_by("model", "feature"):
             if groups := plan.for_size_of("tuning").group_count(points.height):
                 parts.append(_averaged(points, groups))
