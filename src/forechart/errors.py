@@ -1,5 +1,6 @@
 """Failures that a user can mend. Their messages never quote patient data."""
 
+import difflib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -100,3 +101,9 @@ def needing_extra(extra: str) -> Iterator[None]:
             f"This needs the package '{error.name}', from forechart's '{extra}' extra.",
             f'In a clone of forechart, run: pip install ".[{extra}]"',
         ) from None
+
+
+def suggestion(word: str, choices: list[str]) -> str:
+    """Return a hint for an unknown word: the nearest choice, or all of them if none is near."""
+    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"The choices are: {', '.join(choices)}."

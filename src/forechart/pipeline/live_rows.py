@@ -12,6 +12,7 @@ from forechart.errors import InputError
 from forechart.features.signals import SIGNAL
 from forechart.models.model import Model
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.sources.cell_values import decode
 from forechart.sources.context import notes_as_events
 from forechart.sources.renaming import rename_events
 from forechart.sources.results import PLACEHOLDER_NUMBERS
@@ -84,7 +85,7 @@ class LiveReader:
         """Read a row of a subjects table."""
         with_sexes = [mapping for mapping in self._data.subjects if "sex" in mapping.values]
         mapping = with_sexes[0] if with_sexes else SubjectFiles(files=())
-        return parse_subjects(self._rows(_without_pandas_values(row)), mapping)
+        return parse_subjects(decode(self._rows(_without_pandas_values(row)), mapping), mapping)
 
     def _parse_event(self, row: Row) -> ParsedRow:
         """Read the row as the training table that holds its code would be read, or its only table, or as it stands."""

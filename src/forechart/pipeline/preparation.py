@@ -142,20 +142,20 @@ def require_trainable(cohort: Cohort, split: str = "the training split") -> None
 
 def _open_data(study: Study, folder: RunFolder, *, quiet: bool = False, as_stored: bool = False) -> _OpenData:
     """Read the data into the folder, unless the same files were read there by the same code. Say what that found."""
-    data = study.data
+    data, columns = study.data, study.subject_columns()
     if data.path and data.path.is_relative_to(folder.inputs.resolve()):
         require_frames_read(data)
     inputs = {table: _fingerprints(paths) for table, paths in locate_files(data).items() if paths}
     place = folder.work / "timeline"
     if not data.uses_sql:
         key = _data_key(data, inputs)
-        if not folder.is_done("timeline", key, place):
-            with folder.doing("timeline", key), atomic_write(place) as draft:
-                read_timeline(data, draft)
+        if not folder.is_done("timeline", _reading_key(key, columns), place):
+            with folder.doing("timeline", _reading_key(key, columns)), atomic_write(place) as draft:
+                read_timeline(data, draft, subject_columns=columns)
     elif as_stored and "timeline" in folder.manifest["steps"] and place.is_dir():
-        inputs, key = folder.manifest["timeline_inputs"], folder.manifest["steps"]["timeline"]["key"]
+        inputs, key = folder.manifest["timeline_inputs"], folder.manifest["steps"]["timeline"]["key"].partition("+")[0]
     else:
-        inputs, key = _read_through_sql(data, inputs, place, folder)
+        inputs, key = _read_through_sql(data, columns, inputs, place, folder)
     timeline = Timeline.open(place)
     if not quiet:
         for sentence in dropped_rows(timeline.ledger):
@@ -164,13 +164,15 @@ def _open_data(study: Study, folder: RunFolder, *, quiet: bool = False, as_store
     return _OpenData(timeline, inputs, key, TaskTables(data, folder.work, as_stored=as_stored))
 
 
-def _read_through_sql(data: Data, files: Fingerprints, place: Path, folder: RunFolder) -> tuple[Fingerprints, str]:
+def _read_through_sql(
+    data: Data, columns: tuple[str, ...], files: Fingerprints, place: Path, folder: RunFolder
+) -> tuple[Fingerprints, str]:
     """Read the data again, as nothing else shows whether it has changed. The old timeline goes only if it has."""
     with scratch_folder(folder.work) as scratch:
-        inputs = files | read_fingerprinted(data, scratch / "new")[1]
+        inputs = files | read_fingerprinted(data, scratch / "new", subject_columns=columns)[1]
         key = _data_key(data, inputs)
-        if not folder.is_done("timeline", key, place):
-            with folder.doing("timeline", key), atomic_write(place) as draft:
+        if not folder.is_done("timeline", _reading_key(key, columns), place):
+            with folder.doing("timeline", _reading_key(key, columns)), atomic_write(place) as draft:
                 (scratch / "new").rename(draft)
                 folder.record(timeline_inputs=inputs)
     return inputs, key
@@ -181,11 +183,16 @@ def _data_key(data: Data, inputs: Fingerprints) -> str:
     return fingerprint(code_fingerprint(*_PRESENTATION_CODE), settings, _contents(inputs))
 
 
+def _reading_key(data_key: str, columns: tuple[str, ...]) -> str:
+    """Add the subjects' further columns to the data's key. They stay out of it, so a new subgroup retrains nothing."""
+    return f"{data_key}+{fingerprint(sorted(columns))}"
+
+
 def _prepare(task: Task, timeline: Timeline, data_key: str, place: Path, folder: RunFolder) -> Timeline:
     """Return the timeline as the task prepares it. Redaction is slow, so its result is kept in `place`."""
     if task.rules is None:
         return task.prepare(timeline)
-    key = fingerprint(data_key, task.rules.model_dump(), timeline.descriptions())
+    key = fingerprint(data_key, len(timeline.shards), task.rules.model_dump(), timeline.descriptions())
     if not folder.is_done(place.name, key, place):
         with folder.doing(place.name, key), atomic_write(place) as draft, step("Redacting and mapping"):
             draft.mkdir()

@@ -52,6 +52,10 @@ class ColumnSpec:
                 raise InputError(f"{source} has two columns named '{self.renamed.get(column, column)}'.", "Remove one.")
         return {column: positions[0] for column, positions in matches.items()}
 
+    def asks_for(self, name: str) -> bool:
+        """Check whether a file's column of this name would be read."""
+        return any(normalise_name(name) in names for names in self._names_by_column.values())
+
     def is_header(self, row: Sequence[str]) -> bool:
         """Check whether a row has every required column, and there are enough of those to be sure."""
         return len(self.required) > 1 and set(self.required) <= set(self._matching_positions(row))

@@ -50,30 +50,33 @@ def queried_files(data: Data, queries: Sequence[str]) -> list[Path]:
     return [path for query in queries for _, name in parse(query).tables for path in matching_files(data.path, name)]
 
 
-def read_timeline(data: Data, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
+def read_timeline(
+    data: Data, folder: Path | None, subjects: pl.Series | None = None, *, subject_columns: Sequence[str] = ()
+) -> Timeline:
     """Read the data into a timeline, whose shards lie in `folder` or, without one, in memory.
 
-    With `subjects`, the rows of others are left unread, in every format but FHIR.
+    With `subjects`, the rows of others are left unread, in every format but FHIR. Of the subjects' further columns,
+    only `subject_columns` are read.
     """
     if subjects is not None:
         try:
-            return read_fingerprinted(data, folder, subjects)[0]
+            return read_fingerprinted(data, folder, subjects, subject_columns=subject_columns)[0]
         except UnsettledConventionError:
             say("These subjects' rows do not show how dates or numbers are written, so everyone's are read.")
             if folder:
                 shutil.rmtree(folder)
-    return read_fingerprinted(data, folder)[0]
+    return read_fingerprinted(data, folder, subject_columns=subject_columns)[0]
 
 
 def read_fingerprinted(
-    data: Data, folder: Path | None, subjects: pl.Series | None = None
+    data: Data, folder: Path | None, subjects: pl.Series | None = None, *, subject_columns: Sequence[str] = ()
 ) -> tuple[Timeline, dict[str, dict[str, str]]]:
     """Return the timeline, and a fingerprint of the rows of each table that was read through SQL."""
     files = locate_files(data)
     # How much a database or a few subjects' rows come to is known only once they are read.
     writer = TimelineWriter(folder, shards=None if data.uses_sql or subjects is not None else _shard_count(files))
     with open_sql_tables(data) as sql_tables:
-        _read(SourceContext(data, files, writer, sql_tables, subjects))
+        _read(SourceContext(data, files, writer, sql_tables, subjects, subject_columns))
     fingerprints = {
         table: {f"({part})": part.fingerprint for part in parts} for table, parts in sql_tables.items() if parts
     }

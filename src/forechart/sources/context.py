@@ -1,8 +1,8 @@
 """Give each source format its files and conventions, and apply the rules that all share to what it adds."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -12,6 +12,7 @@ from forechart.codes.validity import fault_of
 from forechart.errors import StudyError
 from forechart.progress import step
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.reading.column import MISSING
 from forechart.reading.files import unused_columns
 from forechart.reading.sql.source import SqlTable
 from forechart.reading.subjects import UNTIDY_ID, subject_column
@@ -22,10 +23,12 @@ from forechart.sources.visits import count_classes
 from forechart.study.data import Data
 from forechart.study.section import suggestion
 from forechart.timeline import Ledger, TableAccount, TimelineWriter
+from forechart.timeline.attributes import STANDARD_COLUMNS, attribute_name
 
 Files = dict[str, list[Path]]  # the files of each table
 SqlTables = dict[str, list[SqlTable]]
 
+_NO_ATTRIBUTE = [word for word in MISSING if word != "None"]  # as an insurance or a religion, that is a value
 _MAX_QUOTED_CODE_CHARACTERS = len("ICD10PCS/0123456.789")  # a longer one may be anyone's words
 
 
@@ -38,6 +41,7 @@ class SourceContext:
     writer: TimelineWriter
     sql_tables: SqlTables = field(default_factory=dict)
     subjects: pl.Series | None = None  # if only these are read
+    subject_columns: Sequence[str] = ()  # the further columns of the subjects that the study names
     dictionary: dict[str, str] = field(default_factory=dict)  # the data's own name for each code
     _icd_codes: Counter[tuple[str, str]] = field(default_factory=Counter)  # rows by table and code
 
@@ -63,6 +67,21 @@ class SourceContext:
                     yield rows
                     advance(rows.frame.height)
 
+    def with_attributes(self, table: str, spec: ColumnSpec) -> ColumnSpec:
+        """Return `spec` with the subjects' further columns that the study names, and offer the table's others."""
+        self.offer_attributes(self.unused_columns(table, spec))
+        further = {f"(column {name})": [name] for name in self.attribute_names if not spec.asks_for(name)}
+        return replace(spec, optional=[*spec.optional, *further], aliases={**spec.aliases, **further})
+
+    def attribute_cells(self, rows: Rows) -> dict[str, pl.Series]:
+        """Read those of a batch's columns that the study names as further columns of the subjects."""
+        wanted = self.attribute_names
+        return {
+            written: rows.column(column).text(_NO_ATTRIBUTE).str.replace(r"^(-?\d+)\.0$", "$1")
+            for column, written in rows.headers.items()
+            if attribute_name(written) in wanted
+        }
+
     def unused_columns(self, table: str, spec: ColumnSpec) -> list[str]:
         """List the columns of a table's first part that `spec` does not ask for."""
         if paths := self.files.get(table):
@@ -71,6 +90,32 @@ class SourceContext:
             used = spec.locate(part.header, part.label).values()
             return [name for position, name in enumerate(part.header) if position not in used]
         return []
+
+    @property
+    def attribute_names(self) -> list[str]:
+        """The subjects' columns that are wanted beside the standard ones, each as `attribute_name` writes it."""
+        names = dict.fromkeys(map(attribute_name, self.subject_columns))
+        return [name for name in names if name not in (*STANDARD_COLUMNS, attribute_name("subject_id"))]
+
+    def offer_attributes(self, names: Iterable[str]) -> None:
+        """Record which further columns the subjects have, so that a misspelt one can be told from an empty one."""
+        coverage = self.writer.coverage
+        coverage.subject_columns = list(dict.fromkeys([*coverage.subject_columns, *names]))
+
+    def add_attributes(self, table: str, subject_ids: pl.Series, columns: Mapping[str, pl.Series]) -> None:
+        """Add those of these further columns of the subjects that the study names."""
+        self.offer_attributes(columns)
+        for written, values in columns.items():
+            if (name := attribute_name(written)) in self.attribute_names:
+                attributes = pl.DataFrame({"subject_id": subject_ids, "value": values}).with_columns(name=pl.lit(name))
+                self.writer.add_attributes(table, attributes)
+
+    def add_first_attributes(self, table: str, batches: Sequence[pl.DataFrame]) -> None:
+        """Add the further columns of each subject's first row, from batches of `subject_id`, `time` and those."""
+        if batches:
+            rows = pl.concat(batches, how="diagonal")
+            first = rows.sort("time", *rows.drop("time").columns, nulls_last=True).unique("subject_id", keep="first")
+            self.add_attributes(table, first["subject_id"], first.drop("subject_id", "time").to_dict())
 
     def describe(self, codes: pl.DataFrame) -> None:
         """Add entries of a dictionary table, before the events that they describe."""

@@ -1,23 +1,33 @@
 """Read MEDS 0.3 and 0.4 datasets, as its MIMIC-IV conversion and meds_etl's OMOP conversion write them."""
 
 import polars as pl
+from pydantic import BaseModel, ValidationError
 
 from forechart.codes.roles import role_of_event, with_roles
 from forechart.codes.systems import kind_of, normalise_codes
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows
 from forechart.reading.numbers import numbers_in_text
+from forechart.sources import mimic4
 from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import note_codes
+from forechart.sources.meds_outcomes import (
+    EXPORTED_ICU_STAY,
+    add_deaths,
+    add_static_attributes,
+    derive_icu_stays,
+    icu_markers,
+)
 from forechart.sources.meds_stays import IS_DEMOGRAPHIC, PREFIX, derive_stays, derive_subjects, stay_marker_columns
 from forechart.sources.results import has_value, is_report, is_vital_sign, result_columns, split_pressures
 from forechart.study.data import Data
+from forechart.timeline.coverage import Coverage
 from forechart.timeline.schema import SUMMARY, TIME, end_of_day
 
 _EVENT_COLUMNS = ColumnSpec(
     required=["subject_id", "time", "code"],
     optional=[
-        *("numeric_value", "text_value", "stay_id", "unit", "race"),
+        *("numeric_value", "text_value", "stay_id", "icu_stay_id", "unit", "race"),
         *("source_table", "end"),  # of a conversion from OMOP
         *("kind", "occurred_at", "billed", "withdrawn_at"),  # of forechart's own export
     ],
@@ -48,13 +58,19 @@ _KIND_BY_PREFIX = {
     "NOTE": "note",
     "ZIP": "address",
 }
-_IS_DEATH = (PREFIX == "MEDS_DEATH") | (pl.col("code") == "SNOMED/419620001") | (pl.col("source_table") == "death")
 _CHARTED_PROCEDURE = r"^PROCEDURE//(START|END)//"  # timed at the bedside, in MIMIC's intensive care units
 _DATE_ONLY_MEASUREMENTS = r"^(Blood Pressure|Weight|Height|BMI|eGFR)\b"
 _MIN_NOTE_CHARACTERS = 200  # this much text under an unknown prefix is taken for a note
 _BILLING_PREFIX = r"^(?i)(DIAGNOSIS|PROCEDURE)//"
 _ICD_PREFIX = _BILLING_PREFIX + r"ICD(?://)?(9|10)\w*//"
 _OTHER_SYSTEM_PREFIX = _BILLING_PREFIX + r"(SNOMED|CPT|HCPCS)"
+
+
+class _Dataset(BaseModel):
+    """What is read of metadata/dataset.json."""
+
+    dataset_name: str | None = None
+    forechart_coverage: Coverage | None = None  # of forechart's own export
 
 
 def locate(data: Data) -> Files:
@@ -64,8 +80,9 @@ def locate(data: Data) -> Files:
         raise InputError(
             f"{data.folder} has no data/**/*.parquet.", "Point the data path at the root of a MEDS dataset."
         )
-    codes = data.folder / "metadata" / "codes.parquet"
-    metadata = {"codes": [codes] if codes.is_file() else [], "subject_splits": data.own_splits()}
+    named = {"codes": "codes.parquet", "dataset": "dataset.json"}
+    metadata = {table: list((data.folder / "metadata").glob(name)) for table, name in named.items()}
+    metadata["subject_splits"] = data.own_splits()
     return {"data": shards} | {name: paths for name, paths in metadata.items() if paths}
 
 
@@ -78,12 +95,20 @@ def read(context: SourceContext) -> None:
     for rows in context.rows("codes", ["code"], ["description"]):
         codes = _normalise_codes(rows.codes("code"))
         context.describe(pl.DataFrame({"code": codes, "description": rows.text("description")}))
-    stay_markers, demographics = [], []
-    for rows in context.rows_by_spec("data", _EVENT_COLUMNS):
+    stay_markers, demographics, icu, admissions = [], [], [], []
+    for rows in context.rows_by_spec("data", context.with_attributes("data", _EVENT_COLUMNS)):
         is_own_export = rows.has("occurred_at")  # whose times already allow for every rule
-        events = rows.account.drop(_parse_events(rows), _IS_DEATH, "a death, which is never an input")
-        demographics.append(events.filter(IS_DEMOGRAPHIC))
-        events = events.filter(~IS_DEMOGRAPHIC).with_columns(stay_marker_columns(context.data))
+        attributes = {f"({name})": cells for name, cells in context.attribute_cells(rows).items()}
+        events = add_deaths(rows, _parse_events(rows).with_columns(**attributes), context)
+        add_static_attributes(rows.table, events, context)
+        icu.append(icu_markers(events, is_own_export=is_own_export))
+        demographics.append(events.filter(IS_DEMOGRAPHIC).drop(*attributes))
+        events = events.filter(~IS_DEMOGRAPHIC, pl.col("kind").ne_missing(EXPORTED_ICU_STAY))
+        events = events.with_columns(stay_marker_columns(context.data))
+        if attributes:
+            admitted = events.filter(marker="start", stay_type="inpatient")
+            admissions.append(admitted.select("subject_id", "time", **{name[1:-1]: name for name in attributes}))
+            events = events.drop(*attributes)
         if not is_own_export:
             events = _with_dates_at_day_end(events, context.data)
         stay_markers.append(events.drop_nulls(["marker", "time"]))
@@ -99,6 +124,28 @@ def read(context: SourceContext) -> None:
             context.ledger.table("stays").warn("setting matches no event: admission_codes", 1, "Check its prefixes.")
         context.add_stays("stays", derive_stays(markers, context))
         context.writer.add_subjects("subjects", derive_subjects(pl.concat(demographics), markers, context))
+        context.add_first_attributes("data", admissions)
+        if (icu_events := pl.concat(icu)).height:
+            context.writer.add_icu_stays("ICU stays", derive_icu_stays(icu_events, context))
+    _describe_coverage(context)
+
+
+def _describe_coverage(context: SourceContext) -> None:
+    """Say how to supply deaths and ICU stays, and take from `dataset.json` how far deaths are recorded."""
+    coverage = context.writer.coverage
+    coverage.deaths_fix = "Give each as a MEDS_DEATH event."
+    coverage.icu_stays_fix = "Give each as an ICU_ADMISSION and an ICU_DISCHARGE event."
+    for path in context.files.get("dataset", []):
+        try:
+            dataset = _Dataset.model_validate_json(path.read_bytes())
+        except ValidationError:
+            context.ledger.assume("metadata/dataset.json cannot be read, and is passed over.")
+            continue
+        if dataset.forechart_coverage:
+            coverage.deaths = dataset.forechart_coverage.deaths
+            coverage.death_follow_up = dataset.forechart_coverage.death_follow_up
+        elif (dataset.dataset_name or "").upper().replace("_", "-").startswith("MIMIC-IV"):
+            coverage.death_follow_up = mimic4.DEATH_FOLLOW_UP
 
 
 def _parse_events(rows: Rows) -> pl.DataFrame:
@@ -122,6 +169,7 @@ def _parse_events(rows: Rows) -> pl.DataFrame:
             "numeric_value": rows.numbers("numeric_value"),
             "text_value": rows.note_text("text_value"),
             "stay_id": rows.ids("stay_id"),
+            "icu_stay_id": rows.ids("icu_stay_id"),
             "billed": rows.booleans("billed"),
             "source_table": rows.text("source_table").str.to_lowercase(),
             **{name: rows.text(name) for name in ("unit", "race", "kind")},

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from forechart.sources.context import SourceContext
+from forechart.sources.deaths import is_fatal
 from forechart.sources.facts import normalise_names
 from forechart.sources.visits import VisitClasses
 from forechart.study.data import Data
@@ -53,11 +54,13 @@ def stay_marker_columns(data: Data) -> list[pl.Expr]:
         pl.when(is_whole).then(pl.lit("whole")).when(is_start).then(pl.lit("start")).when(is_end).then(pl.lit("end"))
     )
     emergency_type = pl.when(PREFIX.is_in(["ED_REGISTRATION", "ED_OUT"])).then(pl.lit("emergency"))
+    died = pl.when(has_prefix(*data.discharge_codes)).then(is_fatal(pl.col("code").str.extract(r"//(.+)$")))
     return [
+        died.alias("died"),
         marker.alias("marker"),
         pl.coalesce(exported_type, emergency_type, pl.lit("inpatient")).alias("stay_type"),
-        # The writer makes these again from the stays, each part at its own time.
-        (is_exported | (_IS_OMOP_VISIT & marker.is_not_null())).fill_null(False).alias("is_only_marker"),
+        # The writer makes these again from the stays, each part at its own time and with no word of a death.
+        (is_exported | died | (_IS_OMOP_VISIT & marker.is_not_null())).fill_null(False).alias("is_only_marker"),
     ]
 
 
@@ -67,31 +70,38 @@ def derive_stays(markers: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
     starts = starts.select(
         *STAY_KEY, "stay_type", "written", "began_in_emergency", start="time", start_known_at="known_at", own_end="end"
     )
-    ends = markers.filter(marker="end").select(*STAY_KEY, "stay_type", end="known_at")
+    ends = markers.filter(marker="end").select(*STAY_KEY, "stay_type", "died", end="known_at")
     account = context.ledger.table("stays")
     account.read += starts.height
-    account.remark("ends of stays have no start", ends.drop_nulls().join(starts, on=STAY_KEY, how="anti").height)
+    account.remark(
+        "ends of stays have no start", ends.drop_nulls(STAY_KEY).join(starts, on=STAY_KEY, how="anti").height
+    )
 
-    last_ends = ends.group_by(*STAY_KEY, "stay_type").agg(pl.col("end").max())
+    last_ends = ends.group_by(*STAY_KEY, "stay_type").agg(pl.col("died", "end").max())
     stays_with_id = starts.drop_nulls("stay_id").join(last_ends, on=[*STAY_KEY, "stay_type"], how="left")
 
-    starts_without_id = starts.filter(pl.col("stay_id").is_null()).sort("start")
-    stays_without_id = starts_without_id.join_asof(
-        ends.drop("stay_id").sort("end"),
+    starts_without_id = starts.filter(pl.col("stay_id").is_null())
+    stays_without_id = pair_in_order(starts_without_id, ends.drop("stay_id"), ["subject_id", "stay_type"])
+    stay_number = pl.col("start").rank("dense").over("subject_id", "stay_type")
+    generated_id = pl.format("{}-{}-{}", "subject_id", "stay_type", stay_number)
+    stays = pl.concat([stays_with_id, stays_without_id.with_columns(stay_id=generated_id)])
+    return stays.with_columns(end=pl.coalesce("own_end", "end"))
+
+
+def pair_in_order(starts: pl.DataFrame, ends: pl.DataFrame, by: list[str]) -> pl.DataFrame:
+    """Join each `start` to the next `end` of its group."""
+    paired = starts.sort("start").join_asof(
+        ends.sort("end"),
         left_on="start",
         right_on="end",
-        by=["subject_id", "stay_type"],
+        by=by,
         strategy="forward",
         allow_exact_matches=False,
         check_sortedness=False,
     )
-    stay_number = pl.col("start").rank("dense").over("subject_id", "stay_type")
-    generated_id = pl.format("{}-{}-{}", "subject_id", "stay_type", stay_number)
     # An end that follows the next start is that stay's, so this one's was never entered.
-    is_own_end = (pl.col("end") <= pl.col("start").shift(-1).over("subject_id", "stay_type")).fill_null(True)
-    stays_without_id = stays_without_id.with_columns(stay_id=generated_id, end=pl.when(is_own_end).then("end"))
-    stays = pl.concat([stays_with_id, stays_without_id])
-    return stays.with_columns(end=pl.coalesce("own_end", "end"))
+    is_own_end = (pl.col("end") <= pl.col("start").shift(-1).over(by)).fill_null(True)
+    return paired.with_columns(pl.when(is_own_end).then(name).alias(name) for name in ends.columns if name not in by)
 
 
 def _classified(starts: pl.DataFrame, context: SourceContext) -> pl.DataFrame:

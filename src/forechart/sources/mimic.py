@@ -1,18 +1,20 @@
 """Read the tables that MIMIC-III and MIMIC-IV have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from forechart.codes.cells import with_codes
 from forechart.errors import InputError
-from forechart.reading import Rows, find_table
+from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.numbers import numbers_in_text
+from forechart.reading.times import Times
 from forechart.sources.context import SourceContext, tables_to_read, warn_of_numeric_icd9
 from forechart.sources.facts import day_end, normalise_names
 from forechart.sources.results import PLACEHOLDER_NUMBERS, result_columns
 from forechart.study.data import Data
+from forechart.timeline.attributes import attribute_name
 
 _ITEM_IDS_BY_VITAL = {
     "heart rate": (211, 220045),
@@ -24,6 +26,7 @@ _ITEM_IDS_BY_VITAL = {
     "temperature (C)": (676, 223762),
     "oxygen saturation": (646, 220277),
 }
+_ADMISSION_ATTRIBUTES = ("insurance", "language", "marital_status", "religion")
 _HIDDEN = "___"  # what de-identification leaves
 _FIRST_SENTENCE = r"(?s)^(.*?)[\s*]*(\.(\s\s.*)?)?$"  # without the star that marks it as abnormal
 _VITAL_BY_ITEM_ID = {str(item): f"VITAL/{name}" for name, items in _ITEM_IDS_BY_VITAL.items() for item in items}
@@ -53,9 +56,14 @@ def id_columns(rows: Rows, stay_column: str = "hadm_id") -> pl.DataFrame:
 
 
 def read_admissions(context: SourceContext, race_column: str) -> pl.DataFrame:
-    """Add the stays, and return each subject's race as first recorded."""
+    """Add the stays and the deaths in them, and return each subject's race as first recorded."""
+    wanted = [name for name in _ADMISSION_ATTRIBUTES if attribute_name(name) in context.attribute_names]
+    optional = [race_column, "deathtime", "hospital_expire_flag", *wanted]
+    in_file = set(map(attribute_name, context.unused_columns("admissions", ColumnSpec(["subject_id", "hadm_id"]))))
+    context.offer_attributes(name for name in _ADMISSION_ATTRIBUTES if attribute_name(name) in in_file)
+    attributes = []
     races = [pl.DataFrame(schema={"subject_id": pl.String, "race": pl.String, "race_known_at": pl.Datetime("us")})]
-    for rows in context.rows("admissions", ["subject_id", "hadm_id", "admittime", "dischtime"], [race_column]):
+    for rows in context.rows("admissions", ["subject_id", "hadm_id", "admittime", "dischtime"], optional):
         start = rows.exact_times("admittime")
         stays = id_columns(rows).with_columns(
             start=start.earliest,
@@ -63,12 +71,46 @@ def read_admissions(context: SourceContext, race_column: str) -> pl.DataFrame:
             end=rows.times("dischtime").latest,  # midnight is written for a patient who died later that day
             written=pl.lit(rows.table),
             stay_type=pl.lit("inpatient"),
+            died=rows.booleans("hospital_expire_flag"),
         )
         context.add_stays(rows.table, stays)
+        if rows.has("deathtime") or rows.has("hospital_expire_flag"):
+            context.writer.add_deaths(rows.table, _deaths(rows, rows.times("deathtime")), in_stays=True)
+        attributes.append(stays.select("subject_id", time="start", **context.attribute_cells(rows)))
         races.append(
             stays.select("subject_id", race=normalise_names(rows.text(race_column)), race_known_at="start_known_at")
         )
+    context.add_first_attributes("admissions", attributes)
     return pl.concat(races).drop_nulls().sort("race_known_at", "race").unique("subject_id", keep="first")
+
+
+def _deaths(rows: Rows, times: Times) -> pl.DataFrame:
+    return id_columns(rows).with_columns(earliest=times.earliest, latest=times.latest).drop_nulls("earliest")
+
+
+def patient_rows(context: SourceContext, required: Sequence[str]) -> Iterator[Rows]:
+    """Yield the batches of `patients`, and add the dates of death and the further columns that they hold."""
+    context.writer.coverage.deaths_fix = "Keep `dod` in the patients table, or `deathtime` in admissions."
+    spec = context.with_attributes("patients", ColumnSpec(required, ["dod"], can_be_renamed=False))
+    for rows in context.rows_by_spec("patients", spec):
+        context.add_attributes(rows.table, rows.ids("subject_id"), context.attribute_cells(rows))
+        if rows.has("dod"):
+            context.writer.add_deaths(rows.table, _deaths(rows, rows.times("dod")))
+        yield rows
+
+
+def read_icu_stays(context: SourceContext, id_column: str) -> None:
+    """Add the ICU stays."""
+    context.writer.coverage.icu_stays_fix = "Add MIMIC's icustays table to the data folder."
+    for rows in context.rows("icustays", ["subject_id", "hadm_id", id_column, "intime", "outtime"]):
+        start = rows.exact_times("intime")
+        stays = id_columns(rows).with_columns(
+            icu_stay_id=rows.ids(id_column),
+            start=start.earliest,
+            start_known_at=start.latest,
+            end=rows.exact_times("outtime").latest,
+        )
+        context.writer.add_icu_stays(rows.table, stays)
 
 
 def read_labs(context: SourceContext) -> None:

@@ -1,5 +1,7 @@
 """Read MIMIC-III, as PhysioNet publishes it."""
 
+from datetime import timedelta
+
 import polars as pl
 
 from forechart.sources import mimic
@@ -9,9 +11,10 @@ from forechart.sources.results import is_report
 from forechart.study.data import Data
 
 _TABLES = (
-    *("patients", "admissions", "d_labitems", "labevents", "noteevents"),
+    *("patients", "admissions", "icustays", "d_labitems", "labevents", "noteevents"),
     *("diagnoses_icd", "procedures_icd", "prescriptions", "chartevents"),
 )
+_DEATH_FOLLOW_UP = timedelta(days=90)  # of `dod`; it is longer for CareVue's patients, but this holds for all
 
 
 def locate(data: Data) -> Files:
@@ -28,6 +31,8 @@ def read(context: SourceContext) -> None:
     )
     races = mimic.read_admissions(context, race_column="ethnicity")
     _read_patients(context, races)
+    context.writer.coverage.death_follow_up = _DEATH_FOLLOW_UP
+    mimic.read_icu_stays(context, "icustay_id")
     mimic.read_labs(context)
     mimic.read_billing(context, "diagnoses_icd", "diagnosis", "icd9_code")
     mimic.read_billing(context, "procedures_icd", "procedure", "icd9_code")
@@ -38,7 +43,7 @@ def read(context: SourceContext) -> None:
 
 def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
     """Add the subjects, each with the race from their first admission that records one."""
-    for rows in context.rows("patients", ["subject_id", "gender", "dob"]):
+    for rows in mimic.patient_rows(context, ["subject_id", "gender", "dob"]):
         subjects = {
             "subject_id": rows.ids("subject_id"),
             "sex": context.read_sexes(rows.table, rows.text("gender")),

@@ -19,7 +19,7 @@ _TABLES_BY_MODULE = {
     ),
     "ed": ("edstays", "diagnosis", "triage", "vitalsign", "pyxis"),
     "note": ("discharge", "radiology"),
-    "icu": ("chartevents",),
+    "icu": ("icustays", "chartevents"),
 }
 _ED_VITAL_BY_COLUMN = {
     "temperature": "temperature (F)",
@@ -32,6 +32,7 @@ _ED_VITAL_BY_COLUMN = {
     "acuity": "triage acuity",
 }
 _TRIAGE_DELAY = timedelta(hours=1)
+DEATH_FOLLOW_UP = timedelta(days=365)  # `dod` is censored one year after the last discharge
 
 
 def locate(data: Data) -> Files:
@@ -48,6 +49,8 @@ def read(context: SourceContext) -> None:
     )
     races = mimic.read_admissions(context, race_column="race")
     _read_patients(context, races)
+    context.writer.coverage.death_follow_up = DEATH_FOLLOW_UP
+    mimic.read_icu_stays(context, "stay_id")
     mimic.read_labs(context)
     mimic.read_billing(context, "diagnoses_icd", "diagnosis", "icd_code")
     mimic.read_billing(context, "procedures_icd", "procedure", "icd_code")
@@ -60,7 +63,7 @@ def read(context: SourceContext) -> None:
 
 def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
     """Add the subjects. MIMIC-IV gives only an age in an anchor year, so each birth date is a January 1."""
-    for rows in context.rows("patients", ["subject_id", "gender", "anchor_age", "anchor_year"]):
+    for rows in mimic.patient_rows(context, ["subject_id", "gender", "anchor_age", "anchor_year"]):
         birth_year = (rows.numbers("anchor_year") - rows.numbers("anchor_age")).cast(pl.Int32, strict=False)
         subjects = {
             "subject_id": rows.ids("subject_id"),

@@ -38,11 +38,10 @@ _LIST_OF_CODES = rf"^({_ICD_SHAPE})\s*([,;|]\s*{_ICD_SHAPE}\s*)*$"
 
 
 def parse_subjects(rows: Rows, mapping: SubjectFiles) -> pl.DataFrame:
-    """Turn rows of a subjects table into subjects, each with its `written_sex`, and its `age` and `age_at`.
+    """Turn decoded rows of a subjects table into subjects, each with its `written_sex`, and its `age` and `age_at`.
 
     Raise an InputError for a sex that is not recognised.
     """
-    rows = decode(rows, mapping)
     raw_sex = rows.text("sex")
     sex = sexes(raw_sex)
     rows.column("sex").refuse(

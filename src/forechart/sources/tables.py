@@ -6,6 +6,7 @@ import polars as pl
 
 from forechart.reading import ColumnSpec, Rows
 from forechart.reading.headers import RPDR_END_MARKER
+from forechart.sources.cell_values import decode
 from forechart.sources.context import SourceContext, warn_of_numeric_icd9
 from forechart.sources.note_lines import LineBuffer, has_lines
 from forechart.sources.stay_clock import StayClock
@@ -42,8 +43,10 @@ def read(context: SourceContext) -> None:
 
 def _read_subjects(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
-        for rows in _mapped_rows(context, table, mapping, ["subject_id"]):
+        for batch in _mapped_rows(context, table, mapping, ["subject_id"]):
+            rows = decode(batch, mapping)
             subjects = parse_subjects(rows, mapping)
+            context.add_attributes(table, subjects["subject_id"], context.attribute_cells(rows))
             clock.add_births(table, subjects)
             context.writer.add_ages(table, subjects.with_columns(at_first_event=not clock.has_stays))
             context.writer.add_subjects(
@@ -100,6 +103,8 @@ def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, requir
     optional = [name for name in mapping.COLUMNS if name not in required]
     end_marker = mapping.end_marker if isinstance(mapping, NoteFiles) else None
     spec = ColumnSpec(required, optional, mapping.columns, end_marker=end_marker or RPDR_END_MARKER)
+    if isinstance(mapping, SubjectFiles):
+        spec = context.with_attributes(table, spec)
     if unused := context.unused_columns(table, spec):
         context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
     return context.rows_by_spec(table, spec)

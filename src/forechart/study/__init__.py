@@ -118,6 +118,10 @@ class Study(Section):
         """Return the names that the models and baselines take, in lower case, as some file systems ignore case."""
         return [FREQUENCY_BASELINE, VISIT_BASELINE, *(name.lower() for name, _, _ in self.repeats())]
 
+    def subject_columns(self) -> tuple[str, ...]:
+        """Name the columns of the subjects that subgroups and the task use. No other further column is read."""
+        return tuple(dict.fromkeys([*self.evaluation.subgroups, *(self.task.subject_columns() if self.task else ())]))
+
     def require_task(self) -> TaskSettings:
         if self.task is None:
             raise StudyError("The study has no [task] section.", f"Add one. Its kind is one of: {', '.join(TASKS)}.")

@@ -1,6 +1,5 @@
 """What every section of a settings file shares: strictness, paths, durations and readable errors."""
 
-import difflib
 import pkgutil
 import re
 import tomllib
@@ -20,6 +19,7 @@ from pydantic import (
 )
 
 from forechart.errors import StudyError
+from forechart.errors import suggestion as suggestion
 
 GAP = "FILL IN"  # what a drafted study has where a person must choose
 
@@ -27,12 +27,6 @@ _HOURS_PER_UNIT = {"h": 1, "d": 24, "w": 7 * 24, "y": 365 * 24}
 _MAX_HOURS = 150 * _HOURS_PER_UNIT["y"]
 _DURATION = re.compile(r"(?P<amount>\d+(?:\.\d+)?) ?(?P<unit>[hdwy])")
 _FOLDER_NAME = re.compile(r"\w[\w.+-]{0,59}")
-
-
-def suggestion(word: str, choices: list[str]) -> str:
-    """Return a hint for an unknown word: the nearest choice, or all of them if none is near."""
-    nearest = difflib.get_close_matches(word.lower(), choices, n=1)
-    return f"Did you mean '{nearest[0]}'?" if nearest else f"The choices are: {', '.join(choices)}."
 
 
 class Section(BaseModel):

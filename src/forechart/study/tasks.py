@@ -45,6 +45,10 @@ class TaskSettings(Section):
         """List the tables that the task reads through SQL."""
         return []
 
+    def subject_columns(self) -> tuple[str, ...]:
+        """Name the columns of the subjects that the task uses."""
+        return ()
+
     @property
     def redacts(self) -> bool:
         """Whether the task removes text from notes."""
@@ -108,6 +112,7 @@ class Evaluation(Section):
     alerts_per_1000: float | None = Field(None, gt=0, lt=1000)
     threshold: Fraction | None = None
     prevalence: Fraction | None = None
+    subgroups: Annotated[tuple[str, ...], OneOrMore] = ()
 
     @model_validator(mode="after")
     def _one_threshold_rule(self) -> Self:

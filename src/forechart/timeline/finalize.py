@@ -53,6 +53,7 @@ class FinalizedShard:
     events: pl.LazyFrame
     stays: pl.DataFrame
     members: pl.DataFrame  # subject_id, shard
+    last_seen: pl.DataFrame  # subject_id, last_seen: the time of their latest event
     births: pl.DataFrame  # subject_id, birth_date, birth_known_at: those that are estimated from an age
     codes: pl.Series  # the distinct codes of its events
     undated: pl.DataFrame  # table, code, rows
@@ -81,6 +82,7 @@ def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) 
         events=store_shard(events, folder, raw.number),
         stays=stays.select(list(STAYS)),
         members=members.with_columns(shard=raw.number),
+        last_seen=events.group_by("subject_id").agg(last_seen=pl.col("time").max()),
         births=estimate_births(ages, stays, events, ledger),
         codes=events["code"].unique(),
         undated=conform(undated_counts, UNDATED),

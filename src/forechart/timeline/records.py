@@ -1,6 +1,6 @@
 """The timeline: every fact about every subject, with the time at which the chart showed it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -9,11 +9,14 @@ import polars as pl
 
 from forechart.cluster import map_shards
 from forechart.storage import atomic_write
+from forechart.timeline.attributes import subject_columns
+from forechart.timeline.coverage import Coverage
 from forechart.timeline.ledger import Ledger
 from forechart.timeline.schema import EVENT_ORDER, EVENTS, MOMENTS, conform
 from forechart.timeline.visibility import Charts, open_charts
 
 Transform = Callable[[pl.DataFrame], pl.DataFrame]
+_TABLES = ("stays", "subjects", "codes", "undated", "erased", "deaths", "icu_stays", "attributes")
 
 
 def store_shard(events: pl.DataFrame, folder: Path | None, number: int) -> pl.LazyFrame:
@@ -44,24 +47,27 @@ class Timeline:
     codes: pl.DataFrame  # code, description
     undated: pl.DataFrame  # table, code, rows: counts of the events that have no time
     erased: pl.DataFrame  # subject_id, table: facts that were withdrawn, and are missing from every moment
+    # These three are for outcomes and subgroups. They are no events, and `only` clears them, so no model sees them.
+    deaths: pl.DataFrame  # one row per dead subject, with the columns of DEATHS
+    icu_stays: pl.DataFrame  # with the columns of ICU_STAYS
+    attributes: pl.DataFrame  # subject_id, name, value: the subjects' further columns that the study names
+    coverage: Coverage  # whether the source records deaths and ICU stays at all
     ledger: Ledger
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         return cls(
             shards=_shards_in(folder / "events"),
-            stays=pl.read_parquet(folder / "stays.parquet", glob=False),
-            subjects=pl.read_parquet(folder / "subjects.parquet", glob=False),
-            codes=pl.read_parquet(folder / "codes.parquet", glob=False),
-            undated=pl.read_parquet(folder / "undated.parquet", glob=False),
-            erased=pl.read_parquet(folder / "erased.parquet", glob=False),
+            **{name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in _TABLES},
+            coverage=Coverage.model_validate_json((folder / "coverage.json").read_bytes()),
             ledger=Ledger.model_validate_json((folder / "ledger.json").read_bytes()),
         )
 
     def save_tables(self, folder: Path) -> None:
         """Write everything that `open` reads, except the shards."""
-        for name in ("stays", "subjects", "codes", "undated", "erased"):
+        for name in _TABLES:
             getattr(self, name).write_parquet(folder / f"{name}.parquet")
+        (folder / "coverage.json").write_text(self.coverage.model_dump_json(), encoding="utf-8")
         (folder / "ledger.json").write_text(self.ledger.model_dump_json(), encoding="utf-8")
 
     def events(self, *conditions: pl.Expr, subjects: pl.Series | None = None) -> Iterator[pl.DataFrame]:
@@ -78,6 +84,14 @@ class Timeline:
     def select(self, *conditions: pl.Expr, subjects: pl.Series | None = None) -> pl.DataFrame:
         """Return the events that meet the conditions in one frame. They must be few enough to fit in memory."""
         return pl.concat([pl.DataFrame(schema=EVENTS), *self.events(*conditions, subjects=subjects)])
+
+    def subject_columns(self, names: Sequence[str]) -> pl.DataFrame:
+        """Return one row per subject, with `subject_id` and each named column as text, null where it is empty.
+
+        Beside sex, race, ethnicity, zip and site, a column must be among the study's `subject_columns` to have been
+        read. Raise a StudyError, which suggests the nearest name, for one that the data lacks.
+        """
+        return subject_columns(names, self.subjects, self.attributes, self.coverage.subject_columns)
 
     def shard_tasks(self, moments: pl.DataFrame) -> list["ShardTask"]:
         """Group the moments by shard, and number them in `row`."""
@@ -119,7 +133,7 @@ class Timeline:
         return replace(self, shards=_shards_in(folder))
 
     def only(self, subjects: pl.Series) -> Self:
-        """Return the timeline of these subjects alone, without the counts that were made over everyone."""
+        """Return the timeline of these subjects alone, without outcomes or the counts that were made over everyone."""
         is_included = pl.col("subject_id").is_in(subjects.implode())
         return replace(
             self,
@@ -128,6 +142,10 @@ class Timeline:
             subjects=self.subjects.filter(is_included),
             undated=self.undated.clear(),
             erased=self.erased.clear(),
+            deaths=self.deaths.clear(),
+            icu_stays=self.icu_stays.clear(),
+            attributes=self.attributes.clear(),
+            coverage=Coverage(),
             ledger=Ledger(),
         )
 

@@ -56,6 +56,26 @@ SUBJECTS = pl.Schema(
         "ethnicity_known_at": TIME,
     }
 )
+DEATHS = pl.Schema(
+    {
+        "subject_id": pl.String(),
+        # Equal for an exact time, and a day's bounds for a date. A death with no date at all lies between the
+        # subject's last record and NEVER.
+        "earliest": TIME,
+        "latest": TIME,
+        "stay_id": pl.String(),  # where the source says in which stay they died
+    }
+)
+ICU_STAYS = pl.Schema(
+    {
+        "subject_id": pl.String(),
+        "icu_stay_id": pl.String(),  # also a `stay_id`, where the source lists ICU stays among its stays
+        "stay_id": pl.String(),  # the stay that holds it; for a listed one that no other holds, its own
+        "start": TIME,
+        "end": TIME,  # null if it is open, or not known
+        "start_known_at": TIME,  # the end of the day, for a start that is only a date
+    }
+)
 DEMOGRAPHICS = ("sex", "race", "ethnicity")
 UNDATED = pl.Schema({"table": pl.String(), "code": pl.String(), "rows": pl.Int64()})
 ERASED = pl.Schema({"subject_id": pl.String(), "table": pl.String()})

@@ -12,8 +12,12 @@ from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
 from forechart.timeline.ages import AGES
+from forechart.timeline.attributes import STAGED_ATTRIBUTES, settle_attributes
+from forechart.timeline.coverage import Coverage
+from forechart.timeline.deaths import DEATH_RECORDS, SURVIVED, are_all_in_hospital, settle_deaths
 from forechart.timeline.demographics import with_one_race
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
+from forechart.timeline.icu_stays import STAGED_ICU_STAYS, clean_icu_stays, settle_icu_stays
 from forechart.timeline.ledger import Ledger
 from forechart.timeline.records import Timeline
 from forechart.timeline.schema import ERASED, STAY_KEY, SUBJECTS, conform
@@ -33,6 +37,7 @@ class TimelineWriter:
 
     def __init__(self, folder: Path | None, shards: int | None = 1) -> None:
         self.ledger = Ledger()
+        self.coverage = Coverage()
         self.folder = folder
         self._shard_count = shards or 1
         self._counts_shards_last = shards is None
@@ -43,6 +48,11 @@ class TimelineWriter:
         self._ages = [pl.DataFrame(schema=AGES)]
         self._codes = [pl.DataFrame(schema=_DESCRIPTIONS)]
         self._erased = [pl.DataFrame(schema=ERASED)]
+        self._deaths = [pl.DataFrame(schema=DEATH_RECORDS)]
+        self._survived = [pl.DataFrame(schema=SURVIVED)]
+        self._marks_fatal_stays = False
+        self._icu_stays = [pl.DataFrame(schema=STAGED_ICU_STAYS)]
+        self._attributes = [pl.DataFrame(schema=STAGED_ATTRIBUTES)]
         self._buffered_bytes = 0.0
         if folder:
             (folder / "events").mkdir(parents=True)
@@ -56,7 +66,31 @@ class TimelineWriter:
             self._flush(self.folder)
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
+        """Add a batch of a table's stays. A source that knows whether each ended in death says so in `died`."""
         self._stays.append(clean_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
+        if "died" in stays.columns:
+            self._survived.append(conform(stays.filter(~pl.col("died")), SURVIVED))
+            if stays["died"].any():
+                self.add_deaths(table, stays.filter("died").select(STAY_KEY), in_stays=True)
+
+    def add_deaths(self, table: str, deaths: pl.DataFrame, *, in_stays: bool = False) -> None:
+        """Add records of death, with any of the columns of `DEATHS`. Even none shows that the source records deaths.
+
+        `in_stays` says that they come from the stays, and so include no death elsewhere.
+        """
+        self._marks_fatal_stays |= in_stays
+        if self.coverage.deaths != "all":
+            self.coverage.deaths = "in_hospital" if in_stays else "all"
+        self._deaths.append(conform(deaths.with_columns(table=pl.lit(table)), DEATH_RECORDS).drop_nulls("subject_id"))
+
+    def add_icu_stays(self, table: str, stays: pl.DataFrame) -> None:
+        """Add a batch of ICU stays, with the columns of `ICU_STAYS`."""
+        self.coverage.icu_stays |= not stays.is_empty()
+        self._icu_stays.append(clean_icu_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
+
+    def add_attributes(self, table: str, attributes: pl.DataFrame) -> None:
+        """Add values of the subjects' further columns, with the columns of `ATTRIBUTES`."""
+        self._attributes.append(conform(attributes.with_columns(table=pl.lit(table)), STAGED_ATTRIBUTES))
 
     def add_erased(self, erased: pl.DataFrame) -> None:
         """Record whose facts were withdrawn and are left out of every moment, as that can give an outcome away."""
@@ -88,18 +122,35 @@ class TimelineWriter:
         descriptions = pl.concat(self._codes).filter(pl.col("code").is_in(used_codes.implode()))
         members = pl.concat([shard.members for shard in shards]).join(subjects, on="subject_id", how="left")
         members = members.update(pl.concat([shard.births for shard in shards]), on="subject_id")
+        stays = pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id")
+        deaths = self._settle_deaths(stays, pl.concat([shard.last_seen for shard in shards]))
         timeline = Timeline(
             shards=tuple(shard.events for shard in shards),
-            stays=pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id"),
+            stays=stays,
             subjects=members.select(*SUBJECTS, "shard").sort("subject_id"),
             codes=descriptions.group_by("code").agg(pl.col("description").min()).sort("code"),
             undated=pl.concat([shard.undated for shard in shards]),
             erased=pl.concat(self._erased),
+            deaths=deaths,
+            icu_stays=settle_icu_stays(pl.concat(self._icu_stays), stays, self.ledger),
+            attributes=settle_attributes(pl.concat(self._attributes), self.ledger),
+            coverage=self.coverage,
             ledger=self.ledger,
         )
         if self.folder:
             timeline.save_tables(self.folder)
         return timeline
+
+    def _settle_deaths(self, stays: pl.DataFrame, last_seen: pl.DataFrame) -> pl.DataFrame:
+        # Dispositions that never name a death may be in words that are not understood, so they show no survival.
+        survived = pl.concat(self._survived if self._marks_fatal_stays else self._survived[:1])
+        deaths = settle_deaths(pl.concat(self._deaths), survived, stays, last_seen, self.ledger)
+        if self.coverage.deaths == "all" and are_all_in_hospital(deaths, stays):
+            self.coverage.deaths = "in_hospital"
+            self.ledger.assume("Every death lies in a stay, so the data is taken to record no deaths elsewhere.")
+        if self.coverage.deaths != "all":
+            self.coverage.death_follow_up = None
+        return deaths
 
     def _stays_since_birth(self, subjects: pl.DataFrame) -> pl.DataFrame:
         """Return the stays without those whose start can only be a placeholder."""

@@ -48,6 +48,7 @@ class ScreeningSettings(CaseSource, TaskSettings):
     condition: ConditionName = "ipv"
     controls_per_case: int = Field(6, ge=1, le=50)
     candidates_per_case: int | None = Field(None, ge=1)
+    match_on: Annotated[tuple[str, ...], OneOrMore] = ()
     moment: Moment = "day_end"
     follow_up: Literal["before_report", "all"] = "before_report"
     min_age: int | None = Field(None, ge=0)
@@ -77,6 +78,9 @@ class ScreeningSettings(CaseSource, TaskSettings):
 
     def sql_tables(self) -> list[Sql]:
         return [source.cases for source in (self, *self.validation.values()) if isinstance(source.cases, Sql)]
+
+    def subject_columns(self) -> tuple[str, ...]:
+        return self.match_on
 
     @property
     def redacts(self) -> bool:

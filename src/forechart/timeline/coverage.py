@@ -1,0 +1,33 @@
+"""Which outcomes a source records, so that one that it never records is not taken for one that never happened."""
+
+from datetime import timedelta
+from typing import Literal
+
+from pydantic import BaseModel
+
+from forechart.errors import StudyError
+
+
+class Coverage(BaseModel):
+    """What a source records beside its events and stays."""
+
+    # "in_hospital": only deaths during a stay. "all": deaths elsewhere too.
+    deaths: Literal["none", "in_hospital", "all"] = "none"
+    # How long after a subject's last stay a death is still recorded, where the source documents that.
+    death_follow_up: timedelta | None = None
+    icu_stays: bool = False
+    subject_columns: list[str] = []  # the names of the further columns that the subjects have, read or not
+
+    # How to supply each, in the source's own terms.
+    deaths_fix: str = "Add them to the data."
+    icu_stays_fix: str = "Add them to the data."
+
+    def require_deaths(self) -> None:
+        """Raise a StudyError if the source records no deaths."""
+        if self.deaths == "none":
+            raise StudyError("The data records no deaths.", self.deaths_fix)
+
+    def require_icu_stays(self) -> None:
+        """Raise a StudyError if the source records no ICU stays."""
+        if not self.icu_stays:
+            raise StudyError("The data records no ICU stays.", self.icu_stays_fix)
