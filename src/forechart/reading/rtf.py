@@ -7,7 +7,7 @@ from striprtf.striprtf import rtf_to_text
 
 from forechart.timeline import TableAccount
 
-_DOCUMENT_START = "{\\rtf"
+RTF_START = "{\\rtf"
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
 # Optional and non-breaking hyphens and non-breaking spaces would hide a word or a phrase from redaction.
 _PLAIN_CHARACTERS = str.maketrans({"\xad": "", "\u2011": "-", "\xa0": " ", "\0": ""})
@@ -15,20 +15,23 @@ _PLAIN_CHARACTERS = str.maketrans({"\xad": "", "\u2011": "-", "\xa0": " ", "\0":
 
 def without_rtf(texts: pl.Series, account: TableAccount) -> pl.Series:
     """Convert and count the texts that hold RTF. One that has no words, or cannot be parsed, becomes null."""
-    positions = texts.str.contains(_DOCUMENT_START, literal=True).arg_true()
+    positions = texts.str.contains(RTF_START, literal=True).arg_true()
     if positions.is_empty():
         return texts
-    converted = [_plain_text(text) for text in texts.gather(positions)]
+    converted = [plain_text(text) for text in texts.gather(positions)]
     damaged = converted.count(None)
     account.remark("notes are RTF: read as plain text", len(converted) - damaged)
     account.warn("notes are RTF that cannot be parsed, and have no text", damaged, "Export them as plain text.")
     return texts.clone().scatter(positions, pl.Series([text or None for text in converted], dtype=pl.String))
 
 
-def _plain_text(text: str) -> str | None:
-    """Convert each RTF document in a text, and keep what lies around them, such as an addendum."""
+def plain_text(text: str) -> str | None:
+    """Convert each RTF document in a text, and keep what lies around them, such as an addendum.
+
+    Return None if one cannot be parsed.
+    """
     parts, position = [], 0
-    while (start := text.find(_DOCUMENT_START, position)) >= 0:
+    while (start := text.find(RTF_START, position)) >= 0:
         end = _document_end(text, start)
         try:
             document = rtf_to_text(text[start:end], errors="replace")  # type: ignore[no-untyped-call]

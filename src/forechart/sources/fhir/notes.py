@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING, NamedTuple
 from forechart.errors import InputError
 from forechart.reading.rows import MAX_NOTE_CHARACTERS
 from forechart.sources.fhir import resources as r
-from forechart.sources.fhir.attachments import attachments_of, inline_text, note_text
+from forechart.sources.fhir.attachments import UNDECODABLE, attachments_of, inline_text, linked_attachments, note_text
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.versions import timestamp
+from forechart.timeline import Ledger
 
 if TYPE_CHECKING:
     from forechart.sources.fhir.links import Links
 
+LINKED_TEXT = "text only behind a URL"
+NO_TEXT = "no text, HTML or RTF attachment"
+_MIN_FRACTION_UNREAD = 0.1
+
 Noted = r.DocumentReference | r.DiagnosticReport
 _NoteKey = tuple[str | None, str | None, bytes]  # subject, encounter and digest of the text
-_UNDECODABLE = (ValueError, LookupError, AssertionError)
 
 
 class _Copy(NamedTuple):
@@ -38,7 +42,7 @@ class NoteIndex:
         self._waiting: defaultdict[str, list[Entry]] = defaultdict(list)  # by the id of their Binary
 
     def add(self, entry: Entry, resource: Noted | r.Binary) -> None:
-        with suppress(*_UNDECODABLE):  # the second pass reports that
+        with suppress(*UNDECODABLE):  # the second pass reports that
             if isinstance(resource, r.Binary):
                 if text := inline_text([as_attachment(resource)]):
                     self._binary_digests[entry.id] = _digest(text)
@@ -69,7 +73,9 @@ class NoteIndex:
         """Return the id of the Binary in the export that holds a note's text, if it has none of its own."""
         if not is_only_linked(resource):
             return None
-        ids = (links.id_of(r.Reference(reference=attachment.url), "Binary") for attachment in attachments_of(resource))
+        ids = (
+            links.id_of(r.Reference(reference=attachment.url), "Binary") for attachment in linked_attachments(resource)
+        )
         return next((binary for binary in ids if binary in self._binary_digests), None)
 
     def entries_linking(self, binary: str) -> list[Entry]:
@@ -90,9 +96,16 @@ def is_only_linked(resource: Noted) -> bool:
     attachments = attachments_of(resource)
     if not any(attachment.url for attachment in attachments):
         return False
-    with suppress(*_UNDECODABLE):
+    with suppress(*UNDECODABLE):
         return not inline_text(attachments)
     return False
+
+
+def has_many_unread_notes(ledger: Ledger) -> bool:
+    """Check whether a tenth or more of an export's documents had no text that could be read."""
+    documents = ledger.tables.get("DocumentReference")
+    unread = sum(documents.dropped.get(reason, 0) for reason in (LINKED_TEXT, NO_TEXT)) if documents else 0
+    return documents is not None and unread >= max(1, _MIN_FRACTION_UNREAD * documents.read)
 
 
 def as_attachment(binary: r.Binary) -> r.Attachment:
@@ -104,7 +117,7 @@ def checked_text(entry: Entry, resource: Noted, binary: r.Binary | None) -> str:
     place = f"{entry.source}, resource {entry.number}"
     try:
         text = (binary and inline_text([as_attachment(binary)])) or note_text(resource)
-    except _UNDECODABLE:
+    except UNDECODABLE:
         raise InputError(
             f"{place}: an attachment is not base64 text in its stated charset.", "Mend or remove it."
         ) from None

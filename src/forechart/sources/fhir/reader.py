@@ -10,12 +10,10 @@ from forechart.sources.fhir.codes import Row
 from forechart.sources.fhir.documents import DELETION, Entry
 from forechart.sources.fhir.events import event_rows, note_row
 from forechart.sources.fhir.links import Links, Report
-from forechart.sources.fhir.notes import Noted, checked_text, is_only_linked
+from forechart.sources.fhir.notes import LINKED_TEXT, NO_TEXT, Noted, checked_text, is_only_linked
 from forechart.sources.fhir.patients import sex_in_extension, us_core_group
 from forechart.sources.fhir.versions import Versions
 from forechart.timeline import TableAccount
-
-LINKED_TEXT = "text only behind a URL"
 
 _DropReason = str | None  # as the ledger shows it; None means that the resource is kept
 
@@ -225,7 +223,7 @@ class Reader:
         is_linked = is_only_linked(resource) and not binary
         self._account(entry).remark(LINKED_TEXT, is_linked and isinstance(resource, r.DiagnosticReport))
         if not text:
-            return rows, LINKED_TEXT if is_linked else "no text or HTML attachment"
+            return rows, LINKED_TEXT if is_linked else NO_TEXT
         # A report that is only a note's wrapper is no event of its own.
         rows = [row for row in rows if row["kind"] == "imaging"]
         if not self._links.notes.is_later_copy(resource, text, self._links):
