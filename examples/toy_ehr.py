@@ -1,20 +1,17 @@
-"""A stand-in for an EHR, on 127.0.0.1: a small FHIR server, a throwaway signing key, and simulated charts."""
+"""A stand-in for an EHR, on 127.0.0.1: simulated charts, a throwaway signing key, and calls to the service."""
 
 import base64
 import json
 import socket
 import subprocess
 import sys
-import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import jwt
@@ -22,10 +19,11 @@ import polars as pl
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from forechart.timeline import Timeline
+from toy_fhir_server import FhirServer, Resource
 
-Resource = dict[str, Any]
+__all__ = ["ISSUER", "FhirServer", "Resource", "Signer", "chart_as_fhir", "free_port", "hook_call", "serving"]
+
 ISSUER = "https://ehr.example.org"
-_PAGE = 100
 _CLASSES = {"inpatient": "IMP", "emergency": "EMER", "outpatient": "AMB"}
 
 
@@ -94,6 +92,7 @@ def chart_as_fhir(timeline: Timeline, subject: str, until: datetime, now: dateti
         elif kind == "medication":
             own = {
                 "resourceType": "MedicationRequest",
+                "intent": "order",
                 "medicationCodeableConcept": code,
                 "authoredOn": known,
             }
@@ -112,67 +111,6 @@ def chart_as_fhir(timeline: Timeline, subject: str, until: datetime, now: dateti
         within = {"encounter": {"reference": f"Encounter/{event['stay_id']}"}} if event["stay_id"] else {}
         resources.append({"id": f"{subject}-{number}", **own, **about, **within})
     return resources
-
-
-class FhirServer(ThreadingHTTPServer):
-    """Reads of patients, and paged searches by patient. `interfere` may answer in its place."""
-
-    request_queue_size = 256
-
-    def __init__(self, charts: dict[str, list[Resource]]) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.charts, self.requests = charts, 0
-        self.url = f"http://127.0.0.1:{self.server_port}/fhir"
-        self.interfere: Callable[[Resource], tuple[int, Resource, dict[str, str]]] = lambda page: (
-            200,
-            page,
-            {},
-        )
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def answer(self, path: str, page_size: int = _PAGE) -> Resource:
-        address = urlsplit(path)
-        kind, _, subject = address.path.removeprefix("/fhir/").partition("/")
-        if kind == "Patient":
-            return self.charts[subject][0]
-        query = {name: values[0] for name, values in parse_qs(address.query).items()}
-        found = [resource for resource in self.charts[query["patient"]] if resource["resourceType"] == kind]
-        first = int(query.get("from", 0))
-        following = {
-            "relation": "next",
-            "url": f"{self.url}/{kind}?patient={query['patient']}&from={first + page_size}",
-        }
-        return {
-            "resourceType": "Bundle",
-            "type": "searchset",
-            "total": len(found),
-            "link": [following] if first + page_size < len(found) else [],
-            "entry": [{"resource": resource} for resource in found[first : first + page_size]],
-        }
-
-    def handle_error(self, *_: Any) -> None:
-        """The service hangs up on a slow or oversized answer."""
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: FhirServer
-
-    def do_GET(self) -> None:
-        self.server.requests += 1
-        status, page, headers = self.server.interfere(self.server.answer(self.path))
-        body = json.dumps(page).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": str(len(body)), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_: Any) -> None:
-        """Quiet."""
 
 
 class Signer:

@@ -261,19 +261,19 @@ def test_malformed_and_oversized_bodies(site):
 
 def test_an_incomplete_prefetch_is_never_scored(site):
     whole = site.prefetch("inpatient")
-    labs = whole["observations"]
+    labs = whole["observations_laboratory"]
     linked = {
         "resourceType": "DocumentReference",
         "subject": {"reference": "Patient/inpatient"},
         "content": [{"attachment": {"url": "Binary/1"}}],
     }
     parts = [
-        {key: value for key, value in whole.items() if key != "observations"},
+        {key: value for key, value in whole.items() if key != "observations_laboratory"},
         whole | {"patient": None},
-        whole | {"observations": {"resourceType": "OperationOutcome"}},
-        whole | {"observations": labs | {"entry": labs["entry"][1:]}},
-        whole | {"observations": labs | {"link": [{"relation": "next", "url": "more"}]}},
-        whole | {"observations": site.prefetch("at-risk")["observations"]},
+        whole | {"observations_laboratory": {"resourceType": "OperationOutcome"}},
+        whole | {"observations_laboratory": labs | {"entry": labs["entry"][1:]}},
+        whole | {"observations_laboratory": labs | {"link": [{"relation": "next", "url": "more"}]}},
+        whole | {"observations_laboratory": site.prefetch("at-risk")["observations_laboratory"]},
         whole | {"documents": {"resourceType": "Bundle", "entry": [{"resource": linked}]}},
     ]
     assert [site.call("forecast", "inpatient", prefetch=part, fhirServer=None).status_code for part in parts] == [

@@ -1,68 +1,16 @@
 """The service scores no chart that its model cannot read, and notices a feed that has lost an input."""
 
 import json
-import sqlite3
-from contextlib import closing, contextmanager
-from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
-import tomli_w
-from fastapi.testclient import TestClient
 
-from forechart.service.app import create_app
 from forechart.service.audit import INCOMPLETE_FEED, SHOWN, UNRECOGNISED_CHART
-from forechart.service.chart import prefetch_templates
-from forechart.service.config import load_config
-from forechart.timeline.codebook import Codebook
-from support import command, hour, read
-from toy_ehr import ISSUER, Signer, chart_as_fhir, hook_call
+from served import LAST, service, timeline_of
+from support import command, hour
 from ward import replaced, ward_of, without
 
 NEW = ward_of(60, seed=1)
-LAST = "1-57"
-
-
-def timeline_of(ward, folder):
-    folder.mkdir()
-    subjects = ward["stays"].select("subject_id", birth_date=hour(-400_000), sex=pl.lit("F"))
-    for name, table in (ward | {"subjects": subjects}).items():
-        table.write_csv(folder / f"{name}.csv")
-    timeline = read(folder)
-    return Codebook.fit(timeline, subjects["subject_id"], 10).describe(timeline)  # for the codings' `display`
-
-
-@contextmanager
-def service(model, folder, **settings):
-    """Yield a function that sends one subject's chart, and returns the call's audit record."""
-    signer = Signer()
-    signer.write_public_keys(folder / "keys.json")
-    clients, services = [{"issuer": ISSUER, "keys": "keys.json"}], {"ward": {"model": str(model), **settings}}
-    (folder / "service.toml").write_text(tomli_w.dumps({"timezone": "UTC", "clients": clients, "services": services}))
-    config = load_config(folder / "service.toml")
-    url = f"{config.public_url}/cds-services/ward"
-
-    def call(timeline, subject=LAST, at=26):
-        patient, *chart = chart_as_fhir(
-            timeline, subject, hour(at), datetime.now(UTC).replace(tzinfo=None) - timedelta(seconds=1)
-        )
-        prefetch = {
-            key: {
-                "resourceType": "Bundle",
-                "entry": [{"resource": one} for one in chart if query.startswith(f"{one['resourceType']}?")],
-            }
-            for key, query in prefetch_templates().items()
-        }
-        body = hook_call(subject, prefetch=prefetch | {"patient": patient})
-        cards = client.post(url, json=body, headers=signer.headers(url)).json()["cards"]
-        with closing(sqlite3.connect(config.audit)) as store:
-            store.row_factory = sqlite3.Row
-            record = dict(store.execute("SELECT * FROM records ORDER BY rowid DESC").fetchone())
-        assert bool(cards) == (record["result"] == SHOWN) == (record["scores"] is not None)
-        return record
-
-    with TestClient(create_app(config)) as client:
-        yield call
 
 
 @pytest.mark.parametrize(

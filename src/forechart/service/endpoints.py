@@ -11,8 +11,8 @@ from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ValidationError
 
 from forechart.service.audit import AuditRecord, AuditStore
-from forechart.service.chart import http_client
 from forechart.service.config import BYTES_PER_MEGABYTE, Client, Config, Limits
+from forechart.service.fhir_client import http_client
 from forechart.service.model_service import ModelService
 from forechart.service.protocol import Call, Feedback, Refusal
 from forechart.service.tokens import Authenticator

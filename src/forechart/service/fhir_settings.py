@@ -31,10 +31,14 @@ class FhirSettings(Section):
     page_size: int = Field(200, ge=1)
     connections: int = Field(8, ge=1, le=32)  # per call
     accept_suppressed: bool | tuple[SearchedType, ...] = False
-    accept_unread_notes: bool = False
+    accept_unread_notes: bool | tuple[str, ...] = False
     reuse_notes_for: Duration = "0h"
     encounter_types: VisitClasses = {}
 
     def accepts_suppressed(self, resource_type: str) -> bool:
         accepted = self.accept_suppressed
         return accepted if isinstance(accepted, bool) else resource_type in accepted
+
+    def accepts_unread(self, note_type: str) -> bool:
+        accepted = self.accept_unread_notes
+        return accepted if isinstance(accepted, bool) else note_type.lower() in map(str.lower, accepted)

@@ -2,43 +2,58 @@
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache, partial
 from pathlib import Path
 
 import httpx
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.models.compatibility.findings import outweighs
+from forechart.models.compatibility.profile import NOTES
 from forechart.models.compatibility.verdict import Verdict
 from forechart.models.model import Model
 from forechart.pipeline.data_settings import data_settings
-from forechart.service.chart import ChartFetcher, FetchedChart, incomplete_chart, prefetch_templates
+from forechart.service.chart import ChartFetcher, FetchedChart, prefetch_templates
 from forechart.service.config import Client, Limits
 from forechart.service.feed import FeedWatch
+from forechart.service.fhir_client import FhirSession, incomplete_chart
 from forechart.service.fhir_settings import FhirSettings
+from forechart.service.linked_notes import LinkedNotes
 from forechart.service.protocol import Call
+from forechart.service.searches import kinds_needed, needs_summaries, searches_for
 from forechart.sources.context import SourceContext
 from forechart.sources.fhir import read_resources
-from forechart.sources.fhir.reader import LINKED_TEXT
+from forechart.sources.renaming import renamed_note_code
 from forechart.timeline import Timeline, TimelineWriter
 from forechart.timeline.billing import PRESUMED_END
 from forechart.timeline.ledger import VISIT_CLASS
-from forechart.timeline.schema import UNCLASSIFIED
+from forechart.timeline.schema import IS_NOTE, SUMMARY, UNCLASSIFIED
+
+_MAX_NOTE_TYPES = 4096
+_UNREAD_NOTES = "Some notes cannot be read, as they are withheld or in a format such as PDF."
 
 
 @dataclass(frozen=True)
 class Chart:
-    """One patient's timeline, with what the EHR says of the present that a timeline does not hold."""
+    """One patient's timeline, with the resources that it was read from."""
 
     timeline: Timeline
-    has_died: bool
-    finished_encounters: list[str]
+    fetched: FetchedChart
     named_encounter: str | None  # by the call
+
+    @property
+    def has_died(self) -> bool:
+        patient = self.fetched.resources[0].content
+        return bool(patient.get("deceasedBoolean") or patient.get("deceasedDateTime"))
 
     def without_stale_stays(self, prepared: Timeline, now: datetime) -> Timeline:
         """Remove the stays that have no end but are over, so that none of them is taken for the current one."""
+        encounters = (entry for entry in self.fetched.resources if entry.type == "Encounter")
+        finished = [entry.id for entry in encounters if entry.content.get("status") == "finished"]
         stay = pl.col("stay_id")
         is_forgotten = (now > PRESUMED_END) & stay.ne_missing(self.named_encounter)
-        is_stale = pl.col("end").is_null() & (stay.is_in(self.finished_encounters) | is_forgotten)
+        is_stale = pl.col("end").is_null() & (stay.is_in(finished) | is_forgotten)
         return replace(prepared, stays=prepared.stays.filter(~is_stale))
 
     @property
@@ -57,17 +72,26 @@ class ChartSource:
         self._model, self._settings = model, settings
         data = data_settings(model.card.data, ".", {"format": "fhir", "timezone": timezone}, rename)[0]
         self._data = data.model_copy(update={"encounter_types": data.encounter_types | settings.encounter_types})
-        self.prefetch = prefetch_templates(model.card.resource_types)
+        self._note_code = lru_cache(_MAX_NOTE_TYPES)(partial(renamed_note_code, data=self._data))
+        self._searches = searches_for(model, settings)
+        self.prefetch = prefetch_templates(self._searches)
+        self._reads_notes, self._needs_summaries = NOTES in kinds_needed(model), needs_summaries(model)
+        self._notes = LinkedNotes(settings, self._needs_note)
         self._feed = FeedWatch(model.expectations)
+
+    def _needs_note(self, note_type: str) -> bool:
+        return self._reads_notes or (self._needs_summaries and self._note_code(note_type) == SUMMARY)
 
     async def fetch(
         self, call: Call, client: Client, limits: Limits, http: httpx.AsyncClient, deadline: float
     ) -> FetchedChart:
         """Gather a call's chart, or refuse the call. The `deadline` is on the event loop's clock."""
-        return await ChartFetcher(call, self.prefetch, client, limits, http).fetch(deadline)
+        session = FhirSession(call, client, limits, http, self._settings.connections)
+        fetcher = ChartFetcher(call, session, self._settings, limits.pages, deadline)
+        return await fetcher.fetch(self._searches, self._notes, client.issuer)
 
     def read(self, call: Call, fetched: FetchedChart) -> Chart:
-        """Read FHIR resources into a timeline, and refuse it unless it is this patient's alone and whole."""
+        """Read FHIR resources into a timeline, and refuse it unless it is this patient's alone."""
         writer = TimelineWriter(None)
         try:
             read_resources(SourceContext(self._data, {}, writer), lambda: fetched.resources)
@@ -76,22 +100,43 @@ class ChartSource:
             raise incomplete_chart(error.problem) from None
         if timeline.subjects["subject_id"].to_list() != [call.context.patient_id]:
             raise incomplete_chart("it holds another patient's records")
-        if "notes" in self._model.card.inputs and _has_linked_notes(timeline):
-            raise incomplete_chart("some notes are only links, which are never followed")
-        patient = next(entry.content for entry in fetched.resources if entry.type == "Patient")
-        encounters = [entry for entry in fetched.resources if entry.type == "Encounter"]
-        return Chart(
-            timeline,
-            has_died=bool(patient.get("deceasedBoolean") or patient.get("deceasedDateTime")),
-            finished_encounters=[entry.id for entry in encounters if entry.content.get("status") == "finished"],
-            named_encounter=call.context.encounter_id,
-        )
+        return Chart(timeline, fetched, call.context.encounter_id)
 
     def judge(self, chart: Chart, prepared: Timeline, moment: pl.DataFrame) -> Verdict:
-        """Decide whether the chart may be scored at this moment."""
-        return self._feed.judge(prepared, moment)
+        """Decide whether the chart may be scored at this moment, and list what it is known to lack."""
+        if problem := self._problem_with_classes(chart):
+            return Verdict("", [], [problem], "", is_only_absence=False)
+        if problem := self._problem_with_notes(chart):
+            return Verdict("", [], [problem], "", is_only_absence=True)
+        verdict, fetched = self._feed.judge(prepared, moment), chart.fetched
+        gaps = [f"The server suppressed some {name} resources." for name in fetched.suppressed_types]
+        gaps += [_UNREAD_NOTES] if fetched.unread_notes and self._reads_notes else []
+        gaps += filter(None, [chart.unknown_classes])
+        return replace(verdict, warnings=[*verdict.warnings, *gaps])
+
+    def _relies_on(self, kind: str) -> bool:
+        profile = self._model.card.profile
+        return profile is not None and any(one.kind == kind and one.reliance for one in profile.kinds)
+
+    def _problem_with_classes(self, chart: Chart) -> str | None:
+        """Return a problem if many of the visits that the model relies on are of classes that it cannot read."""
+        if not chart.unknown_classes or not self._relies_on("visit"):
+            return None
+        if any(signal.code == f"VISIT/{UNCLASSIFIED}" for signal in self._model.vocabulary):
+            return None
+        stays = chart.timeline.stays
+        unknown = stays.filter(stay_type=UNCLASSIFIED).height
+        return chart.unknown_classes if _is_much(unknown, stays.height - unknown) else None
+
+    def _problem_with_notes(self, chart: Chart) -> str | None:
+        """Return a problem if many of the notes that the model relies on cannot be read, unlike in training."""
+        lost = [name for name in chart.fetched.unread_notes if not self._settings.accepts_unread(name)]
+        if not lost or not self._relies_on(NOTES) or self._model.card.had_unread_notes:
+            return None
+        if not _is_much(len(lost), chart.timeline.select(IS_NOTE).height):
+            return None
+        return f"{_UNREAD_NOTES} If the model never had such notes, name their types in accept_unread_notes."
 
 
-def _has_linked_notes(timeline: Timeline) -> bool:
-    """Return whether any note was given as a link to its text, and not as the text itself."""
-    return any(LINKED_TEXT in table.dropped | table.remarks for table in timeline.ledger.tables.values())
+def _is_much(unreadable: int, readable: int) -> bool:
+    return unreadable > 0 and (not readable or outweighs(unreadable, readable))

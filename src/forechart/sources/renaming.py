@@ -61,6 +61,12 @@ def with_renamed_reports(events: pl.DataFrame, renames: Renames) -> pl.DataFrame
     return events.with_columns(is_result=pl.col("is_result") | is_report(pl.lit(new_types)))
 
 
+def renamed_note_code(note_type: str, data: Data) -> str:
+    """Return the code that a note of this type ends up with."""
+    note = pl.DataFrame({"kind": "note", "code": note_codes(pl.Series([note_type]), data.summary_types)})
+    return str(rename_events(note, data, TableAccount(), Ledger())["code"].item())
+
+
 def unmatched_renames(renames: Renames, ledger: Ledger) -> list[str]:
     """List the sections of which some entries matched no row, with their number."""
     counts = {}

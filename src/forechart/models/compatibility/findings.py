@@ -236,7 +236,7 @@ class Comparison:
             return None
         readable = _events([found for found in self._known_of[kind.kind] if found.key not in relied_on])
         if (
-            _outweighs(events, readable)
+            outweighs(events, readable)
             and kind.reliance_on_minor_signals * events / (events + readable) >= NOTICEABLE_RELIANCE
         ):
             return Finding(Fault.RESPELT, kind, is_fatal=True)
@@ -325,7 +325,7 @@ class Comparison:
 
         def displaces(match: Match) -> bool:
             own = self.census.signals.get(match.known.key)
-            return own is None or _outweighs(self._respelt_events[match.known.key], own.events)
+            return own is None or outweighs(self._respelt_events[match.known.key], own.events)
 
         return list(filter(displaces, self._unexpected))
 
@@ -381,6 +381,6 @@ def _events(signals: Sequence[SignalCount]) -> int:
     return sum(found.events for found in signals)
 
 
-def _outweighs(respelt: int, readable: int) -> bool:
+def outweighs(respelt: int, readable: int) -> bool:
     """Return whether so many events under other names are more than a stray few beside the readable ones."""
     return respelt >= max(_MIN_EVENTS_UNDER_OTHER_NAMES, _MIN_FRACTION_UNDER_OTHER_NAMES * (respelt + readable))
