@@ -150,9 +150,18 @@ class Timeline:
         )
 
     def in_memory(self, subjects: pl.Series) -> Self:
-        """Return a few subjects' timeline as one shard, which no longer needs the files of the whole one."""
-        few = self.only(subjects)
-        return replace(few, shards=(store_shard(few.select(), None, 0),), subjects=few.subjects.with_columns(shard=0))
+        """Return a few subjects' timeline as one shard, which no longer needs the files of the whole one.
+
+        It keeps their deaths and ICU stays, by which a task chooses the moments to score.
+        """
+        few, is_included = self.only(subjects), pl.col("subject_id").is_in(subjects.implode())
+        return replace(
+            few,
+            shards=(store_shard(few.select(), None, 0),),
+            subjects=few.subjects.with_columns(shard=0),
+            deaths=self.deaths.filter(is_included),
+            icu_stays=self.icu_stays.filter(is_included),
+        )
 
     def descriptions(self) -> dict[str, str]:
         """Return each code's description, from the data's dictionaries and from any `Codebook` that was applied."""
