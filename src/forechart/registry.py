@@ -13,6 +13,7 @@ SOURCES = {
 }
 TASKS = {
     "stay_codes": "forechart.tasks.stay_codes:StayCodesSettings",
+    "outcome": "forechart.tasks.outcome.settings:OutcomeSettings",
     "labels": "forechart.tasks.labels:LabelsSettings",
     "screening": "forechart.tasks.screening.settings:ScreeningSettings",
 }

@@ -81,7 +81,7 @@ def test_an_unforeseen_fault_does_not_print_its_message(tmp_path, monkeypatch):
     assert (code, "ValueError" in printed, "SECRET" in printed) == (1, True, False)
 
 
-@pytest.mark.parametrize("name", ["icd-forecast", "ipv-screen", "labels"])
+@pytest.mark.parametrize("name", ["icd-forecast", "ipv-screen", "outcome", "labels"])
 def test_a_template_is_a_valid_study_and_overwrites_nothing(name, tmp_path):
     import forechart
 

@@ -73,7 +73,7 @@ def demo(
 @app.command()
 def init(
     template: Annotated[
-        str | None, typer.Argument(help="icd-forecast, ipv-screen, labels, service or condition.")
+        str | None, typer.Argument(help="icd-forecast, ipv-screen, outcome, labels, service or condition.")
     ] = None,
     source: Annotated[
         Path | None,

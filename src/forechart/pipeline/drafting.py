@@ -29,7 +29,9 @@ _LABELS_TASK = f"""\
 [task]
 kind = "labels"
 path = "{GAP}"              # subject_id, prediction_time, boolean_value"""
-_NO_TASK = "## Choose one [task]. `forechart init labels`, `ipv-screen` and `icd-forecast` show their keys.\n"
+_NO_TASK = (
+    "## Choose one [task]. `forechart init outcome`, `labels`, `ipv-screen` and `icd-forecast` show their keys.\n"
+)
 _MODEL_SECTION = """\
 [models.trees]
 family = "haim"

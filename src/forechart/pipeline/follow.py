@@ -167,7 +167,10 @@ class LiveStay:
             self._require_fit()
         if self._state is None or (at and at < self._latest):
             return self._score_afresh(at)
-        if self._model.task.hours_in_stay:
+        task = self._model.task
+        if task.abstains_in_stays and self._is_excluded(at or self._latest):
+            return self._score_afresh(at)
+        if task.hours_in_stay or task.abstains_in_stays:
             warn_of_unsuitable_moments(self._model, self._timeline, self._moment(at or self._latest))
         scores = self._state.scores().astype(np.float64)
         now, start, end = np.array([[at or self._latest], [self._stay["start"]], [self._stay["end"]]], "datetime64[us]")
@@ -212,6 +215,9 @@ class LiveStay:
     def _prepared_chart(self) -> Timeline:
         self._events = [pl.concat(self._events, rechunk=True)]
         return self._model.prepare(replace(self._timeline, shards=(store_shard(self._events[0], None, 0),)))
+
+    def _is_excluded(self, at: datetime) -> bool:
+        return self._model.task.exclusion_reasons(self._prepared_chart(), self._moment(at)).item() is not None
 
     def _require_fit(self) -> None:
         """Refuse a chart whose events have names or units that the model cannot read."""
@@ -308,4 +314,6 @@ def _new_stay(model: Model, person: pl.DataFrame, start: datetime) -> Timeline:
     writer.add_subjects("subjects", person)
     stay = person.select("subject_id", stay_id=pl.lit(_NEW_STAY_ID), start=start, stay_type=pl.lit(stay_type))
     writer.add_stays("stays", stay)
+    if model.task.scores_icu_stays:
+        writer.add_icu_stays("stays", stay.with_columns(icu_stay_id=pl.lit(f"{_NEW_STAY_ID} in the ICU")))
     return writer.finish()

@@ -122,6 +122,8 @@ class InferenceData:
         subjects, stay_types = self.timeline.subjects.height, self.model.task.stay_types
         if unscored := subjects - moments["subject_id"].n_unique():
             lacking = f"no {' or '.join(stay_types)} stay" if stay_types else "no dated event that the model scores at"
+            if self.model.task.abstains_in_stays:
+                lacking = f"no moment at risk {self.model.description.timing}"
             warn(f"{unscored:,} of {subjects:,} subjects are not scored: they have {lacking}.")
 
 

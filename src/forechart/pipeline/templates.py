@@ -6,7 +6,7 @@ from pathlib import Path
 from forechart.errors import InputError
 from forechart.study.section import suggestion
 
-TEMPLATES = ("icd-forecast", "ipv-screen", "labels", "service", "condition")
+TEMPLATES = ("icd-forecast", "ipv-screen", "outcome", "labels", "service", "condition")
 DEMO_PATIENTS = {"forecast": 800, "screen": 6000}
 _DEMO_SEED = 7
 

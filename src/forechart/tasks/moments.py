@@ -5,10 +5,11 @@ from datetime import datetime
 
 import polars as pl
 
+from forechart.errors import StudyError
 from forechart.reading import Rows
 from forechart.study.section import duration
 from forechart.timeline import Timeline
-from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY, conform
+from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY, UNCLASSIFIED, conform
 
 _HAS_KNOWN_TIME = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)  # neither static nor held back
 _SECONDS_PER_HOUR = 3600
@@ -16,6 +17,15 @@ GIVEN_TIME = "given_time"  # the column that keeps the user's time, as a task ma
 
 # The last instant before discharge or the discharge summary. No timed cutoff is later.
 BEFORE_SUMMARY = pl.min_horizontal("end", "first_summary") - INSTANT
+
+
+def require_classified(timeline: Timeline) -> None:
+    """Raise a StudyError if some stays have no type, as any of them could be among those that a task selects."""
+    if unclassified := (timeline.stays["stay_type"] == UNCLASSIFIED).sum():
+        raise StudyError(
+            f"The task selects stays by type, and {unclassified:,} have a class that is blank or not recognised.",
+            timeline.ledger.visit_classes_to_map(),
+        )
 
 
 def cutoff_moments(stays: pl.DataFrame, cutoffs: Sequence[str]) -> pl.DataFrame:

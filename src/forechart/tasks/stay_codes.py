@@ -20,14 +20,15 @@ from forechart.reading import Conventions
 from forechart.study.section import OneOrMore, duration
 from forechart.study.table_sections import StayType
 from forechart.study.tasks import RedactableSettings
+from forechart.tasks.at_risk import begins_after_death
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow
-from forechart.tasks.moments import BEFORE_SUMMARY, at_next_event, cutoff_moments
+from forechart.tasks.moments import BEFORE_SUMMARY, at_next_event, cutoff_moments, require_classified
 from forechart.tasks.splits import assign_splits
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.cohort import OPEN_STAY, CohortTables
-from forechart.timeline.schema import IS_NOTE, IS_STANDING, MOMENTS, NEVER, STAY_KEY, TIME, UNCLASSIFIED
+from forechart.timeline.schema import IS_NOTE, IS_STANDING, MOMENTS, NEVER, STAY_KEY, TIME
 
 NAMED_CUTOFFS = ("before_summary", "end")
 # Training draws one moment between each two of these hours after admission, for as long as the stay is open.
@@ -124,7 +125,7 @@ class StayCodesTask(Task, frozen=True):
         return _with_moments(stays, moments, _COURSE_CUTOFFS)
 
     def require_readable(self, timeline: Timeline) -> None:
-        _require_classified(timeline)
+        require_classified(timeline)
 
     def is_mistimed(self, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Flag the moments that the model was not trained for. For a model of format 1, those are in open stays."""
@@ -183,11 +184,13 @@ def _open_stay_moments(stays: pl.DataFrame, timeline: Timeline, seed: int, at_ev
 def _build_cohort(task: StayCodesSettings, context: CohortContext) -> Cohort:
     """Build the cohort of ended, ICD-coded stays, with one moment per stay and cutoff."""
     timeline = context.timeline
-    _require_classified(timeline)
+    require_classified(timeline)
     flow = Flow("all", "stays")
     stays = flow.start("stays in the data", timeline.stays)
     stays = flow.exclude(stays, ~pl.col("stay_type").is_in(task.stay_types), f"not {' or '.join(task.stay_types)}")
     stays = flow.exclude(stays, pl.col("end").is_null(), "not yet ended")
+    # A stay in which the patient died is still coded, so only one that began after the death is left out.
+    stays = flow.exclude(stays, begins_after_death(stays, timeline), "began after the patient's death")
 
     codes = _icd_codes(timeline)
     stays = stays.join(_icd_versions(codes), on=STAY_KEY, how="left", maintain_order="left")
@@ -226,15 +229,6 @@ def _likely_labels(task: StayCodesSettings, codes: pl.DataFrame) -> pl.DataFrame
         bare = undotted(value_of(pl.col("code")).str.strip_chars().str.to_uppercase())
         codes = codes.filter(bare.is_in(listed.to_frame().select(bare).to_series().implode()))
     return codes.select("subject_id", label="code")
-
-
-def _require_classified(timeline: Timeline) -> None:
-    """Raise a StudyError if some stays have no type, as any of them could be among those that the task selects."""
-    if unclassified := (timeline.stays["stay_type"] == UNCLASSIFIED).sum():
-        raise StudyError(
-            f"The task selects stays by type, and {unclassified:,} have a class that is blank or not recognised.",
-            timeline.ledger.visit_classes_to_map(),
-        )
 
 
 def _icd_versions(codes: pl.DataFrame) -> pl.DataFrame:

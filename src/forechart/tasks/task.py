@@ -23,7 +23,7 @@ from forechart.timeline import Cohort, Timeline
 
 # The hours of the stay at which a model was trained are stated without their extremes, which few subjects have.
 _TIMING_QUANTILE = 0.01
-_TIMING_SLACK = 0.25  # a moment this much earlier or later still counts as like those of training
+TIMING_SLACK = 0.25  # a moment this much earlier or later still counts as like those of training
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Task(BaseModel, ABC, frozen=True):
     baselines: ClassVar[tuple[str, ...]] = ()  # beside the label frequency, which every task has
     labels_are_billing_codes: ClassVar[bool] = False
     moments_are_given: ClassVar[bool] = False  # by the user, whose choice of them may depend on the outcome
+    abstains_in_stays: ClassVar[bool] = False  # whether something that happens during a stay can end its scoring
 
     rules: Redaction | None = None
     stay_types: list[str] = []  # of the stays that the training moments named, if they named theirs
@@ -58,8 +59,12 @@ class Task(BaseModel, ABC, frozen=True):
     @classmethod
     def from_settings(cls, settings: Any, conventions: Conventions) -> Self:
         """Make the task from its section of the study, and freeze whatever its files say."""
+        return cls(rules=cls.redaction_of(settings))
+
+    @staticmethod
+    def redaction_of(settings: Any) -> Redaction | None:
         redact = getattr(settings, "redact", None)
-        return cls(rules=Redaction.of_condition(redact) if redact else None)
+        return Redaction.of_condition(redact) if redact else None
 
     @abstractmethod
     def build_cohort(self, context: CohortContext) -> Cohort:
@@ -117,6 +122,11 @@ class Task(BaseModel, ABC, frozen=True):
         """Whether its moments precede a visit, so that a new patient's chart is empty."""
         return False
 
+    @property
+    def scores_icu_stays(self) -> bool:
+        """Whether its moments count from admission to the ICU."""
+        return False
+
     def as_scored(self, moments: pl.DataFrame) -> pl.DataFrame:
         """Return the user's moments with the times at which they are scored. Those are never later."""
         return moments
@@ -146,7 +156,7 @@ class Task(BaseModel, ABC, frozen=True):
         if self.hours_in_stay is None:
             return pl.repeat(False, moments.height, eager=True)
         earliest, latest = self.hours_in_stay
-        slack = [max(1, abs(hours) * _TIMING_SLACK) for hours in self.hours_in_stay]
+        slack = [max(1, abs(hours) * TIMING_SLACK) for hours in self.hours_in_stay]
         return ~hours_in_stay(moments, prepared.stays).is_between(earliest - slack[0], latest + slack[1]).fill_null(
             False
         )

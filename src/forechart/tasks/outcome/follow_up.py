@@ -1,0 +1,117 @@
+"""How long the data follows each patient, and so which outcomes are unknown."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, time, timedelta
+from functools import cached_property
+
+import polars as pl
+
+from forechart.errors import StudyError
+from forechart.study.section import duration
+from forechart.tasks.flow import Flow
+from forechart.tasks.outcome.settings import OutcomeSettings
+from forechart.timeline import Timeline
+from forechart.timeline.schema import NEVER
+
+# A few subjects' records may lie far beyond the others', through a mistyped year or a booked appointment.
+_USUAL_END_QUANTILE = 0.99
+_MAX_BEYOND_USUAL_END = timedelta(days=30)
+# MIMIC moves each patient's dates by their own amount, into the 22nd century.
+_SHIFTED_AFTER, _MIN_SHIFTED_SPAN = datetime(2100, 1, 1), timedelta(days=50 * 365)
+
+_WINDOW_END = pl.col("window_end")
+_DATES_ARE_SHIFTED = (
+    "Each patient's dates are shifted, so the end of the data is unknown. Every window is taken to be complete, and an "
+    "outcome that came after the data was extracted is missed."
+)
+_DEATHS_IN_HOSPITAL_ONLY = (
+    "The data records deaths in hospital only, so a patient who left during the window and never came back has no "
+    "known outcome. Leaving them out overstates the death rate. To predict death in hospital, set "
+    "until_discharge = true."
+)
+
+
+@dataclass
+class FollowUp:
+    """Leaves out the moments whose outcome the data cannot show, and collects the warnings that go with that."""
+
+    task: OutcomeSettings
+    timeline: Timeline
+    warnings: list[str] = field(default_factory=list)
+
+    def keep_known(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
+        """Return the moments whose whole window is in the data. The rest go whether or not they have the outcome."""
+        task = self.task
+        if task.outcome == "long_stay":
+            moments = self._settled_by_length(moments, flow)
+        else:
+            moments = flow.exclude(moments, _WINDOW_END.is_null(), "outcome unknown: the stay has no end")
+        if task.outcome != "long_stay" and task.length:
+            moments = self._within_the_data(moments, flow)
+        elif task.data_ends:
+            moments = flow.exclude(moments, self.data_end < _WINDOW_END, "outcome unknown: the data ends first")
+        return self._with_known_survival(moments, flow) if task.outcome == "death" else moments
+
+    def _within_the_data(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
+        is_open = pl.col("end").is_null()
+        if not self.task.until_discharge:
+            return flow.exclude(moments, self.data_end < _WINDOW_END, "outcome unknown: the data ends first")
+        # If some stays are still open, keeping those that ended early would select by outcome.
+        full_end = pl.col("window_start") + self.task.length
+        last = full_end if moments["end"].has_nulls() else _WINDOW_END
+        moments = flow.exclude(moments, last > self.data_end, "outcome unknown: the data ends first")
+        return flow.exclude(moments, is_open & (full_end > pl.col("last_seen")), "outcome unknown: the stay has no end")
+
+    def _settled_by_length(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
+        """An open stay is long once it has been seen to be. If any is open, the last days' short stays go as well."""
+        if not moments["end"].has_nulls():
+            return moments
+        moments = flow.exclude(moments, self.data_end < _WINDOW_END, "outcome unknown: the data ends first")
+        return flow.exclude(moments, pl.col("last_seen") <= _WINDOW_END, "outcome unknown: the stay has no end")
+
+    def _with_known_survival(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
+        is_vague = pl.col("may_have_died_at") < pl.col("died_at")
+        is_in_doubt = is_vague & _WINDOW_END.is_between("may_have_died_at", "died_at", closed="left")
+        moments = flow.exclude(moments, is_in_doubt, "outcome unknown: the death has no date")
+        if self.task.ends_at_discharge or self.task.length is None:
+            return moments
+        coverage = self.timeline.coverage
+        if coverage.death_follow_up and duration(self.task.gap) + self.task.length > coverage.death_follow_up:
+            raise StudyError(
+                f"The data records deaths for only {coverage.death_follow_up.days} days after a patient's last stay.",
+                "Shorten `within`.",
+            )
+        if coverage.deaths == "all":
+            return moments
+        seen = moments.join(self._last_records, on="subject_id", how="left", maintain_order="left")
+        is_lost = pl.col("died_at").is_null() & (pl.col("last_record") < _WINDOW_END)
+        kept = flow.exclude(seen, is_lost, "outcome unknown: deaths after discharge are not recorded")
+        if kept.height < moments.height:
+            self.warnings.append(_DEATHS_IN_HOSPITAL_ONLY)
+        return kept.drop("last_record")
+
+    @cached_property
+    def data_end(self) -> datetime:
+        """The end of the extract. It is not each patient's last record, or only those who came back would be kept."""
+        if self.task.data_ends:
+            return datetime.combine(self.task.data_ends, time.max)
+        last = self._last_records
+        if self.task.outcome == "death":
+            deaths = self.timeline.deaths.select("subject_id", last_record="earliest")
+            last = pl.concat([last, deaths]).group_by("subject_id").max()
+        times = last["last_record"].drop_nulls().sort()
+        if times.is_empty():
+            return NEVER
+        usual_end: datetime = times[round(_USUAL_END_QUANTILE * (len(times) - 1))]
+        if usual_end > _SHIFTED_AFTER and usual_end - times[len(times) // 10] > _MIN_SHIFTED_SPAN:
+            self.warnings.append(_DATES_ARE_SHIFTED)
+            return NEVER
+        end: datetime = times.filter(times - usual_end <= _MAX_BEYOND_USUAL_END)[-1]
+        return end
+
+    @cached_property
+    def _last_records(self) -> pl.DataFrame:
+        by_shard = (
+            shard.group_by("subject_id").agg(last_record=pl.col("time").max()) for shard in self.timeline.shards
+        )
+        return pl.concat(shard.collect() for shard in by_shard)
