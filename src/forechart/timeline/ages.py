@@ -25,6 +25,8 @@ def estimate_births(ages: pl.DataFrame, stays: pl.DataFrame, events: pl.DataFram
 
     An age with no date is taken to hold at the subject's first stay, and is known from then.
     """
+    if ages.is_empty():
+        return pl.DataFrame(schema={"subject_id": pl.String, "birth_date": TIME, "birth_known_at": TIME})
     known_at = pl.col("known_at")
     of_stays = stays.select("subject_id", first="start", first_known_at="start_known_at", at_first_event=False)
     candidates = [of_stays]

@@ -35,6 +35,8 @@ def link_visits_to_admissions(stays: pl.DataFrame) -> pl.DataFrame:
     The last admission to begin is taken or, if that was over, the last to end. A link from the source is kept.
     """
     visits = stays.filter(~_IS_INPATIENT)
+    if visits.height in (0, stays.height):
+        return stays
     admissions = stays.filter(_IS_INPATIENT).select(
         "subject_id", led_to="stay_id", admitted="start", discharged=PRESUMED_END
     )
@@ -84,8 +86,6 @@ def _candidate_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFr
     stays = stays.select(*STAY_KEY, "start", "end", "stay_type").sort("stay_id")
     summaries = unassigned.filter("is_summary")
     pairs = [unassigned.clear().join(stays, on="subject_id")]
-    if unassigned.is_empty():
-        return pairs[0]
     for _, alike in stays.group_by(_IS_INPATIENT, pl.col("end").is_null(), maintain_order=True):
         pairs.append(last_to_end(unassigned, day, alike, first_day, PRESUMED_END))
         if summaries.height:
@@ -96,6 +96,8 @@ def _candidate_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFr
 
 def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     """Return the most likely stay of each `event`, as `inferred_stay`. An event that fits no stay has no row."""
+    if unassigned.is_empty():
+        return unassigned.select("event", inferred_stay=pl.lit(None, pl.String), is_in_admission=False).clear()
     day = pl.col("time").dt.truncate("1d")
     is_during_stay = (day >= pl.col("start").dt.truncate("1d")) & (day <= PRESUMED_END)
     is_late_summary = (

@@ -17,6 +17,8 @@ def with_one_race(subjects: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
 
     A value such as "declined" gives way to any other.
     """
+    if not subjects["subject_id"].is_duplicated().any():
+        return subjects
     for name in ("race", "ethnicity"):
         value = pl.col(name)
         stated = value.filter(~value.str.contains(_NOT_STATED))

@@ -213,6 +213,8 @@ class TimelineWriter:
 
     def _merge_duplicates(self, rows: pl.DataFrame, key: list[str], noun: str) -> pl.DataFrame:
         """Merge the rows into one per key. They may fill each other's gaps, but may not disagree."""
+        if rows.n_unique(key) == rows.height:
+            return rows.select(*key, pl.exclude(*key, "table"))
         for (table,), table_rows in rows.group_by("table"):
             self.ledger.table(table).count_dropped(f"repeats a {noun}", table_rows.height - table_rows.n_unique(key))
         value_columns = pl.exclude(*key, "table")
