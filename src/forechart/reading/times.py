@@ -1,5 +1,6 @@
 """Parse dates and times in their common formats, and convert them to one time zone."""
 
+import re
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -42,6 +43,12 @@ _IF_OFFSETS = (
 
 _STANDARD_FORMAT = "%Y-%m-%d %H:%M:%S"
 _STANDARD_FORMAT_WIDTH = len("2024-03-31 14:05:00")
+# As FHIR writes a date or an instant.
+_ISO_8601 = (
+    r"^(?P<date>[12][0-9]{3}-[0-9]{2}-[0-9]{2})"
+    r"(?:T(?P<clock>(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,9})?)"
+    r"(?P<zone>Z|[+-][0-9]{2}:[0-9]{2})?)?$"
+)
 
 # These patterns are matched against text in lower case, with single spaces.
 _YEAR_ALONE = r"^(\d{4})$"
@@ -133,7 +140,23 @@ def _parse(column: Column, conventions: Conventions, births: bool) -> pl.DataFra
         is_standard = (widths == _STANDARD_FORMAT_WIDTH) & local.is_not_null()
         if ((widths == 0) | is_standard).all():
             return _without_offsets(local, date_only=False)
+        if (parsed := _parse_iso_8601(values)) is not None:
+            return parsed
     return _parse_any_format(column, conventions, births)
+
+
+def _parse_iso_8601(values: pl.Series) -> pl.DataFrame | None:
+    """Parse text as `_parse_any_format` does, but faster. Return None unless every cell is strict ISO 8601."""
+    if not re.match(_ISO_8601, str(values.first(ignore_nulls=True))):
+        return None
+    fields = values.str.extract_groups(_ISO_8601).struct.unnest()
+    written = pl.col("date") + " " + pl.col("clock").fill_null("00:00:00")
+    parsed = fields.select(
+        offset=_offset_in_minutes(pl.col("zone").str.replace("Z", "+00", literal=True)),
+        date_only=pl.when(pl.col("date").is_not_null()).then(pl.col("clock").is_null()),
+        local=written.str.to_datetime(_STANDARD_FORMAT + "%.f", time_unit="us", strict=False),
+    )
+    return parsed if parsed["local"].null_count() == values.null_count() else None
 
 
 def _without_offsets(local: pl.Series, *, date_only: bool) -> pl.DataFrame:
