@@ -22,10 +22,9 @@ from forechart.service.fhir_settings import FhirSettings
 from forechart.service.linked_notes import LinkedNotes
 from forechart.service.protocol import Call
 from forechart.service.searches import kinds_needed, needs_summaries, searches_for
-from forechart.sources.context import SourceContext
-from forechart.sources.fhir import read_resources
+from forechart.service.timelines import Timelines
 from forechart.sources.renaming import renamed_note_code
-from forechart.timeline import Timeline, TimelineWriter
+from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
 from forechart.timeline.ledger import VISIT_CLASS
 from forechart.timeline.schema import IS_NOTE, SUMMARY, UNCLASSIFIED
@@ -71,8 +70,9 @@ class ChartSource:
     def __init__(self, model: Model, rename: Path | None, settings: FhirSettings, timezone: str) -> None:
         self._model, self._settings = model, settings
         data = data_settings(model.card.data, ".", {"format": "fhir", "timezone": timezone}, rename)[0]
-        self._data = data.model_copy(update={"encounter_types": data.encounter_types | settings.encounter_types})
-        self._note_code = lru_cache(_MAX_NOTE_TYPES)(partial(renamed_note_code, data=self._data))
+        data = data.model_copy(update={"encounter_types": data.encounter_types | settings.encounter_types})
+        self._note_code = lru_cache(_MAX_NOTE_TYPES)(partial(renamed_note_code, data=data))
+        self._timelines = Timelines(data)
         self._searches = searches_for(model, settings)
         self.prefetch = prefetch_templates(self._searches)
         self._reads_notes, self._needs_summaries = NOTES in kinds_needed(model), needs_summaries(model)
@@ -92,10 +92,8 @@ class ChartSource:
 
     def read(self, call: Call, fetched: FetchedChart) -> Chart:
         """Read FHIR resources into a timeline, and refuse it unless it is this patient's alone."""
-        writer = TimelineWriter(None)
         try:
-            read_resources(SourceContext(self._data, {}, writer), lambda: fetched.resources)
-            timeline = writer.finish()
+            timeline = self._timelines.read(fetched.resources)
         except InputError as error:
             raise incomplete_chart(error.problem) from None
         if timeline.subjects["subject_id"].to_list() != [call.context.patient_id]:

@@ -1,11 +1,11 @@
 """Read FHIR R4, as bulk NDJSON or as Bundles. The service reads charts with the same code."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.sources.context import Files, SourceContext
-from forechart.sources.fhir.documents import FHIR_EXTENSION, Entry, read_entries
+from forechart.sources.fhir.documents import DELETION, FHIR_EXTENSION, Entry, read_entries
 from forechart.sources.fhir.links import Links
 from forechart.sources.fhir.reader import Reader
 from forechart.sources.fhir.versions import Versions
@@ -62,7 +62,22 @@ def read_resources(context: SourceContext, entries: Callable[[], Iterable[Entry]
     links = Links(versions.watching(entries()), context.data.encounter_types)
     if not versions.all_are_current:
         links = Links(versions.current(entries()), context.data.encounter_types)
-    reader = Reader(context, links, versions)
-    for position, entry in enumerate(entries()):
+    _read_all(Reader(context, links, versions), entries())
+
+
+def read_chart(context: SourceContext, chart: Sequence[Entry]) -> None:
+    """Write one patient's resources to the timeline as `read_resources` does, but faster.
+
+    Most of the time would go on each batch's fixed cost, so events are one batch, and are not counted by their type.
+    """
+    keys = [(entry.type, entry.id) for entry in chart if entry.id]
+    if len(set(keys)) < len(keys) or any(entry.type == DELETION for entry in chart):
+        read_resources(context, lambda: chart)
+    else:
+        _read_all(Reader(context, Links(chart, context.data.encounter_types), Versions(), "a resource"), chart)
+
+
+def _read_all(reader: Reader, entries: Iterable[Entry]) -> None:
+    for position, entry in enumerate(entries):
         reader.add(entry, position)
     reader.flush()

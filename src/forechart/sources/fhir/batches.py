@@ -75,8 +75,9 @@ def last_day(date: str | None) -> str | None:
 class BatchWriter:
     """A buffer of rows whose times and codes are still text."""
 
-    def __init__(self, context: SourceContext) -> None:
-        self._context = context
+    def __init__(self, context: SourceContext, events_table: str | None = None) -> None:
+        """With an `events_table`, the events of all resource types are one batch, and are counted under that name."""
+        self._context, self._events_table = context, events_table
         self._rows: dict[tuple[Destination, str], list[Row]] = defaultdict(list)  # by destination and resource type
 
     def add(self, destination: Destination, entry: Entry, row: Row) -> None:
@@ -85,7 +86,9 @@ class BatchWriter:
         row |= {name: last_day(row[name]) for name in _LATE_TIMES if name in row}
         if not entry.id:  # only its content can show that another file repeats it
             row["file"] = file_id(entry.source)
-        self._rows[destination, entry.type].append(row | {"source": entry.source, "number": entry.number})
+        row["source"], row["number"] = entry.source, entry.number
+        table = self._events_table if self._events_table and destination == "events" else entry.type
+        self._rows[destination, table].append(row)
 
     def flush_if_full(self) -> None:
         if sum(map(len, self._rows.values())) >= _ROWS_PER_BATCH:

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +20,7 @@ MAX_DOCUMENT_CHARACTERS = 256 * 2**20
 MAX_BUNDLE_DEPTH = 8
 DELETION = "deletions"  # the type of an entry that asks for a resource to be deleted
 _MAX_ERROR_PATH_KEYS = 6
-_RESOURCE_TYPE_SHAPE = r"[A-Z][A-Za-z]{1,40}"
+_RESOURCE_TYPE_SHAPE = re.compile(r"[A-Z][A-Za-z]{1,40}")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Entry:
     content: dict[str, Any]
     full_url: str = ""
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The resource's id, or else the id in its Bundle entry's URL, or else an empty string."""
         return str(self.content.get("id") or self.full_url.rpartition("/")[2].removeprefix("urn:uuid:"))
@@ -44,6 +45,10 @@ class Entry:
 
     def parsed(self) -> Resource:
         """Validate the JSON as its resource type. An InputError names the invalid field, but never its value."""
+        return self._parsed
+
+    @cached_property
+    def _parsed(self) -> Resource:
         try:
             return RESOURCES[self.type].model_validate(self.content)
         except ValidationError as error:
@@ -80,7 +85,7 @@ def entries(document: Any, source: str, number: int, full_url: str = "", depth: 
             "Mend or remove it.",
         )
     for entry_number, entry in enumerate(bundle_entries, 1):
-        if field_of(entry, "request", "method") == "DELETE":
+        if "request" in entry and field_of(entry, "request", "method") == "DELETE":
             deleted_at = field_of(entry, "response", "lastModified") or field_of(document, "meta", "lastUpdated")
             content = {"url": field_of(entry, "request", "url"), "meta": {"lastUpdated": deleted_at}}
             yield Entry(source, entry_number, DELETION, content)
@@ -96,7 +101,7 @@ def field_of(content: dict[str, Any], name: str, part: str) -> str:
 
 def _type_name(resource_type: Any) -> str:
     """Return the name under which the ledger counts a resource: its type, if that looks like a FHIR type."""
-    if isinstance(resource_type, str) and re.fullmatch(_RESOURCE_TYPE_SHAPE, resource_type):
+    if isinstance(resource_type, str) and _RESOURCE_TYPE_SHAPE.fullmatch(resource_type):
         return resource_type
     return "no resourceType"
 

@@ -29,11 +29,13 @@ class _Container(NamedTuple):
 class Reader:
     """The last pass over an export. Call `add` for each entry, and then `flush`."""
 
-    def __init__(self, context: SourceContext, links: Links, versions: Versions) -> None:
+    def __init__(
+        self, context: SourceContext, links: Links, versions: Versions, events_table: str | None = None
+    ) -> None:
         self._ledger = context.ledger
         self._links, self._versions = links, versions
         self._types = set(tables_to_read(context.data, list(r.RESOURCES)))
-        self._batches = BatchWriter(context)
+        self._batches = BatchWriter(context, events_table)
 
     def add(self, entry: Entry, position: int) -> None:
         """Add a resource to the timeline, or count in the ledger why it is dropped."""

@@ -5,17 +5,11 @@ A class without a docstring mirrors the FHIR type of the same name.
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, StringConstraints
 from pydantic.alias_generators import to_camel
 
-
-def _valid_unicode(text: str) -> str:
-    """Raise a ValueError for text with half of a surrogate pair, which JSON can express."""
-    text.encode()
-    return text
-
-
-Text = Annotated[str, AfterValidator(_valid_unicode)]
+# Any constraint makes pydantic refuse text with half of a surrogate pair, which JSON can express.
+Text = Annotated[str, StringConstraints(min_length=0)]
 
 
 _YES_OR_NO = {"LA33-6": "yes", "373066001": "yes", "LA32-8": "no", "373067005": "no"}  # LOINC and SNOMED
