@@ -43,6 +43,24 @@ def interval(estimate: Floats) -> tuple[float | None, float | None]:
     return float(low), float(high)
 
 
+def recentred(estimate: Floats) -> Floats:
+    """Shift the resamples of a fraction so that their median is its value, for a statistic that resampling biases."""
+    resampled = estimate[1:]
+    if np.isnan(resampled).all():
+        return estimate
+    return np.append(estimate[0], (resampled + estimate[0] - np.nanmedian(resampled)).clip(0, 1))
+
+
+def summarise(estimate: Estimate) -> dict[str, float | str | None]:
+    """Return an estimate's `value` with the `low` and `high` ends of its interval, or the `reason` that it has none."""
+    if isinstance(estimate, Undefined):
+        return {"reason": estimate.reason}
+    if np.isnan(estimate[0]):
+        return {"reason": "nothing to compute it from"}
+    low, high = interval(estimate)
+    return {"value": float(estimate[0]), "low": low, "high": high}
+
+
 class Resamples:
     """Bootstrap resamples of subjects, held as the number of times that each subject is drawn in each.
 

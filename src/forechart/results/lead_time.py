@@ -2,6 +2,7 @@
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, ratio
 
@@ -9,16 +10,16 @@ _SECONDS_PER_DAY = 86_400
 
 
 def lead_times(
-    rows: pl.DataFrame, resamples: Resamples, threshold: Estimate | float
+    rows: pl.DataFrame, resamples: Resamples, flagged: NDArray[np.bool_] | Undefined
 ) -> tuple[dict[str, Estimate], pl.DataFrame]:
     """Compute the lead-time metrics, and a table of each case's `longest_days` and `lead_days`.
 
     These are the days before the onset of the case's first moment, and of its first flag. A flag after the onset
     does not count.
     """
-    if not isinstance(threshold, float):
-        return {"found_before_onset": threshold}, pl.DataFrame()
-    moments = _moments_before_onset(rows, threshold)
+    if isinstance(flagged, Undefined):
+        return {"found_before_onset": flagged}, pl.DataFrame()
+    moments = _moments_before_onset(rows.with_columns(flagged=flagged))
     if not moments["is_case"].any():
         return {"found_before_onset": Undefined("no case has a moment before its onset")}, pl.DataFrame()
     subjects = _summarise_subjects(moments)
@@ -27,11 +28,10 @@ def lead_times(
     return _metrics(cases, controls, resamples), lead_table
 
 
-def _moments_before_onset(rows: pl.DataFrame, threshold: float) -> pl.DataFrame:
+def _moments_before_onset(rows: pl.DataFrame) -> pl.DataFrame:
     """Return the controls' moments and the cases' moments before their first onset, in order of time."""
     time_to_onset = pl.col("onset_time").min().over("subject") - pl.col("prediction_time")
     rows = rows.with_columns(
-        flagged=pl.col("probability") >= threshold,
         is_case=pl.col("outcome").any().over("subject"),
         days_to_onset=time_to_onset.dt.total_seconds(fractional=True) / _SECONDS_PER_DAY,
     )

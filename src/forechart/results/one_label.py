@@ -11,6 +11,7 @@ CALIBRATION_METRICS = ("brier", "calibration_error", "observed_over_expected")
 NOT_PROBABILITIES = Undefined("scores are not probabilities")
 NO_THRESHOLD = Undefined("no threshold was given")
 _THRESHOLD_METRICS = ("sensitivity", "specificity", "accuracy", "ppv", "npv", "alerts_per_1000")
+_STANDARD_ERRORS_SHRUNK = 1.5
 _MEAN_SCORE_DECIMALS = 12  # so that rounding error cannot break a tie between equal means
 
 
@@ -48,15 +49,40 @@ def calibration_metrics(scored: Scored, resamples: Resamples, prevalence: float 
     weights = scored.row_weights(prevalence)
     total_weight = resamples.total(scored.subject, weights)
     errors = scored.positive - scored.probability
-    bins = _quantile_bins(scored.probability)
+    _, bins = np.unique(_quantile_bins(scored.probability), return_inverse=True)
     bin_errors = [resamples.total(scored.subject, weights * errors * (bins == number)) for number in np.unique(bins)]
+    variances = weights * scored.probability * (1 - scored.probability)
+    errors_if_calibrated = np.sqrt(np.bincount(bins, variances)) / weights.sum()
     observed = resamples.total(scored.subject, weights * scored.positive)
     expected = resamples.total(scored.subject, weights * scored.probability)
     return {
         "brier": ratio(resamples.total(scored.subject, weights * errors**2), total_weight),
-        "calibration_error": ratio(np.abs(bin_errors).sum(axis=0), total_weight),
+        "calibration_error": _sum_of_gaps(ratio(np.array(bin_errors), total_weight), errors_if_calibrated),
         "observed_over_expected": ratio(observed, expected),
     }
+
+
+def _sum_of_gaps(gaps: Floats, least_errors: Floats) -> Floats:
+    """Estimate the sum of the bins' absolute gaps. `gaps` has one estimate per bin.
+
+    Noise adds to an absolute gap, and resampling adds it again, so this sum's own percentiles lie too high and never
+    reach zero. Each resample gives instead the sum less the error that its noise would cause: the basic bootstrap.
+    For the lower end, that noise is added to gaps that are shrunk towards zero, where it inflates them most. It has
+    at least the standard errors `least_errors`, since resampling a bin that has no case finds hardly any noise.
+    """
+    gap, noise = gaps[:, :1], gaps[:, 1:] - gaps[:, :1]
+    value = np.abs(gap).sum()
+    noise = noise[:, ~np.isnan(noise).any(axis=0)]
+    if 2 * noise.shape[1] <= gaps.shape[1]:
+        return np.append(value, np.full(gaps.shape[1] - 1, np.nan))
+    resampled_errors = noise.std(axis=1, keepdims=True)
+    errors = np.maximum(resampled_errors, least_errors[:, None])
+    widened = noise * np.nan_to_num(ratio(errors, resampled_errors))
+    shrunk = np.sign(gap) * (np.abs(gap) - _STANDARD_ERRORS_SHRUNK * errors).clip(0)
+    lower = np.sort(value - (np.abs(shrunk + widened) - np.abs(shrunk)).sum(axis=0)).clip(0, value)
+    upper = np.sort(value - (np.sign(gap) * noise).sum(axis=0)).clip(value, 1)
+    half = len(lower) // 2
+    return np.concatenate([[value], lower[:half], upper[half:], np.full(gaps.shape[1] - 1 - len(lower), np.nan)])
 
 
 def _quantile_bins(probabilities: Floats) -> NDArray[np.intp]:
@@ -66,18 +92,15 @@ def _quantile_bins(probabilities: Floats) -> NDArray[np.intp]:
 
 
 def threshold_metrics(
-    scored: Scored, resamples: Resamples, threshold: Estimate | float, prevalence: float | None
+    scored: Scored, resamples: Resamples, threshold: float | Undefined, prevalence: float | None
 ) -> dict[str, Estimate]:
     """Compute the metrics of the predictions' own flags, or else of flagging from a threshold on the probability.
 
     If there is no flag and the threshold is undefined, so are the metrics, for the same reason.
     """
-    if scored.flag is not None:
-        flagged = scored.flag
-    elif isinstance(threshold, float):
-        flagged = scored.probability >= threshold
-    else:
-        return dict.fromkeys(_THRESHOLD_METRICS, threshold)
+    flagged = scored.flagged(threshold)
+    if isinstance(flagged, Undefined):
+        return dict.fromkeys(_THRESHOLD_METRICS, flagged)
     positive = scored.positive
     true_positives = resamples.total(scored.subject[flagged & positive])
     false_positives = resamples.total(scored.subject[flagged & ~positive])

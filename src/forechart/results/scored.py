@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forechart.results.bootstrap import Floats, Integers
+from forechart.results.bootstrap import Floats, Integers, Undefined
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,12 @@ class Scored:
         """Select rows by a mask or by their indices."""
         arrays = {name: array[keep] for name, array in vars(self).items() if array is not None}
         return type(self)(**arrays)
+
+    def flagged(self, threshold: float | Undefined) -> NDArray[np.bool_] | Undefined:
+        """Return the predictions' own flags, or else those of a threshold on the probability."""
+        if self.flag is not None:
+            return self.flag
+        return threshold if isinstance(threshold, Undefined) else self.probability >= threshold
 
     @property
     def has_probabilities(self) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, interval, ratio
+from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, interval, ratio, recentred
 from forechart.results.scored import Scored
 
 _TOP_K = 5
@@ -31,11 +31,11 @@ def micro_metrics(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:
 
 
 def coding_metrics(
-    scored: Scored, resamples: Resamples, labels: list[str], threshold: Estimate | float
+    scored: Scored, resamples: Resamples, labels: list[str], threshold: float | Undefined
 ) -> tuple[dict[str, Estimate], pl.DataFrame]:
     """Compute the overall metrics, and a table with one row per label.
 
-    F1 is taken at a score of 0.5, and the metrics that end in `_tuned` at the probability `threshold`.
+    F1 is taken at a score of 0.5, and the metrics that end in `_tuned` at the rows' own flags or else the `threshold`.
     """
     metrics = micro_metrics(scored, resamples)
     aurocs, positive_subjects = _auroc_per_label(scored, resamples, len(labels))
@@ -50,11 +50,11 @@ def coding_metrics(
         metrics["precision_at_5"] = _precision_at_k(scored, resamples)
     else:
         metrics["precision_at_5"] = Undefined("fewer than 5 labels")
-    if isinstance(threshold, float):
-        tuned_f1 = _f1(scored, scored.probability >= threshold, resamples, len(labels))
-        metrics["micro_f1_tuned"], metrics["macro_f1_tuned"] = tuned_f1.micro, tuned_f1.macro
+    if isinstance(flagged := scored.flagged(threshold), Undefined):
+        metrics["micro_f1_tuned"] = metrics["macro_f1_tuned"] = flagged
     else:
-        metrics["micro_f1_tuned"] = metrics["macro_f1_tuned"] = threshold
+        tuned_f1 = _f1(scored, flagged, resamples, len(labels))
+        metrics["micro_f1_tuned"], metrics["macro_f1_tuned"] = tuned_f1.micro, tuned_f1.macro
 
     lows, highs = zip(*map(interval, aurocs), strict=True)
     label_table = pl.DataFrame(
@@ -87,8 +87,11 @@ def _auroc_per_label(scored: Scored, resamples: Resamples, label_count: int) -> 
 
 
 def _macro_average(per_label: Floats) -> Floats:
-    """Average a metric over the labels for which it is defined."""
-    return ratio(np.nansum(per_label, 0), (~np.isnan(per_label)).sum(0))
+    """Average a metric over the labels for which it is defined.
+
+    A resample loses a third of the labels that one subject has, and those are the hardest, so it would score too high.
+    """
+    return recentred(ratio(np.nansum(per_label, 0), (~np.isnan(per_label)).sum(0)))
 
 
 def _f1(scored: Scored, flagged: NDArray[np.bool_], resamples: Resamples, label_count: int) -> _F1:

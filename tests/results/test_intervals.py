@@ -1,0 +1,38 @@
+"""Intervals of the statistics that resampling biases."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from forechart.results.bootstrap import Resamples, interval
+from forechart.results.one_label import calibration_metrics
+from forechart.results.scored import Scored
+from forechart.results.several_labels import coding_metrics
+
+
+@pytest.mark.parametrize(("mean_logit", "shift"), [(-1, 0), (-3, 0), (-1, 1)], ids=["calibrated", "rare", "too low"])
+def test_the_calibration_errors_interval_holds_its_estimate_and_covers_the_truth(mean_logit, shift):
+    random, subjects, resamples = np.random.default_rng(0), np.arange(400), Resamples(400, 200, seed=0)
+    population = random.normal(mean_logit, 1, 100_000)
+    truth, intervals = np.mean(expit(population + shift) - expit(population)), []
+    for _ in range(100):
+        logits = random.choice(population, len(subjects))
+        outcomes = random.random(len(subjects)) < expit(logits + shift)
+        scored = Scored(subjects, subjects, 0 * subjects, expit(logits), expit(logits), outcomes)
+        estimate = calibration_metrics(scored, resamples, None)["calibration_error"]
+        intervals.append((estimate[0], *interval(estimate)))
+    value, low, high = np.transpose(intervals)
+    assert ((low <= value) & (value <= high)).all()
+    assert ((low <= truth) & (truth <= high)).mean() >= 0.92
+    assert np.median(low) >= truth / 2  # an interval from 0 to 1 would pass the lines above
+
+
+def test_rare_labels_do_not_lift_the_interval_of_macro_f1_above_its_value():
+    subject, label = np.divmod(np.arange(60 * 80), 80)
+    is_common = label < 20
+    outcomes = np.where(is_common, (subject + label) % 2 == 0, subject == label - 20)
+    scores = (outcomes & is_common).astype(float)  # no rare label is ever found
+    scored = Scored(subject, subject, label, scores, scores, outcomes)
+    estimate = coding_metrics(scored, Resamples(60, 100, seed=0), [*map(str, range(80))], 0.5)[0]["macro_f1"]
+    low, high = interval(estimate)
+    assert low < estimate[0] == 0.25 < high
