@@ -1,28 +1,26 @@
 """Compute every table of results from a table of predictions. All models are scored on the same resamples."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from forechart.progress import step
 from forechart.results import one_label, several_labels
-from forechart.results.bootstrap import Estimate, Resamples, Undefined, interval
+from forechart.results.bootstrap import Resamples, Undefined, summarise
+from forechart.results.differences import COMPARED_METRICS, Measured, paired_differences
 from forechart.results.lead_time import lead_times
 from forechart.results.left_out import count_left_out
-from forechart.results.operating_points import operating_points
+from forechart.results.operating_points import confusion_matrix, operating_points
+from forechart.results.repeats import Estimates, mean_over, seeds_by_model
 from forechart.results.scored import Scored
-from forechart.results.tables import METRICS, MetricTables
-from forechart.typed_tables import NUMBER, TEXT
+from forechart.results.subgroups import reading_order, subgroup_column, subgroups
+from forechart.results.tables import MetricTables
 
-_COMPARED_METRICS = ("auroc", "auprc", "auroc_by_patient", "micro_auroc", "micro_f1", "precision_at_5")
-_MAX_SUBGROUPS_PER_COLUMN = 12
-_METRIC_ROW_SCHEMA = {name: dtype for name, dtype in METRICS.items() if name not in ("model", "split", "cutoff")}
-_DIFFERENCE_ROW_SCHEMA = {"model": TEXT, "minus": TEXT, "metric": TEXT, "value": NUMBER, "low": NUMBER, "high": NUMBER}
-
-_Estimates = dict[str, Estimate]  # by metric
+_Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,41 @@ class AssessmentSettings:
     seed: int = 0
     thresholds: Mapping[str, float | Undefined] = field(default_factory=dict)  # by model, on probability
     prevalence: float | None = None
-    subgroups: Sequence[str] = ()  # the columns whose values define subgroups
+    subgroups: Sequence[str] = ()  # the characteristics, each in its `subgroup_column`
     headline_only: bool = False  # only the headline metric
+    seed_of: Mapping[str, str] = field(default_factory=dict)  # the model that each name is a seed of
+
+
+class Subset(NamedTuple):
+    """The estimates in all of a model's predictions, in a subgroup or in a fold, and the subjects behind them."""
+
+    estimates: Estimates
+    subjects: int
+    positive_subjects: int
+    deviations: dict[str, float]  # if the estimates are means
+
+    @classmethod
+    def of(cls, scored: Scored, estimates: Estimates) -> "Subset":
+        return cls(estimates, len(np.unique(scored.subject)), len(np.unique(scored.subject[scored.positive])), {})
+
+    @classmethod
+    def mean(cls, repeats: Sequence["Subset"]) -> "Subset":
+        """Average seeds or folds. The counts are those of the smallest."""
+        means, deviations = mean_over([repeat.estimates for repeat in repeats])
+        subjects, positives = min(one.subjects for one in repeats), min(one.positive_subjects for one in repeats)
+        return cls(means, subjects, positives, deviations)
+
+    def rows(self, **keys: object) -> Iterator[_Row]:
+        counts = {"subjects": self.subjects, "positive_subjects": self.positive_subjects}
+        for metric, estimate in self.estimates.items():
+            yield keys | {"metric": metric, "sd": self.deviations.get(metric)} | summarise(estimate) | counts
+
+
+class _ModelResults(NamedTuple):
+    overall: Measured
+    subgroups: dict[str, Subset]  # "all" is the first
+    folds: dict[str, Subset]
+    tables: MetricTables
 
 
 def assess(predictions: pl.LazyFrame, settings: AssessmentSettings) -> MetricTables:
@@ -46,127 +77,151 @@ def assess(predictions: pl.LazyFrame, settings: AssessmentSettings) -> MetricTab
     with step("Evaluating", keys.height) as advance:
         for (split, cutoff), models in keys.group_by("split", "cutoff", maintain_order=True):
             rows = predictions.filter(pl.col("split") == split, pl.col("cutoff") == cutoff)
-            subjects = rows.select(pl.col("subject_id").unique()).collect()["subject_id"].sort()
-            resamples = Resamples(len(subjects), settings.resamples, settings.seed)
-            estimates_by_model = {}
+            sample = _Sample(rows, {"split": split, "cutoff": cutoff}, labels, settings)
+            results = {}
             for model in models["model"]:
-                encoded = _encode_rows(rows.filter(pl.col("model") == model), subjects, labels, settings)
-                estimates_by_model[model], tables = _assess_model(encoded, resamples, labels, settings, model)
-                parts.append(_with_keys(tables, model=model, split=split, cutoff=cutoff))
+                results[model] = sample.assess(model)
                 advance(1)
-            differences = _paired_differences(estimates_by_model)
-            parts.append(_with_keys({"differences": differences}, split=split, cutoff=cutoff))
+            parts += [*(one.tables for one in results.values()), sample.compare(results)]
     return MetricTables.concat(parts)
 
 
-def _with_keys(tables: dict[str, pl.DataFrame], **keys: str) -> MetricTables:
-    """Add a constant column for each key, such as the split, to each table that has rows."""
-    columns = {name: pl.lit(value) for name, value in keys.items()}
-    return MetricTables(**{name: table.with_columns(**columns) for name, table in tables.items() if table.height})
+@dataclass(frozen=True)
+class _Sample:
+    """All models' predictions in one split and cutoff."""
+
+    predictions: pl.LazyFrame
+    place: dict[str, str]
+    labels: list[str]
+    settings: AssessmentSettings
+
+    @cached_property
+    def subjects(self) -> pl.Series:
+        return self.predictions.select(pl.col("subject_id").unique()).collect()["subject_id"].sort()
+
+    @cached_property
+    def resamples(self) -> Resamples:
+        return Resamples(len(self.subjects), self.settings.resamples, self.settings.seed)
+
+    @property
+    def has_one_label(self) -> bool:
+        return len(self.labels) == 1
+
+    def load(self, model: str) -> pl.DataFrame:
+        """Load the columns that metrics need, with subjects, labels and moments as integers."""
+        schema = self.predictions.collect_schema()
+        groups = [*map(subgroup_column, self.settings.subgroups), *(["fold"] if "fold" in schema else [])]
+        rows = self.predictions.filter(pl.col("model") == model).select(
+            "score",
+            "probability",
+            "outcome",
+            *(["prediction_time", "onset_time"] if self.has_one_label and "onset_time" in schema else []),
+            *(["flag"] if schema.get("flag") == pl.Boolean else []),
+            *(pl.col(name).cast(pl.String).cast(pl.Categorical) for name in groups),
+            subject=pl.col("subject_id").cast(pl.Enum(self.subjects)).to_physical().cast(pl.UInt32),
+            label_number=pl.col("label").cast(pl.Enum(self.labels)).to_physical().cast(pl.UInt32),
+            moment=pl.struct("subject_id", "stay_id", "prediction_time").hash(0),
+        )
+        return rows.collect()
+
+    def assess(self, model: str) -> _ModelResults:
+        """Evaluate one model: overall, in each subgroup and in each fold."""
+        rows, keys = self.load(model), {"model": model, **self.place}
+        scored, threshold = Scored.of(rows), self.settings.thresholds.get(model, one_label.NO_THRESHOLD)
+        tables: dict[str, pl.DataFrame] = {}
+        if self.settings.headline_only:
+            estimates, folds = self._headline(scored), {}
+        else:
+            estimates, tables = self._all_metrics(rows, scored, threshold)
+            folds = dict(self._folds(rows, scored))
+        subsets = {"all": Subset.of(scored, estimates), **dict(self._subgroups(rows, scored, threshold))}
+        overall = Measured.of(rows, estimates)
+        listed = MetricTables.from_rows(
+            metrics=(row for name, subset in subsets.items() for row in subset.rows(**keys, subgroup=name)),
+            sizes=[keys | overall.counts],
+        )
+        columns = {name: pl.lit(value) for name, value in keys.items()}
+        placed = MetricTables(**{name: table.with_columns(**columns) for name, table in tables.items() if table.height})
+        return _ModelResults(overall, subsets, folds, MetricTables.concat([listed, placed]))
+
+    def compare(self, results: dict[str, _ModelResults]) -> MetricTables:
+        """Average each model's seeds and folds, and subtract each model from each other."""
+        seeds = seeds_by_model(results, self.settings.seed_of)
+        seed_means: list[_Row] = []
+        folds: list[_Row] = []
+        fold_means: list[_Row] = []
+        for model, names in seeds.items():
+            keys = {"model": model, **self.place}
+            if len(names) > 1:
+                for subgroup, mean in _means([results[name].subgroups for name in names]).items():
+                    seed_means += mean.rows(**keys, subgroup=subgroup)
+            if by_fold := _means([results[name].folds for name in names]):
+                folds += (row for fold, mean in by_fold.items() for row in mean.rows(**keys, fold=fold))
+                fold_means += Subset.mean(list(by_fold.values())).rows(**keys, subgroup="all")
+        measured = {name: one.overall for name, one in results.items()}
+        differences = paired_differences(seeds, measured, self.load, lambda rows: self._compared(Scored.of(rows)))
+        return MetricTables.from_rows(
+            seed_means=seed_means,
+            folds=folds,
+            fold_means=fold_means,
+            differences=(row | self.place for row in differences),
+        )
+
+    def _headline(self, scored: Scored) -> Estimates:
+        metrics = one_label.ranking_metrics if self.has_one_label else several_labels.micro_metrics
+        return metrics(scored, self.resamples)
+
+    def _compared(self, scored: Scored) -> Estimates:
+        """Compute the metrics by which models are compared, none of which needs a model's own threshold."""
+        if self.has_one_label:
+            estimates = self._headline(scored) | one_label.subject_metrics(scored, self.resamples)
+            estimates |= one_label.calibration_metrics(scored, self.resamples, self.settings.prevalence)
+        else:
+            estimates, _ = several_labels.coding_metrics(scored, self.resamples, self.labels, one_label.NO_THRESHOLD)
+        return {metric: estimates[metric] for metric in COMPARED_METRICS if metric in estimates}
+
+    def _all_metrics(
+        self, rows: pl.DataFrame, scored: Scored, threshold: float | Undefined
+    ) -> tuple[Estimates, dict[str, pl.DataFrame]]:
+        """Compute a model's overall estimates, and its other `MetricTables` by name."""
+        resamples, prevalence = self.resamples, self.settings.prevalence
+        tables = {
+            "operating_points": operating_points(scored, threshold, prevalence, one_label=self.has_one_label),
+            "confusion": confusion_matrix(scored, threshold),
+        }
+        if not self.has_one_label:
+            estimates, tables["labels"] = several_labels.coding_metrics(scored, resamples, self.labels, threshold)
+            return estimates | one_label.calibration_metrics(scored, resamples, None), tables
+        estimates = self._headline(scored) | one_label.subject_metrics(scored, resamples)
+        estimates |= one_label.threshold_metrics(scored, resamples, threshold, prevalence)
+        estimates |= one_label.calibration_metrics(scored, resamples, prevalence)
+        if "onset_time" in rows.columns and rows["onset_time"].is_not_null().any():
+            lead_time_estimates, tables["lead_times"] = lead_times(rows, resamples, scored.flagged(threshold))
+            estimates |= lead_time_estimates
+        return estimates, tables
+
+    def _subgroups(
+        self, rows: pl.DataFrame, scored: Scored, threshold: float | Undefined
+    ) -> Iterator[tuple[str, Subset]]:
+        for characteristic in self.settings.subgroups:
+            for value, is_member in subgroups(rows[subgroup_column(characteristic)], scored.subject):
+                members = scored.where(is_member)
+                estimates = self._headline(members)
+                if self.has_one_label:
+                    at_threshold = one_label.threshold_metrics(members, self.resamples, threshold, None)
+                    estimates |= {metric: at_threshold[metric] for metric in ("sensitivity", "specificity")}
+                yield f"{characteristic}: {value}", Subset.of(members, estimates)
+
+    def _folds(self, rows: pl.DataFrame, scored: Scored) -> Iterator[tuple[str, Subset]]:
+        if "fold" not in rows.columns or rows["fold"].has_nulls() or rows["fold"].n_unique() == 1:
+            return
+        folds = rows["fold"].cast(pl.String)
+        for fold in sorted(folds.unique(), key=reading_order):
+            members = scored.where((folds == fold).to_numpy())
+            yield fold, Subset.of(members, self._compared(members))
 
 
-def _encode_rows(
-    rows: pl.LazyFrame, subjects: pl.Series, labels: list[str], settings: AssessmentSettings
-) -> pl.DataFrame:
-    """Load the columns that metrics need, with subjects, labels and moments as integers."""
-    has_onsets = len(labels) == 1 and "onset_time" in rows.collect_schema()
-    time_columns = ["prediction_time", "onset_time"] if has_onsets else []
-    return rows.select(
-        "score",
-        "probability",
-        "outcome",
-        *time_columns,
-        *(["flag"] if rows.collect_schema().get("flag") == pl.Boolean else []),
-        *(pl.col(name).cast(pl.String).cast(pl.Categorical).alias(f"by {name}") for name in settings.subgroups),
-        subject=pl.col("subject_id").cast(pl.Enum(subjects)).to_physical().cast(pl.UInt32),
-        label_number=pl.col("label").cast(pl.Enum(labels)).to_physical().cast(pl.UInt32),
-        moment=pl.struct("subject_id", "stay_id", "prediction_time").hash(0),
-    ).collect()
-
-
-def _assess_model(
-    rows: pl.DataFrame, resamples: Resamples, labels: list[str], settings: AssessmentSettings, model: str
-) -> tuple[_Estimates, dict[str, pl.DataFrame]]:
-    """Evaluate one model in one split and cutoff. Return its overall estimates, and its `MetricTables` by name."""
-    scored = Scored.of(rows)
-    has_several_labels = len(labels) > 1
-    threshold = settings.thresholds.get(model, one_label.NO_THRESHOLD)
-    headline_metrics = several_labels.micro_metrics if has_several_labels else one_label.ranking_metrics
-    tables: dict[str, pl.DataFrame] = {}
-    if settings.headline_only:
-        estimates = headline_metrics(scored, resamples)
-    elif has_several_labels:
-        estimates, tables["labels"] = several_labels.coding_metrics(scored, resamples, labels, threshold)
-        estimates |= one_label.calibration_metrics(scored, resamples, None)
-    else:
-        estimates, tables = _assess_one_label(rows, scored, resamples, threshold, settings.prevalence)
-    if not settings.headline_only:
-        chosen = threshold if isinstance(threshold, float) else None
-        tables["operating_points"] = operating_points(scored, chosen, settings.prevalence, one_label=len(labels) == 1)
-
-    metrics = [metric_rows("all", scored, estimates)]
-    for name, subgroup in _subgroups(rows, scored, settings.subgroups):
-        subgroup_estimates = headline_metrics(subgroup, resamples)
-        if not has_several_labels:
-            at_threshold = one_label.threshold_metrics(subgroup, resamples, threshold, None)
-            subgroup_estimates |= {metric: at_threshold[metric] for metric in ("sensitivity", "specificity")}
-        metrics.append(metric_rows(name, subgroup, subgroup_estimates))
-    return estimates, {"metrics": pl.concat(metrics), **tables}
-
-
-def _assess_one_label(
-    rows: pl.DataFrame, scored: Scored, resamples: Resamples, threshold: float | Undefined, prevalence: float | None
-) -> tuple[_Estimates, dict[str, pl.DataFrame]]:
-    """Compute the metrics of a single label, and its lead times if onsets are known."""
-    estimates = one_label.ranking_metrics(scored, resamples) | one_label.subject_metrics(scored, resamples)
-    estimates |= one_label.threshold_metrics(scored, resamples, threshold, prevalence)
-    estimates |= one_label.calibration_metrics(scored, resamples, prevalence)
-    tables = {}
-    if "onset_time" in rows.columns and rows["onset_time"].is_not_null().any():
-        lead_time_estimates, tables["lead_times"] = lead_times(rows, resamples, threshold)
-        estimates |= lead_time_estimates
-    return estimates, tables
-
-
-def _subgroups(rows: pl.DataFrame, scored: Scored, columns: Sequence[str]) -> Iterator[tuple[str, Scored]]:
-    """Yield the name and predictions of the largest subgroups of each column that has more than one value."""
-    for column in columns:
-        values = rows[f"by {column}"].cast(pl.String).rename("value")
-        counts = values.drop_nulls().value_counts().sort("count", "value", descending=[True, False])
-        if counts.height <= 1:
-            continue
-        for value in counts["value"].head(_MAX_SUBGROUPS_PER_COLUMN).sort():
-            is_member = (values == value).fill_null(False).to_numpy()
-            yield f"{column}: {value}", scored.where(is_member)
-
-
-def _summarise(estimate: Estimate) -> tuple[float | None, float | None, float | None, str | None]:
-    """Return an estimate's value, the two ends of its interval, and the reason if it has no value."""
-    if isinstance(estimate, Undefined):
-        return None, None, None, estimate.reason
-    if np.isnan(estimate[0]):
-        return None, None, None, "nothing to compute it from"
-    return float(estimate[0]), *interval(estimate), None
-
-
-def metric_rows(subgroup: str, scored: Scored, estimates: _Estimates) -> pl.DataFrame:
-    """Return one row per metric, with the numbers of subjects behind it."""
-    subjects = len(np.unique(scored.subject))
-    positive_subjects = len(np.unique(scored.subject[scored.positive]))
-    rows = [
-        (subgroup, metric, *_summarise(estimate), subjects, positive_subjects) for metric, estimate in estimates.items()
-    ]
-    return pl.DataFrame(rows, _METRIC_ROW_SCHEMA, orient="row")
-
-
-def _paired_differences(estimates_by_model: dict[str, _Estimates]) -> pl.DataFrame:
-    """Subtract each model's metrics from each other model's, resample by resample."""
-    rows = []
-    for model, other in itertools.permutations(estimates_by_model, 2):
-        for metric in _COMPARED_METRICS:
-            estimate = estimates_by_model[model].get(metric)
-            other_estimate = estimates_by_model[other].get(metric)
-            if isinstance(estimate, np.ndarray) and isinstance(other_estimate, np.ndarray):
-                value, low, high, _ = _summarise(estimate - other_estimate)
-                rows.append((model, other, metric, value, low, high))
-    return pl.DataFrame(rows, _DIFFERENCE_ROW_SCHEMA, orient="row")
+def _means(seeds: Sequence[dict[str, Subset]]) -> dict[str, Subset]:
+    """Average the seeds in each subgroup or fold that all of them have."""
+    shared = [name for name in seeds[0] if all(name in seed for seed in seeds)]
+    return {name: Subset.mean([seed[name] for seed in seeds]) for name in shared}

@@ -7,7 +7,12 @@ from forechart.timeline.schema import conform
 
 UNSCORED, WITHOUT_OUTCOME = "unscored_moments", "predictions_without_outcome"
 UNMATCHED = "outcomes_without_prediction"
+NOT_SHARED = "predictions_not_shared"
 AWAITS_FOLLOW_UP = "its follow-up is not complete"
+# Whether a model was fitted on a row, going by forechart's names for splits and by those of other tools.
+IS_DEVELOPMENT = (
+    pl.col("split").str.to_lowercase().is_in(["train", "training", "tuning", "recalibration", "val", "valid", "dev"])
+)
 _PLACE = ("model", "split", "cutoff")
 _EVERYONE = pl.lit("all")
 
@@ -33,6 +38,16 @@ def count_left_out(predictions: pl.LazyFrame, labels: int, subgroup: pl.Expr = _
     unknown = predictions.filter(pl.col("score").is_not_null(), pl.col("outcome").is_null())
     without_outcome = _count(unknown, WITHOUT_OUTCOME, reason("unknown_because", "the outcome is unknown"), pl.len())
     return pl.concat([unscored, without_outcome])
+
+
+def count_not_shared(rows: pl.DataFrame) -> pl.DataFrame:
+    """Count each model's held-out predictions that some other model lacks, and that are not in all its differences."""
+    tested = rows.drop_nulls(["score", "outcome"]).filter(~IS_DEVELOPMENT).with_columns(subgroup=_EVERYONE)
+    moment = ("split", "cutoff", "label", "subject_id", "stay_id", "prediction_time")
+    has_all_models = pl.col("model").n_unique().over(moment) == pl.col("model").n_unique()
+    is_paired = has_all_models & (pl.col("rows").n_unique().over(moment) == 1)
+    unpaired = tested.lazy().with_columns(rows=pl.len().over(*moment, "model")).filter(~is_paired)
+    return _count(unpaired, NOT_SHARED, pl.lit("another model did not score it, or was fitted on it"), pl.len())
 
 
 def count_unmatched(outcomes: pl.DataFrame) -> pl.DataFrame:

@@ -1,16 +1,16 @@
 """Compute whether scores came true, in each month or other group of predictions."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from forechart.results import one_label
-from forechart.results.assess import AssessmentSettings, metric_rows
+from forechart.results.assess import AssessmentSettings, Subset
 from forechart.results.bootstrap import Estimate, Resamples, ratio
 from forechart.results.scored import Scored
-from forechart.results.tables import METRICS, PLACE
-from forechart.timeline.schema import conform
+from forechart.results.tables import PLACE, MetricTables
 
 EVALUATED = pl.col("score").is_not_null() & pl.col("outcome").is_not_null()
 
@@ -19,10 +19,10 @@ def monitoring_metrics(rows: pl.DataFrame, subgroup: pl.Expr, settings: Assessme
     """Return rows of METRICS for each model and `subgroup`. With several labels, all of them are pooled."""
     headline = "micro_auroc" if rows["label"].n_unique() > 1 else "auroc"
     rows = rows.filter(EVALUATED).with_columns(subgroup=subgroup)
-    return pl.concat([pl.DataFrame(schema=METRICS), *_of_each_group(rows, headline, settings)])
+    return MetricTables.from_rows(metrics=_of_each_group(rows, headline, settings)).metrics
 
 
-def _of_each_group(rows: pl.DataFrame, headline: str, settings: AssessmentSettings) -> Iterator[pl.DataFrame]:
+def _of_each_group(rows: pl.DataFrame, headline: str, settings: AssessmentSettings) -> Iterator[dict[str, Any]]:
     for (*place, name), group in rows.sort("subgroup", maintain_order=True).group_by(
         *PLACE, "subgroup", maintain_order=True
     ):
@@ -33,8 +33,7 @@ def _of_each_group(rows: pl.DataFrame, headline: str, settings: AssessmentSettin
             headline: one_label.ranking_metrics(scored, resamples)["auroc"],
             **_at_the_flag(scored, resamples),
         }
-        keys = {column: pl.lit(value) for column, value in zip(PLACE, place, strict=True)}
-        yield conform(metric_rows(name, scored, estimates).with_columns(**keys), METRICS)
+        yield from Subset.of(scored, estimates).rows(**dict(zip(PLACE, place, strict=True)), subgroup=name)
 
 
 def _observed_and_expected(scored: Scored, resamples: Resamples) -> dict[str, Estimate]:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forechart.results.bootstrap import Floats
+from forechart.results.bootstrap import Floats, Undefined
 from forechart.results.one_label import CALIBRATION_BINS
 from forechart.results.scored import Scored
 
@@ -41,18 +41,36 @@ class _Ranking(NamedTuple):
         return np.where(flagged > 0, self.flagged_at(self.values[flagged - 1]), 0)
 
 
+def confusion_matrix(scored: Scored, threshold: float | Undefined) -> pl.DataFrame:
+    """Return the row of `MetricTables.confusion`, if the predictions have flags or a threshold."""
+    flagged, positive = scored.flagged(threshold), scored.positive
+    if isinstance(flagged, Undefined):
+        return pl.DataFrame()
+    cells = {
+        "true_positives": flagged & positive,
+        "false_positives": flagged & ~positive,
+        "false_negatives": ~flagged & positive,
+        "true_negatives": ~flagged & ~positive,
+    }
+    return pl.DataFrame(cells).sum()
+
+
 def operating_points(
-    scored: Scored, chosen: float | None, prevalence: float | None, *, one_label: bool
+    scored: Scored, threshold: float | Undefined, prevalence: float | None, *, one_label: bool
 ) -> pl.DataFrame:
     """Return the rows of `MetricTables.operating_points`, from flagging nothing to flagging everything.
 
     Scores and probabilities are cut at the same ranks. So if they are in the same order, they have the same points.
+    No point is `chosen` if the flags do not follow one threshold, as when each fold has its own.
     """
     if scored.missing_class_reason:
         return pl.DataFrame()
     rankings = {by: _Ranking.of(getattr(scored, by), scored.positive) for by in ("probability", "score")}
     probabilities, rows = rankings["probability"], len(scored.score)
-    at_chosen = probabilities.flagged_at([] if chosen is None else [chosen])
+    chosen = [] if isinstance(threshold, Undefined) else [threshold]
+    if chosen and scored.flag is not None and (scored.flag != (scored.probability >= chosen[0])).any():
+        chosen = []
+    at_chosen = probabilities.flagged_at(chosen)
     in_table = _of_fractions(np.array(_FLAGGED_FRACTIONS), rows)
     bin_edges = {by: _bin_edges(ranking, len(np.unique(scored.subject)), one_label) for by, ranking in rankings.items()}
     decisions = decision_thresholds(prevalence or float(scored.positive.mean())) if one_label else np.empty(0)

@@ -6,8 +6,12 @@ import polars as pl
 
 from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table
 
+PAIRED_WITH = "paired with: "
 PLACE = {"model": TEXT, "split": TEXT, "cutoff": TEXT}
 _ESTIMATE = {"value": NUMBER, "low": NUMBER, "high": NUMBER}
+_SIZE = dict.fromkeys(
+    ["predictions", "positive_predictions", "subjects", "positive_subjects", "negative_subjects"], COUNT
+)
 METRICS = pl.Schema(
     {
         **PLACE,
@@ -27,7 +31,15 @@ class MetricTables(Tables):
 
     metrics: pl.DataFrame = table(**METRICS)
     left_out: pl.DataFrame = table(**METRICS)  # counts of what is in no metric, each with its `reason`
-    differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **_ESTIMATE)
+    sizes: pl.DataFrame = table(**PLACE, **_SIZE)
+    # In these four, a model that has several seeds is their mean. A difference has the size of what both scored.
+    differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **_ESTIMATE, **_SIZE)
+    seed_means: pl.DataFrame = table(**METRICS, sd=NUMBER)
+    folds: pl.DataFrame = table(**METRICS, sd=NUMBER, fold=TEXT)
+    fold_means: pl.DataFrame = table(**METRICS, sd=NUMBER)
+    confusion: pl.DataFrame = table(
+        **PLACE, true_positives=COUNT, false_positives=COUNT, false_negatives=COUNT, true_negatives=COUNT
+    )
     # The predictions that reach a threshold on the score or the probability (`by`), counted and summed by class.
     # Where points lie too close together to be shown, the one with the lowest `priority` number is kept.
     operating_points: pl.DataFrame = table(
@@ -61,7 +73,26 @@ class MetricTables(Tables):
     @property
     def metrics_and_counts(self) -> pl.DataFrame:
         """The rows of `metrics.csv`."""
-        return pl.concat([self.metrics, self.left_out])
+        folds = self.folds.with_columns(subgroup="fold: " + pl.col("fold")).select(list(METRICS))
+        means = [*_means_as_metrics(self.seed_means, "seeds"), *_means_as_metrics(self.fold_means, "folds")]
+        return pl.concat([self.metrics, folds, *means, self.left_out])
+
+    @property
+    def differences_as_metrics(self) -> pl.DataFrame:
+        """The differences as rows of `metrics.csv`, such as `auroc_difference` in the subgroup "paired with: trees"."""
+        rows = self.differences.with_columns(
+            subgroup=PAIRED_WITH + pl.col("minus"),
+            metric=pl.col("metric") + "_difference",
+            reason=pl.lit(None, TEXT),
+        )
+        return rows.select(list(METRICS))
+
+
+def _means_as_metrics(means: pl.DataFrame, repeats: str) -> list[pl.DataFrame]:
+    """Return means and standard deviations as metrics of their own, such as `auroc_sd_over_seeds`."""
+    metric, nothing = pl.col("metric"), pl.lit(None, NUMBER)
+    deviations = means.with_columns(metric=metric + f"_sd_over_{repeats}", value="sd", low=nothing, high=nothing)
+    return [means.with_columns(metric=metric + f"_mean_over_{repeats}").drop("sd"), deviations.drop("sd")]
 
 
 @dataclass(frozen=True)

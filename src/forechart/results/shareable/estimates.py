@@ -1,14 +1,16 @@
 """The form in which the report is given a metric: as it is, roughly, as a range, or not at all."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+import polars as pl
 
 from forechart.results.suppression import WITHHELD, Suppression
 from forechart.typed_tables import COUNT, NUMBER, TEXT
 
 EXACT, ROUGH, RANGE = "exact", "rough", "range"  # the `form`, which may also be WITHHELD
-ESTIMATE = {"form": TEXT, "value": NUMBER, "low": NUMBER, "high": NUMBER, "decimals": COUNT}
+ESTIMATE = {"form": TEXT, "value": NUMBER, "low": NUMBER, "high": NUMBER, "sd": NUMBER, "decimals": COUNT}
 _MAX_DECIMALS = 3
 _MIN_POSITIVES_FOR_TWO_DECIMALS = 200
 
@@ -21,7 +23,7 @@ def exact(row: Row) -> Row:
 
 def rounded(row: Row, decimals: int) -> Row:
     """Round a value and its interval."""
-    numbers = {name: round(row[name], decimals) for name in ("value", "low", "high") if row[name] is not None}
+    numbers = {name: round(row[name], decimals) for name in ("value", "low", "high", "sd") if row.get(name) is not None}
     return exact(row) | numbers | {"decimals": decimals}
 
 
@@ -42,7 +44,7 @@ def in_range(row: Row, possible: Iterable[float]) -> Row:
 
 
 def withheld(row: Row) -> Row:
-    return row | {"form": WITHHELD, "value": None, "low": None, "high": None, "reason": None}
+    return row | {"form": WITHHELD, "value": None, "low": None, "high": None, "sd": None, "reason": None}
 
 
 def auroc_of_hidden_counts(row: Row, positives: int, negatives: int, suppression: Suppression) -> Row:
@@ -50,6 +52,24 @@ def auroc_of_hidden_counts(row: Row, positives: int, negatives: int, suppression
     if not suppression.limit:
         return rounded(row, _MAX_DECIMALS)
     return rounded(row, min(_MAX_DECIMALS, int(math.log10(max(10, positives * negatives)))))
+
+
+def of_subgroups(
+    aurocs: pl.DataFrame, suppression: Suppression, *, has_one_label: bool, is_matched: bool = False
+) -> Iterator[Row]:
+    """Yield one model's AUROC in each subgroup that is large enough to show."""
+    rows = aurocs.filter(pl.col("subgroup") != "all")
+    hides_one = suppression.is_small(*rows["positive_subjects"])
+    for row in rows.drop_nulls("value").iter_rows(named=True):
+        positives = row["positive_subjects"]
+        negatives = row["subjects"] - positives if has_one_label else row["subjects"]
+        # A subgroup's exact size, taken from the split's, would give that of a subgroup that is left out.
+        if suppression.is_small(positives, negatives, row["subjects"]):
+            continue
+        if is_matched and hides_one:
+            # Controls are a multiple of cases, so the number of decimals would narrow the cases down.
+            positives = negatives = suppression.limit + 1
+        yield auroc_of_hidden_counts(row, positives, negatives, suppression)
 
 
 def f1(row: Row, counts: tuple[int, ...], suppression: Suppression) -> Row:

@@ -14,7 +14,7 @@ from forechart.results.shareable import estimates
 from forechart.results.shareable.estimates import Row
 from forechart.results.shareable.plan import Plan
 from forechart.results.suppression import Bounds, Suppression, is_exact
-from forechart.results.tables import MetricTables
+from forechart.results.tables import PLACE, MetricTables
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import first_row, where
 
@@ -78,11 +78,9 @@ class Assessment:
 
     @cached_property
     def confusion(self) -> tuple[int, int, int, int] | None:
-        """The true positives, false positives, false negatives and true negatives at the model's threshold."""
-        if chosen := first_row(self.results.operating_points.filter("chosen")):
-            true_positives, false_positives = chosen["true_positives"], chosen["false_positives"]
-            return true_positives, false_positives, self.classes[0] - true_positives, self.classes[1] - false_positives
-        return None
+        """The true positives, false positives, false negatives and true negatives by the model's flags."""
+        confusion = self.results.confusion.drop(*PLACE)
+        return confusion.row(0) if confusion.height and all(self.classes) else None
 
     @cached_property
     def cases_found(self) -> Bounds | None:
@@ -102,7 +100,10 @@ class Assessment:
             changed |= self._withheld(*CALIBRATION_METRICS)
         for metric, row in self.overall.items():
             yield changed[metric] if metric in changed and row["value"] is not None else estimates.exact(row)
-        yield from self._subgroups()
+        aurocs = where(self.results.metrics, metric=self.findings.headline_metric)
+        yield from estimates.of_subgroups(
+            aurocs, self.suppression, has_one_label=self.has_one_label, is_matched=self.plan.is_matched
+        )
 
     def _of_small_split(self, row: Row) -> Row:
         if row["value"] is None:
@@ -110,20 +111,6 @@ class Assessment:
         if row["metric"] == self.findings.headline_metric and sum(self.classes) >= _MIN_PREDICTIONS_FOR_ROUGH_AUROC:
             return estimates.rough(row, _ROUGH_AUROC_STEP)
         return estimates.withheld(row)
-
-    def _subgroups(self) -> Iterator[Row]:
-        rows = where(self.results.metrics, metric=self.findings.headline_metric).filter(pl.col("subgroup") != "all")
-        hides_one = self.suppression.is_small(*rows["positive_subjects"])
-        for row in rows.drop_nulls("value").iter_rows(named=True):
-            positives = row["positive_subjects"]
-            negatives = row["subjects"] - positives if self.has_one_label else row["subjects"]
-            # A subgroup's exact size, taken from the split's, would give that of a subgroup that is left out.
-            if self.suppression.is_small(positives, negatives, row["subjects"]):
-                continue
-            if self.plan.is_matched and hides_one:
-                # Controls are a multiple of cases, so the number of decimals would narrow the cases down.
-                positives = negatives = self.suppression.limit + 1
-            yield estimates.auroc_of_hidden_counts(row, positives, negatives, self.suppression)
 
     def _withheld(self, *metrics: str) -> dict[str, Row]:
         return {metric: estimates.withheld(self.overall[metric]) for metric in metrics if metric in self.overall}

@@ -7,24 +7,26 @@ with a small count is pooled with its neighbours, so the months add up to the to
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 
 import polars as pl
 
 from forechart.results.assess import AssessmentSettings
+from forechart.results.differences import COMPARED_METRICS
 from forechart.results.left_out import AWAITS_FOLLOW_UP, UNSCORED
 from forechart.results.monitoring import EVALUATED, monitoring_metrics
 from forechart.results.periods import PERIODS
 from forechart.results.shareable import estimates
 from forechart.results.shareable.estimates import ESTIMATE, Row
+from forechart.results.subgroups import OTHERS
 from forechart.results.suppression import WITHHELD, Suppression
 from forechart.results.tables import PLACE
 from forechart.typed_tables import FLAG, NUMBER, TEXT, Tables, table, where
 
 ALL = "all"
-_OTHERS = "all others"
 _COUNTS = ("predictions", "observed", "expected", "flagged")
-_DECIMALS, _BLURRED_DECIMALS = 3, 2
+_BLURRED_DECIMALS = 2
+_OF_THE_CONFUSION = {"ppv", "sensitivity", "specificity"}
+_OF_MONITORING = ("observed_rate", "expected_rate", "observed_over_expected", "flag_rate")
 
 
 @dataclass(frozen=True)
@@ -42,58 +44,30 @@ class MonitoringTables(Tables):
         expected=TEXT,
     )
     metrics: pl.DataFrame = table(**PLACE, group=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
-    differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **ESTIMATE)
     left_out: pl.DataFrame = table(**PLACE, metric=TEXT, reason=TEXT, count=TEXT)
 
 
 def shareable_monitoring(
     rows: pl.DataFrame,
     metrics: pl.DataFrame,
-    differences: pl.DataFrame,
     by: str | None,
     settings: AssessmentSettings,
     suppression: Suppression,
 ) -> MonitoringTables:
     """Suppress an evaluation. `rows` are the predictions, with their `group` if there is a `by`."""
-    # One model's exact counts could otherwise be subtracted from another's.
-    suppression = suppression.blurred_if(_differ_by_few(rows, suppression))
     parts = []
     for values, own in rows.group_by(*PLACE, maintain_order=True):
         place = dict(zip(PLACE, values, strict=True))
         model = _OneModel(own, where(metrics, **place), by, settings, suppression)
         parts.append(model.tables().map(partial(_placed, place=place)))
-    shown = MonitoringTables.concat(parts)
-    pairs = _differences(differences, where(shown.metrics, group=ALL, form=estimates.EXACT))
-    rest = MonitoringTables.from_rows(differences=pairs, left_out=_left_out(metrics, suppression))
-    return MonitoringTables.concat([shown, rest])
+    return MonitoringTables.concat([*parts, MonitoringTables.from_rows(left_out=_left_out(metrics, suppression))])
 
 
 def _placed(table: pl.DataFrame, place: Row) -> pl.DataFrame:
     return table.with_columns(**{name: pl.lit(value) for name, value in place.items()})
 
 
-def _differ_by_few(rows: pl.DataFrame, suppression: Suppression) -> bool:
-    """Return whether, in some group and outcome, few subjects set two models apart.
-
-    One may have moments that the other lacks. Or both have the same scores, and few lie between their thresholds.
-    """
-    cell = ["split", "cutoff", "group", "outcome"]
-    moments = [*cell, "subject_id", "stay_id", "prediction_time", "label"]
-    for pair in combinations(
-        rows.filter(EVALUATED).select("model", "score", "flag", *moments).partition_by("model"), 2
-    ):
-        same_scores = pair[0].join(pair[1], on=[*moments, "score"], nulls_equal=True)
-        if _has_small_cell(same_scores.filter(pl.col("flag") != pl.col("flag_right")), cell, suppression):
-            return True
-        for one, other in (pair, pair[::-1]):
-            lacking = one.join(other, on=moments, how="anti", nulls_equal=True)
-            is_partial = lacking.height < one.height
-            if is_partial and _has_small_cell(lacking, cell, suppression):
-                return True
-    return False
-
-
-def _has_small_cell(rows: pl.DataFrame, cell: Sequence[str], suppression: Suppression) -> bool:
+def has_small_cell(rows: pl.DataFrame, cell: Sequence[str], suppression: Suppression) -> bool:
     """Return whether few subjects are behind some combination of these columns' values."""
     return suppression.is_small(*rows.group_by(cell).agg(pl.col("subject_id").n_unique())["subject_id"])
 
@@ -125,17 +99,19 @@ class _OneModel:
                 by_group[name] = monitoring_metrics(pooled, pl.lit(name), self.settings)
         no_rate = self._withheld(cells, list(pools), set(), "flag")
         no_confusion = self._withheld(cells, list(pools), no_rate, "flag", "outcome")
+        at_half = evaluated.select("subject_id", "outcome", pl.col("score") >= 0.5)
         groups: list[Row] = []
         metrics: list[Row] = []
         for name, exact in by_group.items():
             groups.append(self._counts(name, pools.get(name, []), exact))
             hidden = {"flag_rate"} if name in no_rate else set()
-            hidden |= {"ppv", "sensitivity"} if name in no_confusion else set()
+            hidden |= _OF_THE_CONFUSION if name in no_confusion else set()
+            hidden |= {"micro_f1", "macro_f1"} if name == ALL and self._is_small(at_half, "score", "outcome") else set()
             metrics += self._estimates(name, exact, hidden)
         return MonitoringTables.from_rows(groups=[*groups, *self._waiting(set(name_of))], metrics=metrics)
 
     def _is_small(self, cells: pl.DataFrame, *columns: str) -> bool:
-        return _has_small_cell(cells, columns, self.suppression)
+        return has_small_cell(cells, columns, self.suppression)
 
     def _too_small(self, cells: pl.DataFrame) -> Row:
         if cells.is_empty():
@@ -151,12 +127,12 @@ class _OneModel:
         if self.by not in PERIODS:
             sizes = cells.group_by("group", "outcome").agg(pl.col("subject_id").n_unique())
             sizes = sizes.group_by("group").agg(pl.col("subject_id").min()).sort("subject_id", "group")
-            pool = [value for value, size in sizes.iter_rows() if self.suppression.is_small(size) or value == _OTHERS]
+            pool = [value for value, size in sizes.iter_rows() if self.suppression.is_small(size) or value == OTHERS]
             apart = sizes.filter(~pl.col("group").is_in(pool))["group"].to_list()
             while is_small(pool):
                 pool.append(apart.pop(0))
             named = {f"'{value}'" if value == ALL else value: [value] for value in sorted(apart)}
-            return named | ({_OTHERS: pool} if pool else {})
+            return named | ({OTHERS: pool} if pool else {})
 
         runs: list[list[str]] = []
         for period in cells["group"].unique().sort():
@@ -218,8 +194,8 @@ class _OneModel:
                     yield {"group": period, "position": self._position(rows), "is_incomplete": True}
 
     def _estimates(self, name: str, exact: pl.DataFrame, hidden: set[str]) -> Iterator[Row]:
-        shown = ("observed_rate", "expected_rate", "observed_over_expected", "auroc", "micro_auroc", "flag_rate")
-        for row in exact.filter(pl.col("metric").is_in([*shown, "ppv", "sensitivity"])).iter_rows(named=True):
+        shown = [*_OF_MONITORING, *_OF_THE_CONFUSION, *COMPARED_METRICS]
+        for row in exact.filter(pl.col("metric").is_in(shown)).iter_rows(named=True):
             row |= {"group": name}
             if row["metric"] in hidden and row["value"] is not None:
                 yield estimates.withheld(row)
@@ -227,18 +203,8 @@ class _OneModel:
                 yield estimates.rounded(row, _BLURRED_DECIMALS) if self.suppression.blurs else estimates.exact(row)
 
 
-def _differences(differences: pl.DataFrame, shown: pl.DataFrame) -> Iterator[Row]:
-    """Yield the differences in AUROC between the models whose own are shown."""
-    key = [*PLACE, "metric"]
-    both_shown = differences.join(shown, on=key, how="semi", maintain_order="left").join(
-        shown, left_on=["minus", *key[1:]], right_on=key, how="semi", maintain_order="left"
-    )
-    for row in both_shown.iter_rows(named=True):
-        yield estimates.rounded(row, _DECIMALS)
-
-
 def _left_out(metrics: pl.DataFrame, suppression: Suppression) -> Iterator[Row]:
-    """Yield what is in no metric. No total is shown that these counts could be subtracted from."""
+    """Yield what is in no metric. A total that leaves a small count beside one of these is blurred."""
     counts = where(metrics, subgroup=ALL).filter(pl.col("reason").is_not_null(), pl.col("value").is_not_null())
     for row in counts.iter_rows(named=True):
         if not suppression.is_small(row["subjects"]):

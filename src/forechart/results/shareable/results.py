@@ -9,25 +9,25 @@ import polars as pl
 
 from forechart.results.findings import Findings
 from forechart.results.shareable import estimates
+from forechart.results.shareable.comparison import ComparisonTables, compare
 from forechart.results.shareable.curves import curves, separated_points, threshold_table
 from forechart.results.shareable.estimates import ESTIMATE, Row
 from forechart.results.shareable.metrics import Assessment
 from forechart.results.shareable.plan import Plan
 from forechart.results.shareable.recalibration import earlier_calibration, earlier_metrics
+from forechart.results.suppression import WITHHELD, Suppression
 from forechart.results.tables import PLACE
 from forechart.study import FREQUENCY_BASELINE
-from forechart.typed_tables import FLAG, NUMBER, TEXT, Tables, table, where
+from forechart.typed_tables import FLAG, NUMBER, TEXT, table, where
 
 _LEAD_GRID_STEPS = 40
 _DECIMALS = 3
 
 
 @dataclass(frozen=True)
-class ResultTables(Tables):
+class ResultTables(ComparisonTables):
     """What may be shown of the metrics. Curves, thresholds and lead times are those of the first cutoff."""
 
-    metrics: pl.DataFrame = table(**PLACE, subgroup=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
-    differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **ESTIMATE)
     too_small: pl.DataFrame = table(split=TEXT, cutoff=TEXT)  # these have only a rough headline metric
     curves: pl.DataFrame = table(**PLACE, x=NUMBER, y=NUMBER, curve=TEXT)
     thresholds: pl.DataFrame = table(
@@ -64,7 +64,36 @@ def result_tables(findings: Findings, plan: Plan) -> ResultTables:
     if findings.course is not None and not any(assessment.is_too_small for assessment in labelled):
         course = findings.course.with_columns(pl.col("value", "low", "high").round(_DECIMALS))
         parts.append(ResultTables(course=course))
-    return ResultTables.concat(parts)
+    tables = ResultTables.concat(parts)
+    counts = plan.for_participants.blurred_if(_cutoffs_differ_by_few(findings, plan))
+    tables = replace(tables, sizes=ResultTables.from_rows(sizes=_sizes(findings, tables.too_small, counts)).sizes)
+    seed_of = {model.name: model.section for model in findings.models}
+    return replace(tables, **vars(compare(tables, findings.results, seed_of, counts)))
+
+
+def _cutoffs_differ_by_few(findings: Findings, plan: Plan) -> bool:
+    """Return whether a count at one cutoff, taken from that at another or from the split's, would leave a small one."""
+    for split in findings.test_splits:
+        sizes = where(findings.results.sizes, split=split).rename({"predictions": "moments"})
+        sizes = pl.concat([sizes, where(findings.data.sizes, split=split)], how="diagonal")
+        counts = [sizes["subjects"]]
+        if len(findings.labels) == 1:
+            for whole, part in (("subjects", "positive_subjects"), ("moments", "positive_predictions")):
+                counts += [sizes[whole], sizes[part], sizes[whole] - sizes[part]]
+        gaps = (gap for column in counts for gap in column.drop_nulls().unique().sort().diff())
+        if plan.suppression.is_small(*gaps) and not plan.hides_size_of(split):
+            return True
+    return False
+
+
+def _sizes(findings: Findings, too_small: pl.DataFrame, suppression: Suppression) -> Iterator[Row]:
+    """Yield the counts behind each model's metrics."""
+    for row in findings.results.sizes.iter_rows(named=True):
+        counts = {"subjects": row["subjects"]}
+        if len(findings.labels) == 1:
+            counts |= {"moments": row["predictions"], "positives": row["positive_predictions"]}
+        is_hidden = where(too_small, split=row["split"], cutoff=row["cutoff"]).height > 0
+        yield row | {name: WITHHELD if is_hidden else suppression.count(count) for name, count in counts.items()}
 
 
 def _assessment(findings: Findings, plan: Plan, place: Row) -> Assessment:
@@ -84,15 +113,7 @@ def _before_recalibration(before: Assessment, after: Assessment, place: Row) -> 
 
 
 def _of_one_model(assessment: Assessment, place: Row, before: Assessment | None) -> ResultTables:
-    metrics = list(assessment.metrics())
-    inexact = {row["metric"] for row in metrics if row["form"] != estimates.EXACT}
-    differences = [
-        estimates.withheld(row) if row["metric"] in inexact else estimates.rounded(row, _DECIMALS)
-        for row in assessment.results.differences.iter_rows(named=True)
-    ]
-    tables = ResultTables.from_rows(
-        metrics=metrics, differences=differences, too_small=[place] if assessment.is_too_small else []
-    )
+    tables = ResultTables.from_rows(metrics=assessment.metrics(), too_small=[place] if assessment.is_too_small else [])
     if assessment.is_too_small or place["cutoff"] != assessment.findings.cutoffs[0]:
         return tables
     figures = _curves_and_thresholds(assessment, before) | {"lead_times": _lead_times(assessment)}
@@ -109,8 +130,11 @@ def _has_curves(assessment: Assessment) -> bool:
 
 
 def _shown_points(assessment: Assessment, by: str, before: Assessment | None) -> pl.DataFrame:
-    earlier = before.confusion[:2] if before and before.confusion else None
-    return separated_points(where(assessment.results.operating_points, by=by), assessment.suppression, earlier)
+    points = assessment.results.operating_points
+    # Flags that follow no one threshold are on no curve, but they lie close to it.
+    other = before or (None if points["chosen"].any() else assessment)
+    shown_elsewhere = other.confusion[:2] if other and other.confusion else None
+    return separated_points(where(points, by=by), assessment.suppression, shown_elsewhere)
 
 
 def _curves_and_thresholds(assessment: Assessment, before: Assessment | None) -> dict[str, pl.DataFrame]:
