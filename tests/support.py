@@ -1,6 +1,7 @@
 """Small charts, tables and encoders for tests. Times are hours after the start of 2020."""
 
 import contextlib
+import csv
 import io
 import re
 import sys
@@ -13,6 +14,7 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from forechart.cli import main
+from forechart.report.cells import as_shown
 from forechart.sources import read_timeline
 from forechart.study.data import Data
 from forechart.timeline import TimelineWriter
@@ -96,6 +98,13 @@ def assert_same_timeline(timeline, expected, subjects=None):
 
 def known_at(timeline, code):
     return timeline.select(pl.col("code") == code)["known_at"].to_list()
+
+
+def shown_table(path):
+    """Read a shareable CSV file as its page shows it, with each cell in one piece."""
+    header, *rows = as_shown([*csv.reader(path.read_text(encoding="utf-8").splitlines(keepends=True))])
+    names = [name or f"column_{number}" for number, name in enumerate(header)]
+    return pl.DataFrame(rows, dict.fromkeys(names, pl.String), orient="row")
 
 
 def command(*arguments):

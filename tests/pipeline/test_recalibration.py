@@ -16,7 +16,7 @@ from forechart.pipeline.unseen_scores import UnseenScores
 from forechart.service.app import create_app
 from forechart.service.config import load_config
 from forechart.study.tasks import Evaluation
-from support import hour
+from support import hour, shown_table
 from toy_ehr import ISSUER, Signer
 from ward import moments_of, study_of, ward_of
 
@@ -168,7 +168,7 @@ def test_two_close_thresholds_do_not_tell_how_many_lie_between(limit, is_shown, 
     model = replace(recalibrated.model("events"), folder=None)  # so that the same subjects are used again
     run = forechart.validate(model, study, tmp_path, recalibrate=True, new_subjects=True)
     assert 0 < 75 * (value(run, "events", "sensitivity") - value(run, "events-before", "sensitivity")) <= 10
-    table = pl.read_csv(tmp_path / "tables/recalibration.csv", infer_schema=False)
+    table = shown_table(tmp_path / "tables/recalibration.csv")
     assert (table.filter(Metric="Sensitivity")["Before"].item() != "withheld") == is_shown
 
 

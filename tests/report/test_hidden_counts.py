@@ -16,6 +16,7 @@ import pytest
 import forechart
 from forechart.synthetic.community import simulate_community
 from forechart.tasks.labels import LabelsTask
+from support import shown_table
 
 CONTROLS_PER_CASE = 6
 
@@ -30,14 +31,15 @@ class Reader:
     def __init__(self, run):
         self.tables = run.path / "tables"
 
-    def table(self, name, **options):
+    def table(self, name):
         if not (path := self.tables / f"{name}.csv").exists():
             raise Unreadable
-        return pl.read_csv(path, **options)
+        return pl.read_csv(path) if name.startswith("figure_") else shown_table(path)
 
     def cells(self, name, row, column):
         """Return a column's cells in the rows whose first cells match a pattern."""
-        header, *rows = self.table(name, has_header=False, infer_schema=False).fill_null("").rows()
+        table = self.table(name)
+        header, rows = table.columns, table.rows()
         found = [
             cells[header.index(column)] for cells in rows if column in header and re.search(row, "|".join(cells[:2]))
         ]
@@ -300,6 +302,14 @@ def decision_curve_where_all_controls_are_flagged(reader):
     return cases - benefit * subjects - (subjects - cases) * at / (1 - at)
 
 
+def cases_of_the_results_table(reader):
+    return reader.number("results", "held_out", "positives")
+
+
+def sensitivity_of_the_results_table(reader):
+    return (1 - reader.number("results", "held_out", "sensitivity")) * cases_of_the_results_table(reader)
+
+
 def subjects_less_the_women(reader):
     return held_out(reader, "Subjects") - held_out(reader, "female")
 
@@ -356,7 +366,7 @@ def fraction_missed_times_cases(reader):
 
 
 def cases_less_the_other_races(reader):
-    cells = reader.table("balance_development", infer_schema=False)
+    cells = reader.table("balance_development")
     first = cells[:, 0].to_list().index("Race")
     races = cells[first : first + 4, 1].to_list()
     counts = [reader.number("balance_development", rf"\|{race}$", "Cases") for race in races if race != "asian"]
@@ -398,6 +408,8 @@ WAYS = [
     ("few cases", width_of_precision_recall_steps, 7),
     ("few cases", denominator_of_sensitivity, 7),
     ("few cases", calibration_bins_added_up, 7),
+    ("few cases", cases_of_the_results_table, 7),
+    ("few missed", sensitivity_of_the_results_table, 4),
     ("few missed", sensitivity_times_cases, 4),
     ("few missed", predictive_value_and_specificity, 4),
     ("few missed", chosen_row_of_thresholds, 4),
@@ -450,6 +462,7 @@ def test_two_runs_that_differ_in_a_hidden_count_have_the_same_tables(tmp_path):
         run = forechart.run(study, tmp_path / f"{cases}-{limit}", models={"given": GivenScore()})
         paths = [path for folder in ("tables", "figures") for path in (run.path / folder).iterdir()]
         texts = {path.name: path.read_text() for path in [*paths, run.report]}
+        texts |= {path.name: shown_table(path).write_csv() for path in paths if path.suffix == ".csv"}
         return {name: re.sub(r"[0-9a-f]{64}|about \d\.\d\d", "", text) for name, text in texts.items()}
 
     assert files(6, 10) == files(9, 10)
@@ -459,13 +472,13 @@ def test_two_runs_that_differ_in_a_hidden_count_have_the_same_tables(tmp_path):
 def test_two_matched_cohorts_that_differ_in_hidden_counts_have_the_same_participant_tables(run_of, tmp_path):
     def tables(run):
         names = ("characteristics", "balance_development", "flow_development")
-        return [Reader(run).table(name, has_header=False, infer_schema=False).rows() for name in names]
+        return [Reader(run).table(name).rows() for name in names]
 
     study = clinic(asian=2, young=9, hispanic=1) | {"models": {}}
     other = forechart.run(study, tmp_path, models={"given": GivenScore()})
     (characteristics, balance, flow), expected = tables(other), tables(run_of("exact matching", 10))
     assert (characteristics, flow) == (expected[0], expected[2])
-    assert balance[3:] == expected[1][3:]  # below the mean age
+    assert balance[2:] == expected[1][2:]  # below the mean age
     assert Reader(other).cells("characteristics", "18-29", "held_out") == ["≤76"]
     assert Reader(other).cells("characteristics", "18-29", "train") == ["140 (33%)"]
 

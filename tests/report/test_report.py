@@ -6,6 +6,7 @@ import polars as pl
 import forechart
 from forechart.report import page
 from forechart.report.spreadsheet import escape_formulas
+from support import shown_table
 
 
 def words_of(run):
@@ -27,7 +28,7 @@ def test_the_report_holds_no_id_date_path_or_note_text(screening_run, forecast_r
 def test_small_counts_are_suppressed_in_the_page_and_its_tables(screening_run):
     # With three controls per case, 43 subjects are fewer than 11 matched sets.
     for name, hidden in {"characteristics": "≤43", "flow_development": "≤10", "balance_development": "≤10"}.items():
-        cells = pl.read_csv(screening_run.path / f"tables/{name}.csv", infer_schema=False).unpivot()["value"]
+        cells = shown_table(screening_run.path / f"tables/{name}.csv").unpivot()["value"]
         assert cells.str.contains(hidden).any()
         assert not cells.str.contains(r"^([1-9]|10)( \(|$)").any()
 
@@ -70,6 +71,6 @@ def test_published_rows_are_shown_only_for_the_benchmark_and_marked(
         "write_report",
         lambda findings, folder: write(replace(findings, is_paper_benchmark=True), folder),
     )
-    table = pl.read_csv(forechart.run(forecast_study, copy).path / "tables/table_1.csv", infer_schema=False)
+    table = shown_table(forechart.run(forecast_study, copy).path / "tables/table_1.csv")
     assert table.filter(Model="MIHST (published)").row(0)[1:4] == ("66.0", "93.5", "65.0")
     assert "were not measured here" in (copy / "report.html").read_text()

@@ -11,9 +11,11 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from forechart.cli.comparisons import comparisons
 from forechart.pipeline.check import Check
 from forechart.pipeline.finished import Run
 from forechart.report.blocks import format_number
+from forechart.report.cells import as_shown
 from forechart.report.notebook import cell_text, headline_table
 from forechart.results.findings import SYNTHETIC
 
@@ -73,6 +75,8 @@ def print_run(run: Run) -> None:
     if headlines.height:  # each interval goes under its value, to fit a terminal
         stacked = headlines.with_columns(pl.exclude("model").str.replace(" (", "\n(", literal=True))
         _print_table(title, [name.replace(", ", "\n") for name in stacked.columns], stacked.iter_rows())
+    for heading, table in comparisons(run.metrics).items():
+        _print_frame(heading, table)
     if (path := run.path / "tables" / "table_1.csv").is_file():
         _print_table("Table 1. Performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
     if (path := run.path / "tables" / "table_2.csv").is_file():
@@ -106,10 +110,12 @@ def print_evaluation(metrics: pl.DataFrame, by: str | None) -> None:
         ]
         title = ", ".join(name for name in place if name != "all")
         _print_table(f"{title} (exact; do not share)", [by or "", *(name for name, _ in columns.values())], cells)
+    for heading, table in comparisons(metrics).items():
+        _print_frame(heading, table)
 
 
 def _read_csv(path: Path) -> tuple[list[str], list[list[str]]]:
-    header, *rows = csv.reader(path.read_text(encoding="utf-8").splitlines())
+    header, *rows = as_shown([*csv.reader(path.read_text(encoding="utf-8").splitlines())])
     return header, rows
 
 

@@ -10,6 +10,7 @@ from forechart.results.shareable.estimates import EXACT, RANGE, ROUGH
 from forechart.results.suppression import WITHHELD
 
 MINUS_SIGN = "\u2212"
+MISSING = "missing"
 _MAX_DECIMALS = 3
 _MIN_TO_DROP_DECIMALS = 20  # for days and alert rates
 
@@ -45,9 +46,9 @@ METRIC_NAMES = {
 
 @dataclass(frozen=True)
 class Table:
-    """A table of formatted cells, which is shown on the page and also written as CSV."""
+    """A table of formatted cells, which is shown on the page and also written as CSV and as LaTeX."""
 
-    name: str  # of its CSV file
+    name: str  # of its files
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -55,6 +56,9 @@ class Table:
     column_groups: Sequence[tuple[str, int]] = ()  # a row above the header: each name, and the columns it spans
     text_columns: int = 1  # how many leading columns hold text and not numbers
     folded: bool = False  # collapsed until the reader opens it
+    row_groups: Sequence[str] = ()  # a heading for each row, which is shown where it changes
+    for_csv: "Table | None" = None  # the same cells, if its CSV file lays them out otherwise
+    csv_parts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column, written even if all are empty
     kind: str = "table"
 
 
@@ -115,7 +119,7 @@ def format_number(value: float | None, decimals: int = 3, sign: str = "") -> str
 
 
 def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
-    """Format a metric's row as "value (low to high)", in its suppressed form, or as the reason that it is missing."""
+    """Format a metric's row as "value ±sd (low to high)", in its suppressed form, or as why it is missing."""
     if row is None:
         return ""
     form = row.get("form", EXACT)
@@ -125,11 +129,13 @@ def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
         decimals = _decimals(row["metric"], row["low"])
         return f"between {format_number(row['low'], decimals)} and {format_number(row['high'], decimals)}"
     if row["value"] is None:
-        return f"missing: {row.get('reason') or 'not defined'}"
+        return f"{MISSING}: {row.get('reason') or 'not defined'}"
     decimals = min(_decimals(row["metric"], row["value"]), row.get("decimals") or _MAX_DECIMALS)
     value = format_number(row["value"], decimals, sign)
     if form == ROUGH:
         return f"about {value}"
+    if row.get("sd") is not None:
+        value += f" ±{format_number(row['sd'], decimals)}"
     if row["low"] is None:
         return value
     return f"{value} ({format_number(row['low'], decimals)} to {format_number(row['high'], decimals)})"

@@ -1,10 +1,13 @@
 """Build the parts of a report that every task has: curves, subgroups and training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 
 import polars as pl
 
 from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number, metric_name
+from forechart.report.comparison import Comparison
 from forechart.report.drawing import Plotter
 from forechart.results.shareable import ShareableFindings
 from forechart.typed_tables import where
@@ -22,6 +25,52 @@ _MAX_UNFOLDED_TRIALS = 12
 def overall_metrics(findings: ShareableFindings, **filters: str | None) -> pl.DataFrame:
     """Return the metrics over all subjects, and not over a subgroup, whose columns have the given values."""
     return where(findings.results.metrics, subgroup="all", **filters)
+
+
+def comparison_of(findings: ShareableFindings) -> Comparison:
+    """Return the comparison of a run's models in its test splits."""
+    places = list(product(findings.test_splits, findings.cutoffs))
+    title, remark = findings.study.report.title, f"{_design(findings)} {_operating_point(findings)}"
+    return Comparison(
+        findings.results, places, findings.shown_names, findings.split_name, findings.limit, title, remark
+    )
+
+
+def _design(findings: ShareableFindings) -> str:
+    """Say who was scored, in a sentence."""
+    split = findings.study.split
+    if findings.folds:
+        return "Each subject is scored by the model of the fold that held them out, and the folds are pooled."
+    if findings.main_split == "tuning":
+        return "No subject was held out, so these figures run high."
+    if findings.main_split == "held_out" and split.held_out_after:
+        return "The split is by date, and no model was fitted on the later subjects."
+    if findings.main_split == "held_out" and split.held_out_sites:
+        return "The split is by site, and no model was fitted on these sites' subjects."
+    return "No model was fitted on these subjects."
+
+
+def _operating_point(findings: ShareableFindings) -> str:
+    """Say what the metrics that depend on a threshold or a prevalence refer to."""
+    if len(findings.labels) > 1:
+        return "F1 is at a score of 0.5."
+    sentences = []
+    if rule := findings.models[0].threshold_rule:
+        threshold = "each fold's threshold" if findings.folds else "a threshold"
+        sentences.append(f"Sensitivity, specificity and PPV are at {threshold} chosen beforehand for {rule}.")
+    if prevalence := findings.study.evaluation.prevalence:
+        sentences.append(f"The Brier score and PPV are for a prevalence of {prevalence:.1%}, and AUPRC is not.")
+    elif controls := findings.task.controls_per_case:
+        sentences.append(f"AUPRC, the Brier score and PPV reflect the sampling of {controls} controls per case.")
+    return " ".join(sentences)
+
+
+def comparison_tables(findings: ShareableFindings) -> Iterator[Table]:
+    """Yield the tables of headline metrics, of paired differences, and of seeds and folds."""
+    comparison = comparison_of(findings)
+    yield from comparison.results()
+    yield from comparison.differences()
+    yield from comparison.repeats()
 
 
 def cutoff_suffix(cutoff: str) -> str:
@@ -66,7 +115,7 @@ def curve_panels(
 
 
 def subgroup_blocks(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
-    """Yield a forest plot of the headline metric in each subgroup that is large enough to show."""
+    """Yield a forest plot and a table of the headline metric in each subgroup that is large enough to show."""
     metric = findings.headline_metric
     metrics = where(findings.results.metrics, split=findings.main_split, cutoff=findings.cutoffs[0], metric=metric)
     if metrics.is_empty() or not findings.has_subgroups:
@@ -83,6 +132,7 @@ def subgroup_blocks(findings: ShareableFindings, plotter: Plotter) -> Iterator[B
     )
     reason = f"no subgroup has more than {findings.limit} subjects with each outcome"
     yield figure_or_reason("Subgroups", panels, caption, reason, wide=True)
+    yield from replace(comparison_of(findings), models=[model.name for model in findings.trained]).subgroups()
 
 
 def training_section(findings: ShareableFindings, plotter: Plotter) -> Section:
@@ -145,13 +195,13 @@ def _search_table(trials: pl.DataFrame) -> Table:
     rows = []
     for trial in trials.iter_rows(named=True):
         mark = "chosen" if trial["chosen"] else ""
-        rows.append([trial["model"], trial["label"], trial["settings"], format_number(trial["auroc"]), mark])
+        rows.append([trial["model"], trial["label"], trial["settings"], mark, format_number(trial["auroc"])])
     return Table(
         "search",
         "Settings searched",
-        ["Model", "Label", "Settings", "AUROC", ""],
+        ["Model", "Label", "Settings", "", "AUROC"],
         rows,
         "Cross-validation within the training split, with each subject or matched set kept in one fold.",
-        text_columns=3,
+        text_columns=4,
         folded=len(rows) > _MAX_UNFOLDED_TRIALS,
     )

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
-from forechart.report.blocks import MINUS_SIGN, Block, Figure, Panel, Paragraph, Section, Table, with_interval
+from forechart.report.blocks import Block, Figure, Panel, Paragraph, Section, Table, with_interval
 from forechart.report.common_sections import cutoff_suffix
+from forechart.report.comparison import Comparison
 from forechart.report.figure_style import (
     GUIDE_LINE,
     NARROW_INCHES,
@@ -23,9 +24,10 @@ from forechart.report.figure_style import (
 from forechart.report.page import MAX_ROWS_ON_PAGE, write_figures_and_tables
 from forechart.report.rendering import render
 from forechart.results.findings import split_name
-from forechart.results.left_out import UNMATCHED, UNSCORED, WITHOUT_OUTCOME
+from forechart.results.left_out import IS_DEVELOPMENT, NOT_SHARED, UNMATCHED, UNSCORED, WITHOUT_OUTCOME
 from forechart.results.one_label import NO_THRESHOLD
 from forechart.results.periods import PERIODS
+from forechart.results.shareable.comparison import ComparisonTables
 from forechart.results.shareable.monitoring import ALL, MonitoringTables
 from forechart.storage import write_text
 from forechart.typed_tables import first_row, where
@@ -39,7 +41,12 @@ _HEADINGS = {
     "sensitivity": "Sensitivity",
 }
 _GUIDES = {"observed_over_expected": 1.0, "auroc": 0.5, "micro_auroc": 0.5}
-_LEFT_OUT = {UNSCORED: "Moments with no score", WITHOUT_OUTCOME: "Predictions with no outcome", UNMATCHED: "Outcomes"}
+_LEFT_OUT = {
+    UNSCORED: "Moments with no score",
+    WITHOUT_OUTCOME: "Predictions with no outcome",
+    UNMATCHED: "Outcomes",
+    NOT_SHARED: "Predictions not in every difference",
+}
 _COUNTS = ("subjects", "predictions", "observed", "expected")
 _MAX_TICKS = 6
 _MAX_GROUPS_DRAWN = 30
@@ -51,6 +58,7 @@ class MonitoringPage:
     """An evaluation's suppressed tables, with the words that go with them."""
 
     tables: MonitoringTables
+    comparison: ComparisonTables
     by: str | None
     outcome: str  # what counts as one
     warnings: Sequence[str]
@@ -60,13 +68,38 @@ class MonitoringPage:
     def write(self, folder: Path) -> None:
         """Write `report.html`, `figures/` and `tables/`."""
         places = self.tables.groups.select("split", "cutoff").unique(maintain_order=True)
-        places = places.sort(pl.col("split") == "tuning", maintain_order=True)
+        places = places.sort(IS_DEVELOPMENT, pl.col("split") == ALL, maintain_order=True)
         sections = [self._section(number, *place) for number, place in enumerate(places.iter_rows())]
+        if compared := self._compared(places):
+            sections.insert(len(sections) if self.by else 0, Section("performance", "Performance", compared))
         sections.append(Section("left_out", "Left out", [self._left_out()]))
         write_figures_and_tables([block for one in sections for block in one.blocks], folder, self.synthetic)
         write_text(
             folder / "report.html", render("monitoring.html", page=self, sections=sections, max_rows=MAX_ROWS_ON_PAGE)
         )
+
+    def _compared(self, places: pl.DataFrame) -> list[Block]:
+        """Return the tables for a paper. They have the splits that models were fitted on only if there is no other."""
+        held_out = places.remove(IS_DEVELOPMENT)
+        remark = (
+            "Each model is scored on all its own moments."
+            if held_out.height
+            else "The models were fitted on these subjects."
+        )
+        models = self.comparison.metrics["model"].unique(maintain_order=True).to_list()
+        shown = (held_out if held_out.height else places).rows()
+        comparison = Comparison(self.comparison, shown, models, self._split_name, self.limit, remark=remark)
+        return [*comparison.results(), *comparison.differences(), *comparison.repeats(), *comparison.subgroups()]
+
+    def _split_name(self, split: str) -> str:
+        """Name a split after its cross-validation, if every model has as many folds there."""
+        folds = (
+            where(self.comparison.folds, split=split).group_by("model").agg(pl.col("repeat").drop_nulls().n_unique())
+        )
+        models = where(self.comparison.metrics, split=split)["model"].n_unique()
+        if folds.height == models and folds["repeat"].n_unique() == 1:
+            return f"{folds['repeat'][0]}-fold cross-validation"
+        return split_name(split)
 
     def _section(self, number: int, split: str, cutoff: str) -> Section:
         tables = self.tables.map(lambda table: where(table, split=split, cutoff=cutoff))
@@ -83,8 +116,7 @@ class MonitoringPage:
         blocks: list[Block] = [_table(f"overall{suffix}", "All predictions", "model", overall, tables, caption)]
         if self.by:
             blocks += [*self._figure(tables, suffix), *self._by_group(tables, suffix)]
-        blocks += _differences(tables.differences, suffix)
-        title = "Results" if split == ALL else split_name(split).capitalize()
+        title = "Observed and expected" if split == ALL else self._split_name(split).capitalize()
         return Section(f"results{suffix}", title + cutoff_suffix(cutoff), blocks)
 
     def _by_group(self, tables: MonitoringTables, suffix: str) -> Iterator[Table]:
@@ -157,7 +189,7 @@ class MonitoringPage:
         if not rows:
             return Paragraph("Every prediction has a score and an outcome.")
         header = ["Model", "What", "Why", "Count"]
-        return Table("left_out", "In no figure above", header, rows, text_columns=3)
+        return Table("left_out", "Left out of figures above", header, rows, text_columns=3)
 
 
 def _table(
@@ -179,19 +211,6 @@ def _table(
 
 def _cell(estimate: dict[str, Any] | None) -> str:
     return "no flag" if estimate and estimate["reason"] == NO_THRESHOLD.reason else with_interval(estimate)
-
-
-def _differences(differences: pl.DataFrame, suffix: str) -> Iterator[Table]:
-    rows, seen = [], set()
-    for row in differences.iter_rows(named=True):
-        if (row["minus"], row["model"]) not in seen:
-            seen.add((row["model"], row["minus"]))
-            rows.append([f"{row['model']} {MINUS_SIGN} {row['minus']}", with_interval(row, "+")])
-    if rows:
-        caption = (
-            "Both models are scored on the same resamples. An interval that holds zero does not show a difference."
-        )
-        yield Table(f"differences{suffix}", "Paired differences", ["Models", "AUROC"], rows, caption)
 
 
 def _plot(

@@ -1,14 +1,13 @@
 """Build the results sections for a task with one label."""
 
 from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+from itertools import product
 from typing import Any
 
 import polars as pl
 
 from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
-    MINUS_SIGN,
     Block,
     Paragraph,
     Section,
@@ -19,6 +18,7 @@ from forechart.report.blocks import (
     with_interval,
 )
 from forechart.report.common_sections import (
+    comparison_tables,
     curve_caption,
     curve_panels,
     cutoff_suffix,
@@ -114,26 +114,14 @@ def _metric_cell(estimate: dict[str, Any] | None) -> str:
 
 
 def _discrimination(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
-    """Yield the AUROCs, the ROC and precision-recall curves, all other metrics, and differences between models."""
-    yield _auroc_table(findings)
+    """Yield the tables that compare the models, the ROC and precision-recall curves, and all other metrics."""
+    yield from comparison_tables(findings)
     for curve, (title, caption) in _TITLE_AND_CAPTION_BY_CURVE.items():
         panels = []
         for split in findings.test_splits:
             panels += curve_panels(findings, plotter, curve, findings.split_name(split).capitalize(), split)
         yield figure_or_reason(title, panels, curve_caption(findings, caption), missing_curve_reason(findings))
     yield from _all_metrics_tables(findings)
-    yield from _differences_table(findings)
-
-
-def _auroc_table(findings: ShareableFindings) -> Table:
-    """Tabulate each model's AUROC in each test split and cutoff."""
-    rows = []
-    for split, cutoff in product(findings.test_splits, findings.cutoffs):
-        aurocs = overall_metrics(findings, split=split, cutoff=cutoff, metric="auroc")
-        cells = [with_interval(first_row(where(aurocs, model=model))) for model in findings.shown_names]
-        rows.append([split + cutoff_suffix(cutoff), *cells])
-    caption = "Over all moments, with the 95% interval from resampling patients."
-    return Table("auroc", "AUROC in each cohort", ["Cohort", *findings.shown_names], rows, caption)
 
 
 def _all_metrics_tables(findings: ShareableFindings) -> Iterator[Table]:
@@ -147,32 +135,8 @@ def _all_metrics_tables(findings: ShareableFindings) -> Iterator[Table]:
             ["Metric", *findings.shown_names],
             _metric_rows(findings, split, cutoff, metrics, findings.shown_names),
             f"Thresholds were fixed before this cohort was scored. {_probability_caveat(findings)}",
-            folded=index > 0,
+            folded=True,
         )
-
-
-def _compared_pairs(findings: ShareableFindings) -> list[tuple[str, str]]:
-    """Pair each trained model with every one before it, and then with the baseline."""
-    trained = [model.name for model in findings.trained]
-    pairs = [(later, earlier) for earlier, later in combinations(trained, 2)]
-    if findings.baseline:
-        pairs += [(model, findings.baseline) for model in trained]
-    return pairs
-
-
-def _differences_table(findings: ShareableFindings) -> Iterator[Table]:
-    """Yield the table of paired differences in AUROC at the first cutoff, if there are models to compare."""
-    pairs = _compared_pairs(findings)
-    if not pairs or findings.results.differences.is_empty():
-        return
-    splits = findings.test_splits
-    differences = where(findings.results.differences, cutoff=findings.cutoffs[0], metric="auroc")
-    rows = []
-    for model, other in pairs:
-        estimates = [first_row(where(differences, model=model, minus=other, split=split)) for split in splits]
-        rows.append([f"{model} {MINUS_SIGN} {other}", *(with_interval(estimate, "+") for estimate in estimates)])
-    caption = "Both models are scored on the same resamples. An interval that holds zero does not show a difference."
-    yield Table("differences", "Paired differences in AUROC", ["Models", *splits], rows, caption)
 
 
 def _decisions(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
@@ -193,6 +157,7 @@ def _decisions(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]
 def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield each trained model's table of operating points in the main split."""
     header = [
+        "",
         "Probability at least",
         "Sensitivity",
         "Specificity",
@@ -203,7 +168,8 @@ def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
     for index, model in enumerate(findings.trained):
         rows = [
             [
-                format_number(point["threshold"]) + (" (chosen)" if point["chosen"] else ""),
+                "chosen" if point["chosen"] else "",
+                format_number(point["threshold"]),
                 *(format_number(point[metric]) for metric in ("sensitivity", "specificity", "ppv")),
                 format_number(point["alerts_per_1000"], 0),
             ]
@@ -211,11 +177,13 @@ def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
         ]
         if not rows:
             continue
-        if model.threshold_rule:
+        if findings.folds:
+            choice = "Each fold had its own threshold"
+        elif model.threshold_rule:
             choice = f"The threshold was chosen beforehand, for {model.threshold_rule}"
         else:
             choice = "No threshold was chosen"
-        caption = f"{choice}; the other rows show the trade-off in the {findings.split_name(findings.main_split)}."
+        caption = f"{choice}; the rows show the trade-off in the {findings.split_name(findings.main_split)}."
         yield Table(f"thresholds_{model.name}", f"Thresholds: {model.name}", header, rows, caption, folded=index > 0)
 
 

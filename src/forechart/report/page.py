@@ -1,12 +1,12 @@
-"""Write the report: one offline page, with its figures as SVG and its tables as CSV."""
+"""Write the report: one offline page, with its figures as SVG and its tables as CSV and LaTeX."""
 
 from pathlib import Path
 
-import polars as pl
-
 from forechart.report.blocks import Block, Figure, Table
+from forechart.report.cells import numeric_rows
 from forechart.report.data_quality import data_quality_section
 from forechart.report.drawing import Plotter
+from forechart.report.latex import to_latex
 from forechart.report.model_card import model_card_section
 from forechart.report.one_label import one_label_sections
 from forechart.report.participants import participants_section
@@ -57,7 +57,7 @@ def _leak_table(findings: ShareableFindings) -> Table:
 
 
 def write_figures_and_tables(blocks: list[Block], folder: Path, synthetic: bool) -> None:
-    """Write each table as CSV, and each panel as SVG with a CSV file of its numbers."""
+    """Write each table as CSV and LaTeX, and each panel as SVG with a CSV file of its numbers."""
     with atomic_write(folder / "figures") as figures, atomic_write(folder / "tables") as tables:
         figures.mkdir()
         tables.mkdir()
@@ -66,15 +66,10 @@ def write_figures_and_tables(blocks: list[Block], folder: Path, synthetic: bool)
         for block in blocks:
             if isinstance(block, Table):
                 # The header is written as a row, since its names may repeat and must be escaped too.
-                cells = pl.DataFrame([_csv_header(block), *block.rows], orient="row")
-                escape_formulas(cells).write_csv(tables / f"{block.name}.csv", include_header=False)
+                escape_formulas(numeric_rows(block)).write_csv(tables / f"{block.name}.csv", include_header=False)
+                latex = to_latex(block, SYNTHETIC if synthetic else "")
+                (tables / f"{block.name}.tex").write_text(latex, encoding="utf-8")
             elif isinstance(block, Figure):
                 for panel in block.panels:
                     (figures / f"{panel.name}.svg").write_text(panel.svg, encoding="utf-8")
                     escape_formulas(panel.numbers).write_csv(tables / f"figure_{panel.name}.csv")
-
-
-def _csv_header(table: Table) -> list[str]:
-    """Flatten a table's header to one row, by putting the name of each column's group before its name."""
-    groups = [name for name, span in table.column_groups for _ in range(span)] or [""] * len(table.header)
-    return [f"{group} {name}".strip() for group, name in zip(groups, table.header, strict=True)]

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from forechart.results.findings import SYNTHETIC
 
-_VALUE_WITH_INTERVAL = re.compile(r"(\S+) \((\S+ to \S+)\)")  # such as "0.81 (0.78 to 0.84)"
+_VALUE_WITH_INTERVAL = re.compile(r"(.+) \((\S+ to \S+)\)")  # such as "0.81 (0.78 to 0.84)"
 _STARTS_WITH_WORD = re.compile(r"[a-z]")  # such as "withheld"
 _INEXACT_COUNT_PREFIXES = ("about", "between")
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from itertools import product
 
-import polars as pl
-
 from forechart.report import published
 from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
@@ -19,6 +17,7 @@ from forechart.report.blocks import (
     with_interval,
 )
 from forechart.report.common_sections import (
+    comparison_tables,
     curve_caption,
     curve_panels,
     cutoff_suffix,
@@ -41,6 +40,7 @@ _MAX_UNFOLDED_LABELS = 60
 def several_label_sections(findings: ShareableFindings, plotter: Plotter) -> list[Section]:
     """Build the section of results, and those on attribution and training unless they are empty."""
     results = [
+        *comparison_tables(findings),
         *_paper_tables(findings),
         *_course_figure(findings, plotter),
         *_ended_stays_table(findings),
@@ -67,18 +67,13 @@ def _cutoff_name(cutoff: str) -> str:
 
 def _percent_over_seeds(findings: ShareableFindings, section: str, split: str | None, cutoff: str, metric: str) -> str:
     """Format a metric's mean over a model's seeds in percent, with its standard deviation if there are several."""
-    repeats = [model.name for model in findings.models if model.section == section]
-    estimates = overall_metrics(findings, split=split, cutoff=cutoff, metric=metric)
-    estimates = estimates.filter(pl.col("model").is_in(repeats))
-    percentages = estimates["value"].drop_nulls().to_numpy() * 100
-    if len(percentages) == 0:
-        return WITHHELD if WITHHELD in estimates["form"] else "missing"
-    if ROUGH in estimates["form"]:
-        return f"about {percentages.mean():.0f}"
-    mean = format_number(percentages.mean(), 1)
-    if len(percentages) == 1:
-        return mean
-    return f"{mean} ±{percentages.std(ddof=1):.1f}"
+    estimate = first_row(overall_metrics(findings, model=section, split=split, cutoff=cutoff, metric=metric))
+    if estimate is None or estimate["value"] is None:
+        return WITHHELD if estimate and estimate["form"] == WITHHELD else "missing"
+    if estimate["form"] == ROUGH:
+        return f"about {100 * estimate['value']:.0f}"
+    mean = format_number(100 * estimate["value"], 1)
+    return mean if estimate["sd"] is None else f"{mean} ±{100 * estimate['sd']:.1f}"
 
 
 def _paper_tables(findings: ShareableFindings) -> Iterator[Table]:

@@ -47,6 +47,8 @@ def build_summary(findings: ShareableFindings) -> Summary:
         caption += " So few subjects lie behind it that exact figures would reveal their number; metrics.csv has those."
     if findings.folds:
         caption += " Each subject was scored by models that were trained, tuned and calibrated on the other folds."
+    if findings.results.seeds.height:
+        caption += " A model with several seeds has their mean."
     if findings.best:
         caption += f" The first model, {findings.best}, did best in the tuning split."
     return Summary(
