@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import forechart
 from forechart.report.monitoring import MonitoringPage
-from support import command
+from support import command, shown_table
 
 pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore::forechart.ForechartWarning")]
 
@@ -266,11 +266,9 @@ def test_another_tools_scores_pair_up_with_a_runs(ward_run, tmp_path):
     theirs = ours.select("subject_id", "prediction_time", "outcome", score=1 - pl.col("score"), source=pl.lit("x"))
     ours = ours.with_columns(label=pl.lit("sepsis"), source=pl.lit("x"))
     forechart.evaluate({"": ours, "rule": theirs}, subgroups="source", out=tmp_path, resamples=0)
-    ((models, difference),) = pl.read_csv(tmp_path / "tables/differences.csv", infer_schema=False).rows()
-    assert models == "events \u2212 rule"
-    assert float(difference.lstrip("'")) == pytest.approx(
-        2 * roc_auc_score(ours["outcome"], ours["score"]) - 1, abs=1e-3
-    )
+    (row,) = pl.read_csv(tmp_path / "tables/differences.csv").to_dicts()
+    assert (row["model"], row["minus"]) == ("events", "rule")
+    assert row["auroc"] == pytest.approx(2 * roc_auc_score(ours["outcome"], ours["score"]) - 1, abs=1e-3)
 
 
 def test_the_command_reads_a_folder_of_nights(tmp_path):
@@ -294,7 +292,7 @@ def test_the_command_reads_a_folder_of_nights(tmp_path):
     metrics = pl.read_csv(tmp_path / "out/metrics.csv")
     assert metrics.filter(metric="unscored_moments", subgroup="month: 2024-01")["value"].item() == 1
     assert metrics.filter(metric="auroc", subgroup="month: 2024-12").is_empty()
-    assert ("2024-12 *", "not yet known") in pl.read_csv(tmp_path / "out/tables/by_group.csv")[:, :2].rows()
+    assert ("2024-12 *", "not yet known") in shown_table(tmp_path / "out/tables/by_group.csv")[:, :2].rows()
     page = (tmp_path / "out/report.html").read_text()
     assert "<b>trees" not in page and "Ann Lee" not in page and not re.search(r"2024-\d\d-\d\d", page)
     assert (tmp_path / "out/figures/auroc.svg").is_file()
@@ -316,7 +314,7 @@ def shown(tmp_path, monkeypatch):
         table = pl.DataFrame(rows, ["subject_id", "prediction_time", "ward", "score", "flag", "outcome"], orient="row")
         forechart.evaluate(table, by=by, out=tmp_path, resamples=0, **options)
         tables = [
-            pl.read_csv(tmp_path / f"tables/{name}.csv", infer_schema=False)
+            shown_table(tmp_path / f"tables/{name}.csv")
             for name in ("overall", "by_group")[: 1 + (tmp_path / "tables/by_group.csv").exists()]
         ]
         return {next(iter(row.values())): row for table in tables for row in table.to_dicts()}
@@ -351,5 +349,5 @@ def test_two_models_do_not_tell_how_few_set_them_apart(rows, flagged, is_blurred
     forechart.evaluate(
         {"a": whole.with_columns(flag=pl.col("subject_id") < 100), "b": other}, out=tmp_path, resamples=0
     )
-    counts = pl.read_csv(tmp_path / "tables/overall.csv", infer_schema=False)["Predictions"]
+    counts = shown_table(tmp_path / "tables/overall.csv")["Predictions"]
     assert counts.str.starts_with("about").to_list() == [is_blurred] * 2

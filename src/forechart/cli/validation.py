@@ -97,6 +97,13 @@ def evaluate(
     threshold: Annotated[
         float | None, typer.Option(metavar="P", help="Flag from this probability. By default, the flag column decides.")
     ] = None,
+    subgroup: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column of the predictions or of --subjects. It may be repeated."),
+    ] = None,
+    subjects: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="One row per subject_id, with the columns of --subgroup.")
+    ] = None,
     resamples: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Of subjects, for intervals.")] = 1000,
     suppress_up_to: Annotated[
         int, typer.Option(min=0, metavar="N", help="The report shows no count of so few subjects.")
@@ -121,6 +128,8 @@ def evaluate(
             columns=dict(map(_renamed_column, column or [])),
             keep=keep.value if keep else None,
             threshold=threshold,
+            subgroups=subgroup or (),
+            subjects=subjects,
             resamples=resamples,
             suppress_up_to=suppress_up_to,
             timezone=timezone,

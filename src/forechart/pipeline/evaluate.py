@@ -1,7 +1,8 @@
-"""`evaluate`: metrics for anyone's predictions, and whether they came true over time."""
+"""`evaluate`: metrics for anyone's predictions, how models compare, and whether scores came true over time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date, datetime, time
 from os import PathLike
 from pathlib import Path
@@ -16,31 +17,24 @@ from forechart.pipeline.folder import RESULT_FILES, claimed
 from forechart.pipeline.outcome_tables import read_outcomes
 from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes
 from forechart.pipeline.outputs import write_table
-from forechart.pipeline.prediction_tables import (
-    MOMENT,
-    Keep,
-    PredictionsLike,
-    Source,
-    TableLike,
-    find_sources,
-    read_predictions,
-    without_repeats,
-)
+from forechart.pipeline.pairing import MOMENT, Keep, aligned, with_seeds, without_repeats
+from forechart.pipeline.prediction_tables import PredictionsLike, Source, TableLike, find_sources, read_predictions
 from forechart.pipeline.sql_arguments import fetch_argument, is_sql
+from forechart.pipeline.subject_tables import with_characteristics
 from forechart.progress import say, step, warn
 from forechart.reading import Conventions
 from forechart.results.assess import AssessmentSettings, assess
-from forechart.results.left_out import count_left_out, count_unmatched
+from forechart.results.left_out import IS_DEVELOPMENT, count_left_out, count_not_shared, count_unmatched
 from forechart.results.monitoring import EVALUATED, monitoring_metrics
 from forechart.results.periods import PERIODS, with_periods
-from forechart.results.shareable.monitoring import shareable_monitoring
+from forechart.results.shareable.evaluation import shareable_evaluation
+from forechart.results.subgroups import NOT_RECORDED, subgroup_column
 from forechart.results.suppression import Suppression, noise_key
 from forechart.results.tables import PLACE, MetricTables
 from forechart.study.data import Data
 from forechart.study.frames import as_polars
 from forechart.study.section import duration
 
-_NOT_RECORDED = "not recorded"
 _MAX_GROUPS = 1000
 _ADVICE_BY_SETTING = {
     "date_order": "Check how its dates are written, and give --date-order dmy or --date-order mdy.",
@@ -64,6 +58,7 @@ def evaluate(
     keep: Keep | None = None,
     threshold: float | None = None,
     subgroups: str | Sequence[str] = (),
+    subjects: "TableLike | None" = None,
     resamples: int = 1000,
     seed: int = 0,
     suppress_up_to: int = 10,
@@ -74,10 +69,11 @@ def evaluate(
 
     Parameters
     ----------
-    predictions : frame, path, list or dict
+    predictions : frame, path, Run, list or dict
         Tables, folders of tables, or runs. Each needs ``subject_id``, ``score`` and, without `outcomes`, ``outcome``.
         It may have ``model``, ``split``, ``cutoff``, ``label``, ``stay_id``, ``prediction_time``, ``probability``,
-        ``flag``, ``unscored_reason`` and ``onset_time``. The keys of a dict tell apart models that have one name.
+        ``flag``, ``unscored_reason``, ``onset_time``, ``seed`` and ``fold``. The keys of a dict name the inputs, which
+        tells apart models that have one name.
     outcomes : frame or path, optional
         ``subject_id`` with an ``outcome`` per subject, ``stay_id`` or ``prediction_time``, and perhaps its
         ``outcome_time``. Or only the subjects who had the outcome, with its ``outcome_time``.
@@ -102,7 +98,9 @@ def evaluate(
     threshold : float, optional
         The probability from which a moment is flagged. By default the ``flag`` column decides.
     subgroups : str or list of str, optional
-        Columns by which to compute the headline metrics too.
+        Columns of the predictions or of `subjects`, by which to compute the headline metrics too.
+    subjects : frame or path, optional
+        A table with one row per ``subject_id``, for `subgroups`.
     resamples : int, default 1000
         The number of bootstrap resamples.
     seed : int, default 0
@@ -117,12 +115,15 @@ def evaluate(
     polars.DataFrame
         The columns of a run's ``metrics.csv``, with exact figures. A month's ``subgroup`` is like "month: 2024-03".
         What is in no metric is counted under ``unscored_moments``, ``predictions_without_outcome`` and
-        ``outcomes_without_prediction``, with the ``reason``.
+        ``outcomes_without_prediction``, with the ``reason``. One model less another is in rows such as
+        ``auroc_difference``, whose ``subgroup`` is like "paired with: trees". Seeds and folds have rows such as
+        ``auroc_mean_over_seeds`` and ``auroc_sd_over_folds``.
 
     Raises
     ------
     InputError
-        If a model has different scores for one moment, or it cannot be told what counts as an outcome.
+        If a model has different scores for one moment, two inputs have different outcomes for one, or it cannot be
+        told what counts as an outcome.
 
     Warns
     -----
@@ -139,8 +140,11 @@ def evaluate(
     >>> metrics = forechart.evaluate(scores, outcomes=reports, by="month", within="30d", until="2024-12-31")
     >>> metrics.filter(subgroup="month: 2024-03", metric="observed")["value"].item()
     1.0
+    >>> compared = forechart.evaluate({"new": table, "old": table.with_columns(score=0.5)})
+    >>> compared.filter(model="new", subgroup="paired with: old", metric="auroc_difference")["value"].item()
+    0.25
     """
-    subgroups = [subgroups] if isinstance(subgroups, str) else subgroups
+    subgroups = [subgroups] if isinstance(subgroups, str) else list(dict.fromkeys(subgroups))
     source = None if data is None else data_settings({"format": "tables"}, data, {})[0]
     if source:
         timezone, date_order = timezone or source.timezone, date_order or source.date_order
@@ -154,14 +158,23 @@ def evaluate(
     predictions = _fetched(predictions, source)
     if isinstance(outcomes, Mapping) or is_sql(outcomes):
         outcomes = fetch_argument(outcomes, source, "outcomes")
-    outcome_files = [Path(outcomes)] if isinstance(outcomes, str | PathLike) else []
-    sources = find_sources(predictions, outcome_files)
-    texts = {f"by {name}": name for name in subgroups} | ({"group": by} if by and by not in PERIODS else {})
+    if subjects is not None and not subgroups:
+        raise InputError("A table of subjects is read only for subgroups.", "Name its columns with --subgroup.")
+    if is_sql(subjects):
+        subjects = fetch_argument(subjects, source, "subjects")
+    outcome_files, subject_files = (
+        [Path(one)] if isinstance(one, str | PathLike) else [] for one in (outcomes, subjects)
+    )
+    sources = find_sources(predictions, [*outcome_files, *subject_files])
     with step("Reading the predictions"), _naming_options():
+        by_column = None if by in PERIODS else by
         read = read_predictions(
-            sources, conventions, texts, with_outcomes=outcomes is None, with_flags=threshold is None
+            sources, conventions, by_column, subgroups, with_outcomes=outcomes is None, with_flags=threshold is None
         )
+        read, seed_of = with_seeds(aligned(read, sources, list(map(subgroup_column, subgroups))))
         rows = without_repeats(read, sources, keep, in_one_file=outcomes is not None or keep is not None)
+        people = None if subjects is None else subject_files or as_polars(subjects)
+        rows = with_characteristics(rows, subgroups, people, conventions)
     if rows["label"].n_unique() > 1 and rows.drop_nulls("score").select(MOMENT).is_duplicated().any():
         raise InputError(
             "Some labels are scored twice for one moment.", "Tell moments apart by prediction_time or stay_id."
@@ -178,20 +191,27 @@ def evaluate(
         with _naming_options():
             known = read_outcomes(table, columns or {}, conventions, rows)
         matched = match_outcomes(rows, known, follow_up)
-    notices = [*matched.notices, *_doubts(matched.predictions, sources)]
-    _announce(matched, notices)
+    not_shared = count_not_shared(matched.predictions)
+    notices = [*matched.notices, *_doubts(matched.predictions, sources, not_shared)]
+    _announce(matched, notices, not_shared)
 
     thresholds = {} if threshold is None else dict.fromkeys(rows["model"].unique(), float(threshold))
-    settings = AssessmentSettings(resamples, seed, thresholds, subgroups=subgroups)
-    results = assess(matched.predictions.lazy().with_columns(**{name: f"by {name}" for name in subgroups}), settings)
+    settings = AssessmentSettings(resamples, seed, thresholds, subgroups=subgroups, seed_of=seed_of)
+    results = assess(matched.predictions.lazy(), settings)
+    results = replace(
+        results,
+        differences=results.differences.remove(IS_DEVELOPMENT),
+        left_out=pl.concat([results.left_out, not_shared]),
+    )
     metrics = _all_metrics(results, matched, by, settings)
     if out is not None:
         from forechart.report.monitoring import MonitoringPage  # imports matplotlib
 
         suppression = Suppression(suppress_up_to, noise_key(rows))
-        tables = shareable_monitoring(matched.predictions, metrics, results.differences, by, settings, suppression)
+        tables, comparison = shareable_evaluation(matched.predictions, metrics, results, by, settings, suppression)
         synthetic = bool(source and source.synthetic) or any(one.is_synthetic for one in sources)
-        page = MonitoringPage(tables, by, _describe_outcome(matched, within), notices, suppress_up_to, synthetic)
+        outcome = _describe_outcome(matched, within)
+        page = MonitoringPage(tables, comparison, by, outcome, notices, suppress_up_to, synthetic)
         with claimed(Path(out), "evaluation") as folder:
             folder.remove(*(folder.path / name for name in RESULT_FILES), folder.work)
             write_table(metrics, folder.path / "metrics.csv")
@@ -254,17 +274,19 @@ def _with_groups(rows: pl.DataFrame, by: str | None) -> pl.DataFrame:
         rows = rows.with_columns(group=pl.lit(None, pl.String))
     elif rows["group"].n_unique() > _MAX_GROUPS:
         raise InputError(f"The column '{by}' has more than {_MAX_GROUPS:,} values.", "Choose one that names groups.")
-    return rows.with_columns(pl.col("group").fill_null(_NOT_RECORDED))
+    return rows.with_columns(pl.col("group").fill_null(NOT_RECORDED))
 
 
-def _doubts(rows: pl.DataFrame, sources: Sequence[Source]) -> Iterator[str]:
+def _doubts(rows: pl.DataFrame, sources: Sequence[Source], not_shared: pl.DataFrame) -> Iterator[str]:
     """Yield what a reader must know about the predictions themselves."""
     evaluated = rows.filter(EVALUATED)
     if evaluated.is_empty():
         yield "No prediction has both a score and a known outcome."
-    models_per_moment = evaluated.group_by(MOMENT[1:]).agg(pl.col("model").n_unique())["model"]
-    if (models_per_moment < evaluated["model"].n_unique()).any():
-        yield "The models were not all evaluated on the same moments, so they cannot be fairly compared."
+    if not_shared.height:
+        yield (
+            "The models were not all evaluated on the same moments. Each model's own figures are of all its moments, "
+            "so compare two models by their paired difference, which is of the moments that both held out."
+        )
     if evaluated.group_by("model").agg(is_mixed=pl.col("flag").is_null().n_unique() > 1)["is_mixed"].any():
         yield "Some of a model's predictions have no flag, so the figures that need one are missing where those are."
     if any(card.calibration.prevalence for source in sources for card in source.cards):
@@ -274,7 +296,7 @@ def _doubts(rows: pl.DataFrame, sources: Sequence[Source]) -> Iterator[str]:
         )
 
 
-def _announce(matched: Matched, notices: list[str]) -> None:
+def _announce(matched: Matched, notices: list[str], not_shared: pl.DataFrame) -> None:
     rows = matched.predictions
     scored = rows.drop_nulls("score")
     for column, missing in (("score", rows.height - scored.height), ("outcome", scored["outcome"].null_count())):
@@ -286,18 +308,20 @@ def _announce(matched: Matched, notices: list[str]) -> None:
         warn(f"{matched.unmatched.height:,} rows of the table of outcomes match no prediction.")
     for notice in notices:
         warn(notice)
+    for model, count in not_shared.group_by("model", maintain_order=True).agg(pl.col("value").sum()).iter_rows():
+        say(f"  {count:,.0f} predictions of {model} are not shared by every model")
 
 
 def _all_metrics(results: MetricTables, matched: Matched, by: str | None, settings: AssessmentSettings) -> pl.DataFrame:
-    """Return a run's metrics, then those of monitoring overall and by group, then the counts of what is in none."""
+    """Return a run's metrics, the differences, and the metrics and counts of monitoring, overall and by group."""
     rows, key = matched.predictions, [*PLACE, "subgroup", "metric"]
-    added, left_out = [monitoring_metrics(rows, pl.lit("all"), settings)], [results.left_out]
+    added, left_out = [monitoring_metrics(rows, pl.lit("all"), settings)], [count_unmatched(matched.unmatched)]
     if by:
         subgroup = pl.lit(f"{by}: ") + pl.col("group")
         added.append(monitoring_metrics(rows, subgroup, settings))
         left_out.append(count_left_out(rows.lazy(), rows["label"].n_unique(), subgroup))
     monitoring = pl.concat(added).join(results.metrics, on=key, how="anti", maintain_order="left")
-    return pl.concat([results.metrics, monitoring, *left_out, count_unmatched(matched.unmatched)])
+    return pl.concat([results.metrics_and_counts, results.differences_as_metrics, monitoring, *left_out])
 
 
 def _describe_outcome(matched: Matched, within: str | None) -> str:

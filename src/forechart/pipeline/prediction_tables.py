@@ -4,21 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import polars as pl
 
 from forechart.errors import InputError
 from forechart.models.card import CARD_FILE, ModelCard, read_card
+from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import read_manifest
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.reading.files import table_files
-from forechart.reading.rows import FILE
+from forechart.reading.rows import FILE, ROW
+from forechart.results.left_out import IS_DEVELOPMENT
+from forechart.results.subgroups import subgroup_column
 from forechart.study.frames import Frame, as_polars
 
 TableLike: TypeAlias = "Frame | str | PathLike[str]"
-PredictionsLike: TypeAlias = "TableLike | Sequence[TableLike] | Mapping[str, TableLike | Sequence[TableLike]]"
-Keep = Literal["first", "last"]
+_Input: TypeAlias = "TableLike | Run"
+PredictionsLike: TypeAlias = "_Input | Sequence[_Input] | Mapping[str, _Input | Sequence[_Input]]"
 
 SUBJECT_ALIASES = ["patient_id"]
 _ALIASES = {
@@ -28,8 +31,8 @@ _ALIASES = {
     "flag": ["predicted_boolean_value"],
 }
 DEFAULTS = {"model": "model", "split": "all", "cutoff": "all", "label": "outcome"}
-MOMENT = [*DEFAULTS, "subject_id", "stay_id", "prediction_time"]
-_SAME_SCORE = 1e-5  # other patients' rows can move a score by up to this much
+_TEST_SPLITS = ("held_out", "test", "validation")
+_RUN_FILE = "predictions.parquet"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Source:
 
     name: str | None  # sets its models apart from those of other sources
     tables: list[Path] | pl.DataFrame
+    path: Path | None = None  # as it was given
+    is_run: bool = False
     cards: Sequence[ModelCard] = ()  # of a run's models
     is_synthetic: bool = False
 
@@ -58,18 +63,21 @@ def find_sources(predictions: PredictionsLike, other_files: Sequence[Path]) -> l
     return sources
 
 
-def _source(name: str | None, table: TableLike, other_files: Sequence[Path]) -> Source:
+def _source(name: str | None, table: _Input, other_files: Sequence[Path]) -> Source:
+    if isinstance(table, Run):
+        table = table.path
     if not isinstance(table, str | PathLike):
         return Source(name, as_polars(table))
     path = Path(table)
+    run = path.parent if path.name == _RUN_FILE else path
+    if (manifest := read_manifest(run)) and (run / _RUN_FILE).is_file():
+        cards = [read_card(card.parent) for card in sorted(run.glob(f"models/*/{CARD_FILE}"))]
+        return Source(name, [run / _RUN_FILE], path, True, cards, bool(manifest.get("synthetic")))
     if not path.is_dir():
-        return Source(name, [path])
-    if (manifest := read_manifest(path)) and (path / "predictions.parquet").is_file():
-        cards = [read_card(card.parent) for card in sorted(path.glob(f"models/*/{CARD_FILE}"))]
-        return Source(name, [path / "predictions.parquet"], cards, bool(manifest.get("synthetic")))
+        return Source(name, [path], path)
     others = {file.resolve() for file in other_files}
     if files := [file for file in _files_under(path) if file.resolve() not in others]:
-        return Source(name, files)
+        return Source(name, files, path)
     raise InputError(f"{path} holds no table of predictions.", "Give a run's folder, or one of CSV or Parquet files.")
 
 
@@ -85,34 +93,40 @@ def _files_under(folder: Path) -> Iterator[Path]:
 def read_predictions(
     sources: Sequence[Source],
     conventions: Conventions,
-    texts: Mapping[str, str],
+    by: str | None,
+    subgroups: Sequence[str],
     *,
     with_outcomes: bool,
     with_flags: bool,
 ) -> pl.DataFrame:
-    """Read all sources into one table, with each row's `source` and `file` by number.
+    """Read all sources into one table, with each row's `source`, `file` and `row` by number.
 
-    `texts` names more columns to read, each under a name of ours.
+    The column `by` is read as the `group`. Each of the `subgroups` is read where a source has it.
     """
-    own_outcomes = ["outcome", "onset_time"] if with_outcomes else []
-    flags = ["flag"] if with_flags else []
-    required = list(dict.fromkeys(["subject_id", "score", *own_outcomes[:1], *texts.values()]))
-    optional = [*DEFAULTS, "stay_id", "prediction_time", "probability", "unscored_reason", *own_outcomes[1:], *flags]
+    texts = {subgroup_column(name): name for name in subgroups} | ({"group": by} if by else {})
+    required = ["subject_id", "score", *([by] if by else []), *(["outcome"] * (with_outcomes and len(sources) == 1))]
+    optional = [*DEFAULTS, "stay_id", "prediction_time", "probability", "unscored_reason", "seed", "fold", *subgroups]
+    optional += ["outcome", "onset_time"] * with_outcomes + ["flag"] * with_flags
     wanted = ColumnSpec(
-        required, [name for name in optional if name not in required], aliases=_ALIASES, can_be_renamed=False
+        list(dict.fromkeys(required)),
+        [name for name in dict.fromkeys(optional) if name not in required],
+        aliases=_ALIASES,
+        can_be_renamed=False,
     )
-    parts = []
+    parts, has_outcomes = [], False
     for number, source in enumerate(sources):
-        batches = [
-            _typed(rows, texts, with_outcomes, with_flags).with_columns(source=number, file=rows.frame[FILE])
-            for rows in read_rows(source.tables, wanted, conventions, "predictions")
-        ]
+        batches = []
+        for rows in read_rows(source.tables, wanted, conventions, "predictions"):
+            has_outcomes |= rows.has("outcome")
+            origin = {"file": rows.frame[FILE], "row": rows.frame[ROW].cast(pl.Int64)}
+            batches.append(_typed(rows, texts, with_outcomes, with_flags).with_columns(source=number, **origin))
         if batches:
             parts.append(_of_source(pl.concat(batches), source))
     if not parts:
         raise InputError("The table of predictions has no rows.")
-    rows = _aligned(pl.concat(parts)) if len(parts) > 1 else parts[0]
-    return rows.with_columns(pl.col(name).fill_null(default) for name, default in DEFAULTS.items())
+    if with_outcomes and not has_outcomes:
+        raise InputError("None of the predictions have an `outcome` column.", "Add one, or give --outcomes.")
+    return pl.concat(parts)
 
 
 def _typed(rows: Rows, texts: Mapping[str, str], with_outcomes: bool, with_flags: bool) -> pl.DataFrame:
@@ -138,18 +152,22 @@ def _typed(rows: Rows, texts: Mapping[str, str], with_outcomes: bool, with_flags
         outcome=rows.booleans("outcome") if with_outcomes else no_answer,
         flag=rows.booleans("flag") if with_flags else no_answer,
         unscored_because=rows.text("unscored_reason"),
+        is_worklist=rows.has("unscored_reason"),
         **{name: rows.exact_times(name).earliest for name in ("prediction_time", "onset_time")},
         **{name: rows.codes(name) for name in DEFAULTS},
+        **{name: rows.ids(name) for name in ("seed", "fold")},
         **{ours: rows.text(theirs) for ours, theirs in texts.items()},
     )
 
 
 def _of_source(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
-    """Flag a run's predictions at its models' thresholds, and put the source's name before its models'."""
+    """Flag a run's predictions as the run did, and put the source's name before its models'."""
     model = pl.col("model")
+    rows = _without_passed_columns(rows)
     if rows["label"].n_unique() == rows["outcome"].n_unique() == rows.n_unique(["label", "outcome"]) > 1:
         rows = rows.with_columns(label=pl.lit(None, pl.String))  # other tools call the outcome itself a label
-    if thresholds := {card.name: card.calibration.threshold for card in source.cards}:
+    thresholds = {card.name: card.calibration.threshold for card in source.cards}
+    if thresholds and rows["fold"].is_null().all():  # each fold's rows have the flags of its own threshold
         threshold = model.replace_strict(thresholds, default=None, return_dtype=pl.Float64)
         rows = rows.with_columns(flag=pl.col("probability") >= threshold)
     if source.name:
@@ -157,51 +175,13 @@ def _of_source(rows: pl.DataFrame, source: Source) -> pl.DataFrame:
     return rows
 
 
-def _aligned(rows: pl.DataFrame) -> pl.DataFrame:
-    """Fill in what one source leaves out from the others, so that another tool's scores pair up with a run's."""
+def _without_passed_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    """Empty the columns that `predict` passed on from a schedule, and that only share a name with those of a run.
 
-    def only_value(name: str) -> pl.Expr:
-        values = pl.col(name).drop_nulls()
-        return pl.when(values.n_unique() == 1).then(values.first())
-
-    moment = ("subject_id", "prediction_time")
-    return rows.with_columns(
-        pl.col("label").fill_null(only_value("label")),
-        *(pl.col(name).fill_null(only_value(name).over(moment)) for name in ("split", "cutoff", "stay_id")),
-    )
-
-
-def without_repeats(
-    rows: pl.DataFrame, sources: Sequence[Source], keep: Keep | None, *, in_one_file: bool
-) -> pl.DataFrame:
-    """Keep one prediction per model and moment, as a nightly job scores a moment again until the chart changes.
-
-    Repeats that differ are refused, unless `keep` chooses between them. Rows of one file are repeats only
-    `in_one_file`, and if they have a time: otherwise nothing says that they are of the same moment.
+    A `split` that names training or held-out subjects is a run's all the same.
     """
-    stands_alone = pl.col("subject_id").is_null() | pl.col("prediction_time").is_null() | pl.lit(not in_one_file)
-    number_in_file = pl.int_range(pl.len()).over(*MOMENT, "source", "file")
-    key = [*MOMENT, "(number)"]
-    rows = rows.with_columns(pl.when(stands_alone).then(number_in_file).otherwise(0).alias("(number)"))
-    is_superseded = pl.col("score").is_null() & pl.col("score").is_not_null().any().over(key)
-    rows = rows.remove(is_superseded)
-    if keep is None:
-        _refuse_conflicts(rows, key, sources)
-    return rows.unique(key, keep=keep or "first", maintain_order=True).drop("(number)", "source", "file")
-
-
-def _refuse_conflicts(rows: pl.DataFrame, key: list[str], sources: Sequence[Source]) -> None:
-    differs = pl.any_horizontal(
-        (pl.col(name) - pl.col(name).first().over(key)).abs() > _SAME_SCORE for name in ("score", "probability")
-    )
-    conflicts = rows.with_columns(first=pl.struct("source", "file").first().over(key)).filter(differs)
-    if conflicts.is_empty():
-        return
-    second = conflicts.row(0, named=True)
-    places = dict.fromkeys(sources[row["source"]].describe(row["file"]) for row in (second["first"], second))
-    raise InputError(
-        f"The model '{second['model']}' has different scores for the same moments, first in {' and '.join(places)}. "
-        f"{conflicts.height:,} predictions differ in all.",
-        "If these are different models, name them apart, as in old=FILE new=FILE (in Python, with a dict). "
-        "If one model scored a moment again, choose with --keep first or --keep last.",
-    )
+    is_own = ~pl.col("is_worklist")
+    names_a_split = (IS_DEVELOPMENT | pl.col("split").str.to_lowercase().is_in(_TEST_SPLITS)).any()
+    return rows.with_columns(
+        pl.when(is_own | names_a_split).then("split"), pl.when(is_own).then(pl.col("seed", "fold"))
+    ).drop("is_worklist")
