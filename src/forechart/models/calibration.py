@@ -171,6 +171,8 @@ def _choose_threshold(
         alerts_per_1000 = 1000 * (prevalence * sensitivity + (1 - prevalence) * false_positive_rate)
         best = np.searchsorted(alerts_per_1000, settings.alerts_per_1000, "right") - 1  # -1 if none is within it
         rule = f"at most {settings.alerts_per_1000:g} alerts per 1,000 moments"
+        if best < 0:
+            rule += ", which only a threshold above every score met"
     else:
         specificity = 1 - false_positive_rate
         best = np.argmin(np.abs(sensitivity - specificity))

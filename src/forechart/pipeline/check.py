@@ -14,6 +14,7 @@ from forechart.pipeline.leaks import find_leaks
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, read_without_task, require_trainable
 from forechart.pipeline.reading_notices import other_inputs, reading_warnings
+from forechart.pipeline.scoring import require_applicable_evaluation
 from forechart.pipeline.training import check_jobs
 from forechart.report.notebook import check_as_html
 from forechart.results.leaks.acceptance import require_no_stop, with_acceptances
@@ -122,6 +123,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
                 if removed_text is not None:
                     _write_removed_text(prepared, Path(removed_text))
                 require_trainable(prepared.cohort)
+                require_applicable_evaluation(prepared)
                 check_jobs(study_jobs(prepared), prepared.cohort)
                 leaks = find_leaks(prepared, folder)
                 require_no_stop(leaks, study)

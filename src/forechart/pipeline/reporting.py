@@ -103,7 +103,7 @@ def score_and_report(
             folds=prepared.folds,
             results=results,
             course=evaluate_course(scores.course, prepared) if scores.course else None,
-            data=describe_data(prepared.task, prepared.timeline, cohort),
+            data=describe_data(prepared.task, prepared.timeline, cohort, prepared.study.evaluation.subgroups),
             cohort=cohort.tables,
             tuning_subjects=prepared.cohort.subjects.filter(split="tuning").height,
             training=TrainingTables.concat(model.tables for model in models),

@@ -16,6 +16,7 @@ from forechart.pipeline.jobs import TrainingJob, baseline_jobs, own_jobs, study_
 from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, require_trainable
 from forechart.pipeline.reporting import record_study, score_and_report
+from forechart.pipeline.scoring import require_applicable_evaluation
 from forechart.pipeline.training import check_jobs, is_trained, train
 from forechart.progress import warn
 from forechart.study import StudyLike, load_study
@@ -73,6 +74,7 @@ def run(
     with as_main_process(), on_cluster(cluster), claimed(Path(out).resolve(), "run") as folder:
         prepared = prepare_study(study.with_frames_saved(folder.inputs), folder)
         require_trainable(prepared.cohort)
+        require_applicable_evaluation(prepared)
         if not _has_notes(prepared):
             prepared = replace(prepared, study=prepared.study.without_default_notes())
         jobs, cohorts = jobs_of(prepared), fold_cohorts(prepared)

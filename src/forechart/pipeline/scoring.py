@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from forechart.errors import StudyError
 from forechart.models.card import ModelCard
 from forechart.models.model import Model
 from forechart.pipeline.outputs import write_batches
@@ -13,13 +14,28 @@ from forechart.pipeline.preparation import PreparedStudy
 from forechart.progress import step
 from forechart.results.assess import AssessmentSettings, assess
 from forechart.results.bootstrap import Undefined
-from forechart.results.participants import SUBGROUPS, with_subgroups
+from forechart.results.participants import subgroup_names, with_subgroups
 from forechart.results.tables import MetricTables
 from forechart.study.section import duration
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import MOMENTS
 
 _MAX_COURSE_RESAMPLES = 200
+_FOR_ONE_LABEL = ("sensitivity", "alerts_per_1000", "prevalence")
+
+
+def require_applicable_evaluation(prepared: PreparedStudy) -> None:
+    """Refuse a key of [evaluation] that could not be applied, before anything is trained or scored."""
+    evaluation, labels = prepared.study.evaluation, len(prepared.cohort.labels)
+    for key in _FOR_ONE_LABEL:
+        if labels > 1 and getattr(evaluation, key):
+            raise StudyError(
+                f"`{key}` under [evaluation] is for one label, and the task has {labels:,}.",
+                "Remove it. Several labels share the threshold with the best micro-F1, or your own `threshold`.",
+            )
+    with_subgroups(
+        prepared.cohort.moments.clear(), prepared.timeline, evaluation.subgroups
+    )  # refuses an unknown column
 
 
 def write_predictions(model: Model, prepared: Timeline, cohort: Cohort, path: Path) -> None:
@@ -46,18 +62,26 @@ def evaluate_predictions(
     path: Path, prepared: PreparedStudy, cards: Sequence[ModelCard], exclusion_reasons: pl.Series
 ) -> MetricTables:
     """Compute a run's metrics. `exclusion_reasons` says why a moment of the cohort has no score."""
-    study, cohort = prepared.study, prepared.cohort
+    study, cohort, evaluation = prepared.study, prepared.cohort, prepared.study.evaluation
     moments = cohort.moments.select(*MOMENTS, "onset_time", unscored_because=exclusion_reasons)
     predictions = pl.scan_parquet(path, glob=False).join(
-        with_subgroups(moments, prepared.timeline.subjects).lazy(),
+        with_subgroups(moments, prepared.timeline, evaluation.subgroups).lazy(),
         on=list(MOMENTS),
         how="left",
         nulls_equal=True,
         maintain_order="left",
     )
     thresholds = {card.name: _threshold(card) for card in cards}
+    if "fold" in predictions.collect_schema():  # only the rows' own flags apply
+        thresholds = dict.fromkeys(thresholds, Undefined("no threshold: not every fold has one"))
+    seed_of = {name: section for name, section, _ in study.repeats()}
     settings = AssessmentSettings(
-        study.evaluation.resamples, study.seed, thresholds, study.evaluation.prevalence, SUBGROUPS
+        evaluation.resamples,
+        study.seed,
+        thresholds,
+        evaluation.prevalence,
+        subgroup_names(evaluation.subgroups),
+        seed_of=seed_of,
     )
 
     splits = ["held_out", *sorted(set(cohort.subjects["split"]) - {"held_out", "tuning"}), "tuning"]

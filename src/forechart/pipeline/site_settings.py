@@ -7,13 +7,11 @@ from forechart.study import Study
 from forechart.study.tasks import Evaluation, Split
 
 _HELD_OUT_FRACTION = 0.5  # fitting a curve and testing it need about as many cases
-_FOR_ONE_LABEL = ("sensitivity", "alerts_per_1000", "prevalence")
 
 
 def validation_settings(study: Study, model: Model) -> tuple[Evaluation, list[str]]:
     """Return the settings under which the frozen model is evaluated, and a sentence on each that is not its own."""
     given, calibration, notices = study.evaluation, model.card.calibration, []
-    _refuse_for_several_labels(given, model)
     keys = rule_keys_of(given)
     if keys and not given.threshold and keys != calibration.threshold_keys():
         raise StudyError(
@@ -28,13 +26,13 @@ def validation_settings(study: Study, model: Model) -> tuple[Evaluation, list[st
             f"Metrics are weighted to the study's prevalence of {given.prevalence:.1%}. The model's probabilities are "
             "tested as they are; --recalibrate rescales them."
         )
-    return given.model_copy(update={"prevalence": given.prevalence or calibration.prevalence}), notices
+    own = calibration.prevalence if len(model.card.labels) == 1 else None
+    return given.model_copy(update={"prevalence": given.prevalence or own}), notices
 
 
 def recalibration_settings(study: Study, model: Model) -> tuple[Evaluation, list[str]]:
     """Return the settings that the model is recalibrated with, and a sentence on each prevalence that was assumed."""
     given, calibration, notices = study.evaluation, model.card.calibration, []
-    _refuse_for_several_labels(given, model)
     prevalence = given.prevalence
     if prevalence is None and model.description.controls_per_case:
         if calibration.prevalence is None:
@@ -52,8 +50,13 @@ def recalibration_settings(study: Study, model: Model) -> tuple[Evaluation, list
             "The study sets no `prevalence`, so the new probabilities follow this cohort's own rate of the outcome, "
             f"and no longer the model's {calibration.prevalence:.1%}."
         )
-    keys = rule_keys_of(given) or calibration.threshold_keys()
-    return Evaluation.model_validate({"resamples": given.resamples, "prevalence": prevalence, **keys}), notices
+    trained_with = calibration.threshold_keys()
+    if len(model.card.labels) > 1 and "threshold" not in trained_with:
+        trained_with = {}  # no other key chooses a threshold for several labels
+    keys = rule_keys_of(given) or trained_with
+    return Evaluation.model_validate(
+        {"resamples": given.resamples, "subgroups": given.subgroups, "prevalence": prevalence, **keys}
+    ), notices
 
 
 def recalibration_split(study: Study) -> Split:
@@ -64,12 +67,3 @@ def recalibration_split(study: Study) -> Split:
         return study.split
     is_given = "held_out" in study.split.model_fields_set
     return study.split if is_given else study.split.model_copy(update={"held_out": _HELD_OUT_FRACTION})
-
-
-def _refuse_for_several_labels(given: Evaluation, model: Model) -> None:
-    """Refuse a key that several labels have no use for, unless it merely repeats the study that trained the model."""
-    calibration = model.card.calibration
-    trained_with = calibration.threshold_keys() | {"prevalence": calibration.prevalence}
-    for key in _FOR_ONE_LABEL:
-        if len(model.card.labels) > 1 and getattr(given, key) not in (None, trained_with.get(key)):
-            raise StudyError(f"`{key}` under [evaluation] is for one label, and the model has several.", "Remove it.")

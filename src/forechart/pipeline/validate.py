@@ -21,6 +21,7 @@ from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy, prepare_validation
 from forechart.pipeline.recalibration import moments_to_fit_on, with_splits_renamed, write_recalibrated
 from forechart.pipeline.reporting import record_study, score_and_report
+from forechart.pipeline.scoring import require_applicable_evaluation
 from forechart.pipeline.site_settings import recalibration_settings, recalibration_split, validation_settings
 from forechart.pipeline.training import TrainedModel
 from forechart.progress import say
@@ -110,6 +111,7 @@ def validate(
         prepared = prepare_validation(study, folder, frozen, left_out, None if recalibrate else VALIDATION_SPLIT)
         _count_left_out(left_out, prepared.timeline)
         prepared = replace(prepared, cohort=_with_labels(prepared.cohort, frozen.card.labels))
+        require_applicable_evaluation(prepared)
         warnings += [*_fit_to_the_model(frozen, prepared), *_overlap_warnings(seen, new_subjects)]
         if not (baselines := baselines_of(frozen)):
             warnings.append("The baselines of the model's own run are not beside it, so none is shown.")

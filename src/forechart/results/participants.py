@@ -1,22 +1,25 @@
 """Counting who was studied: the flow, the size of each split, and its demographics."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
 import polars as pl
 
 from forechart.progress import step
+from forechart.results.subgroups import NOT_RECORDED, banded, reading_order, subgroup_column
 from forechart.results.tables import DataTables
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
+from forechart.timeline.attributes import attribute_name
 from forechart.timeline.schema import DEMOGRAPHICS, years_between
 
-SUBGROUPS = ("age", *DEMOGRAPHICS)
+_USUAL = ("age", *DEMOGRAPHICS)
 _OLDEST_IN_BAND = {"under 18": 17, "18-29": 29, "30-44": 44, "45-59": 59, "60-74": 74, "75 and over": 1000}
 _SPLIT_ORDER = {"train": 0, "recalibration": 0, "tuning": 1, "held_out": 2}
 
 
-def describe_data(task: Task, timeline: Timeline, cohort: Cohort) -> DataTables:
+def describe_data(task: Task, timeline: Timeline, cohort: Cohort, subgroups: Sequence[str] = ()) -> DataTables:
     """Tabulate the cohort, and what reading and redaction did. `timeline` is the one that was read."""
     preparation = pl.DataFrame()
     if task.rules:
@@ -25,18 +28,27 @@ def describe_data(task: Task, timeline: Timeline, cohort: Cohort) -> DataTables:
     return DataTables(
         flow=pl.DataFrame([asdict(flow_step) for flow_step in cohort.flow]),
         sizes=_sizes(cohort),
-        characteristics=_characteristics(cohort, timeline.subjects),
+        characteristics=_characteristics(cohort, timeline, subgroups),
         ledger=timeline.ledger.details(),
         preparation=preparation,
     )
 
 
-def with_subgroups(moments: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:
-    """Add each moment's age band, sex, race and ethnicity."""
+def subgroup_names(columns: Sequence[str]) -> list[str]:
+    """Name the characteristics that define subgroups: the usual four, and then these columns of the subjects."""
+    return [*_USUAL, *{attribute_name(name): name for name in columns if attribute_name(name) not in _USUAL}.values()]
+
+
+def with_subgroups(moments: pl.DataFrame, timeline: Timeline, columns: Sequence[str]) -> pl.DataFrame:
+    """Add each moment's group for each of the `subgroup_names`. Bands are quartiles among these moments' subjects."""
+    further = subgroup_names(columns)[len(_USUAL) :]
+    people = timeline.subject_columns(further).join(moments, on="subject_id", how="semi")
+    people = people.select("subject_id", *(banded(people[name]).alias(subgroup_column(name)) for name in further))
+    usual = timeline.subjects.select("subject_id", "birth_date", pl.col(DEMOGRAPHICS).name.map(subgroup_column))
     age = years_between(pl.col("birth_date"), pl.col("prediction_time"))
     band = pl.coalesce(pl.when(age <= oldest).then(pl.lit(name)) for name, oldest in _OLDEST_IN_BAND.items())
-    people = subjects.select("subject_id", "birth_date", *DEMOGRAPHICS)
-    return moments.join(people, on="subject_id", how="left").with_columns(age=band).drop("birth_date")
+    moments = moments.join(usual, on="subject_id", how="left").join(people, on="subject_id", how="left")
+    return moments.with_columns(band.alias(subgroup_column("age"))).drop("birth_date")
 
 
 def _sizes(cohort: Cohort) -> pl.DataFrame:
@@ -49,16 +61,16 @@ def _sizes(cohort: Cohort) -> pl.DataFrame:
     return sizes.sort(pl.col("split").replace_strict(_SPLIT_ORDER, default=len(_SPLIT_ORDER)), "split")
 
 
-def _characteristics(cohort: Cohort, subjects: pl.DataFrame) -> pl.DataFrame:
+def _characteristics(cohort: Cohort, timeline: Timeline, columns: Sequence[str]) -> pl.DataFrame:
     """Count each split's subjects by subgroup, as they were at their first moment."""
     first_moments = cohort.moments.group_by("subject_id", "split").agg(pl.col("prediction_time").min())
-    people = with_subgroups(first_moments, subjects)
-    counts = [
-        people.group_by("split", value=pl.col(name).cast(pl.String).fill_null("not recorded"))
-        .len("subjects")
-        .with_columns(characteristic=pl.lit(name))
-        .sort(pl.col("value") != "under 18", "value", "split")
-        for name in SUBGROUPS
-        if people[name].is_not_null().any()
-    ]
+    people = with_subgroups(first_moments, timeline, columns)
+    counts = []
+    for name in subgroup_names(columns):
+        values = people[subgroup_column(name)].cast(pl.String)
+        if values.is_not_null().any():
+            values = values.fill_null(NOT_RECORDED)
+            order = pl.Enum(sorted(values.unique(), key=reading_order))
+            by_value = people.with_columns(value=values).group_by("split", "value").len("subjects")
+            counts.append(by_value.sort(pl.col("value").cast(order), "split").with_columns(characteristic=pl.lit(name)))
     return pl.concat(counts) if counts else pl.DataFrame()

@@ -26,6 +26,7 @@ def find_warnings(findings: Findings) -> list[str]:
         *_unscored_moments(findings),
         *_weak_test_splits(findings),
         *_doubtful_performance(findings),
+        *_nobody_flagged(findings),
         *_no_gain_from_recalibration(findings),
         *_training_warnings(findings),
         *_dropped_rows(findings),
@@ -105,6 +106,21 @@ def _doubtful_performance(findings: Findings) -> Iterator[str]:
             unproven.append(model.name)
     if unproven:
         yield f"Not shown to beat the baseline {findings.baseline}: {', '.join(unproven)}."
+
+
+def _nobody_flagged(findings: Findings) -> Iterator[str]:
+    """Warn of the models whose threshold no moment of a split reaches."""
+    flagged = (pl.col("true_positives") + pl.col("false_positives")).sum()
+    counts = findings.results.confusion.group_by("split", "model", maintain_order=True).agg(flagged=flagged)
+    silent = counts.filter(pl.col("model").is_in([model.name for model in findings.trained]), flagged=0)
+    advice = "Lower the threshold"
+    if alerts := findings.study.evaluation.alerts_per_1000:
+        advice = f"So few moments can be too few to meet alerts_per_1000 = {alerts:g}. Raise it"
+    for (split,), models in silent.group_by("split", maintain_order=True):
+        yield (
+            f"{', '.join(models['model'])}: the threshold flags nobody in the {findings.split_name(split)}. "
+            f"{advice}, or add subjects."
+        )
 
 
 def _no_gain_from_recalibration(findings: Findings) -> Iterator[str]:
