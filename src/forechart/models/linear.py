@@ -66,7 +66,7 @@ class Linear:
         """Fit a model for each of these settings. They share a design matrix, which costs as much as a fit."""
         row_weights = row_weights * (outcomes >= 0)
         if not (outcomes == 0).any() or not (outcomes == 1).any() or not rows.dense.shape[1] + rows.terms.shape[1]:
-            return [cls.constant(rows, outcomes)] * len(grid)
+            return [cls.constant(outcomes)] * len(grid)
         means, stds = means_and_stds(rows.dense)
         selected, _, log_ratios = rows.select_terms(outcomes, row_weights, distinct=False)
         inverse_frequencies = _inverse_frequencies(rows, row_weights)
@@ -99,13 +99,18 @@ class Linear:
         ]
 
     @classmethod
-    def constant(cls, rows: FeatureRows, outcomes: Outcomes) -> Self:
-        """Return a model that predicts the outcome's rate whatever the features."""
-        zeros = np.zeros(rows.dense.shape[1])
-        weights = np.append(zeros, logit(smoothed_rate(int(np.sum(outcomes == 1)), int(np.sum(outcomes >= 0)))))
-        return cls(zeros, zeros + 1, weights, np.zeros((2, rows.terms.shape[1]), np.float32))
+    def constant(cls, outcomes: Outcomes) -> Self:
+        """Return a model that predicts the outcome's rate. It has only an intercept, as most rare labels get one."""
+        rate = smoothed_rate(int(np.sum(outcomes == 1)), int(np.sum(outcomes >= 0)))
+        return cls(np.zeros(0), np.zeros(0), np.array([logit(rate)]))
+
+    @property
+    def _is_constant(self) -> bool:
+        return not self.means.size and not self.term_weights.size
 
     def logits(self, rows: FeatureRows) -> NDArray[np.float64]:
+        if self._is_constant:
+            return np.full(len(rows), self.weights[-1])
         logits: NDArray[np.float64] = self._z_scores(rows) @ self.weights[:-1]
         of_unit, of_plain = self.term_weights
         logits += rows.unit_terms @ of_unit + rows.terms @ of_plain + self.weights[-1]
@@ -117,6 +122,8 @@ class Linear:
         return scores
 
     def attributions(self, rows: FeatureRows) -> Attributions:
+        if self._is_constant:
+            return Attributions(np.zeros(rows.dense.shape), sparse.csr_array(rows.terms.shape), self.logits(rows))
         of_unit, of_plain = self.term_weights.astype(np.float64)
         return Attributions(
             self._z_scores(rows) * self.weights[:-1],

@@ -99,7 +99,7 @@ def fit_label(
     known = np.flatnonzero(outcomes >= 0)
     # Weights on terms that were fitted to one or two subjects would spell out their notes.
     if not part.has_enough_per_class(outcomes, MIN_SUBJECTS if part.rows.terms.shape[1] else 1):
-        return LabelFit(Linear.constant(part.rows, outcomes), [])
+        return LabelFit(Linear.constant(outcomes), [])
 
     drawn, sampling_weights = subsample(outcomes[known] == 1, settings.search_moments, seed)
     rows = known[drawn]
@@ -133,7 +133,7 @@ def _fit_final(learner: str, chosen: Hyperparameters, train: Labelled, tuning: L
     selection, selected, selected_tuning = with_selected_columns(train, tuning)
     model = _fit(learner, chosen, selected, selected_tuning if _can_stop_early(tuning) else None, seed)
     if not isinstance(model, Trees):
-        return Linear.constant(train[0].rows, train[1])
+        return Linear.constant(train[1])
     return model.reading(selection) if selection else model
 
 
