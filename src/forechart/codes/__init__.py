@@ -1,1 +1,1 @@
-"""Normalise codes from any system, describe ICD codes, and map ICD-9 to ICD-10."""
+"""Normalise codes from any system, and describe, group and translate ICD codes."""

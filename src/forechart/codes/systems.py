@@ -5,6 +5,7 @@ import polars as pl
 ICD_DIAGNOSES = ("ICD9CM", "ICD10CM")
 ICD_PROCEDURES = ("ICD9PCS", "ICD10PCS")
 ICD_SYSTEMS = (*ICD_DIAGNOSES, *ICD_PROCEDURES)
+OTHER_VERSION = {"ICD9CM": "ICD10CM", "ICD10CM": "ICD9CM", "ICD9PCS": "ICD10PCS", "ICD10PCS": "ICD9PCS"}
 SNOMED_SHAPE = r"^[1-9]\d{2,14}[01]0\d$"  # a concept id has 00 or 10 before its check digit
 
 _SYSTEM_ALIASES = {
@@ -67,8 +68,8 @@ def value_of(code: pl.Expr) -> pl.Expr:
 
 
 def category_of(code: pl.Expr) -> pl.Expr:
-    """Return an ICD code up to its dot."""
-    return code.str.replace(r"\..*", "")
+    """Return an ICD code's category: the code up to its dot, or three characters of ICD-10-PCS, which has none."""
+    return code.str.replace(r"\..*", "").str.replace(r"^(ICD10PCS/.{3}).*", "$1")
 
 
 def undotted(code: pl.Expr) -> pl.Expr:

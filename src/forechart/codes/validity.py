@@ -1,11 +1,13 @@
 """Find the ICD codes that cannot be right, and say what most likely happened to them."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from enum import Enum
 from functools import cache
 
 from forechart.codes.icd import billable_values
+from forechart.codes.systems import ICD_SYSTEMS
 
 _SHAPES = {
     "ICD9CM": re.compile(r"\d{3,5}|V\d{2,4}|E\d{3,4}"),
@@ -67,6 +69,29 @@ def fault_of(code: str) -> Fault | None:
     if is_well_formed and _begins_a_code(value[: _CATEGORY_LENGTHS[system]], system):
         return Fault.UNLISTED
     return Fault.MALFORMED
+
+
+def possible_systems(value: str, systems: Sequence[str] = ICD_SYSTEMS) -> list[str]:
+    """Return those of the systems in which a value in capitals, with or without its dot, is a code or begins one.
+
+    If no bundled list has it, as with a retired or recent code, return those that have its category.
+    """
+    bare, dot = value.replace(".", ""), value.find(".")
+    shaped = [system for system in systems if _SHAPES[system].fullmatch(bare) and dot in (-1, _dot_of(bare, system))]
+    listed = [system for system in shaped if _begins_a_code(bare, system)]
+    return listed or [system for system in shaped if _begins_a_code(bare[: _dot_of(bare, system)], system)]
+
+
+def _dot_of(value: str, system: str) -> int:
+    """Return the length of a value's category. That of an ICD-9 external cause has three digits after its E."""
+    return _CATEGORY_LENGTHS[system] + (system == "ICD9CM" and value.startswith("E"))
+
+
+def billable_under(code: str) -> list[str]:
+    """Return the billable values, without their dots, that lie under a normalised code. A billable one has none."""
+    system, _, dotted = code.partition("/")
+    values, value = _sorted_values(system), dotted.replace(".", "")
+    return values[bisect_right(values, value) : bisect_left(values, value + "~")]
 
 
 def could_be_icd(value: str) -> bool:
