@@ -12,7 +12,7 @@ SOURCES = {
     "tables": "forechart.sources.tables",
 }
 TASKS = {
-    "stay_codes": "forechart.tasks.stay_codes:StayCodesSettings",
+    "stay_codes": "forechart.tasks.stay_codes.settings:StayCodesSettings",
     "outcome": "forechart.tasks.outcome.settings:OutcomeSettings",
     "labels": "forechart.tasks.labels:LabelsSettings",
     "screening": "forechart.tasks.screening.settings:ScreeningSettings",

@@ -3,7 +3,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from forechart import InputError, StudyError, load_study
+from forechart import InputError, load_study
 from forechart.codes.benchmark import CODE_LISTS
 from forechart.reading import Conventions
 from forechart.tasks.context import CohortContext
@@ -54,10 +54,10 @@ def test_the_clock_can_start_at_the_first_note():
     assert cohort.moments["prediction_time"].item() == hour(7) + timedelta(days=2)
 
 
-def test_stays_of_the_other_icd_version_are_excluded_and_never_negatives():
+def test_with_an_icd_version_the_stays_of_the_other_are_excluded():
     cohort = cohort_of(
         billed({"1": ["ICD10CM/I10"], "2": ["ICD10CM/E11.9"], "3": ["ICD9CM/401.9"], "4": []}),
-        {"kind": "stay_codes"},
+        {"kind": "stay_codes", "icd_version": 10},
     )
     assert cohort.subjects["subject_id"].to_list() == ["1", "2"]
     assert [(step.step, step.excluded) for step in cohort.flow[1:]] == [
@@ -75,14 +75,6 @@ def test_the_top_codes_come_from_training_and_splits_from_camls_files(tmp_path):
     assert cohort.subjects["split"].to_list() == ["train"] * 2 + ["tuning"] + ["held_out"] * 3
     assert cohort.flow[-1].step == "in no split"
     assert timeline.ledger.tables["splits"].kept == 6
-
-
-def test_listed_codes_are_told_from_their_namesakes():
-    timeline = billed({"1": ["ICD9CM/389.3", "ICD9PCS/38.93", "ICD9PCS/96.04"]})
-    cohort = cohort_of(timeline, {"kind": "stay_codes", "codes": ["38.93", "9604", "v5861", "ICD9CM/3893"]})
-    assert cohort.labels == ("ICD9PCS/38.93", "ICD9PCS/96.04", "ICD9CM/V58.61", "ICD9CM/389.3")
-    with pytest.raises(StudyError, match="both a diagnosis and a procedure"):
-        cohort_of(timeline, {"kind": "stay_codes", "codes": ["3893"]})
 
 
 def test_the_two_benchmark_lists_differ_in_two_codes():

@@ -113,7 +113,7 @@ def prepare_validation(
     data = _open_data(study, folder)
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
-    task = settings.task_class().from_settings(settings, conventions).model_copy(update={"rules": model.task.rules})
+    task = settings.task_class().from_settings(settings, conventions).for_validating(model.task, model.card.labels)
     timeline = model.codebook.describe(data.timeline)
     prepared = model.codebook.drop_undated(_prepare(task, timeline, data.key, folder.work / "prepared", folder))
     context = CohortContext(

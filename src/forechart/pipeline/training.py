@@ -201,7 +201,7 @@ def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> Mo
         method=str(getattr(estimator, "method", type(estimator).__name__)),
         task=prepared.study.require_task().kind,
         labels=list(labels),
-        descriptions=describe(labels, prepared.timeline.descriptions()),
+        descriptions=describe(labels, {**prepared.timeline.descriptions(), **prepared.cohort.descriptions}),
         inputs=list(getattr(estimator, "inputs", ("events", "notes"))),
         data=portable_settings(data),
         resource_types=sorted(name for name, table in tables.items() if table.kept and data.format == "fhir"),

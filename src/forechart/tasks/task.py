@@ -169,6 +169,10 @@ class Task(BaseModel, ABC, frozen=True):
         unchanged: TaskSettings = settings
         return unchanged
 
+    def for_validating(self, trained: "Task", labels: Sequence[str]) -> Self:
+        """Return the task with what it must take over from that of a trained model, which has these labels."""
+        return self.model_copy(update={"rules": trained.rules})
+
     def stays_of(self, timeline: Timeline) -> pl.DataFrame | None:
         """Return the stays that moments name, or None if the training moments named none."""
         return timeline.stays.filter(pl.col("stay_type").is_in(self.stay_types)) if self.stay_types else None

@@ -15,6 +15,7 @@ UNKNOWN = -1
 OPEN_STAY = "open_stay"  # the `cutoff` of a training moment that was drawn at random while its stay was open
 # The weight in training of a moment that the task added to the study's own, whose weights add up to 1 per stay.
 ADDED_MOMENT_WEIGHT = 0.1
+_UNSEEN = {"subject_id": TEXT, "stay_id": TEXT, "label": TEXT}
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,9 @@ class Cohort:
     flow: tuple[FlowStep, ...] = ()
     tables: CohortTables = field(default_factory=CohortTables)
     warnings: tuple[str, ...] = ()  # for the report, so they name no file and hold no count
+    descriptions: Mapping[str, str] = field(default_factory=dict)  # of the labels that are not codes of the data
+    # In a study of every code, the stays' codes that are no label, since training never saw them.
+    unseen: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_UNSEEN))
 
     def take(self, rows: NDArray[np.integer]) -> Self:
         return replace(self, moments=self.moments[rows], outcomes=self.outcomes[rows])
@@ -69,7 +73,8 @@ class Cohort:
         """Return the subjects and moments of these splits, without the counts that were made over everyone."""
         part = self.take(np.flatnonzero(self.moments["split"].is_in(names).to_numpy()))
         subjects = self.subjects.filter(pl.col("split").is_in(names))
-        return replace(part, subjects=subjects, flow=(), tables=CohortTables())
+        unseen = self.unseen.join(subjects, on="subject_id", how="semi", maintain_order="left")
+        return replace(part, subjects=subjects, unseen=unseen, flow=(), tables=CohortTables())
 
     def renamed(self, splits: Mapping[str, str]) -> Self:
         """Return the cohort with other names for some of its splits."""
@@ -85,7 +90,7 @@ class Cohort:
         """Return these subjects and their moments."""
         is_kept = pl.col("subject_id").is_in(subjects.implode())
         part = self.take(np.flatnonzero(self.moments.select(is_kept).to_series().to_numpy()))
-        return replace(part, subjects=self.subjects.filter(is_kept))
+        return replace(part, subjects=self.subjects.filter(is_kept), unseen=self.unseen.filter(is_kept))
 
     def sample(self, moments: int, seed: int) -> Self:
         """Draw at most so many moments, uniformly, so that the outcome rate stays what it was."""

@@ -101,7 +101,7 @@ def _standardise_text(network: Network, sequences: SequenceStore, encoder: TextE
 def _point_labels_at_descriptions(network: Network, data: TrainingData, encoder: TextEncoder) -> None:
     """Make each label attend to, and be raised by, text that resembles its description."""
     labels, attention = data.train.labels, network.label_attention
-    descriptions = describe(labels, data.timeline.descriptions())
+    descriptions = describe(labels, {**data.timeline.descriptions(), **data.train.descriptions})
     chunked = zip(descriptions, encoder.chunk(list(descriptions.values())), strict=True)
     tokens_by_label = {labels.index(label): chunks[0].tokens for label, chunks in chunked if chunks}
     if not tokens_by_label:
