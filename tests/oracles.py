@@ -21,11 +21,13 @@ def slow_metrics(rows):
         "micro_auroc": sk.roc_auc_score(outcomes, scores),
         "macro_auroc": np.mean([sk.roc_auc_score(y, s) for y, s in labels if len(set(y)) == 2]),
         "micro_f1": sk.f1_score(outcomes, scores >= 0.5),
+        "micro_recall": sk.recall_score(outcomes, scores >= 0.5),
         "macro_f1": np.mean([sk.f1_score(y, s >= 0.5) for y, s in labels if y.any()]),
     }
     moments = rows.partition_by("subject_id", "stay_id", "prediction_time")
-    if len(labels) >= 5 and all(own["score"].is_unique().all() for own in moments):
-        found["precision_at_5"] = np.mean([own.top_k(5, by="score")["outcome"].sum() / 5 for own in moments])
+    for k in (5, 8, 15):
+        if len(labels) >= k and all(own["score"].is_unique().all() for own in moments):
+            found[f"precision_at_{k}"] = np.mean([own.top_k(k, by="score")["outcome"].sum() / k for own in moments])
     return found
 
 

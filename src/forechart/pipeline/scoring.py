@@ -18,7 +18,7 @@ from forechart.results.participants import subgroup_names, with_subgroups
 from forechart.results.tables import MetricTables
 from forechart.study.section import duration
 from forechart.timeline import Cohort, Timeline
-from forechart.timeline.schema import MOMENTS
+from forechart.timeline.schema import MOMENTS, STAY_KEY
 
 _MAX_COURSE_RESAMPLES = 200
 _FOR_ONE_LABEL = ("sensitivity", "alerts_per_1000", "prevalence")
@@ -46,16 +46,23 @@ def write_predictions(model: Model, prepared: Timeline, cohort: Cohort, path: Pa
             for batch in model.batches(prepared, cohort.moments):
                 rows, place_of_row = np.unique(batch["row"].to_numpy(), return_inverse=True)
                 outcomes = cohort.outcomes[rows].toarray()[place_of_row, batch["column"].to_numpy()]
-                yield batch.with_columns(
-                    split=cohort.moments["split"][batch["row"]],
-                    outcome=pl.when(pl.Series(outcomes >= 0)).then(pl.Series(outcomes == 1)),
-                )
+                batch = batch.with_columns(split=cohort.moments["split"][batch["row"]])
+                yield batch.with_columns(outcome=pl.when(pl.Series(outcomes >= 0)).then(pl.Series(outcomes == 1)))
                 advance(batch.height)
+                if cohort.unseen.height:
+                    yield _unseen_codes(batch, cohort)
 
     columns = {"model": pl.String(), "split": pl.String(), **model.columns, "outcome": pl.Boolean()}
     if "description" in columns:
         columns["description"] = columns.pop("description")  # it goes last
     write_batches(batches(), pl.Schema(columns), path)
+
+
+def _unseen_codes(batch: pl.DataFrame, cohort: Cohort) -> pl.DataFrame:
+    """Return a miss for each code of the batch's scored moments that is no label: a positive with a score of 0."""
+    moments = batch.filter(pl.col("score").is_not_null(), column=0).drop("label")
+    misses = moments.join(cohort.unseen, on=STAY_KEY, maintain_order="left_right")
+    return misses.with_columns(score=0.0, probability=0.0, outcome=True, description=pl.lit(None, pl.String))
 
 
 def evaluate_predictions(

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
+import polars as pl
+
 from forechart.report import published
 from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
@@ -27,12 +29,23 @@ from forechart.report.common_sections import (
     training_section,
 )
 from forechart.report.drawing import Plotter
+from forechart.results.several_labels import UNSEEN_COUNTS
 from forechart.results.shareable import ShareableFindings
 from forechart.results.shareable.estimates import ROUGH
 from forechart.results.suppression import WITHHELD
 from forechart.typed_tables import first_row, where
 
 _TABLE_1_HEADINGS = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}  # by metric
+_CODING_HEADINGS = {
+    "micro_auroc": "Micro-AUC",
+    "macro_auroc": "Macro-AUC",
+    "micro_f1": "Micro-F1",
+    "macro_f1": "Macro-F1",
+    "precision_at_8": "P@8",
+    "precision_at_15": "P@15",
+    "mean_average_precision": "MAP",
+}
+_MIN_LABELS_FOR_CODING_TABLE = 15
 _CUTOFF_NAMES = {"end": "Last day", "before_summary": "Before summary", "all": "All moments"}
 _MAX_UNFOLDED_LABELS = 60
 
@@ -42,6 +55,8 @@ def several_label_sections(findings: ShareableFindings, plotter: Plotter) -> lis
     results = [
         *comparison_tables(findings),
         *_paper_tables(findings),
+        *_ranking_table(findings),
+        *_unseen_codes(findings),
         *_course_figure(findings, plotter),
         *_ended_stays_table(findings),
         *_interval_tables(findings),
@@ -132,6 +147,43 @@ def _table_2(findings: ShareableFindings, footnotes: str) -> Table:
     return Table("table_2", "Table 2. Micro-F1 in the tuning split", ["Cutoff", *columns], rows, caption)
 
 
+def _ranking_table(findings: ShareableFindings) -> Iterator[Table]:
+    """Tabulate the metrics that papers on ICD coding report, at the last cutoff, if there are enough labels."""
+    if len(findings.labels) < _MIN_LABELS_FOR_CODING_TABLE:
+        return
+    split, cutoff = findings.main_split, findings.cutoffs[-1]
+    rows = [
+        [model, *(_percent_over_seeds(findings, model, split, cutoff, metric) for metric in _CODING_HEADINGS)]
+        for model in findings.shown_names
+    ]
+    caption = (
+        "In percent; higher is better. F1 is at a score of 0.5. P@8 and P@15 are the precision among a moment's top "
+        "labels, and MAP is the average precision of a moment's ranked labels. All three are averaged over moments."
+    )
+    title = f"Coding metrics in the {findings.split_name(split)}{cutoff_suffix(cutoff)}"
+    yield Table("coding_metrics", title, ["Model", *_CODING_HEADINGS.values()], rows, caption)
+
+
+def _unseen_codes(findings: ShareableFindings) -> Iterator[Paragraph]:
+    """Say how many of the main split's positive outcomes have a label that training never saw."""
+    counts = overall_metrics(findings, split=findings.main_split, cutoff=findings.cutoffs[-1])
+    counts = counts.filter(pl.col("metric").is_in(UNSEEN_COUNTS))
+    if counts.is_empty():
+        return
+    values = dict(counts.select("metric", "value").iter_rows())
+    outcomes, labels = "Some positive outcomes", "labels"
+    if values["unseen_positives"] is not None:
+        outcomes, labels = (
+            f"{values['unseen_positives']:,.0f} positive outcomes",
+            f"{values['unseen_codes']:,.0f} labels",
+        )
+    yield Paragraph(
+        f"{outcomes} in the {findings.split_name(findings.main_split)} are of {labels} that no training subject has. "
+        "No model can learn those, and they count against it in every metric.",
+        "Labels that training never saw",
+    )
+
+
 def _course_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
     """Yield the figure of the headline metric against days since admission, if the task has one."""
     if not findings.has_course:
@@ -164,7 +216,7 @@ def _ended_stays_table(findings: ShareableFindings) -> Iterator[Table]:
 
 def _interval_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield one table per metric, with each model's estimate and interval at each cutoff of the main split."""
-    estimates = overall_metrics(findings, split=findings.main_split)
+    estimates = overall_metrics(findings, split=findings.main_split).filter(~pl.col("metric").is_in(UNSEEN_COUNTS))
     header = ["Model", *findings.cutoffs]
     caption = "Under each figure is its 95% interval from resampling patients."
     for index, metric in enumerate(estimates["metric"].unique(maintain_order=True)):

@@ -9,15 +9,16 @@ from numpy.typing import NDArray
 from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, interval, ratio, recentred
 from forechart.results.scored import Scored
 
-_TOP_K = 5
+UNSEEN_COUNTS = ("unseen_codes", "unseen_positives", "subjects_with_unseen_codes")
+_TOP_K = (5, 8, 15)
 _DEFAULT_SCORE_THRESHOLD = 0.5
+_OF_FLAGS = ("micro_f1", "macro_f1", "micro_precision", "micro_recall")
 
 
 class _F1(NamedTuple):
-    """The F1 score with the labels pooled, averaged over labels, and for each label."""
+    """The F1 score, precision and recall of some flags."""
 
-    micro: Estimate
-    macro: Estimate
+    overall: dict[str, Estimate]
     per_label: Floats  # on the data itself, without resamples
     counts: dict[str, Floats]  # each label's true positives, false positives and false negatives
 
@@ -35,7 +36,8 @@ def coding_metrics(
 ) -> tuple[dict[str, Estimate], pl.DataFrame]:
     """Compute the overall metrics, and a table with one row per label.
 
-    F1 is taken at a score of 0.5, and the metrics that end in `_tuned` at the rows' own flags or else the `threshold`.
+    F1, precision and recall are taken at a score of 0.5, and those that end in `_tuned` at the rows' own flags or else
+    the `threshold`.
     """
     metrics = micro_metrics(scored, resamples)
     aurocs, positive_subjects = _auroc_per_label(scored, resamples, len(labels))
@@ -45,16 +47,12 @@ def coding_metrics(
         metrics["macro_auroc"] = _macro_average(aurocs)
 
     f1 = _f1(scored, scored.score >= _DEFAULT_SCORE_THRESHOLD, resamples, len(labels))
-    metrics["micro_f1"], metrics["macro_f1"] = f1.micro, f1.macro
-    if len(labels) >= _TOP_K:
-        metrics["precision_at_5"] = _precision_at_k(scored, resamples)
-    else:
-        metrics["precision_at_5"] = Undefined("fewer than 5 labels")
+    metrics |= f1.overall | _ranking_metrics(scored, resamples, len(labels))
     if isinstance(flagged := scored.flagged(threshold), Undefined):
-        metrics["micro_f1_tuned"] = metrics["macro_f1_tuned"] = flagged
+        tuned: dict[str, Estimate] = dict.fromkeys(_OF_FLAGS, flagged)
     else:
-        tuned_f1 = _f1(scored, flagged, resamples, len(labels))
-        metrics["micro_f1_tuned"], metrics["macro_f1_tuned"] = tuned_f1.micro, tuned_f1.macro
+        tuned = _f1(scored, flagged, resamples, len(labels)).overall
+    metrics |= {f"{name}_tuned": estimate for name, estimate in tuned.items()} | _unseen_counts(scored, len(labels))
 
     lows, highs = zip(*map(interval, aurocs), strict=True)
     label_table = pl.DataFrame(
@@ -83,6 +81,8 @@ def _auroc_per_label(scored: Scored, resamples: Resamples, label_count: int) -> 
         positive_subjects[label] = len(np.unique(rows.subject[rows.positive]))
         if not rows.missing_class_reason:
             aurocs[label], _ = resamples.auroc_and_auprc(rows.subject, rows.score, rows.positive)
+        elif rows.positive.any() and not rows.score.any():  # an unseen code, whose negatives would all score 0 too
+            aurocs[label] = np.where(resamples.total(rows.subject) > 0, 0.5, np.nan)
     return aurocs, positive_subjects
 
 
@@ -110,22 +110,63 @@ def _f1(scored: Scored, flagged: NDArray[np.bool_], resamples: Resamples, label_
         "false_negatives": (positives - true_positives)[:, 0],
     }
     if not scored.positive.any():
-        undefined = Undefined("no positive outcome")
-        return _F1(undefined, undefined, per_label[:, 0], counts)
-    micro = ratio(2 * true_positives.sum(0), (positives + predicted_positives).sum(0))
-    return _F1(micro, _macro_average(per_label), per_label[:, 0], counts)
+        return _F1(dict.fromkeys(_OF_FLAGS, Undefined("no positive outcome")), per_label[:, 0], counts)
+    hits, actual, predicted = true_positives.sum(0), positives.sum(0), predicted_positives.sum(0)
+    overall: dict[str, Estimate] = {
+        "micro_f1": ratio(2 * hits, actual + predicted),
+        "macro_f1": _macro_average(per_label),
+        "micro_precision": ratio(hits, predicted) if flagged.any() else Undefined("nothing is flagged"),
+        "micro_recall": ratio(hits, actual),
+    }
+    return _F1(overall, per_label[:, 0], counts)
 
 
-def _precision_at_k(scored: Scored, resamples: Resamples) -> Floats:
-    """Compute the fraction of each moment's top-scoring labels that are positive, averaged over moments.
+def _never_scored(scored: Scored, label_count: int) -> NDArray[np.bool_]:
+    """Return whether each row is a positive of a label that has a score of 0 throughout, as an unseen code does."""
+    is_scored = np.bincount(scored.label[scored.score != 0], minlength=label_count) > 0
+    never_scored: NDArray[np.bool_] = scored.positive & ~is_scored[scored.label]
+    return never_scored
 
-    Labels that tie for the last places share them, so no order of rows can flatter a model.
+
+def _unseen_counts(scored: Scored, label_count: int) -> dict[str, Estimate]:
+    """Count the unseen codes, their positive outcomes and their subjects, if there are any. Counts have no interval."""
+    unseen = scored.where(_never_scored(scored, label_count))
+    counts = (len(np.unique(unseen.label)), len(unseen.label), len(np.unique(unseen.subject)))
+    return {name: np.array([count], np.float64) for name, count in zip(UNSEEN_COUNTS, counts, strict=True) if count}
+
+
+def _ranking_metrics(scored: Scored, resamples: Resamples, label_count: int) -> dict[str, Estimate]:
+    """Rank each moment's labels, and average over moments the precision at k and the average precision.
+
+    Labels that tie share their places, so no order of rows can flatter a model. An unseen code, which has rows only
+    where it is positive, has no place at all.
     """
-    score = pl.col("score")
-    labels_above = score.rank("min", descending=True).over("moment").cast(pl.Int64) - 1
-    labels_tied = score.rank("max", descending=True).over("moment") - labels_above
-    rows = pl.DataFrame({"moment": scored.moment, "score": scored.score})
-    fraction_in_top = rows.select(((_TOP_K - labels_above) / labels_tied).clip(0, 1)).to_series().to_numpy()
+    has_negatives = np.bincount(scored.label[~scored.positive], minlength=label_count) > 0
+    is_unranked = _never_scored(scored, label_count) & ~has_negatives[scored.label]
+    score = pl.when(~pl.col("is_unranked")).then("score")
+    last_place = score.rank("max", descending=True).over("moment").cast(pl.Int64)
+    positives = (
+        pl.DataFrame({name: getattr(scored, name) for name in ("subject", "moment", "score", "positive")})
+        .with_columns(is_unranked=is_unranked)
+        .with_columns(above=score.rank("min", descending=True).over("moment").cast(pl.Int64) - 1, last_place=last_place)
+        .filter("positive")
+        .with_columns(precision=last_place / pl.col("last_place"))  # the same rank, now among positives
+    )
     _, first_row_of_moment = np.unique(scored.moment, return_index=True)
     moments = resamples.total(scored.subject[first_row_of_moment])
-    return ratio(resamples.total(scored.subject, fraction_in_top * scored.positive), _TOP_K * moments)
+    ranked_labels = label_count - len(np.unique(scored.label[is_unranked]))
+
+    metrics: dict[str, Estimate] = {}
+    for k in _TOP_K:
+        fraction_in_top = ((k - pl.col("above")) / (pl.col("last_place") - pl.col("above"))).clip(0, 1).fill_null(0)
+        hits = resamples.total(
+            positives["subject"].to_numpy(), positives.select(fraction_in_top).to_series().to_numpy()
+        )
+        is_defined = ranked_labels >= k
+        metrics[f"precision_at_{k}"] = ratio(hits, k * moments) if is_defined else Undefined(f"fewer than {k} labels")
+    per_moment = positives.group_by("subject", "moment", maintain_order=True).agg(
+        pl.col("precision").fill_null(0).mean()
+    )
+    subjects = per_moment["subject"].to_numpy()
+    mean = ratio(resamples.total(subjects, per_moment["precision"].to_numpy()), resamples.total(subjects))
+    return metrics | {"mean_average_precision": mean if per_moment.height else Undefined("no positive outcome")}

@@ -10,6 +10,7 @@ import polars as pl
 
 from forechart.results.findings import Findings
 from forechart.results.one_label import CALIBRATION_METRICS, confusion_metrics
+from forechart.results.several_labels import UNSEEN_COUNTS
 from forechart.results.shareable import estimates
 from forechart.results.shareable.estimates import Row
 from forechart.results.shareable.plan import Plan
@@ -120,7 +121,17 @@ class Assessment:
         counts = {"micro_f1": at_half, "macro_f1": at_half}
         if self.confusion:
             counts |= dict.fromkeys(["micro_f1_tuned", "macro_f1_tuned"], self.confusion[:3])
-        return {name: estimates.f1(self.overall[name], cells, self.suppression) for name, cells in counts.items()}
+        changed = {name: estimates.f1(self.overall[name], cells, self.suppression) for name, cells in counts.items()}
+        # Beside the number of positives, precision and recall tell each count.
+        for ending in ("", "_tuned"):
+            cells = counts.get(f"micro_f1{ending}")
+            if self.suppression.is_small(*cells) if cells else self.suppression.limit:
+                changed |= self._withheld(f"micro_precision{ending}", f"micro_recall{ending}")
+        if unseen := self.overall.get("subjects_with_unseen_codes"):
+            subjects = round(unseen["value"])
+            if self.suppression.is_small(subjects, sum(self.subjects) - subjects):
+                changed |= self._withheld(*UNSEEN_COUNTS)
+        return changed
 
     def _of_one_label(self) -> dict[str, Row]:
         changed = self._at_threshold() | self._lead_times()

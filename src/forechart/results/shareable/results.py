@@ -184,6 +184,7 @@ def _labels(by_cutoff: list[Assessment]) -> Iterator[Row]:
     results = pl.concat(
         assessment.results.labels.with_columns(subjects=sum(assessment.subjects)) for assessment in by_cutoff
     )
+    results = results.filter(pl.col("label").is_in(by_cutoff[0].findings.labels))  # an unseen code is never named
     counts = dict(results.group_by("label").agg(pl.col("positive_subjects").max()).iter_rows())
 
     def as_shown(count: int) -> int:
