@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
@@ -12,7 +13,8 @@ from forechart.errors import InputError
 from forechart.storage import private_folder
 
 CACHE_FILE = "vectors.sqlite"
-_MAX_NOTES_IN_MEMORY = 20_000
+_MAX_BYTES_IN_MEMORY = 512 * 2**20
+_BYTES_PER_ENTRY = 300  # its key, and Python's own
 _LOCK_TIMEOUT_SECONDS = 600  # other processes may be writing to the same cache
 _OWNER_ONLY = 0o600
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -20,18 +22,48 @@ _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 StoredNote = tuple[bytes, bytes]  # its vectors and its spans
 
 
+class MemoryCache:
+    """Note vectors by key, in memory. When it is full, the notes that were used longest ago are forgotten."""
+
+    folder = None
+
+    def __init__(self, max_bytes: int = _MAX_BYTES_IN_MEMORY) -> None:
+        self._free_bytes = max_bytes
+        self._notes = OrderedDict[bytes, StoredNote]()
+        self._lock = threading.Lock()
+
+    def read(self, keys: Sequence[bytes]) -> dict[bytes, StoredNote]:
+        """Return those of the notes that the cache has."""
+        with self._lock:
+            found = {key: self._notes[key] for key in keys if key in self._notes}
+            for key in found:
+                self._notes.move_to_end(key)
+        return found
+
+    def write(self, notes: Mapping[bytes, StoredNote]) -> None:
+        with self._lock:
+            for key, note in notes.items():
+                if key not in self._notes:
+                    self._notes[key] = note
+                    self._free_bytes -= _size(note)
+            while self._free_bytes < 0:
+                self._free_bytes += _size(self._notes.popitem(last=False)[1])
+
+
+def _size(note: StoredNote) -> int:
+    return _BYTES_PER_ENTRY + sum(map(len, note))
+
+
 class VectorCache:
     """Note vectors by key, in an SQLite file that several processes may share.
 
-    Each write is one transaction, so a killed process leaves no part of a note. With no folder, the cache is in memory
-    and holds only the newest notes.
+    Each write is one transaction, so a killed process leaves no part of a note.
     """
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._lock = threading.Lock()
-        path = ":memory:" if folder is None else _private_file(folder)
-        self._database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_SECONDS, check_same_thread=False)
+        self._database = sqlite3.connect(_private_file(folder), timeout=_LOCK_TIMEOUT_SECONDS, check_same_thread=False)
         with self._transaction():
             self._database.execute("CREATE TABLE IF NOT EXISTS notes (key BLOB PRIMARY KEY, vectors BLOB, spans BLOB)")
 
@@ -45,9 +77,6 @@ class VectorCache:
         rows = [(key, *note) for key, note in notes.items()]
         with self._transaction():
             self._database.executemany("INSERT OR IGNORE INTO notes VALUES (?, ?, ?)", rows)
-            if self.folder is None:
-                delete_oldest = "DELETE FROM notes WHERE rowid <= (SELECT max(rowid) FROM notes) - ?"
-                self._database.execute(delete_oldest, (_MAX_NOTES_IN_MEMORY,))
 
     def close(self) -> None:
         self._database.close()
@@ -58,7 +87,7 @@ class VectorCache:
             with self._lock, self._database:
                 yield
         except sqlite3.DatabaseError as error:
-            if self.folder is None or error.sqlite_errorcode not in _DAMAGED:
+            if error.sqlite_errorcode not in _DAMAGED:
                 raise
             raise InputError(
                 f"{self.folder / CACHE_FILE} is damaged.", "Delete it, and the notes will be encoded again."

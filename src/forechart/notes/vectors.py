@@ -2,16 +2,20 @@
 
 import hashlib
 import threading
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forechart.notes.cache import StoredNote, VectorCache, current_use
+from forechart.notes.cache import MemoryCache, StoredNote, VectorCache, current_use
+from forechart.notes.chunking import Chunk
 from forechart.notes.config import ENCODER_FOLDER, EncoderConfig
 from forechart.progress import step
 from forechart.storage import file_fingerprint, fingerprint
@@ -21,7 +25,10 @@ if TYPE_CHECKING:
     from forechart.notes.encoder import TextEncoder
 
 _CHARACTERS_PER_COMMIT = 400_000
+_CHARACTERS_PER_WARMING_COMMIT = 40_000
+_TOKENS_PER_WARMING_STEP = 2048
 
+_Sized = TypeVar("_Sized", bound=Sized)
 _ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tokens
 
 
@@ -29,6 +36,27 @@ _ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tok
 class EncodedNote:
     vectors: NDArray[np.float16]  # [chunks, width]
     spans: NDArray[np.int32]  # [chunks, 2]: each chunk's start and stop in the text
+
+
+class NotEncoded(Exception):
+    """Some notes were asked for within `cached_only`, and are not in the cache."""
+
+    def __init__(self, vectors: "NoteVectors", texts: list[str]) -> None:
+        super().__init__(f"{len(texts):,} notes have not been encoded.")
+        self.vectors, self.texts = vectors, texts
+
+
+_may_encode = ContextVar("may_encode", default=True)
+
+
+@contextmanager
+def cached_only() -> Iterator[None]:
+    """Within the block, raise `NotEncoded` where a note would be encoded, so that the caller can do that elsewhere."""
+    token = _may_encode.set(False)
+    try:
+        yield
+    finally:
+        _may_encode.reset(token)
 
 
 def encoder_config(settings: ModelSettings) -> EncoderConfig:
@@ -46,14 +74,14 @@ class NoteVectors:
 
     def __init__(self, encoder: "TextEncoder", folder: Path | None = None) -> None:
         self.encoder = encoder
-        self._own_cache = VectorCache(folder)
+        self._own_cache = VectorCache(folder) if folder else MemoryCache()
         settings = encoder.config.model_dump(exclude={"source", "is_local", "revision"})
         code_fingerprints = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
         self._key_prefix = fingerprint(settings, code_fingerprints).encode()
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # held while the tokenizer or the network runs
 
     @property
-    def _cache(self) -> VectorCache:
+    def _cache(self) -> VectorCache | MemoryCache:
         use = current_use()
         return use.cache if use else self._own_cache
 
@@ -86,42 +114,56 @@ class NoteVectors:
     def __call__(self, texts: list[str]) -> list[EncodedNote]:
         """Return each text's vectors, encoding those that are not in the cache."""
         keys = {text: self._key(text) for text in dict.fromkeys(texts)}
-        with self._lock:
-            found = self._cache.read(list(keys.values()))
-            notes = {text: self._from_stored(found[key]) for text, key in keys.items() if key in found}
-            if missing := [text for text in keys if text not in notes]:
+        found = self._cache.read(list(keys.values()))
+        notes = {text: self._from_stored(found[key]) for text, key in keys.items() if key in found}
+        if missing := [text for text in keys if text not in notes]:
+            if not _may_encode.get():
+                raise NotEncoded(self, missing)
+            with self._lock:
                 notes |= self._encode(missing)
         if use := current_use():
             use.found.update(found)
             use.encoded.update(keys[text] for text in missing)
         return [notes[text] for text in texts]
 
+    def warm(self, texts: list[str]) -> Iterator[None]:
+        """Encode texts into the cache, and yield after each short step, so that the caller can pause or stop."""
+        chunk_vectors: _ChunkVectors = {}
+        for batch in _batches(texts, _CHARACTERS_PER_WARMING_COMMIT):
+            found = self._cache.read([self._key(text) for text in batch])
+            missing = [text for text in batch if self._key(text) not in found]
+            with self._lock:
+                chunked = self.encoder.chunk(missing)
+            unseen = sorted(_unseen(chunked, chunk_vectors), key=len)  # the encoder batches chunks of like length
+            for some in _batches(unseen, _TOKENS_PER_WARMING_STEP):
+                yield
+                with self._lock:
+                    chunk_vectors.update(zip(some, self.encoder.encode(some), strict=True))
+            self._store(missing, chunked, chunk_vectors)
+
     def _encode(self, texts: list[str]) -> dict[str, EncodedNote]:
         """Encode the texts in batches. Each batch is cached at once, so an interruption loses little."""
-        lengths = np.array([len(text) for text in texts])
-        batch_numbers = np.cumsum(lengths) // _CHARACTERS_PER_COMMIT
-        chunk_vectors: _ChunkVectors = {}
+        chunk_vectors: _ChunkVectors = {}  # so that a repeated chunk is encoded only once
         notes: dict[str, EncodedNote] = {}
-        with step("Encoding notes", int(lengths.sum())) as advance:
-            for number in np.unique(batch_numbers):
-                batch = [texts[index] for index in np.flatnonzero(batch_numbers == number)]
-                encoded = self._encode_batch(batch, chunk_vectors)
-                self._cache.write({self._key(text): _to_stored(note) for text, note in encoded.items()})
-                notes |= encoded
+        with step("Encoding notes", sum(map(len, texts))) as advance:
+            for batch in _batches(texts, _CHARACTERS_PER_COMMIT):
+                chunked = self.encoder.chunk(batch)
+                unseen = _unseen(chunked, chunk_vectors)
+                chunk_vectors.update(zip(unseen, self.encoder.encode(unseen), strict=True))
+                notes |= self._store(batch, chunked, chunk_vectors)
                 advance(sum(map(len, batch)))
         return notes
 
-    def _encode_batch(self, texts: list[str], chunk_vectors: _ChunkVectors) -> dict[str, EncodedNote]:
-        """Encode one batch. `chunk_vectors` is read and extended, so that a repeated chunk is encoded only once."""
-        chunked = self.encoder.chunk(texts)
-        distinct = dict.fromkeys(chunk.tokens for chunks in chunked for chunk in chunks)
-        unseen = [tokens for tokens in distinct if tokens not in chunk_vectors]
-        chunk_vectors.update(zip(unseen, self.encoder.encode(unseen), strict=True))
+    def _store(
+        self, texts: list[str], chunked: list[list[Chunk]], chunk_vectors: _ChunkVectors
+    ) -> dict[str, EncodedNote]:
+        """Put each text's chunk vectors together, and write them to the cache."""
         notes = {}
         for text, chunks in zip(texts, chunked, strict=True):
             vectors = np.array([chunk_vectors[chunk.tokens] for chunk in chunks], np.float16)
             spans = np.array([(chunk.start, chunk.stop) for chunk in chunks], np.int32)
             notes[text] = EncodedNote(vectors.reshape(-1, self.encoder.width), spans.reshape(-1, 2))
+        self._cache.write({self._key(text): _to_stored(note) for text, note in notes.items()})
         return notes
 
     def _key(self, text: str) -> bytes:
@@ -130,6 +172,19 @@ class NoteVectors:
     def _from_stored(self, stored: StoredNote) -> EncodedNote:
         vectors, spans = np.frombuffer(stored[0], np.float16), np.frombuffer(stored[1], np.int32)
         return EncodedNote(vectors.reshape(-1, self.encoder.width), spans.reshape(-1, 2))
+
+
+def _batches(items: list[_Sized], size: int) -> Iterator[list[_Sized]]:
+    """Yield the items in order, in batches whose lengths add up to about `size`."""
+    numbers = np.cumsum([len(item) for item in items], dtype=np.int64) // size
+    for number in np.unique(numbers):
+        yield [items[index] for index in np.flatnonzero(numbers == number)]
+
+
+def _unseen(chunked: list[list[Chunk]], chunk_vectors: _ChunkVectors) -> list[tuple[int, ...]]:
+    """Return the tokens of each distinct chunk that has no vector yet."""
+    distinct = dict.fromkeys(chunk.tokens for chunks in chunked for chunk in chunks)
+    return [tokens for tokens in distinct if tokens not in chunk_vectors]
 
 
 def _to_stored(note: EncodedNote) -> StoredNote:
