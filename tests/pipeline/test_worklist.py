@@ -87,6 +87,11 @@ def test_an_exclusion_table_whose_ids_have_another_form_does_not_pass_in_silence
 
     with pytest.raises(forechart.InputError, match=r"2 ids of the exclusion table .* leading zeros"):
         without(3, 12)
+    for spoilt, cause in (("3-Mar", "dates"), ("1E+11", "scientific notation")):
+        with pytest.raises(forechart.InputError, match=cause):
+            without(spoilt)
+    with pytest.warns(forechart.ForechartWarning, match="1 of 30 subjects are excluded"):
+        without(f"Patient/{AT['subject_id'][0]}")
     with pytest.warns(forechart.ForechartWarning, match="have another form"):
         without("MRN-3")
     namesake = WARD["stays"].head(1).with_columns(subject_id=pl.lit("3"), stay_id=pl.lit("other"))
