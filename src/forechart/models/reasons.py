@@ -60,8 +60,10 @@ def _in_words(source: str, detail: str, time: datetime | None, note_type: str | 
     return " ".join(source.split()) + when + (f": {detail}" if detail else "")
 
 
-def reasons_for(model: Model, prepared: Timeline, moments: pl.DataFrame, wanted: pl.DataFrame) -> pl.Series:
-    """Return one line of reasons for each row of `wanted`, whose `moment` and `label` are numbers."""
+def reasons_for(
+    model: Model, prepared: Timeline, moments: pl.DataFrame, wanted: pl.DataFrame, count: int = _REASONS_PER_ROW
+) -> pl.Series:
+    """Return one line of up to `count` reasons for each row of `wanted`, whose `moment` and `label` are numbers."""
     by_moment = wanted.group_by("moment", maintain_order=True).agg("label").with_row_index("row")
     labels_of = [set(labels) for labels in by_moment["label"].to_list()]
     # A cluster's workers are sent these, and not the whole model.
@@ -78,7 +80,7 @@ def reasons_for(model: Model, prepared: Timeline, moments: pl.DataFrame, wanted:
                     pl.DataFrame({"label": labels}, {"label": pl.UInt32}), how="cross"
                 )
                 return rows.with_columns(reason=pl.lit(_NEEDS_WHOLE_CHARTS))
-        return main_reasons(ranked_and_dated(evidence, charts), _REASONS_PER_ROW)
+        return main_reasons(ranked_and_dated(evidence, charts), count)
 
     def explain_batch(charts: Charts) -> pl.DataFrame:
         return pl.concat(explain(*group) for group in _groups_of_like_labels(charts, labels_of))
