@@ -35,7 +35,17 @@ def _safe_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _as_origin(url: str) -> str:
+    """Return a site's address as a browser writes it in the Origin header."""
+    parts = urlsplit(url.lower())
+    if parts.path or parts.fragment or "*" in url:
+        raise ValueError("give each origin in full and with no path, such as https://ehr.example.org.")
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
+
+
 SafeUrl = Annotated[str, AfterValidator(_safe_url)]
+Origin = Annotated[SafeUrl, AfterValidator(_as_origin)]
 Clinician = Annotated[str, Field(pattern=r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-]{1,256}$")]
 
 
@@ -43,6 +53,7 @@ class Client(Section):
     """A trusted EHR: the issuer of its tokens, its public keys, and the FHIR servers that it may name."""
 
     issuer: str
+    tenant: str | None = Field(None, min_length=1)  # where several hospitals share the issuer
     keys: StudyPath
     key_urls: tuple[str, ...] = ()
     fhir_servers: Annotated[tuple[SafeUrl, ...], OneOrMore] = ()
@@ -81,12 +92,13 @@ class Service(Section):
 
 
 class Limits(Section):
-    """The most that one call may take in size, FHIR pages and time."""
+    """The most that one call may take in size, FHIR pages and time, and the most calls at once."""
 
     request_megabytes: PositiveFloat = 20
     chart_megabytes: PositiveFloat = 50
     pages: PositiveInt = 200
     seconds: PositiveFloat = 10
+    calls: PositiveInt = 32
 
 
 class Tls(Section):
@@ -103,6 +115,7 @@ class Config(Section):
     port: int = Field(8080, ge=1, le=65535)
     base_url: SafeUrl | None = None
     tls: Tls | None = None
+    origins: Annotated[tuple[Origin, ...], OneOrMore] = ()  # of the clients that run in a browser
     timezone: Zone
     audit: StudyPath = Field(Path("audit.sqlite"), validate_default=True)
     clients: Annotated[tuple[Client, ...], OneOrMore] = ()

@@ -70,6 +70,8 @@ class Authenticator:
             raise Refusal(401, f"the token is not valid ({type(error).__name__})") from None
         if expires > time.time() + _MAX_LIFETIME_SECONDS + _CLOCK_SKEW_SECONDS:
             raise Refusal(401, "the token lasts more than an hour")
+        if client.tenant is not None and claims.get("tenant") != client.tenant:
+            raise Refusal(401, "the token is not of the client's tenant")
         is_first_use = self._audit.record_token_use(client.issuer, claims["jti"], expires + _CLOCK_SKEW_SECONDS)
         if not is_first_use:
             raise Refusal(401, "the token has been used before")
