@@ -78,7 +78,7 @@ def site(forecast_run, screening_run, tmp_path_factory):
     }
     charts["man"] = renamed(at_risk, "man", gender="male")
     signer.write_public_keys(folder / "keys.json")
-    (folder / "opt-outs.txt").write_text("")
+    (folder / "opt-outs.txt").write_text("patient_id\n")
     screen = {
         "model": str(screening_run.path / "models/tabular"),
         "clinicians": ["Practitioner/1"],
@@ -156,10 +156,11 @@ def test_markdown_in_a_chart_stays_text(site):
     assert r"\!\[a\]\(b\) \<i\>" in card["detail"]
 
 
-def test_the_screening_card_is_neutral_shown_once_and_takes_feedback(site):
+def test_the_screening_card_is_neutral_has_one_uuid_and_takes_feedback(site):
     with ThreadPoolExecutor(4) as threads:
         answers = list(threads.map(lambda _: site.call("support", "twice").json()["cards"], range(4)))
-    ((card,),) = [cards for cards in answers if cards]
+    (card,) = answers[0]
+    assert answers == [[card]] * 4
     words = (card["summary"] + card["detail"]).lower()
     assert "private conversation" in words
     assert not any(sign in words for sign in [*"0123456789%", "risk", "violence", "abuse", "partner"])
@@ -170,6 +171,7 @@ def test_the_screening_card_is_neutral_shown_once_and_takes_feedback(site):
         "overrideReason": {"reason": card["overrideReasons"][0]},
     }
     assert site.post("support/feedback", {"feedback": [verdict, verdict]}).status_code == 200
+    assert site.call("support", "twice").json() == EMPTY
     code, printed = command("audit", site.folder / "service.toml")
     assert (code, "not-alone" in printed, "repeat suppressed" in printed, "twice" in printed) == (
         0,
@@ -332,7 +334,7 @@ def test_an_answered_call_and_its_token_survive_a_kill(site, tmp_path):
     assert second.records()[-1]["card"] == card["uuid"]
     with serving(site.folder / "second.toml", second.url):
         assert second.post("support", call, headers=token).status_code == 401
-        assert second.post("support", call).json() == EMPTY
+        assert second.post("support", call).json() == {"cards": [card]}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Assemble the FastAPI application, and serve it."""
 
+import gc
 import logging
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
@@ -19,6 +22,8 @@ from forechart.service.config import Config, load_config
 from forechart.service.endpoints import Endpoints, log
 from forechart.service.protocol import Call, Feedback
 
+_GIL_SWITCH_SECONDS = 0.0005
+
 
 def create_app(config: Config) -> FastAPI:
     """Load the models, open the audit store, and return the application with all its routes."""
@@ -28,15 +33,24 @@ def create_app(config: Config) -> FastAPI:
     async def lifespan(_app: FastAPI) -> AsyncIterator[None]:
         async with endpoints.http:
             yield
+        endpoints.close()
 
     # FastAPI's own pages load their scripts from the internet.
     app = FastAPI(title="forechart", version=VERSION, docs_url=None, redoc_url=None, lifespan=lifespan)
+    if config.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=config.origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization", "Content-Type"],
+            expose_headers=["Retry-After"],
+        )
     app.get("/cds-services")(endpoints.discovery)
     app.post("/cds-services/{service}", openapi_extra=_openapi_request_body(Call))(endpoints.call)
     app.post("/cds-services/{service}/feedback", openapi_extra=_openapi_request_body(Feedback))(endpoints.feedback)
 
     @app.get("/health")
-    def health() -> dict[str, str]:
+    async def health() -> dict[str, str]:
         """Answers once the models are loaded. It needs no token."""
         return {"status": "ok"}
 
@@ -76,9 +90,18 @@ def serve(config_file: Path) -> None:
         raise InputError(
             f"The service cannot start: {error.strerror}.", "Check host, port and the files under [tls]."
         ) from None
+    _tune_for_latency()
     _log_to_stderr()
     log.info("Serving %s at %s", ", ".join(config.services), config.public_url)
     uvicorn.Server(settings).run([listener])
+
+
+def _tune_for_latency() -> None:
+    """Keep the scoring and encoding threads from stalling the one that answers."""
+    gc.freeze()  # a full collection would otherwise walk every object of the libraries and the models
+    sys.setswitchinterval(_GIL_SWITCH_SECONDS)  # a request waits for the GIL some dozens of times
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # encoding leaves a core for scoring
 
 
 def _log_to_stderr() -> None:

@@ -4,23 +4,27 @@ import hashlib
 import sqlite3
 import threading
 import time
-from dataclasses import asdict, dataclass, fields, replace
+import uuid
+from dataclasses import dataclass, fields, replace
 from datetime import timedelta
 from pathlib import Path
 
 from forechart.errors import InputError
+from forechart.service.standing import Encounters
 
 # The results of a call that was scored.
 SHOWN = "shown"
 SILENT = "silent"  # a card was due, but the service is in silent mode
 REPEAT_SUPPRESSED = "repeat suppressed"
+HUNG_UP = "the client had hung up"  # a card was due, but nobody would have seen it
 BELOW_THRESHOLD = "below the threshold"
 
 # The results of a call whose chart the model could not read. Their `detail` says why, and may suggest renames.
 UNRECOGNISED_CHART = "the model does not recognise the chart's codes"
 INCOMPLETE_FEED = "the feed lacks what the model relies on"
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 1  # a new table needs no new version, as it is added to any store that lacks it
+_OF_PATIENT = "service = ? AND patient = ? AND issuer = ?"
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ _COLUMNS = [field.name for field in fields(AuditRecord)]
 
 
 class AuditStore:
-    """An SQLite file of audit records and of the tokens that have been used. Any thread may call it."""
+    """An SQLite file of audit records, standing cards and used tokens. Any thread may call it."""
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -65,6 +69,9 @@ class AuditStore:
                 PRAGMA user_version = {_FORMAT_VERSION};
                 CREATE TABLE IF NOT EXISTS records (at REAL, {", ".join(_COLUMNS)});
                 CREATE INDEX IF NOT EXISTS by_patient ON records (service, patient, at);
+                CREATE TABLE IF NOT EXISTS standing_cards (
+                    service, patient, issuer, card UNIQUE, encounter, since REAL, PRIMARY KEY (service, patient, issuer)
+                );
                 CREATE TABLE IF NOT EXISTS tokens (token BLOB PRIMARY KEY, expires REAL);
                 CREATE INDEX IF NOT EXISTS by_expiry ON tokens (expires);
             """)
@@ -80,26 +87,62 @@ class AuditStore:
             return inserted.rowcount == 1
 
     def write(self, *records: AuditRecord) -> None:
-        """Append the records in one transaction."""
+        """Append the records in one transaction. Feedback on a card ends its standing."""
         with self._lock, self._connection:
             for record in records:
                 self._insert(record)
+                if record.kind == "feedback":
+                    self._connection.execute(
+                        "DELETE FROM standing_cards WHERE card = ? AND service = ? AND issuer = ?",
+                        (record.card, record.service, record.issuer),
+                    )
 
-    def write_unless_repeated(self, record: AuditRecord, within: timedelta) -> bool:
-        """Record an alert, or that it repeats a recent one, and return whether it is new.
-
-        The check and the write are one transaction, so two calls cannot both be first.
-        """
-        query = "SELECT 1 FROM records WHERE service = ? AND patient = ? AND at > ? AND issuer = ? AND result = ?"
+    def write_silent_alert(self, record: AuditRecord, repeat_after: timedelta) -> None:
+        """Record that a card was due in silent mode, or that it repeats a recent one."""
         with self._lock, self._connection:
             self._connection.execute("BEGIN IMMEDIATE")
-            since = time.time() - within.total_seconds()
-            parameters = (record.service, record.patient, since, record.issuer, record.result)
-            is_new = self._connection.execute(query, parameters).fetchone() is None
-            self._insert(record if is_new else replace(record, result=REPEAT_SUPPRESSED, card=None))
-        return is_new
+            is_repeat = self._has_recent(record, SILENT, repeat_after)
+            self._insert(replace(record, result=REPEAT_SUPPRESSED if is_repeat else SILENT))
+
+    def issue_card(
+        self, record: AuditRecord, encounters: Encounters, repeat_after: timedelta, *, is_due: bool
+    ) -> str | None:
+        """Record a scored call, and return the uuid of the card that it shows, or None.
+
+        That is the patient's standing card or else, if one `is_due` and none was shown within `repeat_after`, a new
+        one. The check and the write are one transaction, so two calls cannot both be first.
+        """
+        patient, now = (record.service, record.patient, record.issuer), time.time()
+        with self._lock, self._connection:
+            self._connection.execute("BEGIN IMMEDIATE")
+            query = f"SELECT card, encounter, since FROM standing_cards WHERE {_OF_PATIENT}"
+            card: str | None
+            card, encounter, since = self._connection.execute(query, patient).fetchone() or (None, None, now)
+            if not (card and encounters.keep_card(encounter, timedelta(seconds=now - since))):
+                self._connection.execute(f"DELETE FROM standing_cards WHERE {_OF_PATIENT}", patient)
+                if not is_due or self._has_recent(record, SHOWN, repeat_after):
+                    self._insert(replace(record, result=REPEAT_SUPPRESSED if is_due else BELOW_THRESHOLD))
+                    return None
+                card, encounter, since = str(uuid.uuid4()), None, now
+            row = (*patient, card, encounter or encounters.current, since)
+            self._connection.execute("INSERT OR REPLACE INTO standing_cards VALUES (?, ?, ?, ?, ?, ?)", row)
+            self._insert(replace(record, result=SHOWN, card=card))
+        return card
+
+    def close(self) -> None:
+        """Close the store, which moves its latest rows from SQLite's side file into the file itself."""
+        with self._lock:
+            self._connection.close()
+
+    def _has_recent(self, record: AuditRecord, result: str, within: timedelta) -> bool:
+        """Return whether a call for the record's service and patient has had this result lately."""
+        if not within:
+            return False
+        query = f"SELECT 1 FROM records WHERE {_OF_PATIENT} AND result = ? AND at > ?"
+        parameters = (record.service, record.patient, record.issuer, result, time.time() - within.total_seconds())
+        return self._connection.execute(query, parameters).fetchone() is not None
 
     def _insert(self, record: AuditRecord) -> None:
-        values = (time.time(), *asdict(record).values())
+        values = (time.time(), *(getattr(record, column) for column in _COLUMNS))
         placeholders = ", ".join("?" for _ in values)
         self._connection.execute(f"INSERT INTO records VALUES ({placeholders})", values)

@@ -1,7 +1,6 @@
 """Build CDS Hooks cards. Text from a chart or a model is escaped, so it can never become a link or an image."""
 
 import re
-import uuid
 from typing import Any
 
 import polars as pl
@@ -32,12 +31,11 @@ def _truncate(text: str, max_length: int) -> str:
 
 
 def _card(model: ModelCard, service: Service, summary: str, detail: str) -> Card:
-    """Build a card with a new id and the service's links, marked if the model was trained on synthetic data."""
+    """Build a card with the service's links, marked if the model was trained on synthetic data."""
     if model.synthetic:
         summary = f"Synthetic model: {summary}"
         detail = f"{detail}\n\n**{_SYNTHETIC_WARNING}**"
     card: Card = {
-        "uuid": str(uuid.uuid4()),
         "summary": _truncate(summary, _MAX_SUMMARY_CHARACTERS),
         "indicator": "info",
         "source": {"label": service.title or "forechart"},
@@ -60,17 +58,15 @@ def screening_card(model: ModelCard, service: Service) -> Card:
     return _card(model, service, service.summary, service.detail) | {"overrideReasons": reasons}
 
 
-def forecast_card(
-    model: ModelCard, service: Service, likeliest: pl.DataFrame, reasons: pl.DataFrame, timing_caveat: str
-) -> Card:
-    """Build a card that lists the likeliest labels, each with its probability and its main reasons."""
+def forecast_card(model: ModelCard, service: Service, likeliest: pl.DataFrame, timing_caveat: str) -> Card:
+    """Build a card that lists the likeliest labels, each with its probability and a line of reasons."""
     lines, names = [], []
-    for label, probability in likeliest.select("label", "probability").iter_rows():
+    for label, probability, reasons in likeliest.select("label", "probability", "reasons").iter_rows():
         name = model.descriptions.get(label, label)
         names.append(name)
         code = f" ({_escape_markdown(label)})" if label in model.descriptions else ""
         lines.append(f"- **{_escape_markdown(name)}**{code}: {_format_probability(probability)}")
-        lines += [f"  - {_escape_markdown(reason)}" for reason in reasons.filter(label=label)["reason"]]
+        lines.append(f"  - {_escape_markdown(reasons)}")
     caveat = "A forecast from the chart so far, not a diagnosis."
     if not model.calibration.knots:
         caveat += " The model is uncalibrated, so these are raw scores."

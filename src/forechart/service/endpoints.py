@@ -3,18 +3,22 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from fastapi import Request
 from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 
 from forechart.service.audit import AuditRecord, AuditStore
+from forechart.service.cards import Card
 from forechart.service.config import BYTES_PER_MEGABYTE, Client, Config, Limits
 from forechart.service.fhir_client import http_client
 from forechart.service.model_service import ModelService
 from forechart.service.protocol import Call, Feedback, Refusal
+from forechart.service.scheduling import Scheduler
 from forechart.service.tokens import Authenticator
 
 log = logging.getLogger("forechart.service")
@@ -22,21 +26,26 @@ log = logging.getLogger("forechart.service")
 BodyType = TypeVar("BodyType", bound=BaseModel)
 JsonObject = dict[str, Any]
 
+_RETRY_AFTER_SECONDS = 5
+
 
 class AuditedRequest:
-    """One request, with an audit record of what is known about it so far."""
+    """One request, with its deadline and an audit record of what is known about it so far."""
 
     def __init__(self, request: Request, limits: Limits, service: str | None) -> None:
         self._request = request
         self._limits = limits
         self.record = AuditRecord("view", service=service)
+        self.deadline = asyncio.get_running_loop().time() + limits.seconds
 
-    async def parse_body(self, body_type: type[BodyType]) -> BodyType:
+    async def parse_body(self, body_type: type[BodyType], parser: ThreadPoolExecutor) -> BodyType:
         """Read and validate the body, or refuse one that is too large, too slow or malformed."""
         try:
-            async with asyncio.timeout(self._limits.seconds):
+            async with asyncio.timeout_at(self.deadline):
                 content = await self._read_body()
-            return body_type.model_validate_json(content)
+            return await asyncio.wrap_future(parser.submit(body_type.model_validate_json, content))
+        except ClientDisconnect:
+            raise Refusal(400, "the client hung up before it had sent the body") from None
         except TimeoutError:
             raise Refusal(408, "the body was sent too slowly") from None
         except ValidationError as error:
@@ -77,6 +86,15 @@ class Endpoints:
             for name, settings in config.services.items()
         }
         self.http = http_client()
+        self._scheduler = Scheduler(config.limits.calls)
+        # Parsing holds the GIL. With one body at a time, the event loop gets its turn between them.
+        self._parser = ThreadPoolExecutor(1, "forechart-parsing")
+
+    def close(self) -> None:
+        """Stop the threads and close the audit store, once every request has been answered."""
+        self._parser.shutdown()
+        self._scheduler.close()
+        self._audit.close()
 
     async def discovery(self, request: Request) -> Response:
         """The services, each once for every hook that it answers."""
@@ -88,35 +106,39 @@ class Endpoints:
         return await self._respond(request, None, handle)
 
     async def call(self, request: Request, service: str) -> Response:
-        """Cards for a patient. The answer is 412 if the whole chart cannot be had."""
+        """Cards for a patient. The answer is 412 if the whole chart cannot be had, and 503 if it must be retried."""
 
         async def handle(audited: AuditedRequest, client: Client) -> JsonObject:
-            model_service = self._services[service]
-            call = await audited.parse_body(Call)
-            audited.record = replace(
-                audited.record,
-                user=call.context.user_id,
-                patient=call.context.patient_id,
-                hook_instance=call.hook_instance,
-            )
-            if call.hook not in model_service.settings.hooks:
-                raise Refusal(400, "the service does not answer that hook")
-            if call.hook == "encounter-start" and call.context.encounter_id is None:
-                raise Refusal(400, "'context.encounterId' is missing or malformed")
-            if reason := await asyncio.to_thread(model_service.reason_to_withhold, call):
-                await asyncio.to_thread(self._audit.write, replace(audited.record, kind="refusal", result=reason))
-                return {"cards": []}
-            deadline = asyncio.get_running_loop().time() + self._config.limits.seconds
-            chart = await model_service.charts.fetch(call, client, self._config.limits, self.http, deadline)
-            return {"cards": await asyncio.to_thread(model_service.cards_for, call, chart, audited.record)}
+            with self._scheduler.admit():
+                return {"cards": await self._cards(request, self._services[service], audited, client)}
 
         return await self._respond(request, service, handle)
+
+    async def _cards(
+        self, request: Request, service: ModelService, audited: AuditedRequest, client: Client
+    ) -> list[Card]:
+        call = await audited.parse_body(Call, self._parser)
+        patient = call.context.patient_id
+        audited.record = record = replace(
+            audited.record, user=call.context.user_id, patient=patient, hook_instance=call.hook_instance
+        )
+        if call.hook not in service.settings.hooks:
+            raise Refusal(400, "the service does not answer that hook")
+        if call.hook == "encounter-start" and call.context.encounter_id is None:
+            raise Refusal(400, "'context.encounterId' is missing or malformed")
+        if await asyncio.to_thread(service.withhold, call, record):
+            return []
+        chart = await service.charts.fetch(call, client, self._config.limits, self.http, audited.deadline)
+        job = service.scorer.job(call, chart, record)
+        scored = await self._scheduler.run(job, service.name, patient, chart.resources, audited.deadline)
+        has_hung_up = await request.is_disconnected()
+        return await asyncio.to_thread(service.answer, call, chart, record, scored, has_hung_up=has_hung_up)
 
     async def feedback(self, request: Request, service: str) -> Response:
         """What clinicians did with cards. Their free-text comments are not kept."""
 
         async def handle(audited: AuditedRequest, _client: Client) -> JsonObject:
-            body = await audited.parse_body(Feedback)
+            body = await audited.parse_body(Feedback, self._parser)
             records = [
                 replace(
                     audited.record,
@@ -144,6 +166,9 @@ class Endpoints:
             if service is not None and known_service is None:
                 raise Refusal(404, "there is no such service")
             status, content = 200, await handle(audited, client)
+        except asyncio.CancelledError:  # a second Ctrl-C; nothing more may be awaited
+            self._audit.write(replace(audited.record, kind="refusal", status=503, result="the service was stopped"))
+            raise
         except Refusal as refusal:
             status, content = await self._refuse(audited.record, refusal)
         except Exception as error:  # a library's message could quote the chart, so only its type is kept
@@ -154,6 +179,8 @@ class Endpoints:
         headers = {"Cache-Control": "no-store"}
         if status == 401:
             headers["WWW-Authenticate"] = "Bearer"
+        elif status == 503:
+            headers["Retry-After"] = str(_RETRY_AFTER_SECONDS)
         return JSONResponse(content, status, headers)
 
     async def _authenticate(self, request: Request) -> Client:

@@ -12,14 +12,15 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.models.card import ModelCard, read_card
-from forechart.service.audit import INCOMPLETE_FEED, REPEAT_SUPPRESSED, SHOWN, SILENT, UNRECOGNISED_CHART
+from forechart.service.audit import HUNG_UP, INCOMPLETE_FEED, REPEAT_SUPPRESSED, SHOWN, SILENT, UNRECOGNISED_CHART
 from forechart.service.config import load_config
+from forechart.service.opt_outs import UNTRUSTED_LIST
 
 _MIN_CALLS_FOR_DRIFT = 100
 _MIN_BIN_FRACTION = 1e-3  # an empty bin would make the stability index infinite
 _MAX_REMARKS = 5
 _SECONDS_PER_DAY = 86_400
-_ALERT_RESULTS = [SHOWN, SILENT, REPEAT_SUPPRESSED]
+_ALERT_RESULTS = [SHOWN, SILENT, REPEAT_SUPPRESSED, HUNG_UP]
 _COLUMNS = ("service", "kind", "result", "card", "model", "deciles", "detail")
 
 
@@ -37,8 +38,9 @@ def summarise(config_file: Path, days: float | None) -> tuple[pl.DataFrame, pl.D
 
 
 def _remarks(records: pl.DataFrame) -> pl.DataFrame:
-    """Count each service's commonest reasons for not reading a chart, and its commonest warnings on those it scored."""
+    """Count each service's commonest reasons for not scoring a chart, and its commonest warnings on those it scored."""
     is_unread = pl.col("result").is_in([UNRECOGNISED_CHART, INCOMPLETE_FEED])
+    is_unread |= pl.col("result") == UNTRUSTED_LIST
     unread = records.filter(is_unread).select("service", "detail", is_scored=False)
     scored = records.drop_nulls("model").select("service", pl.col("detail").str.split("\n"), is_scored=True)
     remarks = pl.concat([unread, scored.explode("detail")]).drop_nulls("detail")
@@ -61,7 +63,7 @@ def _service_summary(records: pl.DataFrame, model: ModelCard) -> dict[str, Any]:
     """Compute one service's counts, rates and drift from its records."""
     scored = records.drop_nulls("model")
     alerts = scored.filter(pl.col("result").is_in(_ALERT_RESULTS))
-    shown = records.filter(kind="view", result=SHOWN)
+    shown = records.filter(kind="view", result=SHOWN).unique("card")  # a standing card counts once
     latest_feedback = records.filter(kind="feedback").unique("card", keep="last")
     overridden = latest_feedback.join(shown, on="card", how="semi").filter(result="overridden")
     return {

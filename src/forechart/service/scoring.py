@@ -1,0 +1,148 @@
+"""Score the chart of one call. This runs in worker threads, may outlast its call, and writes nothing."""
+
+import json
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cache
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+
+from forechart.models.model import Model
+from forechart.models.reasons import reasons_for
+from forechart.reading.times import wall_clock
+from forechart.service.audit import INCOMPLETE_FEED, UNRECOGNISED_CHART, AuditRecord
+from forechart.service.cards import Card, forecast_card, screening_card
+from forechart.service.chart import FetchedChart
+from forechart.service.config import Service
+from forechart.service.protocol import Call
+from forechart.service.rehearsal import made_up_chart
+from forechart.service.sensitivity import sensitive_labels
+from forechart.service.source import ChartSource
+from forechart.service.standing import Encounters
+from forechart.tasks.moments import one_moment
+from forechart.timeline import Timeline
+
+_DECILES = 10
+_REASONS_PER_LABEL = 2
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A scored call: its record so far, and its card, which has no uuid yet."""
+
+    record: AuditRecord
+    card: Card
+    is_due: bool  # whether the score calls for the card
+    encounters: Encounters
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """A chart that the model can read, with the moment to score."""
+
+    prepared: Timeline
+    moment: pl.DataFrame
+    now: datetime
+    encounters: Encounters
+    record: AuditRecord
+
+
+class Scorer:
+    """Scores charts with one model. If all its labels are sensitive it screens, and otherwise it forecasts."""
+
+    def __init__(self, model: Model, charts: ChartSource, settings: Service, timezone: str) -> None:
+        self._model, self._charts, self._settings = model, charts, settings
+        self._timezone = ZoneInfo(timezone)
+        self._sensitive_labels = sensitive_labels(model)
+        self.is_sensitive = len(self._sensitive_labels) == len(model.card.labels)
+        self._judging = threading.Lock()
+
+    def rehearse(self) -> None:
+        """Score a made-up chart, so that no call pays for compiling and loading what the model needs."""
+        now = self._now()
+        timeline, subject, stay = made_up_chart(self._model, now)
+        with suppress(Exception):  # a user's model may need more of a chart, and a real fault shows in the first call
+            prepared, moment = self._model.prepare(timeline), one_moment(subject, stay, now)
+            self._model.expectations.compare(prepared, moment)
+            self._score(_Ready(prepared, moment, now, Encounters(None, {}, frozenset()), AuditRecord("view")))
+
+    def job(self, call: Call, fetched: FetchedChart, record: AuditRecord) -> Callable[[], Scored | AuditRecord]:
+        """Return a function that scores the chart, or else gives the record with the reason that it has no score.
+
+        If the function is called again, as when notes had to be encoded, it does not read and judge the chart again.
+        """
+        read = cache(lambda: self._read(call, fetched, record))
+        return lambda: ready if isinstance(ready := read(), AuditRecord) else self._score(ready)
+
+    def _now(self) -> datetime:
+        return wall_clock(datetime.now(UTC), self._timezone)
+
+    def _read(self, call: Call, fetched: FetchedChart, record: AuditRecord) -> _Ready | AuditRecord:
+        """Read the chart, choose the moment, and check that the model is meant for both."""
+        task, named, now = self._model.task, call.context.encounter_id, self._now()
+        chart = self._charts.read(call, fetched)
+        if chart.has_died:
+            return replace(record, result="the patient has died")
+        prepared = self._model.prepare(chart.timeline)
+        live = chart.without_stale_stays(prepared, now)
+        moment = task.live_moment(live, call.context.patient_id, now, named)
+        if moment is None:
+            result = "no current stay of the kind that the model knows"
+            return replace(record, result=result, detail=chart.unknown_classes)
+        if reason := task.exclusion_reasons(prepared, moment).item():
+            return replace(record, result="the patient is outside the model's population", detail=reason)
+        with self._judging:
+            verdict = self._charts.judge(chart, prepared, moment)
+        if verdict.problems:
+            result = INCOMPLETE_FEED if verdict.is_only_absence else UNRECOGNISED_CHART
+            return replace(record, result=result, detail=f"{verdict.problem}\n\n{verdict.renames}".strip())
+        encounters = Encounters.of(prepared.stays, live.stays, moment["stay_id"].item() or named, now)
+        record = replace(record, detail=_joined(*verdict.warnings, self._model.calibration_warning))
+        return _Ready(prepared, moment, now, encounters, record)
+
+    def _score(self, ready: _Ready) -> Scored:
+        model = self._model
+        predictions = model.collect(model.batches(ready.prepared, ready.moment))
+        listed = predictions.with_row_index("number")
+        if not self.is_sensitive:
+            listed = listed.filter(~pl.col("label").is_in(self._sensitive_labels))
+        likeliest = listed.sort("score", "label", descending=[True, False]).head(self._settings.codes)
+        record = replace(
+            ready.record,
+            model=model.card.fingerprint,
+            prediction_time=ready.moment["prediction_time"].item().isoformat(),
+            scores=json.dumps(dict(likeliest.select("label", "score").iter_rows())),
+            deciles=self._decile_counts(predictions["score"]),
+        )
+        if not self.is_sensitive:
+            return self._forecast(ready, likeliest, record)
+        is_due = (predictions["probability"] >= model.card.calibration.threshold).any()
+        return Scored(record, screening_card(model.card, self._settings), is_due, ready.encounters)
+
+    def _decile_counts(self, scores: pl.Series) -> str | None:
+        """Count the scores in each of the model's deciles, as JSON. Drift is later measured from these counts."""
+        edges = self._model.card.score_deciles
+        if not edges:
+            return None
+        deciles = np.searchsorted(edges, scores.to_numpy())
+        return json.dumps(np.bincount(deciles, minlength=_DECILES).tolist())
+
+    def _forecast(self, ready: _Ready, likeliest: pl.DataFrame, record: AuditRecord) -> Scored:
+        """Build a forecast's card. If the moment is unlike those of training, the card and the record say so."""
+        model, prepared, moment = self._model, ready.prepared, ready.moment
+        wanted = likeliest.select(moment=pl.lit(0, pl.UInt32), label="number")
+        likeliest = likeliest.with_columns(reasons=reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL))
+        caveat = ""
+        if model.task.is_mistimed(prepared, moment).item():
+            caveat = f"The model was trained to score {model.description.timing}, and may be wrong at this time."
+            record = replace(record, detail=_joined("a moment unlike those of training", record.detail))
+        return Scored(record, forecast_card(model.card, self._settings, likeliest, caveat), True, ready.encounters)
+
+
+def _joined(*lines: str | None) -> str | None:
+    return "\n".join(filter(None, lines)) or None

@@ -1,0 +1,118 @@
+"""What a card says, how long it stands, and who may ask for one."""
+
+import dataclasses
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import forechart
+from forechart.service.audit import AuditStore
+from forechart.service.monitoring import summarise
+from forechart.service.sensitivity import sensitive_labels
+from forechart.service.standing import Encounters
+from support import REPOSITORY
+from toy_ehr import ISSUER
+
+WELL = "1-4"
+
+
+def test_a_card_stands_until_feedback_even_across_a_restart(ehr, sensitive_model):
+    ehr.start(sensitive_model)
+    first = ehr.card(ehr.chart(), hook="encounter-start", encounter="stay")
+    assert "private conversation" in first["summary"]
+    assert not any(sign in first["summary"] + first["detail"] for sign in [*"0123456789%", "Lactate", "outcome"])
+    assert ehr.card(ehr.chart("other"))["uuid"] != first["uuid"]
+    assert ehr.card(ehr.chart("well", like=WELL)) is None
+    ehr.stop()
+    ehr.start(sensitive_model)
+    assert ehr.card(ehr.chart(like=WELL)) == first  # although the score has fallen
+    ehr.override(first["uuid"])
+    assert ehr.card(ehr.chart()) is None
+    assert [record["result"] for record in ehr.records()[-3:]] == ["shown", "overridden", "repeat suppressed"]
+    assert summarise(ehr.folder / "service.toml", None)[0].select("shown", "override_rate").row(0) == (2, 0.5)
+
+
+@pytest.mark.parametrize("has_an_end", [True, False])
+def test_a_card_is_withdrawn_when_its_encounter_ends(ehr, sensitive_model, has_an_end):
+    ehr.start(sensitive_model)
+    assert ehr.card(ehr.chart())
+    chart = ehr.chart()
+    ended = chart[1] | {"status": "finished"}
+    if has_an_end:
+        ended["period"] = ended["period"] | {"end": (datetime.now(UTC) - timedelta(minutes=1)).isoformat()}
+    assert ehr.card([chart[0], ended, chart[1] | {"id": "next"}, *chart[2:]], encounter="next") is None
+    assert ehr.records()[-1]["result"] == "repeat suppressed"
+
+
+@pytest.mark.parametrize(
+    ("own", "named", "hours", "stands"),
+    [
+        ("admission", None, 100, True),
+        ("clinic", None, 2, True),
+        ("clinic", "admission", 2, True),
+        ("clinic", None, 30, False),  # never closed
+        ("clinic", "clinic", 30, True),
+        ("over", "over", 1, False),
+        ("not in the chart", "not in the chart", 30, True),
+        ("not in the chart", "another", 1, False),
+        ("not in the chart", None, 1, True),
+        (None, "clinic", 1, True),
+        (None, None, 30, False),
+    ],
+)
+def test_when_an_encounter_is_over(own, named, hours, stands):
+    encounters = Encounters(named, {"clinic": "outpatient", "admission": "inpatient"}, frozenset({"over"}))
+    assert encounters.keep_card(own, timedelta(hours=hours)) == stands
+
+
+def test_a_forecast_keeps_its_uuid_until_feedback_and_gives_a_line_of_reasons(ehr, ward_run):
+    ehr.start(ward_run.path / "models/events")
+    first, second = ehr.card(ehr.chart()), ehr.card(ehr.chart())
+    ehr.override(first["uuid"])
+    assert first["uuid"] == second["uuid"] != ehr.card(ehr.chart())["uuid"]
+    label, reasons, blank, *_ = first["detail"].split("\n")
+    assert (label[:4], reasons[:4], blank) == ("- **", "  - ", "")
+    assert "Lactate" in reasons
+
+
+def test_no_card_names_a_sensitive_label(ward_run):
+    model = ward_run.model("events")
+    labels = ["ICD10CM/I10", "ICD10CM/T74.11XA", "ICD9CM/995.81", "domestic_violence", "sepsis"]
+    relabelled = dataclasses.replace(model, card=model.card.model_copy(update={"labels": labels}))
+    assert sensitive_labels(relabelled) == labels[1:4]
+
+
+def test_an_audit_store_of_the_first_release_keeps_its_rows_holds_feedback_and_tokens(ehr, sensitive_model):
+    """The store was written by that release's own code."""
+    shutil.copy(REPOSITORY / "tests/stored/audit-1.sqlite", ehr.folder / "audit.sqlite")
+    ehr.start(sensitive_model, repeat_after="100y")
+    stored = ehr.records()
+    assert [(record["patient"], record["result"], record["card"]) for record in stored] == [
+        ("held", "shown", "card-1"),
+        ("held", "repeat suppressed", None),
+        ("overridden", "shown", "card-2"),
+        (None, "overridden", "card-2"),
+        ("unlikely", "below the threshold", None),
+        (None, "no bearer token", None),
+    ]
+    assert summarise(ehr.folder / "service.toml", None)[0].select("scored", "override_rate").row(0) == (4, 0.5)
+    assert [bool(ehr.card(ehr.chart(name))) for name in ("held", "overridden", "unlikely")] == [False, False, True]
+    assert ehr.records()[: len(stored)] == stored
+    assert not AuditStore(ehr.config.audit).record_token_use(ISSUER, "used", 0)
+
+
+def test_only_listed_origins_and_the_clients_tenant_are_let_in(ehr, ward_run):
+    model, asking = ward_run.path / "models/events", {"Access-Control-Request-Method": "POST"}
+    asking["Access-Control-Request-Headers"] = "authorization, content-type"
+    ehr.start(model, {"origins": "https://EHR.example.org:443/"}, {"tenant": "north"})
+    assert [ehr.discover(tenant=tenant).status_code for tenant in ("north", "south", None)] == [200, 401, 401]
+    for origin, is_listed in (("https://ehr.example.org", True), ("https://other.example.org", False)):
+        preflight = ehr.client.options(f"{ehr.url}/support", headers=asking | {"Origin": origin})
+        refusal = ehr.client.post(f"{ehr.url}/support", headers={"Origin": origin})
+        assert (preflight.is_success, refusal.status_code) == (is_listed, 401)
+        allowed = {answer.headers.get("Access-Control-Allow-Origin") for answer in (preflight, refusal)}
+        assert allowed == {origin if is_listed else None}
+    for origin in ("*", "https://*.example.org", "https://ehr.example.org/app"):
+        with pytest.raises(forechart.StudyError, match="origins"):
+            ehr.start(model, {"origins": origin})
