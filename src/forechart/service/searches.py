@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
+import polars as pl
+
+from forechart.codes.systems import kind_of, normalise_codes
 from forechart.models.compatibility.profile import NOTES
 from forechart.models.model import Model
 from forechart.service.fhir_settings import FhirSettings, SearchedType
@@ -57,6 +60,7 @@ class Search:
 def kinds_needed(model: Model) -> frozenset[str]:
     """Return the kinds of event in a FHIR chart that can reach the model, or its task's rules."""
     kinds = {signal.kind for signal in model.vocabulary} - {NOTES}
+    kinds |= {kind for code in model.task.excluding_codes for kind in _kinds_that_may_hold(code, model)}
     kinds |= {source for derived, source in _SOURCES_OF_DERIVED_KINDS.items() if derived in kinds}
     if model.card.data["format"] != "fhir":
         # A warehouse's "lab" may be FHIR's vital sign or survey, and its "other" may be anything.
@@ -65,6 +69,13 @@ def kinds_needed(model: Model) -> frozenset[str]:
     if "notes" in model.card.inputs:
         kinds.add(NOTES)
     return frozenset(kinds)
+
+
+def _kinds_that_may_hold(code: str, model: Model) -> Iterable[str]:
+    """Return the kind that training or its system gives a code, or else every kind of event."""
+    implied = pl.select(kind_of(pl.lit(normalise_codes(pl.Series([code]), None)))).item()
+    met = {signal.kind for signal in model.vocabulary if signal.code.lower() == code.lower()}
+    return met or ([implied] if implied else _EVERY_KIND - {NOTES})
 
 
 def needs_summaries(model: Model) -> bool:

@@ -147,6 +147,11 @@ class Task(BaseModel, ABC, frozen=True):
     def require_live_use(self) -> None:
         """Raise a StudyError if a model of this task cannot be scored while the patient is there."""
 
+    @property
+    def excluding_codes(self) -> list[str]:
+        """The codes of the events that `exclusion_reasons` looks for, whether or not the model reads them."""
+        return []
+
     def exclusion_reasons(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Return why each moment gets no score, or null where it gets one."""
         return pl.repeat(None, moments.height, dtype=pl.String, eager=True)

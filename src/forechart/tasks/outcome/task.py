@@ -116,6 +116,10 @@ class OutcomeTask(Task, frozen=True):
         candidates = named if named.height else current
         return one_moment(subject, candidates["stay_id"][-1], now) if candidates.height else None
 
+    @property
+    def excluding_codes(self) -> list[str]:
+        return [code for event in self.definition.events for code in event.code if self.definition.at_risk_only]
+
     def exclusion_reasons(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Abstain where the chart, as it stood then, shows that the patient is not at risk."""
         definition = self.definition
