@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.pipeline.rename_table import read_renames
 from forechart.pipeline.sql_arguments import refuse_url_in_command
 from forechart.study.data import Data
 from forechart.study.frames import (
@@ -18,7 +19,7 @@ from forechart.study.frames import (
     extract_data_frames,
     is_frame,
 )
-from forechart.study.renames import RenamesLike, load_renames
+from forechart.study.renames import RenamesLike
 from forechart.study.section import read_toml, validated
 from forechart.study.sql import names_a_database
 
@@ -77,7 +78,7 @@ def data_settings(
     else:
         section = {**trained_with, "path": Path(data)}
     section, frames = extract_data_frames({**section, **overrides})
-    return validated(Data, section, folder=folder, source=source).with_renames(load_renames(rename)), frames
+    return validated(Data, section, folder=folder, source=source).with_renames(read_renames(rename)), frames
 
 
 def _is_frames(given: Any) -> bool:

@@ -20,6 +20,7 @@ from forechart.pipeline.inference import ModelLike, as_model
 from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy, prepare_validation
 from forechart.pipeline.recalibration import moments_to_fit_on, with_splits_renamed, write_recalibrated
+from forechart.pipeline.rename_table import read_renames
 from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.scoring import require_applicable_evaluation
 from forechart.pipeline.site_settings import recalibration_settings, recalibration_split, validation_settings
@@ -27,7 +28,7 @@ from forechart.pipeline.training import TrainedModel
 from forechart.progress import say
 from forechart.storage import fingerprint
 from forechart.study import Study, StudyLike, load_study
-from forechart.study.renames import RenamesLike, load_renames
+from forechart.study.renames import RenamesLike
 from forechart.study.tasks import SPLITS, Evaluation
 from forechart.tasks.flow import among
 from forechart.tasks.labels import DEFAULT_LABEL
@@ -156,7 +157,7 @@ def _adapted_study(study: Study, model: Model, evaluation: Evaluation, rename: R
     """Return the study with the model's labels, these settings, and the renames."""
     settings = study.require_task()
     task = settings.task_class().settings_to_validate(settings, model.task, model.card.labels)
-    data = study.data.with_renames(load_renames(rename))
+    data = study.data.with_renames(read_renames(rename))
     return study.model_copy(update={"data": data, "task": task, "models": {}, "evaluation": evaluation})
 
 
