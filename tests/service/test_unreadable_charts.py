@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 from forechart.service.audit import INCOMPLETE_FEED, SHOWN, UNRECOGNISED_CHART
-from served import LAST, service, timeline_of
+from served import LAST, chart_of, predicted, service, timeline_of
 from support import command, hour
-from ward import replaced, ward_of, without
+from ward import only, replaced, ward_of, without
 
 NEW = ward_of(60, seed=1)
 
@@ -70,3 +70,46 @@ def test_a_code_that_changes_partway_is_noticed_across_charts(ward_run, tmp_path
         records = [call(recoded, f"1-{number}") for number in range(21)]
     assert [record["result"] for record in records] == [SHOWN] * 19 + [INCOMPLETE_FEED] * 2
     assert '"LAB/70412" = "LAB/lac"' in records[-1]["detail"]
+
+
+STANDARD = replaced(
+    replaced(only(NEW, 9), "notes", note_type={"Progress": "Physician, daily", "Nursing": "Care record"}),
+    "events",
+    code_system={"LAB": "LOINC", "DRUG": "RXNORM"},
+    code={"lac": "2524-7", "na": "2951-2", "noradrenaline": "7512", "saline": "9863"},
+)
+MAPPING = {
+    "lactate": "LOINC,2524-7,LAB/lac,",
+    "sodium": "http://loinc.org,2951-2,LAB/na,code",
+    "vasopressor": "RxNorm,7512,DRUG/noradrenaline,",
+    "saline": "RxNorm,9863,DRUG/saline,",
+    "progress": ',"Physician, daily",Progress,note type',
+    "nursing": ",Care record,Nursing,note_types",
+}
+
+
+def write_mapping(folder, *left_out):
+    others = [f"LOINC,{number}-0,LAB/{number}," for number in range(10_000, 10_500)]
+    rows = [row for name, row in MAPPING.items() if name not in left_out]
+    (folder / "mapping.csv").write_text("\n".join(["from_system,from,to,section", *rows, *others]))
+    return "mapping.csv"
+
+
+@pytest.mark.parametrize(
+    ("name", "gaps"),
+    [("events", [["lactate"], ["vasopressor"], ["vasopressor", "saline"]]), ("vectors", [["progress"], MAPPING])],
+)
+def test_a_warehouses_model_scores_standard_codes_only_once_a_table_maps_what_it_needs(ward_run, name, gaps, tmp_path):
+    model, subject = ward_run.path / "models" / name, STANDARD["events"].filter(code="7512")["subject_id"][-1]
+    chart = chart_of(timeline_of(STANDARD, tmp_path / "standard"), subject)  # which has each code once or twice
+    for left_out in gaps:
+        with service(model, tmp_path, rename=write_mapping(tmp_path, *left_out)) as call:
+            assert call(chart)["result"] == UNRECOGNISED_CHART, left_out
+    with service(model, tmp_path, rename=write_mapping(tmp_path)) as call:
+        record, local = call(chart), call(timeline_of(only(NEW, 9), tmp_path / "local"), subject)
+        albumin = json.loads(json.dumps(chart).replace("2524-7", "1751-7"))
+        albumin += [one | {"id": f"{one['id']}-again"} for one in albumin if one["resourceType"] == "Observation"]
+        assert call(albumin)["result"] == SHOWN  # lactate is mapped, so it was truly not measured
+    assert json.loads(record["scores"]) == pytest.approx(json.loads(local["scores"]), abs=1e-3)
+    expected = predicted(model, chart, record, tmp_path, rename=tmp_path / "mapping.csv")
+    assert json.loads(record["scores"]) == pytest.approx(expected, abs=1e-7)

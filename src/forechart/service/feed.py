@@ -76,13 +76,14 @@ def _remember(latest: dict[str, _Value], patient: str, value: _Value, most: int)
 class FeedWatch:
     """Judges each chart by itself, and with the charts before it. It is not safe for several threads at once."""
 
-    def __init__(self, expectations: Expectations) -> None:
-        self._expectations = expectations
+    def __init__(self, expectations: Expectations, mapped: frozenset[str] | None) -> None:
+        """For a model that was trained on another format, `mapped` has the codes that the site's renames give."""
+        self._expectations, self._mapped = expectations, mapped
         self._sightings: dict[str, _Sightings] = defaultdict(_Sightings)
         self._recent = _RecentCharts(expectations)
 
     def judge(self, prepared: Timeline, moment: pl.DataFrame) -> Verdict:
-        comparison = self._expectations.compare(prepared, moment)
+        comparison = self._expectations.compare(prepared, moment, self._mapped)
         alone = self._expectations.judge(comparison)
         if alone.problems:  # a chart in other codes says nothing of what the next one should have
             return alone

@@ -23,7 +23,7 @@ from forechart.service.linked_notes import LinkedNotes
 from forechart.service.protocol import Call
 from forechart.service.searches import kinds_needed, needs_summaries, searches_for
 from forechart.service.timelines import Timelines
-from forechart.sources.renaming import renamed_note_code
+from forechart.sources.renaming import new_codes, renamed_note_code
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
 from forechart.timeline.ledger import VISIT_CLASS
@@ -53,7 +53,9 @@ class Chart:
         stay = pl.col("stay_id")
         is_forgotten = (now > PRESUMED_END) & stay.ne_missing(self.named_encounter)
         is_stale = pl.col("end").is_null() & (stay.is_in(finished) | is_forgotten)
-        return replace(prepared, stays=prepared.stays.filter(~is_stale))
+        stale = prepared.stays.filter(is_stale)["stay_id"].implode()
+        stays, icu_stays = (table.remove(stay.is_in(stale)) for table in (prepared.stays, prepared.icu_stays))
+        return replace(prepared, stays=stays, icu_stays=icu_stays)
 
     @property
     def unknown_classes(self) -> str | None:
@@ -77,7 +79,7 @@ class ChartSource:
         self.prefetch = prefetch_templates(self._searches)
         self._reads_notes, self._needs_summaries = NOTES in kinds_needed(model), needs_summaries(model)
         self._notes = LinkedNotes(settings, self._needs_note)
-        self._feed = FeedWatch(model.expectations)
+        self._feed = FeedWatch(model.expectations, None if model.card.data["format"] == "fhir" else new_codes(data))
 
     def _needs_note(self, note_type: str) -> bool:
         return self._reads_notes or (self._needs_summaries and self._note_code(note_type) == SUMMARY)

@@ -67,6 +67,13 @@ def renamed_note_code(note_type: str, data: Data) -> str:
     return str(rename_events(note, data, TableAccount(), Ledger())["code"].item())
 
 
+def new_codes(data: Data) -> frozenset[str]:
+    """Return the codes that the entries for codes and note types give."""
+    codes = normalise_codes(pl.Series(list(data.rename.codes.values()), dtype=pl.String), None).drop_nulls()
+    notes = note_codes(pl.Series(list(data.rename.note_types.values()), dtype=pl.String), data.summary_types)
+    return frozenset([*notes, *(code + part for code in codes for part in ("", *_PRESSURE_PARTS))])
+
+
 def unmatched_renames(renames: Renames, ledger: Ledger) -> list[str]:
     """List the sections of which some entries matched no row, with their number."""
     counts = {}

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 
 import polars as pl
 
+from forechart.codes.systems import STANDARD_SYSTEMS
 from forechart.models.compatibility.census import Census, SignalCount
 from forechart.models.compatibility.guesses import could_replace, guess_successor
 from forechart.models.compatibility.known import DERIVED_KINDS, KnownSignals, system_name
@@ -83,13 +84,22 @@ class Finding:
 
 
 class Comparison:
-    """One census, compared with one model's profile. `measured_notes` is None if the profile has no wording."""
+    """One census, compared with one model's profile. `measured_notes` is None if the profile has no wording.
+
+    `mapped` is for a single chart from another source than the training data: the codes that its renames give. Even one
+    event under a foreign name may then be an input that nobody has mapped.
+    """
 
     def __init__(
-        self, profile: DataProfile, known: KnownSignals, census: Census, measured_notes: pl.DataFrame | None
+        self,
+        profile: DataProfile,
+        known: KnownSignals,
+        census: Census,
+        measured_notes: pl.DataFrame | None,
+        mapped: frozenset[str] | None = None,
     ) -> None:
         self.measured_notes, self._calendar = measured_notes, Calendar(census)
-        self.census, self._profile, self._known = census, profile, known
+        self.census, self._profile, self._known, self._mapped = census, profile, known, mapped
         self._kinds = {kind.kind: kind for kind in profile.kinds}
         self._relied_kinds = [kind for kind in profile.kinds if kind.reliance]
         self._relied_signals = [signal for signal in profile.signals if signal.reliance]
@@ -249,6 +259,8 @@ class Comparison:
             sum(found.subjects for found in (*known, *unknown)),
             sum(found.subjects for found in known),
         )
+        if not recognised and self._may_be_unmapped(kind, self._known_codes(kind.kind)):
+            return Finding(Fault.UNRECOGNISED, kind, is_fatal=self._profile.is_measured)
         # Unknown codes beside all the usual ones take nothing away, so the number per subject must have fallen too.
         expected = min(signals * kind.recognised, self._subjects_of_kind[kind.kind] * kind.signals_per_subject)
         if unknown and (not recognised or recognised < _IS_UNRECOGNISED_BELOW * expected):
@@ -264,8 +276,14 @@ class Comparison:
         if any(match.known.key == signal.key for match in self._displacing):
             return Finding(Fault.RESPELT, signal, is_fatal=True)
         is_usual = signal.coverage >= _USUAL_COVERAGE and self.census.subjects_due(signal)
-        if not found and is_usual and kind.names_matter and self._has_foreign_names(kind):
-            return Finding(Fault.UNRECOGNISED, signal)
+        is_mapped = self._mapped is not None and signal.code in self._mapped
+        if not found and kind.names_matter and not is_mapped:
+            is_due = signal.kind != NOTES or self.census.subjects_due(signal)
+            if is_due and self._may_be_unmapped(kind, [signal.code]):
+                is_local = system_name(signal.code) not in STANDARD_SYSTEMS  # so that no chart will ever have it
+                return Finding(Fault.UNRECOGNISED, signal, is_fatal=is_local and self._profile.is_measured)
+            if is_usual and self._has_foreign_names(kind):
+                return Finding(Fault.UNRECOGNISED, signal)
         is_plain_code = signal.kind != NOTES and self._known.by_key[signal.key].unit is None
         fewest = _MIN_EXPECTED_OF_A_PLAIN_CODE if is_plain_code else _MIN_EXPECTED
         if fault := self._scarcity(signal, lacking_elsewhere, fewest, _SIGNAL_IS_ABSENT_BELOW):
@@ -337,6 +355,22 @@ class Comparison:
         were_all_known = kind.recognised >= _NEARLY_ALL or not self._profile.is_measured
         # Any chart may have a note or two of a rare type.
         return were_all_known and _events(unknown) >= fewest * max(1, self._subjects_of_kind[NOTES])
+
+    def _may_be_unmapped(self, kind: KindProfile, codes: Collection[str]) -> bool:
+        """Return whether the chart has foreign names of a kind, and no way to show any of these codes.
+
+        It could show one that a rename gives, or one of a system that it uses without any rename.
+        """
+        if self._mapped is None or kind.kind in DERIVED_KINDS or not self._mapped.isdisjoint(codes):
+            return False
+        known, unknown = self._known_of[kind.kind], self.unknown_of[kind.kind]
+        if kind.kind == NOTES:
+            return bool(unknown) and all(found.code in self._mapped for found in known)
+        own_systems = {system_name(found.code) for found in (*known, *unknown) if found.code not in self._mapped}
+        return own_systems.isdisjoint(map(system_name, codes)) and self._has_foreign_names(kind, 1)
+
+    def _known_codes(self, kind: str) -> set[str]:
+        return {signal.code for signal in self._known.by_key.values() if signal.kind == kind}
 
     def _names_matter(self, kind: str) -> bool:
         return kind in self._kinds and self._kinds[kind].names_matter

@@ -89,12 +89,12 @@ class Expectations:
         matter = any(kind.kind == NOTES and kind.names_matter for kind in self._profile.kinds)
         return [note_type.code for note_type in self._known.note_types] if matter else None
 
-    def compare(self, prepared: Timeline, moments: pl.DataFrame) -> Comparison:
-        """Count what the moments' subjects have by then, beside what the model expects."""
+    def compare(self, prepared: Timeline, moments: pl.DataFrame, mapped: frozenset[str] | None = None) -> Comparison:
+        """Count what the moments' subjects have by then, beside what the model expects. See `Comparison`."""
         census, words = Census.take(prepared, moments), self._profile.note_words
         has_wording = any(one.wording for one in (*self._profile.kinds, *self._profile.signals))
         notes = measure_notes(sample_notes(prepared, census), words) if has_wording else None
-        return Comparison(self._profile, self._known, census, notes)
+        return Comparison(self._profile, self._known, census, notes, mapped)
 
     def pooled(self, censuses: Sequence[Census], measured_notes: Sequence[pl.DataFrame]) -> Comparison:
         """Compare charts that were counted one at a time, as one feed."""
