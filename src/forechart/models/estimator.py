@@ -24,6 +24,8 @@ EVIDENCE = pl.Schema(
         "detail": pl.String(),
         "share": pl.Float64(),  # the attribution, in logits
         "events": pl.List(pl.UInt32()),  # rows of the chart
+        "start": pl.Int64(),  # this and `stop` are characters of the note, if the evidence is only a part of one
+        "stop": pl.Int64(),
     }
 )
 

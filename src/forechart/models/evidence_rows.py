@@ -15,6 +15,8 @@ class EvidenceRow(NamedTuple):
     detail: str
     share: float
     events: list[int]
+    start: int | None = None
+    stop: int | None = None
 
 
 def baseline_row(logit: float) -> EvidenceRow:

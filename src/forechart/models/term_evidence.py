@@ -28,6 +28,7 @@ _WORDS_PER_NAME = 2
 _WORDS_PER_PASSAGE = 3
 _MIN_RELATIVE_ATTRIBUTION = 0.25  # of a passage's strongest term, for another to be named
 _CHARACTERS_BEFORE_TERM = 80
+_GAP_AND_PASSAGE = rf"(?s).*?{PASSAGE}"  # the matches leave nothing out, so their lengths add up to offsets
 
 
 class _Learner(Protocol):
@@ -79,8 +80,14 @@ class Passages:
     def __init__(self, terms: Terms, charts: Charts) -> None:
         self._terms, self._notes = terms, terms.read(charts)
         notes = charts.events[self._notes.rows]
-        passages = notes.select("code", text=pl.col("text_value").str.extract_all(PASSAGE)).with_row_index("note")
-        passages = passages.explode("text").drop_nulls("text")
+        passages = notes.select(with_gap=pl.col("text_value").str.extract_all(_GAP_AND_PASSAGE)).with_row_index("note")
+        passages = passages.explode("with_gap").drop_nulls("with_gap")
+        text, stop = (
+            pl.col("with_gap").str.extract(PASSAGE, 0),
+            pl.col("with_gap").str.len_chars().cum_sum().over("note"),
+        )
+        passages = passages.select("note", text=text, start=stop - text.str.len_chars(), stop=stop)
+        self._spans = passages.select("start", "stop").to_numpy()
         self._note_of = passages["note"].to_numpy()
         self._texts = passages["text"].str.strip_chars().to_list()
         self._note_types = [readable_name(code, {}) for code in notes["code"]]
@@ -123,7 +130,9 @@ class Passages:
         words = [word for word in ranked if by_word[word] >= _MIN_RELATIVE_ATTRIBUTION * by_word[ranked[0]]]
         detail = shorten(text, text.lower().find(ranked[0]) - _CHARACTERS_BEFORE_TERM)
         source = f"{self._note_types[note]}: {', '.join(words or ranked[:1])}"
-        return EvidenceRow("notes", source, detail, attributions.sum(), [int(self._notes.rows[note])])
+        return EvidenceRow(
+            "notes", source, detail, attributions.sum(), [int(self._notes.rows[note])], *self._spans[passage].tolist()
+        )
 
 
 def _as_written(term: str, words: list[str]) -> str:

@@ -23,12 +23,14 @@ class _Description:
     source: str
     detail: str
     rows: list[int]  # in the chart
+    start: int | None = None  # this and `stop` are characters of a chunk's note
+    stop: int | None = None
 
 
 def position_evidence(
     sequence: Sequence, events: pl.DataFrame, vocabulary: Vocabulary, vectors: NoteVectors | None
 ) -> pl.DataFrame:
-    """Return one row per position, with its `modality`, `source`, `detail` and `events`."""
+    """Return one row per position, with its `modality`, `source`, `detail`, `events`, `start` and `stop`."""
     descriptions = _describe_events(sequence, events, vocabulary)
     descriptions[0].modality, descriptions[0].source = "baseline", "Starting point"
     if vectors:
@@ -40,6 +42,8 @@ def position_evidence(
             "source": [description.source for description in descriptions],
             "detail": [description.detail for description in descriptions],
             "events": pl.Series([description.rows for description in descriptions], dtype=pl.List(pl.UInt32)),
+            "start": pl.Series([description.start for description in descriptions], dtype=pl.Int64),
+            "stop": pl.Series([description.stop for description in descriptions], dtype=pl.Int64),
         }
     )
 
@@ -79,5 +83,5 @@ def _describe_chunks(sequence: Sequence, events: pl.DataFrame, vectors: NoteVect
         text, note_type = events["text_value"][row], readable_name(events["code"][row], {})
         positions = sequence.chunk_position[sequence.chunk_row == row]
         for position, (start, stop) in zip(positions, vectors([text])[0].spans, strict=True):
-            descriptions[position] = _Description("notes", note_type, text[start:stop], [row])
+            descriptions[position] = _Description("notes", note_type, text[start:stop], [row], int(start), int(stop))
     return descriptions
