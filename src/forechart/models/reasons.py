@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import TypeGuard
 
 import polars as pl
 
-from forechart.features.signals import readable_name
+from forechart.features.signals import Signal, readable_name
 from forechart.models.deletion_evidence import deletion_evidence
-from forechart.models.estimator import Estimator, Explains
+from forechart.models.estimator import EVIDENCE, Estimator, Explains
 from forechart.models.evidence import ranked_and_dated
 from forechart.models.model import Model
 from forechart.models.scoring import map_charts
 from forechart.timeline import Charts, Timeline
+from forechart.timeline.schema import conform
 
 _NO_REASON = "Nothing in the chart raises this score."
 _NEEDS_WHOLE_CHARTS = "The model gives no reasons: it cannot score a chart from which a code is deleted."
@@ -70,16 +72,13 @@ def reasons_for(
     estimator, vocabulary, label_count = model.estimator, model.vocabulary, len(model.card.labels)
 
     def explain(charts: Charts, labels: list[int]) -> pl.DataFrame:
-        if isinstance(estimator, Explains) and _members_explain(estimator):
-            evidence = estimator.explain(charts, labels)
-        else:
-            try:
-                evidence = deletion_evidence(estimator, vocabulary, charts, labels, label_count)
-            except Exception:  # the user's own code may fail in any way on a chart that lacks a code
-                rows = charts.moments.select("row").join(
-                    pl.DataFrame({"label": labels}, {"label": pl.UInt32}), how="cross"
-                )
-                return rows.with_columns(reason=pl.lit(_NEEDS_WHOLE_CHARTS))
+        try:
+            evidence = any_evidence(estimator, vocabulary, charts, labels, label_count)
+        except Exception:  # the user's own code may fail in any way on a chart that lacks a code
+            if _has_attributions(estimator):
+                raise
+            rows = charts.moments.select("row").join(pl.DataFrame({"label": labels}, {"label": pl.UInt32}), how="cross")
+            return rows.with_columns(reason=pl.lit(_NEEDS_WHOLE_CHARTS))
         return main_reasons(ranked_and_dated(evidence, charts), count)
 
     def explain_batch(charts: Charts) -> pl.DataFrame:
@@ -93,8 +92,17 @@ def reasons_for(
     return wanted.join(lines, on=["moment", "label"], how="left", maintain_order="left")["reason"].fill_null(_NO_REASON)
 
 
-def _members_explain(estimator: Estimator) -> bool:
-    return all(isinstance(member, Explains) for member in getattr(estimator, "estimators", ()))
+def any_evidence(
+    estimator: Estimator, vocabulary: list[Signal], charts: Charts, labels: list[int], label_count: int
+) -> pl.DataFrame:
+    """Return EVIDENCE from the estimator's own attributions or, if it has none, from deletions."""
+    if _has_attributions(estimator):
+        return conform(estimator.explain(charts, labels), EVIDENCE)
+    return deletion_evidence(estimator, vocabulary, charts, labels, label_count)
+
+
+def _has_attributions(estimator: object) -> TypeGuard[Explains]:
+    return all(isinstance(one, Explains) for one in (estimator, *getattr(estimator, "estimators", ())))
 
 
 def _groups_of_like_labels(charts: Charts, labels_of: list[set[int]]) -> Iterator[tuple[Charts, list[int]]]:
