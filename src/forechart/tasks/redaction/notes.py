@@ -11,7 +11,7 @@ import polars as pl
 
 from forechart.tasks.redaction.condition import NoteRules
 from forechart.tasks.redaction.detector import Detector, any_of
-from forechart.tasks.redaction.splitting import carry_forward, is_blank, split_into_sentences
+from forechart.tasks.redaction.splitting import PROTECTED_DOT, carry_forward, is_blank, split_into_sentences
 from forechart.tasks.redaction.verdicts import judge_sentences
 
 DISCLOSURE_RULE = "disclosure sentence"
@@ -73,6 +73,22 @@ def redact(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     kept = sentences(notes, detector).filter(pl.col("rule").is_null())
     texts = kept.group_by("note").agg(pl.col("text").str.join(" "))
     return notes[texts["note"]].with_columns(text_value=texts["text"])
+
+
+def kept_offsets(note: pl.DataFrame, detector: Detector) -> list[int]:
+    """Return where in a single note each character lies that `redact` keeps, white space apart.
+
+    Splitting changes only spacing and marks, so the sentences' other characters are found in their order.
+    """
+    text = re.sub(_MARKED_LINE_BREAK, lambda mark: " " * len(mark[0]), note["text_value"].item())
+    text = text.replace(PROTECTED_DOT, ".")
+    offsets, offset = [], -1
+    for sentence, rule in sentences(note, detector).select("text", "rule").iter_rows():
+        for character in "".join(sentence.split()):
+            offset = text.index(character, offset + 1)
+            if rule is None:
+                offsets.append(offset)
+    return offsets
 
 
 def sentences(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:

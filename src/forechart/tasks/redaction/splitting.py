@@ -9,7 +9,7 @@ LIST_ITEM = r"^\s*([-*•]|\d+[.)]) "
 
 # Control characters that serve as temporary marks while a paragraph is split.
 _BREAK = "\x1e"
-_PROTECTED_DOT = "\x1f"
+PROTECTED_DOT = "\x1f"
 
 _ABBREVIATION = r"(?i)\b(dr|mr|mrs|ms|pt|vs|approx|e\.g|i\.e|hx|yo|y\.o)\.(\s|(?-i:[A-Z]))"
 # A sentence ends between the two groups of each. A question mark ends none, so a question keeps its answer.
@@ -58,11 +58,11 @@ def _join_wrapped_lines(lines: pl.DataFrame) -> pl.DataFrame:
 def _split_paragraphs(paragraphs: pl.DataFrame) -> pl.DataFrame:
     """Return one row per sentence, as `text`. The dot of an abbreviation such as "Mr." ends no sentence."""
     text = pl.col("paragraph").str.replace_all(rf"({_UNFINISHED})(\s\s+|\t)", "${1} ")
-    text = text.str.replace_all(_ABBREVIATION, "${1}" + _PROTECTED_DOT + "${2}")
-    text = text.str.replace_all(_PROTECTED_DOT + r"\s\s+", _PROTECTED_DOT + " ")
+    text = text.str.replace_all(_ABBREVIATION, "${1}" + PROTECTED_DOT + "${2}")
+    text = text.str.replace_all(PROTECTED_DOT + r"\s\s+", PROTECTED_DOT + " ")
     for end in _SENTENCE_ENDS:
         text = text.str.replace_all(end, "${1}" + _BREAK + "${2}")
-    text = text.str.replace_all(_PROTECTED_DOT, ".", literal=True).str.replace_all(r"\s{2,}|[\s-- ]", " ")
+    text = text.str.replace_all(PROTECTED_DOT, ".", literal=True).str.replace_all(r"\s{2,}|[\s-- ]", " ")
     rows = paragraphs.select(
         "note", "rule", in_list_item=pl.col("paragraph").str.contains(LIST_ITEM), text=text.str.split(_BREAK)
     ).explode("text")
