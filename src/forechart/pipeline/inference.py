@@ -19,6 +19,7 @@ from forechart.pipeline.data_settings import (
     data_settings,
 )
 from forechart.pipeline.frames import naming_frames, require_frames_read
+from forechart.pipeline.no_moments import no_moment_error
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows
 from forechart.pipeline.user_tables import MomentsTable, TableLike
 from forechart.progress import warn
@@ -102,9 +103,11 @@ class InferenceData:
             # The prepared chart chooses the moments, or their times would show where something was redacted.
             prepared = self.prepare()
             moments = self.model.task.serving_moments(prepared, latest_only=not every_event)
+            if moments.is_empty():
+                raise no_moment_error(self.model, self.timeline, prepared, None)
             self._warn_of_subjects_without(moments)
         if moments.is_empty():
-            raise InputError("The data gives no moment to score.", "Give the moments with --at.")
+            raise InputError("The table of moments has no rows.", "Add some, or leave out --at.")
         self.require_fit(prepared, _with_subject_and_time(moments, self.timeline), is_latest=table is None)
         return prepared, moments
 
