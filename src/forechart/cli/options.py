@@ -9,10 +9,10 @@ StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file."
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder RUN/models/NAME.", show_default=False)]
 ConfigFile = Annotated[Path, typer.Argument(metavar="CONFIG", help="A service's settings.", show_default=False)]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or an earlier one to resume.")]
-DataPath = Annotated[
-    Path,
-    typer.Option(metavar="PATH", help="The data's folder, a study file whose [data] describes it, or '${VARIABLE}'."),
-]
+DATA_OPTION = typer.Option(
+    metavar="PATH", help="The data's folder, a study file whose [data] describes it, or '${VARIABLE}'."
+)
+DataPath = Annotated[Path, DATA_OPTION]
 DataFormat = Annotated[str | None, typer.Option("--format", metavar="F", help="By default, that of the training data.")]
 Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone to convert times with offsets to.")]
 Encoder = Annotated[

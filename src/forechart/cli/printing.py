@@ -16,6 +16,7 @@ from forechart.pipeline.check import Check
 from forechart.pipeline.finished import Run
 from forechart.report.blocks import format_number
 from forechart.report.cells import as_shown
+from forechart.report.note import percent
 from forechart.report.notebook import cell_text, headline_table
 from forechart.results.findings import SYNTHETIC
 
@@ -67,6 +68,20 @@ def print_check(check: Check) -> None:
         print("\nWarnings")
     for warning in check.warnings:
         print(f"- {warning}")
+
+
+def print_coded_note(evidence: pl.DataFrame) -> None:
+    """Print each label's probability, and under it each passage with its offsets and its share of the log-odds."""
+    for (label,), rows in evidence.group_by("label", maintain_order=True):
+        first = rows.row(0, named=True)
+        print(f"\n{percent(first['probability']):>4}  {label}  {first.get('description') or ''}".rstrip())
+        for start, end, share, passage in rows.select("start", "end", "share", "passage").iter_rows():
+            if passage is None:
+                print("      No passage raises it.")
+            else:  # a note's control characters could command the terminal
+                shown = "".join(character if character.isprintable() else " " for character in passage)
+                print(f"      {f'[{start}:{end}]':<13} {share:+.2f}  {' '.join(shown.split())}")
+    print("\nA passage is text[start:end] of the file, and its number is what it adds to the log-odds.")
 
 
 def print_run(run: Run) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from forechart.cli.options import (
+    DATA_OPTION,
     Cluster,
     DataFormat,
     DataPath,
@@ -89,27 +90,47 @@ def predict(
 
 def explain(
     model: ModelFolder,
-    data: DataPath,
-    subject: Annotated[str, typer.Option(metavar="ID", help="The subject to explain.")],
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
+    data: Annotated[Path | None, DATA_OPTION] = None,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="The subject to explain.")] = None,
+    note: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="In place of --data and --subject, a text file with one note.")
+    ] = None,
+    note_type: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TYPE", help="That note's type. By default, a discharge summary or the model's main type."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The .html page to write or, for a note, a .csv or .parquet table."),
+    ] = None,
     data_format: DataFormat = None,
     at: Moments = None,
     label: Annotated[
         list[str] | None,
-        typer.Option(metavar="CODE", help="A label to explain; repeat for more. By default, the five likeliest."),
+        typer.Option(metavar="CODE", help="A label to explain; repeat for more. By default, the likeliest."),
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", help="How many of the likeliest. By default 5, or 10 for a note.")
     ] = None,
     timezone: Timezone = None,
     rename: Rename = None,
     encoder: Encoder = None,
 ) -> None:
-    """Write a page that shows one subject's predictions over time, and what drove them."""
-    from forechart.pipeline.explain import explain as explain_subject
+    """Write a page of one subject's predictions and what drove them, or code one note and give its passages."""
+    from forechart.pipeline.explain import explain as explain_one
 
+    if subject is not None and note is None and out is None:
+        raise InputError("A subject's page needs a place to go.", "Give --out FILE.html.")
     with showing_progress():
-        explain_subject(
+        explained = explain_one(
             model,
             data,
             subject,
+            note=note,
+            note_type=note_type,
+            top=top,
             out=out,
             at=at,
             labels=label,
@@ -118,4 +139,11 @@ def explain(
             rename=rename,
             encoder=encoder,
         )
-    print(f"Patient page (patient data; do not share it): {out}")
+    if note is None:
+        print(f"Patient page (patient data; do not share it): {out}")
+        return
+    from forechart.cli.printing import print_coded_note
+
+    print_coded_note(explained.evidence)
+    if out:
+        print(f"\nWritten (patient data; do not share it): {out}")

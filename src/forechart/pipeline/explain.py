@@ -1,7 +1,8 @@
-"""`explain`: one subject's predictions over time, and what drove each."""
+"""`explain`: one subject's predictions over time, or those for one note, and what drove each."""
 
 from dataclasses import dataclass
 from datetime import datetime
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from forechart.features.signals import readable_name
 from forechart.models.estimator import Explains
 from forechart.models.evidence import COLUMNS, MOMENT, deletion_checks, evidence_table
 from forechart.pipeline.data_settings import DataLike
+from forechart.pipeline.explain_note import check_note_output, code_note, write_coded_note
 from forechart.pipeline.inference import (
     InferenceData,
     ModelLike,
@@ -25,28 +27,33 @@ from forechart.pipeline.inference import (
     warn_of_unsuitable_moments,
 )
 from forechart.pipeline.label_names import find_labels
-from forechart.pipeline.outputs import check_page_path
+from forechart.pipeline.lone_note import note_text
+from forechart.pipeline.no_moments import no_moment_error
+from forechart.pipeline.outputs import check_page_path, refuse_inputs
 from forechart.pipeline.user_tables import MomentsTable
 from forechart.study.renames import RenamesLike
 from forechart.timeline import Timeline
 from forechart.timeline.schema import MOMENTS, STAY_KEY
 
 _MAX_MOMENTS = 40
-_DEFAULT_LABELS = 5
+_LABELS_PER_SUBJECT = 5
+_LABELS_PER_NOTE = 10
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """One subject's predictions, and what drove each. Both tables are patient data.
+    """The predictions for one subject or one note, and what drove each. Both tables are patient data.
 
     Attributes
     ----------
     predictions : polars.DataFrame
         As `predict` gives them, with ``score_without_top``: the score once the three strongest notes or draws are
-        deleted.
+        deleted. For a note, each ``label`` with its ``score`` and ``probability``, the likeliest first.
     evidence : polars.DataFrame
         For each moment and label, the ``source`` and ``detail`` of each piece of evidence, with its ``share``. A
-        moment's shares add up to the logit of its score.
+        moment's shares add up to the logit of its score. For a note, each explained label's ``probability`` beside each
+        ``passage`` that raises it most, with its ``start``, ``end`` and ``share``. These four are null for a label
+        that no passage raises.
 
     Examples
     --------
@@ -61,33 +68,45 @@ class Explanation:
 
 def explain(
     model: ModelLike,
-    data: DataLike,
-    subject: str,
+    data: "DataLike | None" = None,
+    subject: str | None = None,
     *,
+    note: str | PathLike[str] | None = None,
+    note_type: str | None = None,
     at: "datetime | MomentsLike | None" = None,
     labels: list[str] | None = None,
+    top: int | None = None,
     out: str | PathLike[str] | None = None,
     format: str | None = None,
     timezone: str | None = None,
     rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> Explanation:
-    """Explain one subject's predictions.
+    """Explain one subject's predictions, or code one note that comes with no other data.
 
     Parameters
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    data : path, frame or dict
+    data : path, frame or dict, optional
         As for `predict`.
-    subject : str
+    subject : str, optional
         The subject's id.
+    note : str or pathlib.Path, optional
+        In place of `data` and `subject`, one note. A string is its text, and a ``Path`` is its file. Each passage is
+        ``text[start:end]``, where a file's text is ``open(path, encoding="utf-8", newline="").read()``.
+    note_type : str, optional
+        One of the model's note types. By default, the discharge summary for a model of stay codes, and otherwise the
+        type that the model relies on most.
     at : datetime, path or frame, optional
         One time, or a table of moments. By default, up to 40 moments across the last stay or the whole record.
     labels : list of str, optional
-        The labels to explain. By default, the five likeliest.
+        The labels to explain. By default, the likeliest.
+    top : int, optional
+        How many of the likeliest labels to explain. By default, five for a subject and ten for a note.
     out : path, optional
-        An ``.html`` file for the patient page, which is written owner-only.
+        An ``.html`` file for the patient page, which is written owner-only. For a note, a ``.csv`` or ``.parquet``
+        file takes the evidence instead.
     format, timezone, rename, encoder : optional
         As for `predict`.
 
@@ -100,7 +119,31 @@ def explain(
     >>> explained = forechart.explain("runs/first/models/mihst", "hospital", "1", out="patient.html")
     >>> explained.evidence["label"].n_unique()
     3
+    >>> text = "Creatinine is rising. Acute kidney injury."
+    >>> coded = forechart.explain("runs/first/models/mihst", note=text)
+    >>> passages = coded.evidence.drop_nulls("passage").select("start", "end", "passage").rows()
+    >>> all(text[start:end] == passage for start, end, passage in passages)
+    True
     """
+    if top is not None and (not isinstance(top, Integral) or top < 1):
+        raise InputError("The number of labels must be a whole number of at least 1.", "Change --top.")
+    if note is not None:
+        of_charts = {
+            "data": data,
+            "subject": subject,
+            "at": at,
+            "format": format,
+            "timezone": timezone,
+            "rename": rename,
+        }
+        if given := [f"--{name}" for name, value in of_charts.items() if value is not None]:
+            raise InputError("A note is coded by itself, with no other data.", f"Leave out {' and '.join(given)}.")
+        return _explain_note(model, encoder, note, note_type, labels, top or _LABELS_PER_NOTE, out)
+    if data is None or subject is None or note_type is not None:
+        raise InputError(
+            "Name either a subject or a note to explain.",
+            "Give --data and --subject, or give --note and perhaps --note-type.",
+        )
     if out is not None:
         check_page_path(Path(out))
     model, subjects = as_model(model, encoder), pl.Series([str(subject).strip()])
@@ -118,7 +161,7 @@ def explain(
         warn_if_uncalibrated(model)
 
         predictions = model.collect(model.batches(prepared, moments))
-        chosen = _chosen_labels(predictions, labels)
+        chosen = _chosen_labels(predictions, labels, top or _LABELS_PER_SUBJECT)
         evidence = evidence_table(model, prepared, moments, chosen)
         checks = deletion_checks(model, prepared, moments, evidence)
         predictions = predictions.join(checks, on=[*MOMENT, "label"], nulls_equal=True, maintain_order="left")
@@ -130,21 +173,48 @@ def explain(
     return Explanation(predictions, evidence.select(COLUMNS))
 
 
+def _explain_note(
+    model: ModelLike,
+    encoder: str | None,
+    note: str | PathLike[str],
+    note_type: str | None,
+    labels: list[str] | None,
+    top: int,
+    out: str | PathLike[str] | None,
+) -> Explanation:
+    text = note_text(note)
+    if out is not None:
+        check_note_output(Path(out))
+        refuse_inputs(Path(out), [] if isinstance(note, str) else [Path(note)])
+    model = as_model(model, encoder)
+    coded = code_note(model, text, note_type, labels, top)
+    if out is not None:
+        write_coded_note(Path(out), model, coded)
+    return Explanation(coded.predictions, coded.table())
+
+
 def _moments_to_explain(
     opened: InferenceData, prepared: Timeline, subjects: pl.Series, table: MomentsTable | None
 ) -> pl.DataFrame:
     """Return the subject's moments that the model scores, in order."""
     task = opened.model.task
     if table is None:
-        moments = _spread_out(task.serving_moments(prepared, latest_only=False, subjects=subjects), prepared)
+        moments = task.serving_moments(prepared, latest_only=False, subjects=subjects)
+        if moments.is_empty():
+            raise no_moment_error(opened.model, opened.timeline, prepared, subjects)
+        moments = _spread_out(moments, prepared)
     else:
         moments = opened.given_moments(table, may_have_gaps=True).filter(subject_id=subjects[0]).select(*MOMENTS)
+        if moments.is_empty():
+            raise InputError("The table of moments has no row for that subject.", "Add one, or leave out --at.")
     moments = moments.unique(MOMENT).sort("prediction_time", "stay_id")
-    is_scored = unscored_reasons(opened.model, prepared, moments).is_null()
+    reasons = unscored_reasons(opened.model, prepared, moments)
+    is_scored = reasons.is_null()
     if not is_scored.any():
         raise InputError(
-            "That subject has no moment that the model can score.",
-            "A model scores only the kinds of stay and of patient that it was trained on.",
+            f"None of that subject's moments gets a score: {'; '.join(reasons.unique().sort())}.",
+            "If that is wrong or missing, mend it in the data or in the table of moments. "
+            "A model scores only the patients and moments that it was trained for.",
         )
     warn_of_unsuitable_moments(opened.model, prepared, moments)
     return moments.filter(is_scored)
@@ -170,7 +240,7 @@ def _named_events(prepared: Timeline, subjects: pl.Series, moments: pl.DataFrame
     )
 
 
-def _chosen_labels(predictions: pl.DataFrame, asked: list[str] | None) -> list[str]:
+def _chosen_labels(predictions: pl.DataFrame, asked: list[str] | None, top: int) -> list[str]:
     """Return the labels that were asked for, or else the likeliest."""
     labels = predictions.group_by("label").agg(pl.col("score").last()).sort("score", "label", descending=[True, False])
-    return find_labels(labels["label"].to_list(), asked) if asked else labels["label"].head(_DEFAULT_LABELS).to_list()
+    return find_labels(labels["label"].to_list(), asked) if asked else labels["label"].head(top).to_list()
