@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from forechart.features.reach import Reach
 from forechart.features.signals import Signal
 from forechart.timeline import Chart, Charts, Cohort, Timeline
 from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table
@@ -182,6 +183,12 @@ class HasVocabulary(Protocol):
 
     def reads(self) -> pl.Expr:
         """Return a filter for the events that it can use, so that the others need not be loaded."""
+
+
+@runtime_checkable
+class HasReach(Protocol):
+    def reaches(self) -> list[Reach]:
+        """Return what it reads of a chart or, for an ensemble, what each member does."""
 
 
 @runtime_checkable

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from forechart.features.reach import Reach
 from forechart.features.rows import Columns, FeatureRows
 from forechart.features.signals import Signal
 from forechart.features.tabular import TabularFeatures
@@ -37,6 +38,9 @@ class TabularEstimator(ABC):
 
     def reads(self) -> pl.Expr:
         return self.tabular.reads
+
+    def reaches(self) -> list[Reach]:
+        return [Reach(self.reads(), self.tabular.history.lookback, as_sequence=False)]
 
     @classmethod
     def load(cls, folder: Path) -> Self:

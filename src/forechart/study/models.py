@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator
 
@@ -38,6 +38,8 @@ class ModelSection(Section):
 
 class ModelSettings(ModelSection):
     """What the families that learn from charts share: the inputs, and how notes are read."""
+
+    reads_sequences: ClassVar[bool] = False  # if so, `lookback` bounds its events as well as its notes
 
     inputs: Annotated[tuple[Input, ...], OneOrMore] = Field(("events", "notes"), min_length=1)
     text: Annotated[tuple[Text, ...], OneOrMore] = Field(("terms", "vectors"), min_length=1)

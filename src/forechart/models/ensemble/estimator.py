@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from scipy.special import expit
 
 from forechart.errors import InputError
+from forechart.features.reach import Reach
 from forechart.features.signals import Signal
 from forechart.models.blending import fit_blend, logits_of, moments_to_blend
 from forechart.models.ensemble.settings import EnsembleSettings
@@ -19,6 +20,7 @@ from forechart.models.estimator import (
     Estimator,
     Explains,
     FitResult,
+    HasReach,
     HasVocabulary,
     Member,
     Scores,
@@ -108,6 +110,9 @@ class EnsembleEstimator:
 
     def reads(self) -> pl.Expr:
         return pl.any_horizontal(map(events_read_by, self.estimators))
+
+    def reaches(self) -> list[Reach]:
+        return [reach for member in self.estimators if isinstance(member, HasReach) for reach in member.reaches()]
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(self.saved.model_dump_json(), encoding="utf-8")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file, save_file
 from scipy.special import expit
 
+from forechart.features.reach import Reach
 from forechart.features.sequences import Sequence
 from forechart.features.signals import Signal, missing_input_warning
 from forechart.features.terms import Terms, no_terms_warning
@@ -92,6 +93,9 @@ class MihstEstimator:
     def reads(self) -> pl.Expr:
         codes = pl.col("code").is_in([signal.code for signal in self.vocabulary()])
         return codes | IS_NOTE if self.vectors or self.head else codes
+
+    def reaches(self) -> list[Reach]:
+        return [Reach(self.reads(), self.config.lookback, as_sequence=True)]
 
     def batch(self, sequences: list[Sequence]) -> Batch:
         return collate(sequences, self.config.shape.max_chunks, self.device, torch.float64)

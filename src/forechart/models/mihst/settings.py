@@ -50,6 +50,8 @@ class LabSelection(Section):
 
 
 class MihstSettings(ModelSettings):
+    reads_sequences = True
+
     family: Literal["mihst"]
     preset: Literal["paper"] | None = None
 
