@@ -1,7 +1,6 @@
 """`run`: cohort, training, evaluation and report."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,15 +11,15 @@ from forechart.pipeline.cross_validation import fold_cohorts, train_folds
 from forechart.pipeline.distributed import as_main_process
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RunFolder, claimed
+from forechart.pipeline.input_coverage import coverage_warnings, input_coverage, study_readers, with_usable_inputs
 from forechart.pipeline.jobs import TrainingJob, baseline_jobs, own_jobs, study_jobs
 from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import PreparedStudy, prepare_study, require_trainable
 from forechart.pipeline.reporting import record_study, score_and_report
 from forechart.pipeline.scoring import require_applicable_evaluation
 from forechart.pipeline.training import check_jobs, is_trained, train
-from forechart.progress import warn
+from forechart.progress import say, warn
 from forechart.study import StudyLike, load_study
-from forechart.timeline.schema import IS_NOTE
 
 
 def run(
@@ -72,20 +71,23 @@ def run(
         return [*study_jobs(prepared), *callers_jobs, *baseline_jobs(prepared)]
 
     with as_main_process(), on_cluster(cluster), claimed(Path(out).resolve(), "run") as folder:
-        prepared = prepare_study(study.with_frames_saved(folder.inputs), folder)
+        prepared = with_usable_inputs(prepare_study(study.with_frames_saved(folder.inputs), folder))
         require_trainable(prepared.cohort)
         require_applicable_evaluation(prepared)
-        if not _has_notes(prepared):
-            prepared = replace(prepared, study=prepared.study.without_default_notes())
         jobs, cohorts = jobs_of(prepared), fold_cohorts(prepared)
         for cohort in (prepared.cohort, *cohorts):
             check_jobs([job for job in jobs if not is_trained(job, folder)], cohort)
         record_study(prepared, folder, [job.key for job in jobs])
         leaks = check_leaks(prepared, folder)
         _warn_of_other_models(folder, [job.name for job in jobs])
+        warnings = coverage_warnings(input_coverage(prepared, study_readers(prepared.study)))
+        for warning in warnings:  # now, as training takes long
+            say(warning)
         folds = train_folds(prepared, cohorts, folder, jobs_of)
         trained = [train(job, prepared, folder) for job in jobs]
-        score_and_report(prepared, folder, trained, prepared.task, leaks, _unlearnable_labels(prepared), folds=folds)
+        score_and_report(
+            prepared, folder, trained, prepared.task, leaks, warnings + _unlearnable_labels(prepared), folds=folds
+        )
     return Run(out, {model.card.name: model.trusted for model in trained})
 
 
@@ -97,11 +99,6 @@ def _unlearnable_labels(prepared: PreparedStudy) -> list[str]:
             f"The training split lacks one or both outcomes for {count:,} of the labels, so their scores mean nothing."
         ]
     return []
-
-
-def _has_notes(prepared: PreparedStudy) -> bool:
-    subjects = prepared.cohort.split("train").subjects["subject_id"]
-    return any(notes.height for notes in prepared.prepared.events(IS_NOTE, subjects=subjects))
 
 
 def _warn_of_other_models(folder: RunFolder, names: list[str]) -> None:

@@ -17,6 +17,7 @@ from forechart.pipeline.development import RECALIBRATION_SPLIT, SeenSubjects, ba
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import RunFolder, claimed, read_manifest
 from forechart.pipeline.inference import ModelLike, as_model
+from forechart.pipeline.input_coverage import coverage_warnings, input_coverage, model_readers
 from forechart.pipeline.leaks import check_leaks
 from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy, prepare_validation
 from forechart.pipeline.recalibration import moments_to_fit_on, with_splits_renamed, write_recalibrated
@@ -208,7 +209,7 @@ def _fit_to_the_model(model: Model, prepared: PreparedStudy) -> list[str]:
     verdict = model.expectations.judge(model.expectations.compare(prepared.prepared, moments))
     verdict.require(_WHERE_TO_PASTE)
     say(verdict.summary)  # its counts are exact, so they stay out of the report
-    warnings = list(verdict.warnings)
+    warnings = [*verdict.warnings, *coverage_warnings(input_coverage(prepared, model_readers(model)))]
     if model.task.is_mistimed(prepared.prepared, moments).any():
         warnings.append(f"The model was trained to score {model.description.timing}, and some of these moments differ.")
     return warnings
