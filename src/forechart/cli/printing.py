@@ -61,6 +61,8 @@ def print_check(check: Check) -> None:
     """Print what a study reads, and what it assumes about when facts became known."""
     for heading, table in check.sections().items():
         _print_frame(heading, table)
+        if caption := check.captions().get(heading):
+            print(caption)
     print("\nAssumptions")
     for assumption in check.assumptions:
         print(f"- {assumption}")

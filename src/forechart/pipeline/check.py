@@ -7,8 +7,16 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import StudyError
+from forechart.pipeline.cross_validation import fold_cohorts
 from forechart.pipeline.folder import claimed
 from forechart.pipeline.frames import naming_frames
+from forechart.pipeline.input_coverage import (
+    COVERAGE,
+    coverage_warnings,
+    input_coverage,
+    study_readers,
+    with_usable_inputs,
+)
 from forechart.pipeline.jobs import study_jobs
 from forechart.pipeline.leaks import find_leaks
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
@@ -20,11 +28,14 @@ from forechart.report.notebook import check_as_html
 from forechart.results.leaks.acceptance import require_no_stop, with_acceptances
 from forechart.results.leaks.finding import as_table
 from forechart.results.participants import describe_data
+from forechart.results.sample_size import ASSUMED_AUROC, ASSUMED_CORRELATION, FEW_POSITIVES, count_positives
 from forechart.results.tables import DataTables
 from forechart.scratch import scratch_folder
 from forechart.study import StudyLike, load_study
 from forechart.timeline import Ledger
 from forechart.timeline.schema import EVENTS, TIME
+
+_POSITIVES, _INPUTS = "Positives, and the expected width of the AUROC's 95% interval", "Moments that have each input"
 
 
 @dataclass(frozen=True)
@@ -51,6 +62,13 @@ class Check:
         What may call for a change to the study or to the export. Every other command warns of these too.
     leaks : polars.DataFrame
         The findings of the leak checks that need no model, as in a run's ``leaks.csv``.
+    positives : polars.DataFrame
+        For each split or fold, and each cutoff, the positive moments and subjects, and the ``auroc_width`` that the
+        95% interval would have at an AUROC of 0.75. Several labels are summarised in the one row.
+    positives_by_label : polars.DataFrame
+        The same for each label.
+    inputs : polars.DataFrame
+        For each model, cutoff and input, the ``fraction`` of moments that have any, ``of`` up to 2,000.
 
     Examples
     --------
@@ -68,6 +86,9 @@ class Check:
     mappings: pl.DataFrame
     warnings: list[str]
     leaks: pl.DataFrame
+    positives: pl.DataFrame
+    positives_by_label: pl.DataFrame
+    inputs: pl.DataFrame
 
     def sections(self) -> dict[str, pl.DataFrame]:
         """Return the tables that have rows, under their headings."""
@@ -78,12 +99,27 @@ class Check:
             "Redaction and code mapping": self.preparation,
             "Cohort flow": self.flow,
             "Splits": self.sizes,
+            _POSITIVES: self.positives,
+            _INPUTS: _as_percentages(self.inputs),
             "Leak checks": self.leaks,
         }
         return {heading: table for heading, table in headed.items() if table.height}
 
+    def captions(self) -> dict[str, str]:
+        """Return what must be said under some of the sections, by their headings."""
+        widths = (
+            f"A width is from end to end. It assumes an AUROC of {ASSUMED_AUROC}, and a correlation of "
+            f"{ASSUMED_CORRELATION} between one subject's scores."
+        )
+        if "rare_labels" in self.positives.columns:
+            widths += (
+                " A positive has any label. The counts per label are of positive subjects, and a rare label has "
+                f"fewer than {FEW_POSITIVES}."
+            )
+        return {_POSITIVES: widths, _INPUTS: "A stay's own start and end do not count as events."}
+
     def _repr_html_(self) -> str:
-        return check_as_html(self.sections(), self.assumptions, self.warnings, self.problem)
+        return check_as_html(self.sections(), self.captions(), self.assumptions, self.warnings, self.problem)
 
 
 def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) -> Check:
@@ -113,18 +149,22 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
             raise StudyError("This study removes no text from notes.", "Leave out --removed-text, or set `redact`.")
     ledger, data, problem, leaks = None, DataTables(), None, as_table([])
     of_cohort: tuple[str, ...] = ()
+    positives, inputs = (pl.DataFrame(), pl.DataFrame()), pl.DataFrame(schema=COVERAGE)
     with scratch_folder() as scratch, claimed(scratch, "check") as folder, naming_frames(folder.inputs):
         study = study.with_frames_saved(folder.inputs)
         try:
             if study.task:
-                prepared = prepare_study(study, folder, quiet=True)
+                prepared = with_usable_inputs(prepare_study(study, folder, quiet=True))
                 ledger, of_cohort = prepared.timeline.ledger, prepared.cohort.warnings
                 data = describe_data(prepared.task, prepared.timeline, prepared.cohort)
+                positives = count_positives(prepared.cohort)
+                inputs = input_coverage(prepared, study_readers(prepared.study))
                 if removed_text is not None:
                     _write_removed_text(prepared, Path(removed_text))
                 require_trainable(prepared.cohort)
                 require_applicable_evaluation(prepared)
-                check_jobs(study_jobs(prepared), prepared.cohort)
+                for cohort in (prepared.cohort, *fold_cohorts(prepared)):
+                    check_jobs(study_jobs(prepared), cohort)
                 leaks = find_leaks(prepared, folder)
                 require_no_stop(leaks, study)
         except StudyError as error:
@@ -142,9 +182,17 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
         data.preparation,
         problem,
         ledger.mapping_table(),
-        [*warnings, *of_cohort],
+        [*warnings, *of_cohort, *coverage_warnings(inputs)],
         with_acceptances(leaks, study),
+        *positives,
+        inputs,
     )
+
+
+def _as_percentages(inputs: pl.DataFrame) -> pl.DataFrame:
+    """Return a row for each model and cutoff, with a column for each input."""
+    cells = inputs.with_columns(cell=pl.Series([f"{fraction:.1%}" for fraction in inputs["fraction"]], dtype=pl.String))
+    return cells.pivot("input", index=["model", "cutoff"], values="cell")
 
 
 def _totals(ledger: Ledger) -> pl.DataFrame:

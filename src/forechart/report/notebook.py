@@ -30,6 +30,8 @@ def cell_text(value: object) -> str:
         return f"{value:%Y-%m-%d}"
     if isinstance(value, int):
         return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.3f}"
     return "" if value is None else str(value)
 
 
@@ -41,6 +43,7 @@ def run_as_html(report: Path, metrics: pl.DataFrame, warnings: list[str], figure
         notices=[],
         synthetic=synthetic,
         tables={title: table} if table.height else {},
+        captions={},
         lists={"Reasons for doubt": warnings},
         footer=[f"Report: {report}", f"Figures, for run.figure(name): {', '.join(figures) or 'none'}"],
         cell_text=cell_text,
@@ -48,7 +51,11 @@ def run_as_html(report: Path, metrics: pl.DataFrame, warnings: list[str], figure
 
 
 def check_as_html(
-    tables: Mapping[str, pl.DataFrame], assumptions: list[str], warnings: list[str], problem: Exception | None
+    tables: Mapping[str, pl.DataFrame],
+    captions: Mapping[str, str],
+    assumptions: list[str],
+    warnings: list[str],
+    problem: Exception | None,
 ) -> str:
     return render(
         "notebook.html",
@@ -56,6 +63,7 @@ def check_as_html(
         notices=[f"A run would stop: {problem}", *warnings] if problem else warnings,
         synthetic=False,
         tables=tables,
+        captions=captions,
         lists={"Assumptions": [assumption.replace("`", "") for assumption in assumptions]},
         footer=["These counts and dates are exact, so do not share them."],
         cell_text=cell_text,
