@@ -1,5 +1,6 @@
 import itertools
 from datetime import datetime, timedelta
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 
-from forechart import InputError, match
+from forechart import InputError, StudyError, match
+from forechart.tasks.screening.balance import balance
+from forechart.tasks.screening.covariates import Covariates
 from forechart.tasks.screening.matching import candidate_pool, fit_weights
 
 WEIGHTS = {"race": {"a": 0.3, "b": 1.1, "c": 0.05}, "ethnicity": {"x": 0.4, "y": 0.2}}
@@ -112,3 +115,51 @@ def test_the_candidate_pool_prefers_the_same_race():
 def test_a_subject_cannot_be_both_case_and_control():
     with pytest.raises(InputError, match="listed twice"):
         match(table([{"age": 30}], "k"), table([{"age": 30}], "k"))
+
+
+def covariates_of(cases, **columns):
+    """Return a timeline's covariates, with the first so many subjects as its cases, and the others as candidates."""
+    people = table(columns, "").with_columns(age=30, **dict.fromkeys(["race", "ethnicity", "sex"], pl.lit("same")))
+    timeline = SimpleNamespace(subject_columns=lambda names: people.select("subject_id", pl.col(names).cast(pl.String)))
+    groups = people.select("subject_id", "age", "race", "ethnicity", "sex")
+    return Covariates.fit(timeline, [*columns, "Sex"], people["subject_id"][:cases]), groups[:cases], groups[cases:]
+
+
+def test_further_columns_are_matched_at_the_dense_optimum():
+    random = np.random.default_rng(0)
+    plans = random.choice(["a", "b", "c", None], 90).tolist()
+    incomes = [None if number % 9 == 0 else float(number) for number in random.permutation(90)]
+    covariates, cases, controls = covariates_of(20, plan=plans, income=incomes)
+    known = sorted(income for income in incomes[:20] if income is not None)
+    edges = [known[(len(known) - 1) * fifth // 5] for fifth in range(1, 5)]
+
+    def apart(one, other):
+        sides = [[None if incomes[row] is None else incomes[row] > edge for edge in edges] for row in (one, other)]
+        return (plans[one] != plans[other]) + sum(left != right for left, right in zip(*sides, strict=True))
+
+    weights = {column: dict.fromkeys(["a", "b", "c", "unknown", "true", "false"], 0.5) for column in covariates.on}
+    pairs = match(*covariates.for_matching(cases, controls), on=covariates.on, weights=weights, controls_per_case=3)
+    dense = np.repeat([[apart(case, control) for control in range(20, 90)] for case in range(20)], 3, axis=0)
+    found = sum(apart(int(case), int(control)) for case, control, _ in pairs.iter_rows())
+    assert found == pairs["distance"].sum() == dense[linear_sum_assignment(dense)].sum() > 0
+
+
+def test_the_balance_names_bands_by_rank_and_only_the_commonest_values():
+    numbers = range(300)
+    covariates, cases, controls = covariates_of(
+        100,
+        bmi=[20.5 + at % 50 for at in numbers],
+        home_zip=[10000 + at % 30 for at in numbers],
+        kids=[0, 1, None] * 100,
+    )
+    values = dict(balance("c", covariates, cases, controls, controls).group_by("characteristic").agg("value").rows())
+    assert values["bmi"] == [f"band {band} of 5" for band in range(1, 6)]
+    assert (len(values["home_zip"]), values["home_zip"][-1]) == (21, "all others")
+    assert values["kids"] == ["0", "1", "unknown"]
+
+
+def test_a_column_that_cannot_be_matched_on_is_refused():
+    with pytest.raises(StudyError, match="a value of their own in 'name'"):
+        covariates_of(10, name=[f"person {number}" for number in range(200)])
+    with pytest.raises(StudyError, match="no subject has a value"):
+        covariates_of(1, plan=[None, None])

@@ -1,28 +1,34 @@
 """Build the paper's Table 1: cases beside controls, with standardised differences before and after matching."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from forechart.tasks.screening.matching import DEMOGRAPHICS, UNKNOWN
+from forechart.tasks.screening.covariates import Covariates
+from forechart.tasks.screening.matching import DEMOGRAPHICS
 
 GROUPS = ("cases", "candidates", "controls")
+_MAX_VALUES = 20  # per column of `match_on`
+_OTHER_VALUES = "all others"
+_OWN_ROWS = ("subjects", "age")
 
 
-def balance(cohort: str, cases: pl.DataFrame, candidates: pl.DataFrame, controls: pl.DataFrame) -> pl.DataFrame:
+def balance(
+    cohort: str, covariates: Covariates, cases: pl.DataFrame, candidates: pl.DataFrame, controls: pl.DataFrame
+) -> pl.DataFrame:
     """Compare cases with controls, in one row per characteristic and value.
 
-    Each table has `age` and the demographics. `candidates` are the controls before matching.
+    Each table has `subject_id` and `age`. `candidates` are the controls before matching.
     """
-    before_matching = pl.concat([table.select("age", *DEMOGRAPHICS) for table in (cases, candidates)])
     rows = []
-    for characteristic, value, measure in _measures(before_matching):
+    for characteristic, value, measures in _measures(covariates, (cases, candidates, controls)):
         row: dict[str, object] = {"cohort": cohort, "characteristic": characteristic, "value": value}
-        number = measure.cast(pl.Float64)
         means, variances = {}, {}
-        for group, table in zip(GROUPS, (cases, candidates, controls), strict=True):
-            mean, variance, total = table.select(mean=number.mean(), var=number.var(ddof=0), sum=number.sum()).row(0)
+        for group, measure in zip(GROUPS, measures, strict=True):
+            number = pl.first().cast(pl.Float64)
+            summary = measure.to_frame().select(mean=number.mean(), var=number.var(ddof=0), sum=number.sum())
+            mean, variance, total = summary.row(0)
             means[group] = mean or 0.0
             variances[group] = variance or 0.0
             row[f"{group}_mean"] = mean
@@ -36,16 +42,25 @@ def balance(cohort: str, cases: pl.DataFrame, candidates: pl.DataFrame, controls
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
-def _measures(people: pl.DataFrame) -> Iterator[tuple[str, str | None, pl.Expr]]:
-    """Yield each row's characteristic, its value and the expression to average.
+def _measures(
+    covariates: Covariates, groups: Sequence[pl.DataFrame]
+) -> Iterator[tuple[str, str | None, list[pl.Series]]]:
+    """Yield each row's characteristic, its value and each group's numbers to average.
 
-    A demographic's values come commonest first. One that has a single value is left out.
+    A column's values come commonest first, and its bands in order. One that has a single value is left out.
     """
-    yield "subjects", "all", pl.col("age").is_not_null()
-    yield "age", None, pl.col("age")
-    for column in DEMOGRAPHICS:
-        counts = people[column].fill_null(UNKNOWN).value_counts()
-        values = counts.sort("count", column, descending=[True, False])[column]
+    yield "subjects", "all", [group["age"].is_not_null() for group in groups]
+    yield "age", None, [group["age"] for group in groups]
+    by_group = [covariates.for_balance(group) for group in groups]
+    for position, name in enumerate(covariates.names):
+        columns = [own[name].rename("value") for own in by_group]
+        counts = pl.concat(columns[:2]).value_counts()
+        values = counts.sort("count", "value", descending=[True, False])["value"].to_list()
+        if str(position) in covariates.bands:
+            values.sort()
+        elif name not in DEMOGRAPHICS and len(values) > _MAX_VALUES:
+            values = list(dict.fromkeys([*values[:_MAX_VALUES], _OTHER_VALUES]))
+            columns = [column.set(~column.is_in(values), _OTHER_VALUES) for column in columns]
         if len(values) > 1:
-            for value in values:
-                yield column, value, pl.col(column).fill_null(UNKNOWN) == value
+            characteristic = f"{name} (as listed)" if name in _OWN_ROWS else name
+            yield from ((characteristic, value, [column == value for column in columns]) for value in values)

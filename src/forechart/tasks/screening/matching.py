@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
 
 from forechart.errors import InputError
 from forechart.tasks.screening.transport import Groups, Integers, transport
@@ -44,7 +45,7 @@ def fit_weights(cases: pl.DataFrame, controls: pl.DataFrame, on: Sequence[str]) 
     weights: dict[str, dict[str, float]] = {column: {} for column in on}
     has_both_classes = counts["case"].n_unique() == 2
     if features and has_both_classes:
-        one_hot = np.stack([(counts[column] == value).to_numpy() for column, value in features], axis=1)
+        one_hot = OneHotEncoder().fit_transform(counts.select(on).to_numpy())  # sparse, and in the features' order
         regression = LogisticRegression(max_iter=1000).fit(one_hot, counts["case"], sample_weight=counts["len"])
         for (column, value), coefficient in zip(features, regression.coef_[0], strict=True):
             weights[column][value] = max(_MIN_WEIGHT, round(abs(float(coefficient)), _WEIGHT_DECIMALS))
@@ -277,11 +278,10 @@ def _profile_distances(
     distances = np.zeros((case_profiles.height, control_profiles.height))
     for column in on:
         weight_by_value = weights.get(column, {})
-        case_values = np.array(case_profiles[column].to_list(), object)
-        control_values = np.array(control_profiles[column].to_list(), object)
-        case_weights = np.array([weight_by_value.get(value, _MIN_WEIGHT) for value in case_values])
-        control_weights = np.array([weight_by_value.get(value, _MIN_WEIGHT) for value in control_values])
-        distances += (case_values[:, None] != control_values) * (case_weights[:, None] + control_weights)
+        values, numbers = np.unique(pl.concat([case_profiles[column], control_profiles[column]]), return_inverse=True)
+        value_weights = np.array([weight_by_value.get(value, _MIN_WEIGHT) for value in values])
+        of_cases, of_controls = numbers[: case_profiles.height, None], numbers[case_profiles.height :]
+        distances += (of_cases != of_controls) * (value_weights[of_cases] + value_weights[of_controls])
     return distances
 
 
