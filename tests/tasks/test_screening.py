@@ -164,3 +164,28 @@ def test_the_papers_pool_and_scoring_on_arrival(screening_study):
     flow = forechart.check(screening_study.model_copy(update={"task": task})).flow
     cases, controls = flow.group_by("unit", maintain_order=True).last()["remaining"]
     assert 50 < cases < controls <= 3 * cases
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("without_figures")
+def test_a_column_of_the_subjects_is_matched_on_and_its_rare_values_stay_private(tmp_path):
+    simulate_community(tmp_path / "data", patients=1500, seed=3)
+    subjects = pl.read_csv(tmp_path / "data/subjects.csv", infer_schema=False)
+    enrolled = pl.read_csv(tmp_path / "data/enrolments_north.csv", infer_schema=False)["subject_id"]
+    is_case, number = pl.col("subject_id").is_in(enrolled.implode()), pl.int_range(pl.len())
+    usual = pl.when(number % 10 < pl.when(is_case).then(7).otherwise(3)).then(pl.lit("public")).otherwise(pl.lit("own"))
+    insurance = pl.when(is_case & (is_case.cum_sum() <= 5)).then(pl.lit("senate plan")).otherwise(usual)
+    subjects.with_columns(Insurance=insurance).write_csv(tmp_path / "data/subjects.csv")
+    task = {"kind": "screening", "cases": tmp_path / "data/enrolments_north.csv", "controls_per_case": 2}
+    study = {
+        "data": {"format": "tables", "path": tmp_path / "data"},
+        "task": task | {"match_on": ["insurance"]},
+        "evaluation": {"resamples": 0},
+        "models": {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"], "search": "none"}},
+    }
+    run = forechart.run(study, tmp_path / "run")
+    people = run.cohort.join(subjects.with_columns(public=insurance == "public"), on="subject_id")
+    rates = dict(people.group_by("is_case").agg(pl.col("public").mean()).rows())
+    assert rates[False] == pytest.approx(rates[True], abs=0.1)
+    assert "Insurance" in (run.path / "tables/balance_development.csv").read_text()
+    assert not [path for path in (run.report, *run.path.glob("tables/*")) if "senate" in path.read_text()]

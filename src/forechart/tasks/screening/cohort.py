@@ -13,8 +13,9 @@ from forechart.tasks.redaction.classifier import train_classifier
 from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.redaction.detector import Detector
 from forechart.tasks.screening.balance import balance
+from forechart.tasks.screening.covariates import Covariates
 from forechart.tasks.screening.disclosure import index_dates, read_enrolments, visit_moments
-from forechart.tasks.screening.matching import DEMOGRAPHICS, Weights, candidate_pool, fit_weights, match
+from forechart.tasks.screening.matching import Weights, candidate_pool, fit_weights, match
 from forechart.tasks.screening.settings import CaseSource, ScreeningSettings
 from forechart.tasks.screening.signs import (
     CODE,
@@ -144,6 +145,7 @@ class _CohortSampler:
     subjects: pl.DataFrame  # from `_subject_histories`
     moments: pl.DataFrame  # of everyone
     weights: Weights | None = None  # for matching; fitted on the first cohort and reused for the others
+    covariates: Covariates = field(init=False)  # likewise
     chosen: list[pl.DataFrame] = field(default_factory=list)
     flow: list[FlowStep] = field(default_factory=list)
     balance: list[pl.DataFrame] = field(default_factory=list)
@@ -162,7 +164,9 @@ class _CohortSampler:
         candidates = assign_splits(candidates, context, control_flow, undated_like=cases)
         if self.weights is None:
             is_fitted_on = pl.col("split") == (context.single_split or "train")
-            self.weights = fit_weights(cases.filter(is_fitted_on), candidates.filter(is_fitted_on), DEMOGRAPHICS)
+            fitted = [group.filter(is_fitted_on) for group in (cases, candidates)]
+            self.covariates = Covariates.fit(context.timeline, self.task.match_on, fitted[0]["subject_id"])
+            self.weights = fit_weights(*self.covariates.for_matching(*fitted), self.covariates.on)
 
         pairs = self._match_within_splits(cases, candidates)
         self.age_bands.append(self._count_by_age_band(name, cases, pairs))
@@ -180,7 +184,7 @@ class _CohortSampler:
         # Candidates have no index date, so their age is taken at the cases' median one.
         candidates = candidates.with_columns(index_date=cases["index_date"].median())
         with_ages = [group.with_columns(age=_AGE_AT_INDEX) for group in (cases, candidates, controls)]
-        self.balance.append(balance(name, *with_ages))
+        self.balance.append(balance(name, self.covariates, *with_ages))
         self.flow += case_flow.steps + control_flow.steps
         if self.task.follow_up == "before_report":
             self.flow += _count_days(name, cases, self.moments)
@@ -251,9 +255,9 @@ class _CohortSampler:
         if self.task.candidates_per_case:
             candidates = candidate_pool(cases, candidates, self.task.candidates_per_case, self.context.study.seed)
         return match(
-            cases,
-            candidates,
+            *self.covariates.for_matching(cases, candidates),
             controls_per_case=self.task.controls_per_case,
+            on=self.covariates.on,
             weights=self.weights,
             band_years=_BAND_YEARS,
             seed=self.context.study.seed,
