@@ -10,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from forechart.synthetic.illnesses import COMPLAINTS, ILLNESSES, LABS, PLANS, ROUTINE, Illness, Lab
+from forechart.synthetic.outcomes import Onsets, Outcomes
 
 _MINUTE, _HOUR, _DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
@@ -19,6 +20,7 @@ _TYPICAL_AGE = 56  # a chronic illness has its base prevalence at this age
 _FIRST_DAY = datetime(2150, 1, 1)
 _ENROLMENT_MINUTES = 3 * 365 * 24 * 60  # the period in which first admissions fall
 _FIRST_ADMISSION_ID = 100_001
+_FIRST_ICU_STAY_ID = 200_001
 _READMISSION_RATE = 0.12
 _DAYS_TO_READMISSION = (20, 300)
 
@@ -75,12 +77,17 @@ class Admission:
     courses: list[Course]
     is_short: bool
 
+    @property
+    def onsets(self) -> Onsets:
+        return {course.illness.code: course.onset for course in self.courses if not course.illness.chronic}
+
 
 @dataclass
 class Hospital:
     """Simulates patients one by one, and collects their rows by table."""
 
     rng: random.Random
+    outcomes: Outcomes
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
 
     def add_row(self, table: str, **row: Any) -> None:
@@ -93,29 +100,41 @@ class Hospital:
         admitted = _FIRST_DAY + rng.randrange(_ENROLMENT_MINUTES) * _MINUTE
         age, sex = rng.randint(*_AGES), rng.choice("FM")
         (ethnicity,) = rng.choices(list(_ETHNICITY_WEIGHTS), list(_ETHNICITY_WEIGHTS.values()))
-        self.add_row("PATIENTS", subject_id=subject, gender=sex, dob=datetime(admitted.year - age, 1, 1))
+        born, insurance = datetime(admitted.year - age, 1, 1), self.outcomes.insurance(age)
         chronic = [
             illness for illness in ILLNESSES if illness.chronic and rng.random() < illness.share * age / _TYPICAL_AGE
         ]
         admission_count = 2 if rng.random() < _READMISSION_RATE else 1
-        for _ in range(admission_count):
+        for number in range(1, admission_count + 1):
             admission = self._draw_admission(subject, chronic, admitted)
+            died = number == admission_count and self.outcomes.dies_in_stay(admission.onsets, age)
             self.add_row(
                 "ADMISSIONS",
                 **admission.ids,
                 admittime=admitted,
                 dischtime=admission.discharged,
+                deathtime=admission.discharged if died else None,
                 admission_type="EMERGENCY",
+                insurance=insurance,
                 ethnicity=ethnicity,
+                hospital_expire_flag=int(died),
             )
+            self._add_icu_stay(admission, age)
             self._add_codes(admission)
             self._add_prescriptions(admission)
             if rng.random() > _NO_LABS_RATE:
                 self._add_labs(admission)
             if rng.random() > _NO_NOTES_RATE:
                 self._add_notes(admission, f"{age}-year-old {'woman' if sex == 'F' else 'man'}")
-            self._add_summary(admission)
+            self._add_summary(admission, died=died)
             admitted = admission.discharged + rng.randint(*_DAYS_TO_READMISSION) * _DAY
+        death = admission.discharged if died else self.outcomes.later_death(admission.onsets, age, admission.discharged)
+        self.add_row("PATIENTS", subject_id=subject, gender=sex, dob=born, dod=_midnight(death) if death else None)
+
+    def _add_icu_stay(self, admission: Admission, age: int) -> None:
+        if times := self.outcomes.icu_stay(admission.onsets, age, admission.admitted, admission.discharged):
+            icu_stay_id = _FIRST_ICU_STAY_ID + len(self.tables.get("ICUSTAYS", ()))
+            self.add_row("ICUSTAYS", **admission.ids, icustay_id=icu_stay_id, intime=times[0], outtime=times[1])
 
     def _draw_admission(self, subject: int, chronic: list[Illness], admitted: datetime) -> Admission:
         """Draw an admission's illnesses and its length, which grows with their number."""
@@ -246,17 +265,18 @@ class Hospital:
             text=text,
         )
 
-    def _add_summary(self, admission: Admission) -> None:
+    def _add_summary(self, admission: Admission, *, died: bool) -> None:
         """Add a discharge summary that lists nearly every illness. As in MIMIC-III, it has a date but no time."""
         listed = [course for course in admission.courses if self.rng.random() < _SUMMARY_MENTION_RATE]
         diagnoses = "\n\n".join(f"{course.illness.name}." for course in listed) or "Malaise, resolved."
         done = [course.procedure for course in listed if course.procedure]
         procedures = " ".join(f"{name}." for _, name, _ in done) or "None."
         days = (admission.discharged - admission.admitted).days
+        ending = f"died after {days} days" if died else f"improved over {days} days and went home in a stable condition"
+        plan = "The family was informed." if died else "Follow up with primary care in two weeks."
         text = (
-            f"Discharge summary\n\nThe patient improved over {days} days and went home in a stable condition.\n\n"
-            f"Discharge diagnoses:\n{diagnoses}\n\nProcedures: {procedures}\n\n"
-            "Follow up with primary care in two weeks."
+            f"Discharge summary\n\nThe patient {ending}.\n\n"
+            f"Discharge diagnoses:\n{diagnoses}\n\nProcedures: {procedures}\n\n{plan}"
         )
         self.add_row(
             "NOTEEVENTS",
@@ -293,7 +313,7 @@ def _midnight(time: datetime) -> datetime:
 
 def simulate_hospital(folder: Path, patients: int, seed: int) -> None:
     """Simulate this many patients, and write their tables to `folder` as CSV files."""
-    hospital = Hospital(random.Random(seed))
+    hospital = Hospital(random.Random(seed), Outcomes(seed))
     for subject in range(1, patients + 1):
         hospital.add_patient(subject)
     for lab in LABS:
