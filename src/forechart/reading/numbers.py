@@ -18,7 +18,7 @@ _GROUPED_BY_SPACE_OR_APOSTROPHE = r"(\d)[\s'\u2019](\d{3})\b(?:[\s'\u2019](\d{3}
 # The minus sign and full-width forms. NFKC would also turn a power's exponent into more digits.
 _FULL_WIDTH_OFFSET = 0xFEE0
 _ASCII_EQUIVALENTS = {"\u2212": "-"} | {chr(ord(char) + _FULL_WIDTH_OFFSET): char for char in "0123456789.,+-<>"}
-_BOOLEANS = {
+BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "1,0"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "0,0"], False),
 }
@@ -163,6 +163,6 @@ def read_ages(column: Column) -> pl.Series:
 def read_booleans(column: Column) -> pl.Series:
     """Parse cells such as "yes", "F" or "1" as booleans. Raise an InputError for any other text."""
     text = column.text().str.to_lowercase()
-    booleans = text.replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+    booleans = text.replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
     column.refuse(text.is_not_null() & booleans.is_null(), "cells are neither true nor false", "Use true/false or 1/0.")
     return booleans

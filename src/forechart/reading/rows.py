@@ -99,6 +99,10 @@ class Rows:
         columns = dict(zip(_ORIGIN_COLUMNS, origins, strict=True))
         return replace(self, frame=self.frame.with_columns(**columns), offset_unit=unit)
 
+    def origins(self) -> Times:
+        """Return the times that `counted_from` was given."""
+        return Times(*self.frame.select(_ORIGIN_COLUMNS))
+
     def had_placeholder(self, name: str) -> pl.Series:
         return self.column(_HAD_PLACEHOLDER.format(name)).values.cast(pl.Boolean).fill_null(False)
 
@@ -142,8 +146,7 @@ class Rows:
     def times(self, name: str) -> Times:
         """Read a column of dates or times. By default, midnight stands for a date."""
         if self.offset_unit:
-            origins = Times(*self.frame.select(_ORIGIN_COLUMNS))
-            times = read_offsets(self.column(name), origins, self.offset_unit, self.conventions)
+            times = read_offsets(self.column(name), self.origins(), self.offset_unit, self.conventions)
         else:
             times = read_times(self.column(name), self.conventions)
         return times._replace(is_placeholder=times.is_placeholder | self.had_placeholder(name))

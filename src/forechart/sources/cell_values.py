@@ -10,13 +10,14 @@ from forechart.reading.numbers import with_plain_digits
 from forechart.study.cell_values import IGNORE, CodedFiles, value_key
 from forechart.timeline import TableAccount
 
-_DATE_COLUMNS = ("time", "known_at", "start", "end", "birth_date", "age_at")
+_DATE_COLUMNS = ("time", "known_at", "start", "end", "birth_date", "age_at", "death_time")
 _MIDNIGHT = r"[ t]00:00(:00(\.0+)?)?$"
 _WORD = r"\p{L}{4}"  # shorter runs of letters, as in "W" or "UNK", are codes
 # A row cannot do without one of these, so "ignore" drops it. In any other column it empties the cell.
 _DEFINING_COLUMNS = ("status", "note_type", "code", "code_system", "kind", "text_value")
 # Their readers stop at a value that they do not know.
 _SELF_CHECKING_COLUMNS = ("sex", "kind")
+_DEATH_FLAGS = ("died", "deceased")  # a code that their mapping lacks means no death
 # The other coded columns can hold any number of values, and patients' own words. So they are never listed.
 _LISTED_COLUMNS = (*_SELF_CHECKING_COLUMNS, "race", "ethnicity", "site", "status", "note_type", "code_system")
 
@@ -89,7 +90,7 @@ def _with_meanings(rows: Rows, column: str, meanings: dict[str, str]) -> tuple[R
     if column in _LISTED_COLUMNS:
         read_as = pl.select(pl.when(is_lacking).then(pl.lit("as it is written")).otherwise(meaning)).to_series()
         rows.conventions.ledger.count_mappings(f"values.{column}", written, read_as)
-    if column not in _SELF_CHECKING_COLUMNS:
+    if column not in (*_SELF_CHECKING_COLUMNS, *_DEATH_FLAGS):
         _count_lacking(rows, column, written.filter(is_lacking))
 
     is_ignored = meaning.eq_missing(IGNORE)

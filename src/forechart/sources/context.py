@@ -16,14 +16,15 @@ from forechart.reading.column import MISSING
 from forechart.reading.files import unused_columns
 from forechart.reading.sql.source import SqlTable
 from forechart.reading.subjects import UNTIDY_ID, subject_column
-from forechart.sources.facts import UNKNOWN_SEXES, note_codes, sexes
+from forechart.sources.facts import UNKNOWN_SEXES, note_columns, sexes
 from forechart.sources.renaming import rename_codes, rename_events, with_renamed_reports
 from forechart.sources.results import NO_VALUE, has_value, with_known_at
-from forechart.sources.visits import count_classes
+from forechart.sources.visits import as_icu_stays, count_classes
 from forechart.study.data import Data
 from forechart.study.section import suggestion
 from forechart.timeline import Ledger, TableAccount, TimelineWriter
 from forechart.timeline.attributes import STANDARD_COLUMNS, attribute_name
+from forechart.timeline.schema import STAY_KEY
 
 Files = dict[str, list[Path]]  # the files of each table
 SqlTables = dict[str, list[SqlTable]]
@@ -148,8 +149,10 @@ class SourceContext:
         self.writer.add_events(table, rename_events(events, self.data, self.ledger.table(table), self.ledger))
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
-        """Add a batch of a table's stays, each with its class as it was `written`."""
+        """Add a batch of a table's stays, each with its class as it was `written`. One that `is_icu` is both kinds."""
         self.writer.add_stays(table, count_classes(stays, table, self.ledger))
+        if "is_icu" in stays.columns and stays["is_icu"].any():
+            self.writer.add_icu_stays(table, as_icu_stays(stays.filter("is_icu").drop_nulls([*STAY_KEY, "start"])))
 
     def count_note_types(self, written: pl.Series, codes: pl.Series) -> None:
         self.ledger.count_mappings("note type", written, codes.str.strip_prefix("NOTE/"))
@@ -210,7 +213,7 @@ def _refuse_untidy_ids(rows: Rows, spec: ColumnSpec) -> None:
 
 def notes_as_events(notes: pl.DataFrame, summary_types: Sequence[str], account: TableAccount) -> pl.DataFrame:
     """Turn notes, which have a `note_type` in place of a code, into events. Empty ones are dropped and counted."""
-    notes = notes.with_columns(kind=pl.lit("note"), code=note_codes(notes["note_type"], summary_types))
+    notes = notes.with_columns(kind=pl.lit("note"), **note_columns(notes["note_type"], summary_types))
     return account.drop(notes, pl.col("text_value").is_null(), "no text")
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from forechart.timeline.death_events import DEATH_SUMMARY
 from forechart.timeline.schema import SUMMARY, end_of_day
 
 _DISCHARGE_SUMMARY_TYPES = (
@@ -32,6 +33,12 @@ def note_codes(types: pl.Series, summary_types: Sequence[str]) -> pl.Series:
     ordinary_code = "NOTE/" + name.fill_null("note")
     code = pl.when(looks_like_summary | is_listed_summary).then(pl.lit(SUMMARY)).otherwise(ordinary_code)
     return types.to_frame().select(code).to_series()
+
+
+def note_columns(types: pl.Series, summary_types: Sequence[str]) -> dict[str, pl.Series]:
+    """Return the notes' `code`, and which are the summary of a stay that ended in death, as that code does not say."""
+    codes = note_codes(types, summary_types)
+    return {"code": codes, "is_death_summary": (codes == SUMMARY) & types.cast(pl.String).str.contains(DEATH_SUMMARY)}
 
 
 def sexes(written: pl.Series) -> pl.Series:

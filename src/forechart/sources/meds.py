@@ -10,10 +10,12 @@ from forechart.reading import ColumnSpec, Rows
 from forechart.reading.numbers import numbers_in_text
 from forechart.sources import mimic4
 from forechart.sources.context import Files, SourceContext
-from forechart.sources.facts import note_codes
+from forechart.sources.facts import note_columns
 from forechart.sources.meds_outcomes import (
+    ATTRIBUTES_TABLE,
     EXPORTED_ICU_STAY,
     add_deaths,
+    add_exported_attributes,
     add_static_attributes,
     derive_icu_stays,
     icu_markers,
@@ -80,7 +82,7 @@ def locate(data: Data) -> Files:
         raise InputError(
             f"{data.folder} has no data/**/*.parquet.", "Point the data path at the root of a MEDS dataset."
         )
-    named = {"codes": "codes.parquet", "dataset": "dataset.json"}
+    named = {"codes": "codes.parquet", "dataset": "dataset.json", ATTRIBUTES_TABLE: f"{ATTRIBUTES_TABLE}.parquet"}
     metadata = {table: list((data.folder / "metadata").glob(name)) for table, name in named.items()}
     metadata["subject_splits"] = data.own_splits()
     return {"data": shards} | {name: paths for name, paths in metadata.items() if paths}
@@ -127,6 +129,7 @@ def read(context: SourceContext) -> None:
         context.add_first_attributes("data", admissions)
         if (icu_events := pl.concat(icu)).height:
             context.writer.add_icu_stays("ICU stays", derive_icu_stays(icu_events, context))
+    add_exported_attributes(context)
     _describe_coverage(context)
 
 
@@ -231,7 +234,7 @@ def _normalise_events(events: pl.DataFrame, rows: Rows, context: SourceContext) 
         ~notes["code"].str.contains("^(?i)NOTE") & notes["wording"].is_not_null(),
         notes["code"].str.replace(r"^(?i)NOTE/+", ""),
     )
-    notes = notes.with_columns(code=note_codes(note_types, context.data.summary_types))
+    notes = notes.with_columns(**note_columns(note_types, context.data.summary_types))
     notes = notes.with_columns(is_result=is_report(pl.col("code")) & (pl.col("code") != SUMMARY))
     context.count_note_types(note_types, notes["code"])
     others = events.filter(~is_note).with_columns(
@@ -239,7 +242,7 @@ def _normalise_events(events: pl.DataFrame, rows: Rows, context: SourceContext) 
     )
     context.count_systems(others["prefix"], others["code"])
     is_billed = kind.is_in(["diagnosis", "procedure"]) & ~pl.col("is_charted")
-    return pl.concat([notes, others]).with_columns(
+    return pl.concat([notes, others], how="diagonal").with_columns(
         billing=pl.coalesce("billed", pl.when(is_billed).then(True)),
         known_at=pl.when(kind == "procedure").then(pl.max_horizontal("known_at", "end")).otherwise("known_at"),
     )

@@ -2,13 +2,17 @@
 
 import polars as pl
 
-from forechart.reading import Rows
+from forechart.reading import ColumnSpec, Rows
 from forechart.sources.context import SourceContext
 from forechart.sources.meds_stays import PREFIX, pair_in_order
+from forechart.timeline.death_events import NEVER_AN_INPUT
 from forechart.timeline.schema import end_of_day
 
 ICU_START, ICU_END = "ICU_ADMISSION", "ICU_DISCHARGE"
 EXPORTED_ICU_STAY = "icu_stay"  # the `kind` of the rows that forechart's export writes for an ICU stay
+ATTRIBUTES_TABLE = "subject_attributes"  # of that export, in metadata/
+_SUBJECT_ID = ColumnSpec(["subject_id"], can_be_renamed=False)
+_SITE_PREFIXES = ("site", "care_site", "hospital", "hospital_id")
 IS_DEATH = (PREFIX == "MEDS_DEATH") | (pl.col("code") == "SNOMED/419620001") | (pl.col("source_table") == "death")
 
 
@@ -20,7 +24,7 @@ def add_deaths(rows: Rows, events: pl.DataFrame, context: SourceContext) -> pl.D
         is_date = (known_at.dt.time() == pl.time(0)) & (context.data.midnight == "date" and not rows.has("occurred_at"))
         latest = pl.when(is_date).then(end_of_day(known_at)).otherwise(known_at)
         context.writer.add_deaths(rows.table, deaths.with_columns(earliest="time", latest=latest))
-    return rows.account.drop(events, IS_DEATH, "a death, which is never an input")
+    return rows.account.drop(events, IS_DEATH, NEVER_AN_INPUT)
 
 
 def icu_markers(events: pl.DataFrame, *, is_own_export: bool) -> pl.DataFrame:
@@ -51,3 +55,10 @@ def add_static_attributes(table: str, events: pl.DataFrame, context: SourceConte
     static = static.select("subject_id", name=PREFIX.str.to_lowercase(), value=value).drop_nulls("name")
     for (name,), rows in static.sort("name").group_by("name", maintain_order=True):
         context.add_attributes(table, rows["subject_id"], {str(name): rows["value"]})
+    context.writer.add_sites(static.filter(pl.col("name").is_in(_SITE_PREFIXES)).rename({"value": "site"}))
+
+
+def add_exported_attributes(context: SourceContext) -> None:
+    """Add the subjects' further columns that forechart's export keeps beside the data."""
+    for rows in context.rows_by_spec(ATTRIBUTES_TABLE, context.with_attributes(ATTRIBUTES_TABLE, _SUBJECT_ID)):
+        context.add_attributes(rows.table, rows.ids("subject_id"), context.attribute_cells(rows))

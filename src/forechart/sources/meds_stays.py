@@ -5,10 +5,10 @@ import re
 import polars as pl
 
 from forechart.sources.context import SourceContext
-from forechart.sources.deaths import is_fatal
 from forechart.sources.facts import normalise_names
 from forechart.sources.visits import VisitClasses
 from forechart.study.data import Data
+from forechart.timeline.death_events import is_fatal
 from forechart.timeline.schema import DEMOGRAPHICS, STAY_KEY, UNCLASSIFIED
 
 PREFIX = pl.col("code").str.extract(r"^([^/]+)").str.to_uppercase()
@@ -68,7 +68,14 @@ def derive_stays(markers: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
     """Give each start its own `end`, or else pair it with one: by stay id where there is one, or else in order."""
     starts = _classified(markers.filter(pl.col("marker") != "end"), context)
     starts = starts.select(
-        *STAY_KEY, "stay_type", "written", "began_in_emergency", start="time", start_known_at="known_at", own_end="end"
+        *STAY_KEY,
+        "stay_type",
+        "written",
+        "began_in_emergency",
+        "is_icu",
+        start="time",
+        start_known_at="known_at",
+        own_end="end",
     )
     ends = markers.filter(marker="end").select(*STAY_KEY, "stay_type", "died", end="known_at")
     account = context.ledger.table("stays")
@@ -115,7 +122,9 @@ def _classified(starts: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
         pl.when(is_whole).then(descriptions).alias("description"),
     )
     classes = VisitClasses(context.data.encounter_types).columns(*names)
-    return starts.with_columns(classes["stay_type"], classes["began_in_emergency"], names["written"])
+    return starts.with_columns(
+        classes["stay_type"], classes["began_in_emergency"], names["written"], is_icu=classes["is_icu"] & is_whole
+    )
 
 
 def derive_subjects(demographics: pl.DataFrame, markers: pl.DataFrame, context: SourceContext) -> pl.DataFrame:

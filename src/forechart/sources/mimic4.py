@@ -11,6 +11,7 @@ from forechart.sources.context import Files, SourceContext
 from forechart.sources.facts import day_end
 from forechart.sources.results import has_value, result_columns, split_pressures
 from forechart.study.data import Data
+from forechart.timeline.death_events import is_fatal
 
 _TABLES_BY_MODULE = {
     "hosp": (
@@ -96,7 +97,7 @@ def _free_text_results(rows: Rows, column: str) -> dict[str, pl.Series | pl.Expr
 def _read_emergency_department(context: SourceContext) -> None:
     """Add the ed module's stays, diagnoses, medications and vital signs. Triage takes its time from the arrival."""
     arrival_by_stay: dict[str, object] = {}
-    for rows in context.rows("edstays", ["subject_id", "stay_id", "intime", "outtime"], ["hadm_id"]):
+    for rows in context.rows("edstays", ["subject_id", "stay_id", "intime", "outtime"], ["hadm_id", "disposition"]):
         start = rows.exact_times("intime")
         stays = mimic.id_columns(rows, "stay_id").with_columns(
             start=start.earliest,
@@ -105,6 +106,7 @@ def _read_emergency_department(context: SourceContext) -> None:
             end=rows.times("outtime").latest,
             stay_type=pl.lit("emergency"),
             admission_id=rows.ids("hadm_id"),
+            died=pl.when(is_fatal(pl.lit(rows.text("disposition")))).then(True),
         )
         context.add_stays(rows.table, stays)
         arrival_by_stay.update(stays.select("stay_id", "start_known_at").drop_nulls().iter_rows())

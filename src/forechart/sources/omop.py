@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import NamedTuple
 
 import polars as pl
 
@@ -16,9 +17,10 @@ from forechart.sources.context import Files, SourceContext, SqlTables, tables_to
 from forechart.sources.facts import normalise_names, note_codes
 from forechart.sources.omop_concepts import Concepts
 from forechart.sources.results import VITAL_CODES, is_report, result_columns, split_pressures
-from forechart.sources.visits import VisitClasses
+from forechart.sources.visits import VisitClasses, are_icus
 from forechart.study.data import Data
 from forechart.study.sql import Sql
+from forechart.timeline.death_events import DEATH_SUMMARY, is_fatal
 from forechart.timeline.schema import SUMMARY, end_of_day
 
 
@@ -31,6 +33,12 @@ class Domain:
     kind: str
 
 
+class _CareSites(NamedTuple):
+    names: dict[str, str]  # by id
+    icus: list[str]
+
+
+_DISCHARGED_TO = ("discharged_to", "discharge_to")  # in version 5.4, and in 5.3
 _DOMAINS = {
     "condition_occurrence": Domain("condition", "condition_start", "diagnosis"),
     "procedure_occurrence": Domain("procedure", "procedure", "procedure"),
@@ -38,7 +46,7 @@ _DOMAINS = {
     "measurement": Domain("measurement", "measurement", "lab"),
     "observation": Domain("observation", "observation", "other"),
 }
-_TABLES = ("person", "location", "visit_occurrence", *_DOMAINS, "note", "death", "concept")
+_TABLES = ("person", "location", "care_site", "visit_occurrence", "visit_detail", *_DOMAINS, "note", "death", "concept")
 
 # These change what a fact means, in ways that no event can hold.
 _FIELDS_THAT_ARE_ONLY_COUNTED = {
@@ -84,13 +92,14 @@ def read(context: SourceContext) -> None:
         "A source value that is valid in both ICD-9 and ICD-10, with no source concept, is ICD-9 before October 2015.",
     )
     concepts = Concepts(context)
-    _read_people(context, concepts)
+    care_sites = _read_care_sites(context)
+    _read_people(context, concepts, care_sites)
     _read_visits(context, concepts)
+    _read_icu_details(context, concepts, care_sites)
     for table, domain in _DOMAINS.items():
         _read_domain(context, concepts, table, domain)
     _read_notes(context, concepts)
-    for rows in context.rows("death", ["person_id"]):
-        rows.account.count_dropped("a death, which is never an input", rows.frame.height)
+    _read_deaths(context)
 
 
 def _rows(
@@ -144,7 +153,19 @@ def _map_ids(ids: pl.Series, values: dict[str, str]) -> pl.Series:
     return ids.replace_strict(values, default=None, return_dtype=pl.String)
 
 
-def _read_people(context: SourceContext, concepts: Concepts) -> None:
+def _read_care_sites(context: SourceContext) -> _CareSites:
+    sites = _CareSites({}, [])
+    optional = ["care_site_name", "place_of_service_concept_id", "place_of_service_source_value"]
+    for rows in context.rows("care_site", ["care_site_id"], optional):
+        site_ids, names = rows.ids("care_site_id"), rows.text("care_site_name")
+        sites.names.update(pl.DataFrame([site_ids, names]).drop_nulls().iter_rows())
+        is_icu = rows.ids("place_of_service_concept_id").is_in(ids.ICU_DETAILS)
+        is_icu |= are_icus(names) | are_icus(rows.text("place_of_service_source_value"))
+        sites.icus.extend(site_ids.filter(is_icu).drop_nulls())
+    return sites
+
+
+def _read_people(context: SourceContext, concepts: Concepts, care_sites: _CareSites) -> None:
     """Add the subjects, with the ZIP codes of their locations."""
     zip_by_location: dict[str, str] = {}
     for rows in context.rows("location", ["location_id"], ["zip"]):
@@ -152,7 +173,10 @@ def _read_people(context: SourceContext, concepts: Concepts) -> None:
     optional = ["year_of_birth", "month_of_birth", "day_of_birth", "birth_datetime", "location_id", "care_site_id"]
     for name in ("gender", "sex_at_birth", "race", "ethnicity"):
         optional += [f"{name}_concept_id", f"{name}_source_value"]
-    for rows in context.rows("person", ["person_id"], optional):
+    spec = context.with_attributes("person", ColumnSpec(["person_id"], optional, can_be_renamed=False))
+    for rows in context.rows_by_spec("person", spec):
+        site_name = {"care_site_name": _map_ids(rows.ids("care_site_id"), care_sites.names)} if care_sites.names else {}
+        context.add_attributes(rows.table, rows.ids("person_id"), site_name | context.attribute_cells(rows))
         if not rows.has("year_of_birth") and not rows.has("birth_datetime"):
             raise InputError(f"{rows.source} has no column 'year_of_birth' or 'birth_datetime'.", "Add one of them.")
         race = _demographic(rows, concepts, "race", ids.RACES)
@@ -162,7 +186,7 @@ def _read_people(context: SourceContext, concepts: Concepts) -> None:
             birth_date=_birth_dates(rows),
             sex=context.read_sexes(rows.table, *sexes),
             zip=_map_ids(rows.ids("location_id"), zip_by_location),
-            site=rows.ids("care_site_id"),
+            site=rows.ids("care_site_id").replace("0", None),
             race=race,
             ethnicity=ethnicity,
         )
@@ -205,7 +229,8 @@ def _read_visits(context: SourceContext, concepts: Concepts) -> None:
     """Add the visits as stays, classified by their concept, its name or their source value."""
     classes = VisitClasses(context.data.encounter_types, ids.VISIT_NAMES)
     required = ["person_id", "visit_occurrence_id", "visit_concept_id"]
-    optional = ["visit_type_concept_id", "visit_source_value"]
+    optional = ["visit_type_concept_id", "visit_source_value", "care_site_id"]
+    optional += [f"{prefix}_{name}" for prefix in _DISCHARGED_TO for name in ("concept_id", "source_value")]
     for rows in _rows(context, "visit_occurrence", required, optional, "visit_start", "visit_end"):
         start, end = _times(rows, "visit_start"), _times(rows, "visit_end")
         concept = concepts.look_up(rows, "visit_concept_id")
@@ -220,9 +245,57 @@ def _read_visits(context: SourceContext, concepts: Concepts) -> None:
                 start_known_at=start["latest"],
                 end=end["latest"],
                 is_open=is_still_patient | (end["is_placeholder"] & end["latest"].is_null()),
+                died=_ended_in_death(rows, concepts),
+                site=rows.ids("care_site_id").replace("0", None),
             )
         )
         context.add_stays(rows.table, stays)
+
+
+def _ended_in_death(rows: Rows, concepts: Concepts) -> pl.Expr:
+    """Read from where each visit was discharged to whether it ended in death. It is null where that is not given."""
+    readings = []
+    for prefix in _DISCHARGED_TO:
+        is_death = pl.when(rows.ids(f"{prefix}_concept_id") == ids.PATIENT_DIED).then(True)
+        words = (concepts.look_up(rows, f"{prefix}_concept_id")["name"], rows.text(f"{prefix}_source_value"))
+        readings += [is_death, *(is_fatal(pl.lit(written)) for written in words)]
+    return pl.max_horizontal(readings)
+
+
+def _read_icu_details(context: SourceContext, concepts: Concepts, care_sites: _CareSites) -> None:
+    """Add the visit details that are intensive care by their concept, their source value or their care site."""
+    context.writer.coverage.icu_stays_fix = "Give them in visit_detail, with the concept 32037, Intensive Care."
+    classes = VisitClasses(context.data.encounter_types)
+    optional = [
+        *("visit_detail_id", "visit_occurrence_id", "visit_detail_concept_id", "visit_detail_source_value"),
+        *(f"visit_detail_{bound}_{name}" for bound in ("start", "end") for name in ("date", "datetime")),
+        "care_site_id",
+    ]
+    for batch in context.rows("visit_detail", ["person_id"], optional):
+        concept_ids, concept = batch.ids("visit_detail_concept_id"), concepts.look_up(batch, "visit_detail_concept_id")
+        is_icu = concept_ids.is_in(ids.ICU_DETAILS) | batch.ids("care_site_id").is_in(care_sites.icus)
+        for names in (concept_ids, concept["name"], batch.text("visit_detail_source_value")):
+            is_icu |= classes.columns(names)["is_icu"]
+        rows = batch.drop(~is_icu.fill_null(False), "not intensive care")
+        start, end = _times(rows, "visit_detail_start"), _times(rows, "visit_detail_end")
+        details = _id_columns(rows).with_columns(
+            icu_stay_id="detail/" + rows.ids("visit_detail_id"),
+            start=start["time"],
+            start_known_at=start["latest"],
+            end=end["latest"],
+            is_part=True,
+        )
+        context.writer.add_icu_stays(rows.table, details)
+
+
+def _read_deaths(context: SourceContext) -> None:
+    """Add the deaths. Most exports have the table whether or not it is filled, so an empty one records none."""
+    context.writer.coverage.deaths_fix = "Add OMOP's death table."
+    for rows in context.rows("death", ["person_id"], ["death_date", "death_datetime"]):
+        times = _times(rows, "death")
+        context.writer.add_deaths(
+            rows.table, _id_columns(rows).with_columns(earliest=times["time"], latest=times["latest"])
+        )
 
 
 def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain: Domain) -> None:
@@ -378,5 +451,7 @@ def _note_types(rows: Rows, concepts: Concepts, standard_type: pl.Series, data: 
     title = rows.text("note_title")
     class_and_title = pl.when(class_name.str.to_lowercase() != title.str.to_lowercase()).then(class_name + ": " + title)
     says_summary = [note_codes(name, data.summary_types) == SUMMARY for name in (standard_type, title, class_name)]
-    summary = pl.when(pl.any_horizontal(says_summary)).then(pl.lit("discharge summary"))
+    is_of_death = pl.any_horizontal(name.str.contains(DEATH_SUMMARY) for name in (title, class_name))
+    summary_name = pl.when(is_of_death).then(pl.lit("death summary")).otherwise(pl.lit("discharge summary"))
+    summary = pl.when(pl.any_horizontal(says_summary)).then(summary_name)
     return pl.coalesce(summary, class_and_title, class_name, title, type_name, standard_type)

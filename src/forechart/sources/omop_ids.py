@@ -6,7 +6,8 @@ def _ids(*ids: int | range) -> list[str]:
 
 
 VISIT_NAMES = {
-    **dict.fromkeys(_ids(9201, 8717, 32037, 581379, 581383, 581384, 581385, 8971), "inpatient"),
+    **dict.fromkeys(_ids(9201, 8717, 581383, 581384, 581385, 8971), "inpatient"),
+    **dict.fromkeys(_ids(32037, 581379), "intensive care"),
     **dict.fromkeys(_ids(9203, 8870, 581381, 8782), "emergency"),
     **dict.fromkeys(_ids(9202, 581477, 581476, 581458, 32036, 5083, 5084, 722455, 8756, 8940, 8883), "outpatient"),
     "262": "emergency and inpatient",
@@ -21,6 +22,8 @@ RACES = {
 }
 ETHNICITIES = {"38003563": "hispanic or latino", "38003564": "not hispanic or latino"}
 
+ICU_DETAILS = _ids(32037, 581379, 581382, 4148981)  # as a visit detail or a care site's place of service
+PATIENT_DIED = "4216643"
 STILL_PATIENT = "32220"  # the type of a visit whose end is only the day of the extract
 # Problem lists, chief complaints and orders are written during care. A condition of any other type may be billed.
 TYPES_WRITTEN_DURING_CARE = _ids(32840, 38000245, 32822, 42894222, 32833, 38000275)

@@ -35,10 +35,24 @@ class StayClock:
         self._starts = pl.DataFrame(schema=_STARTS)
         self._dated_table: str | None = None
         self._undated_table: str | None = None
+        self._table_of_deaths: str | None = None
 
     def add_births(self, table: str, subjects: pl.DataFrame) -> None:
         if subjects["birth_date"].is_not_null().any():
             self._dated_table = table
+
+    def add_deaths(self, table: str, rows: Rows) -> None:
+        if rows.text("death_time").is_not_null().any():
+            self._table_of_deaths = table
+
+    def fault_of_deaths(self) -> tuple[str, str] | None:
+        """Return the problem and its fix, if subjects have dates of death in data that has no calendar."""
+        if not self._table_of_deaths or not self._undated_table:
+            return None
+        return (
+            f"{self._table_of_deaths} has dates of death, but the offsets of {self._undated_table} count from no date.",
+            "Give the stays a `start` date, or give `died` or `death_time` under [[data.stays]] in their place.",
+        )
 
     def add_stays(self, rows: Rows, stays: pl.DataFrame) -> None:
         """Record the starts of a batch of stays. Raise an InputError for stays that cannot be put in order."""

@@ -70,8 +70,8 @@ def _ages(rows: Rows, mapping: SubjectFiles) -> dict[str, pl.Expr | pl.Series]:
     return {"age": rows.ages("age"), "age_at": age_at}
 
 
-def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
-    """Turn rows of a stays table into stays. A table that has no classes at all holds admissions."""
+def stay_rows(rows: Rows, mapping: StayFiles) -> Rows:
+    """Return the decoded rows of the stays that took place, with their times counted from each one's start."""
     rows = decode(rows, mapping)
     if rows.has("status") and "status" not in mapping.values:
         rows.account.warn(
@@ -82,6 +82,11 @@ def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
     if rows.has("status"):
         rows.conventions.ledger.count_mappings("stay status", rows.text("status"), read_statuses(rows.text("status")))
     rows = rows.drop(read_statuses(rows.text("status")) == NO_STAY, "cancelled, missed or only booked")
+    return rows.counted_from(stay_starts(rows), mapping.offsets) if mapping.offsets else rows
+
+
+def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
+    """Turn `stay_rows` into stays. A table that has no classes at all holds admissions."""
     default = mapping.stay_type
     if not default and not rows.has("stay_type"):
         default = "inpatient"
@@ -90,8 +95,7 @@ def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
     classes = VisitClasses(({"": default} if default else {}) | data.encounter_types | mapping.visit_classes).columns(
         written
     )
-    start = stay_starts(rows)
-    end = (rows.counted_from(start, mapping.offsets) if mapping.offsets else rows).times("end")
+    start, end = rows.origins() if mapping.offsets else stay_starts(rows), rows.times("end")
     return classes.with_columns(
         subject_id=rows.ids("subject_id"),
         stay_id=rows.ids("stay_id"),
@@ -99,6 +103,7 @@ def parse_stays(rows: Rows, mapping: StayFiles, data: Data) -> pl.DataFrame:
         start_known_at=start.latest,
         end=end.latest,
         age=rows.ages("age"),
+        site=rows.ids("site"),
         is_open=(read_statuses(rows.text("status")) == OPEN) | end.is_placeholder,
     )
 

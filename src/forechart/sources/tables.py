@@ -6,6 +6,7 @@ import polars as pl
 
 from forechart.reading import ColumnSpec, Rows
 from forechart.reading.headers import RPDR_END_MARKER
+from forechart.sources import table_deaths
 from forechart.sources.cell_values import decode
 from forechart.sources.context import SourceContext, warn_of_numeric_icd9
 from forechart.sources.note_lines import LineBuffer, has_lines
@@ -18,9 +19,12 @@ from forechart.sources.table_rows import (
     parse_notes,
     parse_stays,
     parse_subjects,
+    stay_rows,
 )
+from forechart.sources.visits import ICU, as_icu_stays
 from forechart.study.cell_values import CodedFiles
 from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
+from forechart.timeline.deaths import earliest_end
 
 __all__ = ["locate", "locate_sql", "read"]
 
@@ -32,6 +36,8 @@ def read(context: SourceContext) -> None:
         "A result or note whose `known_at` is empty is not yet known. "
         "A date with no time of day is known at the end of that day."
     )
+    context.writer.coverage.deaths_fix = table_deaths.FIX
+    context.writer.coverage.icu_stays_fix = 'Map their table under [[data.stays]], with stay_type = "icu".'
     clock = StayClock(
         has_stays=bool(context.data.stays or context.files.get("stays") or context.sql_tables.get("stays"))
     )
@@ -39,6 +45,8 @@ def read(context: SourceContext) -> None:
     _read_stays(context, clock)
     _read_events(context, clock)
     _read_notes(context, clock)
+    if fault := clock.fault_of_deaths():
+        context.writer.coverage.unreadable_deaths = fault
 
 
 def _read_subjects(context: SourceContext, clock: StayClock) -> None:
@@ -47,6 +55,8 @@ def _read_subjects(context: SourceContext, clock: StayClock) -> None:
             rows = decode(batch, mapping)
             subjects = parse_subjects(rows, mapping)
             context.add_attributes(table, subjects["subject_id"], context.attribute_cells(rows))
+            table_deaths.add_deaths(rows, mapping, context)
+            clock.add_deaths(table, rows)
             clock.add_births(table, subjects)
             context.writer.add_ages(table, subjects.with_columns(at_first_event=not clock.has_stays))
             context.writer.add_subjects(
@@ -55,18 +65,33 @@ def _read_subjects(context: SourceContext, clock: StayClock) -> None:
 
 
 def _read_stays(context: SourceContext, clock: StayClock) -> None:
-    for table, mapping in mappings_by_table(context.data.stays, StayFiles, "stays").items():
+    mappings = mappings_by_table(context.data.stays, StayFiles, "stays")
+    has_hospital_stays = any(mapping.stay_type != ICU for mapping in mappings.values())
+    for table, mapping in mappings.items():
         required = ["subject_id", "stay_id"] if mapping.offsets else ["subject_id", "stay_id", "start"]
         if mapping.stay_type != "outpatient":
             required.append("end")
         if mapping.visit_classes:
             required.append("stay_type")
-        for rows in _mapped_rows(context, table, mapping, required):
+        for batch in _mapped_rows(context, table, mapping, required):
+            rows = stay_rows(batch, mapping)
             stays = parse_stays(rows, mapping, context.data)
-            clock.add_stays(rows, stays)
+            stays = stays.with_columns(died=table_deaths.add_deaths(rows, mapping, context))
+            clock.add_stays(batch, stays)
+            if mapping.stay_type == ICU and has_hospital_stays:
+                _add_icu_stays(context, table, stays)
+                continue
             ages = stays.drop_nulls("start").with_columns(age_at=pl.col("start"), known_at=pl.col("start_known_at"))
             context.writer.add_ages(table, ages)
             context.add_stays(table, stays)
+
+
+def _add_icu_stays(context: SourceContext, table: str, stays: pl.DataFrame) -> None:
+    """Add a table of ICU stays that are parts of other stays. One that ended in death gives the time of that."""
+    context.writer.add_icu_stays(table, as_icu_stays(stays, are_listed=False))
+    if stays["died"].any():
+        deaths = stays.filter("died").select("subject_id", earliest=earliest_end(), latest="end")
+        context.writer.add_deaths(table, deaths, in_stays=True)
 
 
 def _read_events(context: SourceContext, clock: StayClock) -> None:
@@ -102,7 +127,9 @@ def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, requir
     required = list(dict.fromkeys([*required, *mapping.values]))
     optional = [name for name in mapping.COLUMNS if name not in required]
     end_marker = mapping.end_marker if isinstance(mapping, NoteFiles) else None
-    spec = ColumnSpec(required, optional, mapping.columns, end_marker=end_marker or RPDR_END_MARKER)
+    spec = ColumnSpec(
+        required, optional, mapping.columns, table_deaths.ALIASES, end_marker=end_marker or RPDR_END_MARKER
+    )
     if isinstance(mapping, SubjectFiles):
         spec = context.with_attributes(table, spec)
     if unused := context.unused_columns(table, spec):

@@ -34,6 +34,9 @@ _NAMES = {
     IGNORED: "telephone phone letter ordersonly refill patientmessage noshow canceled cancelled erroneous",
 }
 _TYPE_BY_NAME = {name: stay_type for stay_type, names in _NAMES.items() for name in names.split()}
+ICU = "icu"  # as a study may map a class; such a stay is inpatient
+_ICU_NAME = re.compile(r"\b([a-z]{0,3}icu|ccu|itu)\b|(intensive|critical|coronary) care|^(intensive|critical)$")
+_NO_ICU = re.compile(r"\b(non|not|no|pre|post)\b|step.?down|intermediate|outreach|follow|consult|clinic")
 NO_STAY, OPEN = "no stay", "open"
 _DID_NOT_TAKE_PLACE = (
     r"(?i)no.?show|did not attend|^dna$|cancel|^(re)?scheduled|booked|planned|pending( admi.*)?$|pre.?admi|error|"
@@ -49,6 +52,7 @@ class VisitClass(NamedTuple):
     written: str | None
     stay_type: str
     began_in_emergency: bool = False
+    is_icu: bool = False
 
 
 @lru_cache(maxsize=4096)
@@ -56,6 +60,17 @@ def _key(name: str) -> str:
     if _ANY_HOSPITAL_VISIT.fullmatch(name):
         return ""
     return re.sub(r"[\W_]", "", _FILLER_WORDS.sub("", name.lower().replace("_", " ")))
+
+
+@lru_cache(maxsize=4096)
+def names_an_icu(name: str) -> bool:
+    """Check whether a class of visit or a unit is intensive care, as "MICU" is and "ICU step-down" is not."""
+    words = name.lower().replace("_", " ")
+    return bool(_ICU_NAME.search(words)) and not _NO_ICU.search(words)
+
+
+def are_icus(names: pl.Series) -> pl.Series:
+    return names.is_in([name for name in names.drop_nulls().unique() if names_an_icu(name)])
 
 
 class VisitClasses:
@@ -74,17 +89,22 @@ class VisitClasses:
         keys = [_key(self._standard.get(name, name)) for name in given]
         found = [(name, self._mapped.get(value_key(name))) for name in given or [BLANK]]
         found += [(name, _TYPE_BY_NAME.get(key)) for name, key in zip(given, keys, strict=True)]
+        is_icu = any(names_an_icu(self._standard.get(name, name)) for name in given)
         for name, stay_type in found:
+            if stay_type == ICU:
+                return VisitClass(name, "inpatient", is_icu=True)
+            if stay_type == "inpatient":
+                is_transfer = not set(keys).isdisjoint(_EMERGENCY_THEN_INPATIENT.split())
+                return VisitClass(name, stay_type, is_transfer, is_icu)
             if stay_type:
-                is_transfer = stay_type == "inpatient" and not set(keys).isdisjoint(_EMERGENCY_THEN_INPATIENT.split())
-                return VisitClass(name, stay_type, is_transfer)
-        return VisitClass(given[0] if given else None, UNCLASSIFIED)
+                return VisitClass(name, stay_type)
+        return VisitClass(given[0] if given else None, UNCLASSIFIED, is_icu=is_icu)
 
     def columns(self, *names: pl.Series) -> pl.DataFrame:
         """Classify each row by these columns of names, into the columns that `count_classes` and the writer take."""
         rows = pl.DataFrame({str(position): column.cast(pl.String) for position, column in enumerate(names)})
         distinct = rows.unique()
-        schema = {"written": pl.String, "stay_type": pl.String, "began_in_emergency": pl.Boolean}
+        schema = {"written": pl.String, "stay_type": pl.String, "began_in_emergency": pl.Boolean, "is_icu": pl.Boolean}
         classes = pl.DataFrame([self.classify(row) for row in distinct.iter_rows()], schema, orient="row")
         joined = rows.join(distinct.hstack(classes), on=rows.columns, nulls_equal=True, maintain_order="left")
         return joined.select(list(schema))
@@ -98,6 +118,12 @@ def count_classes(stays: pl.DataFrame, table: str, ledger: Ledger) -> pl.DataFra
         remark = "stays have a class that is blank or not recognised, and are unclassified"
         ledger.table(table).warn(remark, is_unclassified.sum(), ledger.visit_classes_to_map())
     return stays.with_columns(has_no_class=pl.when(is_unclassified & stays["written"].is_null()).then(True))
+
+
+def as_icu_stays(stays: pl.DataFrame, *, are_listed: bool = True) -> pl.DataFrame:
+    """Turn stays into ICU stays. `are_listed` says whether they are among the timeline's stays too."""
+    end = pl.when(~pl.col("is_open").fill_null(False)).then("end") if "is_open" in stays.columns else pl.col("end")
+    return stays.select("subject_id", "start", "start_known_at", icu_stay_id="stay_id", end=end, is_listed=are_listed)
 
 
 def read_statuses(statuses: pl.Series) -> pl.Series:

@@ -12,8 +12,10 @@ from forechart.study.mapping import written_names
 from forechart.study.section import Duration
 
 StayType = Literal["inpatient", "emergency", "outpatient"]
-VisitClasses = Annotated[dict[str, StayType | Literal["ignore"]], AsValueMap]
+StayClass = Literal[StayType, "icu"]
+VisitClasses = Annotated[dict[str, StayClass | Literal["ignore"]], AsValueMap]
 EventKind = Literal["lab", "vital", "medication", "diagnosis", "procedure", "imaging", "visit", "address", "other"]
+_YES_OR_NO = ("yes", "no", "unknown")
 _NAME_OF_BILLED = re.compile(
     r"diagnos[ei]s|procedure|billing|claim|(?<![a-z])(dx|px|drg|charges?)(?![a-z])", re.IGNORECASE
 )
@@ -30,7 +32,9 @@ class TimedFiles(CodedFiles):
     offsets: Literal["seconds", "minutes", "hours", "days"] | None = None
 
     def _can_be_any_value(self, column: str) -> bool:
-        return super()._can_be_any_value(column) or (bool(self.offsets) and column in ("time", "known_at", "end"))
+        return super()._can_be_any_value(column) or (
+            bool(self.offsets) and column in ("time", "known_at", "end", "death_time")
+        )
 
 
 class EventFiles(TimedFiles):
@@ -81,10 +85,10 @@ class NoteFiles(TimedFiles):
 
 
 class StayFiles(TimedFiles):
-    COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status", "age")
-    CODED_COLUMNS: ClassVar = {"stay_type": get_args(StayType), "status": ()}
+    COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status", "age", "died", "death_time", "site")
+    CODED_COLUMNS: ClassVar = {"stay_type": get_args(StayClass), "status": (), "died": _YES_OR_NO, "site": ()}
 
-    stay_type: StayType | None = None
+    stay_type: StayClass | None = None
     types: VisitClasses = {}  # short for `values.stay_type`
 
     @model_validator(mode="after")
@@ -100,8 +104,17 @@ class StayFiles(TimedFiles):
 
 
 class SubjectFiles(CodedFiles):
-    COLUMNS = ("subject_id", "person_id", "birth_date", "age", "age_at", "sex", "race", "ethnicity", "zip", "site")
-    CODED_COLUMNS: ClassVar = {"sex": ("female", "male", "other", "unknown"), "race": (), "ethnicity": (), "site": ()}
+    COLUMNS = (
+        *("subject_id", "person_id", "birth_date", "age", "age_at", "sex", "race", "ethnicity", "zip", "site"),
+        *("death_time", "deceased"),
+    )
+    CODED_COLUMNS: ClassVar = {
+        "sex": ("female", "male", "other", "unknown"),
+        "race": (),
+        "ethnicity": (),
+        "site": (),
+        "deceased": _YES_OR_NO,
+    }
 
     site: str | None = None
     age_at: date | None = None  # the day on which the ages held, where no column says

@@ -124,10 +124,10 @@ def _infer_stays(unassigned: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
 
 
 def hold_summaries_stamped_at_admission(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    """Delay each discharge summary that bears its stay's start, or that date, until the stay ends."""
+    """Delay each discharge summary that bears its stay's start or that date, or is of a death, until the stay ends."""
     admitted = stays.select(*STAY_KEY, "start_known_at", stay_end=pl.col("end").fill_null(NEVER))
     known_at, start = pl.col("known_at"), pl.col("start_known_at")
-    is_stamped = _IS_SUMMARY & ((known_at <= start) | (known_at == end_of_day(start)))
+    is_stamped = _IS_SUMMARY & ((known_at <= start) | (known_at == end_of_day(start)) | pl.col("is_death_summary"))
     held = pl.when(is_stamped).then(pl.max_horizontal(known_at, "stay_end")).otherwise(known_at)
     return events.join(admitted, on=STAY_KEY, how="left").with_columns(known_at=held).select(events.columns)
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from forechart.errors import StudyError
+from forechart.errors import InputError, StudyError
 
 
 class Coverage(BaseModel):
@@ -15,6 +15,7 @@ class Coverage(BaseModel):
     deaths: Literal["none", "in_hospital", "all"] = "none"
     # How long after a subject's last stay a death is still recorded, where the source documents that.
     death_follow_up: timedelta | None = None
+    unreadable_deaths: tuple[str, str] | None = None  # the problem with a column of deaths, and its fix
     icu_stays: bool = False
     subject_columns: list[str] = []  # the names of the further columns that the subjects have, read or not
 
@@ -23,7 +24,9 @@ class Coverage(BaseModel):
     icu_stays_fix: str = "Add them to the data."
 
     def require_deaths(self) -> None:
-        """Raise a StudyError if the source records no deaths."""
+        """Raise a StudyError if the source records no deaths, and an InputError if some could not be read."""
+        if self.unreadable_deaths:
+            raise InputError(*self.unreadable_deaths)
         if self.deaths == "none":
             raise StudyError("The data records no deaths.", self.deaths_fix)
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 
 from forechart.timeline.ledger import Ledger
-from forechart.timeline.schema import DEATHS, INSTANT, NEVER, STAY_KEY, end_of_day
+from forechart.timeline.schema import ALWAYS, DEATHS, INSTANT, NEVER, STAY_KEY, end_of_day
 
 # A record may have no time. With a `stay_id`, it then means that the stay ended in death.
 DEATH_RECORDS = pl.Schema({**DEATHS, "table": pl.String()})
@@ -48,9 +48,15 @@ def settle_deaths(
     deaths = _after_survived_stays(deaths, stays.join(survived, on=STAY_KEY, how="semi"))
     _remark(deaths.filter(~is_dated), "deaths have no date: read as at any time after the last record", ledger)
     deaths = deaths.join(last_seen, on="subject_id", how="left").with_columns(
-        earliest=pl.coalesce("earliest", "last_seen"), latest=pl.col("latest").fill_null(NEVER)
+        earliest=pl.coalesce("earliest", "last_seen", pl.lit(ALWAYS)), latest=pl.col("latest").fill_null(NEVER)
     )
-    return deaths.drop_nulls("earliest").select(list(DEATHS)).sort("subject_id")
+    return deaths.select(list(DEATHS)).sort("subject_id")
+
+
+def earliest_end() -> pl.Expr:
+    """Return the earliest time at which each stay may have ended, as an `end` that is a date is that day's end."""
+    is_date = pl.col("end") == end_of_day(pl.col("end"))
+    return pl.when(is_date).then(pl.max_horizontal(pl.col("end").dt.truncate("1d"), "start")).otherwise("end")
 
 
 def are_all_in_hospital(deaths: pl.DataFrame, stays: pl.DataFrame) -> bool:
@@ -91,9 +97,7 @@ def _fatal_stays(named: pl.DataFrame, stated: pl.DataFrame, stays: pl.DataFrame,
     named = named.join(came_back, on=STAY_KEY, how="anti")
     began_after_death = (pl.col("start") > pl.col("died")).fill_null(False)  # as an organ donor's second stay does
     last = _first(named, began_after_death, -pl.col("end").fill_null(NEVER).to_physical(), "start")
-    is_date = pl.col("end") == end_of_day(pl.col("end"))
-    day_start = pl.max_horizontal(pl.col("end").dt.truncate("1d"), "start")
-    return last.select(*STAY_KEY, "end", ended=pl.when(is_date).then(day_start).otherwise("end"))
+    return last.select(*STAY_KEY, "end", ended=earliest_end())
 
 
 def _after_survived_stays(deaths: pl.DataFrame, survived: pl.DataFrame) -> pl.DataFrame:

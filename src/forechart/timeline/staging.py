@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
+from forechart.timeline.death_events import NEVER_AN_INPUT, is_about_death, is_note_of_death
 from forechart.timeline.ledger import TableAccount
 from forechart.timeline.schema import EVENTS, IS_BILLING, NEVER, STAY_KEY, STAYS, conform, end_of_day
 
@@ -13,6 +14,7 @@ STAGED_EVENTS = pl.Schema(
         "file": pl.UInt32(),  # tells the files apart, so that rows that two of them hold count once
         "billing": pl.Boolean(),  # where a source leaves it null, the code's system decides
         "had_placeholder": pl.Boolean(),  # in place of its time, so it is no static fact
+        "is_death_summary": pl.Boolean(),  # so it is known no earlier than its stay's end
         "is_extra": pl.Boolean(),  # a further event from the same row, which is not counted again
     }
 )
@@ -36,14 +38,17 @@ def drop_events(events: pl.DataFrame, unwanted: pl.Expr, reason: str, account: T
 
 
 def clean_events(events: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
-    """Drop the events that lack a subject or a code, order each one's times, and mark the `billing` codes."""
+    """Drop the events that lack a subject or a code or tell of a death, order their times, and mark `billing`."""
     events = conform(events, STAGED_EVENTS)
     events = drop_events(events, pl.col("subject_id").is_null(), "no subject", account)
     events = drop_events(events, pl.col("code").is_null(), "no code", account)
+    events = drop_events(events, is_about_death(events), NEVER_AN_INPUT, account)
+    is_death_note = is_note_of_death(events)
+    account.remark("are notes of a death: never known to a model", events.filter(is_death_note).height)
     account.remark("known before they happened: moved to their time", (events["known_at"] < events["time"]).sum())
     events = events.with_columns(
         time=pl.coalesce("time", pl.when(pl.col("known_at") < NEVER).then("known_at")),
-        known_at=pl.max_horizontal("time", "known_at"),
+        known_at=pl.max_horizontal("time", "known_at", pl.when(is_death_note).then(NEVER)),
         billing=pl.coalesce("billing", IS_BILLING),
     )
     account.extend_time_range(events["time"])

@@ -14,16 +14,18 @@ from forechart.timeline import billing
 from forechart.timeline.ages import AGES
 from forechart.timeline.attributes import STAGED_ATTRIBUTES, settle_attributes
 from forechart.timeline.coverage import Coverage
+from forechart.timeline.death_events import deaths_among, is_about_death
 from forechart.timeline.deaths import DEATH_RECORDS, SURVIVED, are_all_in_hospital, settle_deaths
 from forechart.timeline.demographics import with_one_race
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
 from forechart.timeline.icu_stays import STAGED_ICU_STAYS, clean_icu_stays, settle_icu_stays
 from forechart.timeline.ledger import Ledger
 from forechart.timeline.records import Timeline
-from forechart.timeline.schema import ERASED, STAY_KEY, SUBJECTS, conform
+from forechart.timeline.schema import ERASED, STAY_KEY, SUBJECTS, TIME, conform
 from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events, clean_stays
 
 _DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
+_SITES = pl.Schema({"subject_id": pl.String(), "time": TIME, "site": pl.String()})
 _BUFFER_BYTES = 96 * 2**20
 _MIN_BYTES_PER_EVENT = 100  # polars estimates short strings at far less than they take
 
@@ -51,6 +53,7 @@ class TimelineWriter:
         self._deaths = [pl.DataFrame(schema=DEATH_RECORDS)]
         self._survived = [pl.DataFrame(schema=SURVIVED)]
         self._marks_fatal_stays = False
+        self._sites = [pl.DataFrame(schema=_SITES)]
         self._icu_stays = [pl.DataFrame(schema=STAGED_ICU_STAYS)]
         self._attributes = [pl.DataFrame(schema=STAGED_ATTRIBUTES)]
         self._buffered_bytes = 0.0
@@ -59,15 +62,21 @@ class TimelineWriter:
 
     def add_events(self, table: str, events: pl.DataFrame) -> None:
         """Add a batch of a table's events. `STAGED_EVENTS` has the columns that a source may give."""
-        events = clean_events(events.with_columns(table=pl.lit(table)), self.ledger.table(table))
+        events = conform(events.with_columns(table=pl.lit(table)), STAGED_EVENTS)
+        if (about_death := events.filter(is_about_death(events))).height:
+            deaths = deaths_among(about_death)
+            self.add_deaths(table, deaths, in_stays=deaths["stay_id"].null_count() == 0)
+        events = clean_events(events, self.ledger.table(table))
         self._buffer.append(events)
         self._buffered_bytes += max(events.estimated_size(), events.height * _MIN_BYTES_PER_EVENT)
         if self.folder and self._buffered_bytes > _BUFFER_BYTES:
             self._flush(self.folder)
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
-        """Add a batch of a table's stays. A source that knows whether each ended in death says so in `died`."""
+        """Add a batch of a table's stays. A source may say of each whether it `died`, and its `site`."""
         self._stays.append(clean_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
+        if "site" in stays.columns:
+            self.add_sites(stays.with_columns(time="start"))
         if "died" in stays.columns:
             self._survived.append(conform(stays.filter(~pl.col("died")), SURVIVED))
             if stays["died"].any():
@@ -87,6 +96,10 @@ class TimelineWriter:
         """Add a batch of ICU stays, with the columns of `ICU_STAYS`."""
         self.coverage.icu_stays |= not stays.is_empty()
         self._icu_stays.append(clean_icu_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
+
+    def add_sites(self, sites: pl.DataFrame) -> None:
+        """Add where subjects were seen at each `time`. The first `site` stands in where a subject's row gives none."""
+        self._sites.append(conform(sites, _SITES).drop_nulls("site"))
 
     def add_attributes(self, table: str, attributes: pl.DataFrame) -> None:
         """Add values of the subjects' further columns, with the columns of `ATTRIBUTES`."""
@@ -122,6 +135,8 @@ class TimelineWriter:
         descriptions = pl.concat(self._codes).filter(pl.col("code").is_in(used_codes.implode()))
         members = pl.concat([shard.members for shard in shards]).join(subjects, on="subject_id", how="left")
         members = members.update(pl.concat([shard.births for shard in shards]), on="subject_id")
+        sites = pl.concat(self._sites).sort("time", "site").unique("subject_id", keep="first").drop("time")
+        members = members.update(sites.join(members.drop_nulls("site"), on="subject_id", how="anti"), on="subject_id")
         stays = pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id")
         deaths = self._settle_deaths(stays, pl.concat([shard.last_seen for shard in shards]))
         timeline = Timeline(

@@ -13,13 +13,14 @@ from forechart.reading.numbers import MAX_MAGNITUDE, numbers_in_text
 from forechart.reading.rows import file_id
 from forechart.reading.times import Times, read_times
 from forechart.sources.context import SourceContext
-from forechart.sources.facts import normalise_names, note_codes
+from forechart.sources.facts import normalise_names, note_columns
 from forechart.sources.fhir.codes import Row
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.results import result_columns, split_pressures
+from forechart.timeline.death_events import is_fatal
 from forechart.timeline.schema import ERASED, NEVER, TIME
 
-Destination = Literal["events", "stays", "subjects", "erased"]
+Destination = Literal["events", "stays", "icu_stays", "subjects", "deaths", "erased"]
 
 _ROWS_PER_BATCH = 20_000
 _PARTIAL_DATE_LENGTHS = (len("2024"), len("2024-03"))
@@ -33,6 +34,7 @@ _EVENT_TEXT_COLUMNS = (
     *("subject_id", "stay_id", "kind", "value", "system", "written_system"),
     *("description", "wording", "text_value", "unit"),
 )
+_ATTRIBUTES = ("marital_status", "language")
 _SCHEMAS: dict[Destination, dict[str, Any]] = {
     "events": {
         **dict.fromkeys([*_EVENT_TEXT_COLUMNS, *_TIME_COLUMNS], pl.String),
@@ -42,10 +44,17 @@ _SCHEMAS: dict[Destination, dict[str, Any]] = {
     },
     "stays": {
         **dict.fromkeys(["subject_id", "stay_id", "stay_type", "written", "admission_id", *_TIME_COLUMNS], pl.String),
-        **dict.fromkeys(["is_open", "began_in_emergency"], pl.Boolean),
+        **dict.fromkeys(["disposition", "site"], pl.String),
+        **dict.fromkeys(["is_open", "began_in_emergency", "is_icu"], pl.Boolean),
     },
+    "icu_stays": {
+        **dict.fromkeys(["subject_id", "stay_id", "icu_stay_id", *_TIME_COLUMNS], pl.String),
+        "is_part": pl.Boolean,
+    },
+    "deaths": {**dict.fromkeys(["subject_id", *_TIME_COLUMNS], pl.String), "is_dead": pl.Boolean},
     "subjects": dict.fromkeys(
-        ["subject_id", "birth_date", "gender", "us_core_sex", "race", "ethnicity", "zip", "site"], pl.String
+        ["subject_id", "birth_date", "gender", "us_core_sex", "race", "ethnicity", "zip", "site", *_ATTRIBUTES],
+        pl.String,
     ),
     "erased": dict(ERASED),
 }
@@ -102,6 +111,10 @@ class BatchWriter:
                 self._write_subjects(table, frame)
             elif destination == "stays":
                 self._write_stays(table, frame)
+            elif destination == "icu_stays":
+                self._context.writer.add_icu_stays(table, self._with_periods(frame, table))
+            elif destination == "deaths":
+                self._write_deaths(table, frame)
             elif destination == "erased":
                 self._context.writer.add_erased(frame)
             else:
@@ -116,17 +129,23 @@ class BatchWriter:
             ethnicity=normalise_names(subjects["ethnicity"]),
         )
         self._context.writer.add_subjects(table, subjects)
+        self._context.add_attributes(table, subjects["subject_id"], subjects.select(_ATTRIBUTES).to_dict())
+
+    def _write_deaths(self, table: str, deaths: pl.DataFrame) -> None:
+        time = self._time_range(deaths, table)
+        deaths = deaths.with_columns(earliest=time.earliest, latest=time.latest)
+        self._context.writer.add_deaths(table, deaths.filter("is_dead"))
 
     def _write_stays(self, table: str, stays: pl.DataFrame) -> None:
-        start = self._time_range(stays, table)
-        end = self._parse_times(stays, table, "end")
-        stays = stays.with_columns(
-            start=start.earliest,
-            start_known_at=start.latest,
-            end=end.latest,
-            is_open=pl.col("is_open").fill_null(False) | end.is_placeholder,
-        )
+        is_open = pl.col("is_open").fill_null(False) | pl.col("has_placeholder_end")
+        stays = self._with_periods(stays, table).with_columns(is_open=is_open, died=is_fatal(pl.col("disposition")))
         self._context.add_stays(table, stays)
+
+    def _with_periods(self, stays: pl.DataFrame, table: str) -> pl.DataFrame:
+        start, end = self._time_range(stays, table), self._parse_times(stays, table, "end")
+        return stays.with_columns(
+            start=start.earliest, start_known_at=start.latest, end=end.latest, has_placeholder_end=end.is_placeholder
+        )
 
     def _write_events(self, table: str, events: pl.DataFrame) -> None:
         """Write events, each known at the latest of the times that bear on it."""
@@ -156,9 +175,9 @@ class BatchWriter:
         notes, events = events.filter(is_note), events.filter(~is_note)
         parts = []
         if notes.height:
-            codes = note_codes(notes["value"], context.data.summary_types)
-            context.count_note_types(notes["value"], codes)
-            parts.append(notes.with_columns(pl.col("text_value").str.replace_all(r"\r\n?", "\n"), code=codes))
+            columns = note_columns(notes["value"], context.data.summary_types)
+            context.count_note_types(notes["value"], columns["code"])
+            parts.append(notes.with_columns(pl.col("text_value").str.replace_all(r"\r\n?", "\n"), **columns))
         if events.height:
             events = with_codes(events.with_columns(code="value"))
             context.count_systems(events["written_system"], events["code"])
@@ -170,7 +189,7 @@ class BatchWriter:
                     **result_columns(numbers, events["text_value"], context.ledger.table(table)),
                 )
             )
-        return pl.concat(parts)
+        return pl.concat(parts, how="diagonal")
 
     def _time_range(self, frame: pl.DataFrame, table: str) -> Times:
         """Return the earliest and latest instant that each row's `time` could mean, allowing for partial dates."""

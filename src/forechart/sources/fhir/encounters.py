@@ -6,13 +6,22 @@ from typing import Any
 
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.versions import timestamp
-from forechart.sources.visits import VisitClass, VisitClasses
+from forechart.sources.visits import VisitClass, VisitClasses, names_an_icu
+from forechart.timeline.schema import UNCLASSIFIED
 
 _ONGOING_STATUSES = ("arrived", "triaged", "in-progress", "onleave")
 _MIMIC_ADMISSION = "encounter-hosp"  # the end of its identifier's system; its class says something else
+_MIMIC_ICU_STAY = "encounter-icu"
+_ADMISSION_TO_ICU = "305351004"  # SNOMED
 _EPIC_SYSTEM = "urn:oid:1.2.840.114350.1.72.1.7.7.10.696784.13260"
 _EPIC_CLASSES = {"3": "Admission", "5": "Appointment", "13": "Support OP Encounter"}
 _HL7_SYSTEMS = ("v2-0004", "v2/0004", "ActCode", "2.16.840.1.113883.12.4")
+
+
+def disposition(encounter: r.Encounter) -> str | None:
+    """Return where the patient went at discharge, in words if it has any. HL7's code for a death is "exp"."""
+    concept = encounter.hospitalization.discharge_disposition
+    return "expired" if concept.has("exp") else concept.name or None
 
 
 class EncounterClasses:
@@ -30,7 +39,29 @@ class EncounterClasses:
         types = (
             [] if encounter.class_.code or encounter.class_.display else [concept.name for concept in encounter.type]
         )
-        return self._of_class(encounter.class_, endings, types)
+        visit = self._of_class(encounter.class_, endings, types)
+        is_icu = any(system.endswith(_MIMIC_ICU_STAY) for system in systems)
+        is_icu |= any(concept.has(_ADMISSION_TO_ICU) or names_an_icu(concept.name) for concept in encounter.type)
+        return visit._replace(is_icu=True) if is_icu and visit.stay_type in ("inpatient", UNCLASSIFIED) else visit
+
+    def icu_rows(self, encounter: r.Encounter, *, is_part_of_another: bool) -> list[dict[str, Any]]:
+        """Return the ICU stays that are no stays of their own: a part of an encounter, or its time in such a unit."""
+        is_open = encounter.status in _ONGOING_STATUSES
+        if self.of(encounter).is_icu:
+            end = None if is_open else encounter.period.end
+            return [{"icu_stay_id": encounter.id, "time": encounter.period.start, "end": end}] * is_part_of_another
+        return [
+            {
+                "icu_stay_id": f"{encounter.id}/location/{number}",
+                "time": period.start,
+                "end": period.end,
+                "is_part": True,
+            }
+            for number, place in enumerate(encounter.location, 1)
+            if (period := place.period).start
+            and place.status not in ("planned", "reserved")
+            and self._classes.classify([place.location.display]).is_icu
+        ]
 
     def _of_class(self, coding: r.Coding, first: list[str], last: list[str]) -> VisitClass:
         standard_name = _EPIC_CLASSES.get(coding.code) if coding.system == _EPIC_SYSTEM else None

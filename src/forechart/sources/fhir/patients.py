@@ -1,4 +1,4 @@
-"""Read a Patient's sex, race and ethnicity, with US Core's extensions."""
+"""Read a Patient's sex, race, ethnicity and language, with US Core's extensions."""
 
 from forechart.sources.fhir import resources as r
 
@@ -27,6 +27,12 @@ def sex_in_extension(patient: r.Patient) -> str | None:
             if sex := extension.value_code or coding.code or coding.display:
                 return sex
     return None
+
+
+def language(patient: r.Patient) -> str | None:
+    """Return a patient's preferred language, or else the first that is listed."""
+    ranked = sorted(patient.communication, key=lambda spoken: not spoken.preferred)
+    return next(filter(None, (spoken.language.answer for spoken in ranked)), None)
 
 
 def us_core_group(patient: r.Patient, name: str) -> str | None:

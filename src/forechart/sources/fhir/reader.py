@@ -2,18 +2,22 @@
 
 from typing import NamedTuple
 
+from forechart.sources import mimic4
 from forechart.sources.context import SourceContext, tables_to_read
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir import statuses
 from forechart.sources.fhir.batches import BatchWriter, first_day
 from forechart.sources.fhir.codes import Row
 from forechart.sources.fhir.documents import DELETION, Entry
+from forechart.sources.fhir.encounters import disposition
 from forechart.sources.fhir.events import event_rows, note_row
 from forechart.sources.fhir.links import Links, Report
 from forechart.sources.fhir.notes import LINKED_TEXT, NO_TEXT, Noted, checked_text, is_only_linked
-from forechart.sources.fhir.patients import sex_in_extension, us_core_group
+from forechart.sources.fhir.patients import language, sex_in_extension, us_core_group
 from forechart.sources.fhir.versions import Versions
 from forechart.timeline import TableAccount
+
+_MIMIC_PATIENT = "http://mimic.mit.edu/fhir/mimic/identifier/patient"
 
 _DropReason = str | None  # as the ledger shows it; None means that the resource is kept
 
@@ -36,6 +40,9 @@ class Reader:
         self._links, self._versions = links, versions
         self._types = set(tables_to_read(context.data, list(r.RESOURCES)))
         self._batches = BatchWriter(context, events_table)
+        self._coverage = coverage = context.writer.coverage
+        coverage.deaths_fix = "Export each Patient's deceasedDateTime, or each Encounter's dischargeDisposition."
+        coverage.icu_stays_fix = 'Name the class of their encounters under [data]: encounter_types = { ACUTE = "icu" }.'
 
     def add(self, entry: Entry, position: int) -> None:
         """Add a resource to the timeline, or count in the ledger why it is dropped."""
@@ -121,19 +128,32 @@ class Reader:
             "ethnicity": us_core_group(patient, "ethnicity"),
             "zip": current[0].postal_code if current else None,
             "site": self._links.id_of(patient.managing_organization, "Organization"),
+            "marital_status": patient.marital_status.answer or None,
+            "language": language(patient),
         }
         self._batches.add("subjects", entry, row)
+        if any(identifier.system == _MIMIC_PATIENT for identifier in patient.identifier):
+            self._coverage.death_follow_up = mimic4.DEATH_FOLLOW_UP
+        if patient.deceased_date_time or patient.deceased_boolean is not None:
+            is_dead = bool(patient.deceased_date_time or patient.deceased_boolean)
+            death = {"subject_id": subject, "time": patient.deceased_date_time, "is_dead": is_dead}
+            self._batches.add("deaths", entry, death)
         return None
 
     def _add_encounter(self, entry: Entry, encounter: r.Encounter, subject: str) -> _DropReason:
         """Add an encounter as a stay, unless it is part of another."""
         links, encounter_id = self._links, entry.id or None
         self._add_contained(entry, encounter, _Container(subject, encounter_id, None))
-        if links.stay_of(encounter_id) != encounter_id:
+        ids = {"subject_id": subject, "stay_id": links.stay_of(encounter_id)}
+        is_part = ids["stay_id"] != encounter_id
+        for row in links.classes.icu_rows(encounter, is_part_of_another=is_part) if encounter_id else ():
+            self._batches.add("icu_stays", entry, row | ids)
+        if is_part:
             self._account(entry).remark("parts of other encounters: joined to them", 1)
             return None
         *earlier, own = links.classes.stay_rows(encounter, encounter_id)
         self._account(entry).remark("began in another class: read as one stay for each", bool(earlier))
+        own |= {"disposition": disposition(encounter), "site": links.id_of(encounter.service_provider, "Organization")}
         if own["stay_type"] == "emergency":
             own["admission_id"] = links.stay_of(links.id_of(encounter.part_of, "Encounter"))
         for row in (*earlier, own):

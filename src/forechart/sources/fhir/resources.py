@@ -140,11 +140,22 @@ class PatientLink(Element):
     type: Text = ""
 
 
+class Communication(Element):
+    """One item of a Patient's `communication`."""
+
+    language: Concept = Concept()
+    preferred: bool = False
+
+
 class Patient(Resource):
     identifier: tuple[Identifier, ...] = ()
     active: bool = True
     gender: Text | None = None
     birth_date: Text | None = None
+    deceased_boolean: bool | None = None
+    deceased_date_time: Text | None = None
+    marital_status: Concept = Concept()
+    communication: tuple[Communication, ...] = ()
     extension: tuple[Extension, ...] = ()
     address: tuple[Address, ...] = ()
     managing_organization: Reference = Reference()
@@ -191,12 +202,27 @@ class Diagnosis(Element):
     condition: Reference = Reference()
 
 
+class Hospitalization(Element):
+    discharge_disposition: Concept = Concept()
+
+
+class Place(Element):
+    """One item of an Encounter's `location`."""
+
+    location: Reference = Reference()
+    status: Text = ""
+    period: Period = Period()
+
+
 class Encounter(Clinical, Classed):
     identifier: tuple[Identifier, ...] = ()
     type: tuple[Concept, ...] = ()
     class_history: tuple[Classed, ...] = ()
     diagnosis: tuple[Diagnosis, ...] = ()
     part_of: Reference = Reference()
+    hospitalization: Hospitalization = Hospitalization()
+    location: tuple[Place, ...] = ()
+    service_provider: Reference = Reference()
 
 
 class Condition(Clinical):
