@@ -14,12 +14,14 @@ from forechart.pipeline.folder import VERSION, RunFolder, claimed
 from forechart.pipeline.preparation import prepare_study, read_without_task
 from forechart.progress import say, step
 from forechart.scratch import cleanup_on_termination
+from forechart.sources.meds_outcomes import ATTRIBUTES_TABLE, EXPORTED_ICU_STAY, ICU_END, ICU_START
 from forechart.storage import atomic_write, write_json
 from forechart.study import StudyLike, load_study
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import ALWAYS, EVENTS, NEVER, conform
 
-_EXTRA_COLUMNS = ("occurred_at", "kind", "unit", "stay_id", "billed", "withdrawn_at")
+_EXTRA_COLUMNS = ("occurred_at", "kind", "unit", "stay_id", "icu_stay_id", "billed", "withdrawn_at")
+_EXPORTED_EVENTS = pl.Schema({**EVENTS, "icu_stay_id": pl.String()})
 _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]")
 _MAX_LABEL_CHARACTERS = 60  # in a file's name
 _MAX_CUTOFF_CHARACTERS = 30
@@ -70,6 +72,9 @@ def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder:
         if ids_changed:
             id_map.select(subject_id="meds_id", source_id="subject_id").write_parquet(metadata / "subject_ids.parquet")
             say("MEDS needs whole-number ids, so subjects are numbered. metadata/subject_ids.parquet has the key.")
+        if timeline.attributes.height:  # among the events, they would be any model's inputs
+            columns = timeline.attributes.pivot("name", index="subject_id", values="value")
+            _with_meds_ids(columns, id_map).drop("meds_id").write_parquet(metadata / f"{ATTRIBUTES_TABLE}.parquet")
         if cohort:
             splits = _with_meds_ids(cohort.subjects, id_map).select("subject_id", "split")
             _write_meds_table(splits, meds.SubjectSplitSchema, metadata / "subject_splits.parquet")
@@ -84,6 +89,7 @@ def _write_dataset(name: str, timeline: Timeline, cohort: Cohort | None, folder:
             "etl_version": VERSION,
             "meds_version": meds.__version__,
             "other_extension_columns": _EXTRA_COLUMNS,
+            "forechart_coverage": timeline.coverage.model_dump(mode="json", include={"deaths", "death_follow_up"}),
         }
         write_json(metadata / "dataset.json", description)
 
@@ -122,7 +128,7 @@ def _write_data(timeline: Timeline, id_map: pl.DataFrame, path: Path) -> pl.Data
     with atomic_write(path) as folder, step("Writing MEDS", len(timeline.shards)) as advance:
         folder.mkdir()
         for (shard,), subjects in timeline.subjects.group_by("shard"):
-            events = _events_with_births_and_sites(timeline, subjects)
+            events = _all_events(timeline, subjects)
             never_known += events.filter(pl.col("known_at") >= NEVER).height
             events = _as_meds_events(events.filter(pl.col("known_at") < NEVER), id_map)
             rows = events.sort("subject_id", "time", maintain_order=True).select(
@@ -136,14 +142,25 @@ def _write_data(timeline: Timeline, id_map: pl.DataFrame, path: Path) -> pl.Data
     return pl.concat(codes).unique("code").sort("code")
 
 
-def _events_with_births_and_sites(timeline: Timeline, subjects: pl.DataFrame) -> pl.DataFrame:
-    """Return the subjects' events, and one more for each birth date and site, since MEDS has no table of subjects."""
+def _all_events(timeline: Timeline, subjects: pl.DataFrame) -> pl.DataFrame:
+    """Return the subjects' events, with their births, sites, deaths and ICU stays, since MEDS has no other tables."""
     births = subjects.drop_nulls("birth_date").with_columns(
         time="birth_date", known_at="birth_date", code=pl.lit(meds.birth_code)
     )
     sites = subjects.drop_nulls("site").with_columns(known_at=ALWAYS, code="HOSPITAL_SITE/" + pl.col("site"))
-    events = timeline.select(subjects=subjects["subject_id"])
-    return pl.concat([events, conform(births, EVENTS), conform(sites, EVENTS)])
+    is_dated = pl.col("latest") < NEVER
+    deaths = timeline.deaths.join(subjects, on="subject_id", how="semi").with_columns(
+        time=pl.when(is_dated).then("earliest"),
+        known_at=pl.when(is_dated).then("latest").otherwise(ALWAYS),
+        code=pl.lit(meds.death_code),
+    )
+    icu_stays = timeline.icu_stays.join(subjects, on="subject_id", how="semi").with_columns(
+        kind=pl.lit(EXPORTED_ICU_STAY)
+    )
+    icu_starts = icu_stays.with_columns(time="start", known_at="start_known_at", code=pl.lit(ICU_START))
+    icu_ends = icu_stays.drop_nulls("end").with_columns(time="end", known_at="end", code=pl.lit(ICU_END))
+    parts = (timeline.select(subjects=subjects["subject_id"]), births, sites, icu_starts, icu_ends, deaths)
+    return pl.concat([conform(part, _EXPORTED_EVENTS) for part in parts])
 
 
 def _as_meds_events(events: pl.DataFrame, id_map: pl.DataFrame) -> pl.DataFrame:
