@@ -85,7 +85,7 @@ SHAPES = {
         },
     ),
     "PCORNET": (
-        {"stays": ["ENCOUNTER"], "subjects": ["DEMOGRAPHIC"]},
+        {"stays": ["ENCOUNTER"], "subjects": ["DEATH", "DEMOGRAPHIC"]},
         {
             **dict.fromkeys(["HT", "SYSTOLIC", "RXNORM/308182"], end_of(2021, 3, 1)),
             "LOINC/2823-3": end_of(2021, 3, 2),
@@ -169,7 +169,18 @@ def test_a_word_in_most_names_is_the_projects_and_marks_no_list(tmp_path):
 
 def test_each_stay_is_read_once(tmp_path):
     icu = VISITS.replace("v1", "u1")
-    assert Drafted(tmp_path, admissions=VISITS, icustays=icu, visits=VISITS).placed() == {"stays": ["admissions"]}
+    timeline = Drafted(tmp_path, admissions=VISITS, icustays=icu, visits=VISITS).timeline()
+    assert timeline.stays["stay_id"].to_list() == ["v1"]
+    assert timeline.icu_stays.select("icu_stay_id", "stay_id").rows() == [("u1", "v1")]
+
+
+def test_deaths_are_drafted_as_outcomes_and_not_as_events(tmp_path):
+    admissions = "patient_id,visit_id,admit_time,discharge_time,sex,Disposition\n" + "".join(
+        f"{n},v{n},2021-03-01 08:00,2021-03-05 14:00,F,{went}\n" for n, went in enumerate(["Expired", "Home", "Home"])
+    )
+    timeline = Drafted(tmp_path, admissions=admissions, deaths="patient_id,death_dt\n1,2021-04-02\n").timeline()
+    assert timeline.deaths.select("subject_id", "stay_id").rows() == [("0", "v0"), ("1", None)]
+    assert set(timeline.select()["kind"]) == {"visit", "demographic"}
 
 
 def test_a_report_is_known_when_it_is_made(tmp_path):

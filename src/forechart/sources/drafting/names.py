@@ -19,6 +19,7 @@ STAY_ID = (
     rf"{_STAY}{_ID}|(patenc)?csn{_ID}?|visitoccurrenceid|patientunitstayid",
     rf"encounter|visit|(clm|claim){_ID}",
 )
+ICU_STAY_ID = rf"icu(stay)?{_ID}"
 ANY_ID = rf".*{_ID}|.*(mrn|csn|uuid|guid)"
 
 # Times
@@ -31,6 +32,7 @@ DISCHARGE = (
     rf"(hosp|hospital|nchbene|{_STAY})?(disch|dischrg|dschrg|discharged?|departure|departed|depart|checkout){_WHEN}",
     rf"{_STAY}(end|stop){_WHEN}|dateofdischarge|out(time|dttm)|left{_WHEN}|(clm|claim)thru{_WHEN}",
 )
+DEATH = (rf"(pat|patient|bene)?(death|deceased|died){_ANY_WHEN}|(date|time)ofdeath|dod",)
 START = (rf"(start|begin|(clm|claim)?from){_WHEN}",)
 END = (rf"(end|stop|thru){_WHEN}",)
 APPOINTMENT = (rf"(appt|appointment){_WHEN}",)
@@ -110,6 +112,11 @@ STAY_TYPE = (
     r"type|class",
 )
 STATUS = (rf"(appt|appointment|{_STAY})?status{_CODED}",)
+DIED = (
+    r"died|(hospital|hosp)expire(d|flag)|(in)?(hospital|hosp)(death|mortality)(flag)?|diedinhospital",
+    r"(hosp|hospital)?(disch|discharge)(disposition|disp|status|location)(name|desc)?|disposition",
+)
+DECEASED = (r"(is)?(deceased|dead|died)(flag|ind)?|vitalstatus|(death|expire)(flag|ind)",)
 SEX = (
     "sex",
     rf"(pat|patient|bene|legal|birth|administrative)?(sex|gender)(legalsex|atbirth|ident)?{_CODED}",
@@ -147,6 +154,7 @@ SYSTEM_BY_COLUMN = {
 
 # Tables are matched by the words of their names. The short words are those of RPDR's files.
 OUTCOMES = r"outcomes?|labels?|targets?|deaths?|mortality|readmi\w*|predictions?|scores|follow ?up"
+DEATHS = r"deaths?|mortality|deceased"
 PROGRAMME = r"enrol+(ments?|ed|ees)?|programs?|programmes?|advoca\w+|cases|disclosures?|dv|ipv|intakes?(?! (and )?out)"
 OTHER_LISTS = r"referrals?|registry|register|cohorts?|controls|flags?|fyi|alerts?|consents?|trials?|worklist"
 COVERAGE = r"insurance|coverage|payers?|eligibility"

@@ -38,5 +38,6 @@ def draft_eicu_stays(sample: Sample) -> DraftSection | None:
     stay_id, end = sample.first([EICU_STAY_ID]), sample.first(["unitdischargeoffset"])
     if not stay_id or not end:
         return None
-    keys = {"columns": {"stay_id": stay_id, "end": end}, "offsets": "minutes", "stay_type": "inpatient"}
+    died = {"died": status} if (status := sample.first(["unitdischargestatus"])) else {}
+    keys = {"columns": {"stay_id": stay_id, "end": end, **died}, "offsets": "minutes", "stay_type": "icu"}
     return DraftSection("stays", {**sample.place, **keys})

@@ -1,11 +1,16 @@
 """Draft the sections of subjects and of stays."""
 
+from collections.abc import Sequence
+
+import polars as pl
+
 from forechart.sources.drafting import cells, names
 from forechart.sources.drafting.plan import DraftSection, listed, quoted
 from forechart.sources.drafting.samples import Sample, is_named_like
 from forechart.sources.facts import UNKNOWN_SEXES, sexes
 from forechart.sources.visits import VisitClasses
 from forechart.study.section import GAP
+from forechart.timeline.death_events import is_fatal
 from forechart.timeline.schema import UNCLASSIFIED
 
 
@@ -28,8 +33,24 @@ def draft_subjects(sample: Sample) -> DraftSection:
         if candidates and not columns[column]:
             _ask_for_values(section, column, candidates[0])
     columns |= {"zip": sample.first(names.ZIP), "site": sample.first(names.SITE)}
+    columns |= {"death_time": sample.time(names.DEATH), "deceased": death_flag(sample, names.DECEASED)}
     section.keys["columns"] = {column: name for column, name in columns.items() if name}
     return section
+
+
+def death_flag(sample: Sample, patterns: Sequence[str]) -> str | None:
+    """Return the first such column that says who died: as yes or no, or in words of which some name a death."""
+    for name in sample.matching(patterns):
+        is_flag = sample.holds(name, cells.BOOLEAN) and not is_named_like(name, names.DIED[-1])
+        is_worded = sample.holds(name, r".*[A-Za-z]{3}.*") and sample.rows.select(is_fatal(pl.col(name)).any()).item()
+        if is_flag or is_worded:
+            return name
+    return None
+
+
+def holds_deaths(sample: Sample) -> bool:
+    """Check whether a table is a register of deaths, which adds a date to some of the subjects."""
+    return sample.is_named(names.DEATHS) and bool(sample.time(names.DEATH)) and not sample.first(["predictiontime"])
 
 
 def drop_changing_columns(section: DraftSection, sample: Sample) -> None:
@@ -105,6 +126,7 @@ def draft_stays(sample: Sample) -> DraftSection:
     status = next((name for name in statuses if not sample.holds(name, cells.NUMBER)), None)
     columns = {"stay_id": stay_id_of(sample) or GAP, "start": start or GAP, "end": end}
     columns |= {"stay_type": written_type, "status": status}
+    columns |= {"died": death_flag(sample, names.DIED), "death_time": sample.time(names.DEATH)}
     section = DraftSection("stays", {**sample.place, "columns": {}, "stay_type": None if written_type else named_type})
 
     if not stay_id_of(sample):

@@ -13,6 +13,7 @@ from forechart.sources.drafting.people import (
     draft_subjects,
     drop_changing_columns,
     has_demographics,
+    holds_deaths,
     holds_stays,
 )
 from forechart.sources.drafting.plan import Draft, DraftSection, DraftTable, quoted
@@ -75,6 +76,8 @@ def _draft_table(sample: Sample, has_stays: bool) -> DraftTable:
         table.reason = "It seems to link one id to another. A `query` of each other table can apply it."
     elif is_insurance or sample.is_named(names.COVERAGE):
         table.reason = "It seems to list who was insured, which is neither a fact of the chart nor an outcome."
+    elif holds_deaths(sample):
+        table.sections = [draft_subjects(sample)]
     elif listing := draft_list(sample):
         table.sections = [listing]
         if not listing.is_sure and not sample.time(names.ENROLMENT):
@@ -105,7 +108,10 @@ def _chart_sections(sample: Sample, has_stays: bool) -> list[DraftSection]:
 
 def _add_subjects_from_stays(samples: list[Sample], tables: list[DraftTable]) -> None:
     """Take demographics from the tables of stays or events, if they have no table of their own."""
-    if any(table.sections[0].name == "subjects" for table in tables if table.sections):
+    drafted = [
+        table for sample, table in zip(samples, tables, strict=True) if table.sections and not holds_deaths(sample)
+    ]
+    if any(table.sections[0].name == "subjects" for table in drafted):
         return
     for sample, table in zip(samples, tables, strict=True):
         # Those of a table that only some patients are in would give away who is in it.
@@ -154,7 +160,11 @@ def _doubt_repeated_stays(samples: list[Sample], tables: list[DraftTable]) -> No
             column = section.keys["columns"]["stay_id"]
             rivals = [other for other, name in kept if _overlap(sample, column, other, name)]
             if sample.is_named(names.ICU):
-                rivals += admissions
+                section.keys["stay_type"] = "icu"
+                section.keys["columns"].pop("stay_type", None)
+                if admissions:  # so its rows are no stays of their own
+                    section.keys["columns"]["stay_id"] = sample.first([names.ICU_STAY_ID]) or column
+                    continue
             if rivals:
                 section.doubts.append(f"It repeats stays of {quoted(rivals[0].name)}. Keep the better of the two.")
                 continue
@@ -164,7 +174,7 @@ def _doubt_repeated_stays(samples: list[Sample], tables: list[DraftTable]) -> No
 
 
 def _may_be_admissions(section: DraftSection) -> bool:
-    return section.name == "stays" and section.keys["stay_type"] in (None, "inpatient")
+    return section.name == "stays" and section.keys["stay_type"] in (None, "inpatient", "icu")
 
 
 def _overlap(sample: Sample, column: str, other: Sample, other_column: str) -> bool:
