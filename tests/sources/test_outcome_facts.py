@@ -203,11 +203,21 @@ def test_dispositions_are_read_by_their_words():
     assert pl.select(is_fatal(pl.lit(pl.Series(list(readings))))).to_series().to_list() == list(readings.values())
 
 
-def test_many_deaths_that_all_lie_in_stays_show_that_no_others_are_recorded(tmp_path):
-    rows = "".join(f"{n},{n},2020-03-01 08:00,2020-03-05 08:00,2020-03-05\n" for n in range(20))
-    assert (
-        read(write_files(tmp_path, stays=f"subject_id,stay_id,start,end,dod\n{rows}")).coverage.deaths == "in_hospital"
-    )
+@pytest.mark.parametrize(
+    ("table", "subjects", "day", "expected"),
+    [
+        ("subjects", 20, 5, "in_hospital"),
+        ("subjects", 3, 5, "all"),
+        ("stays", 3, 5, "in_hospital"),
+        ("stays", 3, 9, "all"),
+    ],
+)
+def test_deaths_that_all_lie_in_stays_show_that_no_others_are_recorded(tmp_path, table, subjects, day, expected):
+    people = pl.DataFrame({"subject_id": range(subjects)})
+    tables = {"subjects": people, "stays": people.with_columns(stay_id=1, start=at(1, 8), end=at(5, 8))}
+    for name, rows in (tables | {table: tables[table].with_columns(dod=at(day))}).items():
+        rows.write_parquet(tmp_path / f"{name}.parquet")
+    assert read(tmp_path).coverage.deaths == expected
 
 
 def test_the_simulated_hospital_has_them_in_mimic_s_tables(hospital):

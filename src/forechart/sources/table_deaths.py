@@ -12,6 +12,7 @@ from forechart.reading.numbers import BOOLEANS
 from forechart.sources.context import SourceContext
 from forechart.study.cell_values import CodedFiles
 from forechart.timeline.death_events import is_fatal
+from forechart.timeline.deaths import IS_DURING_STAY
 
 # The usual names of these columns, which need no mapping.
 ALIASES = {
@@ -25,15 +26,20 @@ FIX = (
 )
 
 
-def add_deaths(rows: Rows, mapping: CodedFiles, context: SourceContext) -> pl.Series:
-    """Add the times of death and the `deceased` flags of decoded rows. Return whether each row's stay `died`."""
-    writer, subjects = context.writer, rows.ids("subject_id").to_frame("subject_id")
+def add_deaths(rows: Rows, owners: pl.DataFrame, mapping: CodedFiles, context: SourceContext) -> pl.Series:
+    """Add the times of death and the `deceased` flags of decoded rows. Return whether each row's stay `died`.
+
+    `owners` has the subject or the stay that each row was read as.
+    """
+    writer, subjects = context.writer, owners.select("subject_id")
     died = pl.repeat(None, subjects.height, dtype=pl.Boolean, eager=True)
     if rows.has("death_time"):
         with _unless_unreadable(rows, "death_time", mapping, context):
             times = rows.times("death_time")
-            deaths = subjects.with_columns(earliest=times.earliest, latest=times.latest)
-            writer.add_deaths(rows.table, deaths.drop_nulls("earliest"))
+            deaths = owners.with_columns(earliest=times.earliest, latest=times.latest).drop_nulls("earliest")
+            # A table of stays has either each one's own time of death, or its patient's on every row.
+            in_stays = "start" in owners.columns and deaths.select(IS_DURING_STAY.all(ignore_nulls=False)).item()
+            writer.add_deaths(rows.table, deaths.select("subject_id", "earliest", "latest"), in_stays=bool(in_stays))
     if rows.has("deceased"):
         with _unless_unreadable(rows, "deceased", mapping, context):
             writer.add_deaths(rows.table, subjects.filter(_flags(rows, "deceased", mapping)))

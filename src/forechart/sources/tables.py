@@ -55,7 +55,7 @@ def _read_subjects(context: SourceContext, clock: StayClock) -> None:
             rows = decode(batch, mapping)
             subjects = parse_subjects(rows, mapping)
             context.add_attributes(table, subjects["subject_id"], context.attribute_cells(rows))
-            table_deaths.add_deaths(rows, mapping, context)
+            table_deaths.add_deaths(rows, subjects, mapping, context)
             clock.add_deaths(table, rows)
             clock.add_births(table, subjects)
             context.writer.add_ages(table, subjects.with_columns(at_first_event=not clock.has_stays))
@@ -76,7 +76,7 @@ def _read_stays(context: SourceContext, clock: StayClock) -> None:
         for batch in _mapped_rows(context, table, mapping, required):
             rows = stay_rows(batch, mapping)
             stays = parse_stays(rows, mapping, context.data)
-            stays = stays.with_columns(died=table_deaths.add_deaths(rows, mapping, context))
+            stays = stays.with_columns(died=table_deaths.add_deaths(rows, stays, mapping, context))
             clock.add_stays(batch, stays)
             if mapping.stay_type == ICU and has_hospital_stays:
                 _add_icu_stays(context, table, stays)

@@ -12,6 +12,7 @@ DEATH_RECORDS = pl.Schema({**DEATHS, "table": pl.String()})
 SURVIVED = pl.Schema(dict.fromkeys(STAY_KEY, pl.String()))  # the stays that the source says were left alive
 
 _PAPERWORK = timedelta(days=1)  # a discharge and a death this far apart may be one event
+IS_DURING_STAY = (pl.col("start") <= pl.col("latest")) & (pl.col("earliest") <= pl.col("end") + _PAPERWORK)
 _MIN_DEATHS_TO_JUDGE = 20
 _SPAN = pl.col("latest") - pl.col("earliest")
 
@@ -64,8 +65,7 @@ def are_all_in_hospital(deaths: pl.DataFrame, stays: pl.DataFrame) -> bool:
     if deaths.height < _MIN_DEATHS_TO_JUDGE:
         return False
     pairs = deaths.join(stays.select("subject_id", "start", "end"), on="subject_id")
-    is_during = (pl.col("start") <= pl.col("latest")) & (pl.col("earliest") <= pl.col("end") + _PAPERWORK)
-    is_inside = pl.col("stay_id").is_not_null() | (is_during & (pl.col("latest") < NEVER))
+    is_inside = pl.col("stay_id").is_not_null() | (IS_DURING_STAY & (pl.col("latest") < NEVER))
     return pairs.filter(is_inside)["subject_id"].n_unique() == deaths.height
 
 
