@@ -212,10 +212,12 @@ def neiss(folder: Path) -> None:
 def study_of(folder: Path) -> dict[str, Any]:
     """Return the study of a folder that was written here. It has no [models], and so trains the default ones."""
     labels = folder / "labels.parquet"
+    # PhysioNet 2019's protocol scores every hour, those after the onset of sepsis too.
+    has_onsets = labels.exists() and "onset_time" in pl.read_parquet_schema(labels)
     codes = {"kind": "stay_codes", "top_codes": 50, "cutoffs": ["end"]}
     return {
         "data": {"format": "tables", "path": folder, "midnight": "time", "lab_delay": "0h"},
-        "task": {"kind": "labels", "path": labels} if labels.exists() else codes,
+        "task": {"kind": "labels", "path": labels, "at_risk_only": not has_onsets} if labels.exists() else codes,
         "split": {"path": folder / "splits.parquet"},
         "evaluation": {"resamples": 0},
     }

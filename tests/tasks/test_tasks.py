@@ -3,18 +3,10 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from forechart import InputError, load_study
+from forechart import InputError
 from forechart.codes.benchmark import CODE_LISTS
-from forechart.reading import Conventions
-from forechart.tasks.context import CohortContext
+from patients import cohort_of
 from support import INSTANT, diagnosis, hour, note, stay, timeline_of, write_files
-
-
-def cohort_of(timeline, task, single_split="train", **more):
-    study = load_study({"data": {"format": "tables", "path": "."}, "task": task, **more})
-    conventions = Conventions(ledger=timeline.ledger)
-    task = study.task.task_class().from_settings(study.task, conventions)
-    return task.build_cohort(CohortContext(study, timeline, timeline, conventions, single_split))
 
 
 def billed(codes_by_subject):

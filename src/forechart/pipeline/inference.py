@@ -33,7 +33,7 @@ from forechart.study.frames import (
     write_frames,
 )
 from forechart.study.renames import RenamesLike
-from forechart.tasks.moments import GIVEN_TIME
+from forechart.tasks.moments import GIVEN_TIME, unknown_stay_warnings
 from forechart.timeline import Timeline
 
 ModelLike = Model | str | PathLike[str]
@@ -82,6 +82,9 @@ class InferenceData:
         """Parse the user's moments, and choose their stays and times as the model's task does."""
         conventions = Conventions.of(self.data, self.timeline.ledger)
         moments = table.moments(self.timeline, conventions, may_have_gaps=may_have_gaps)
+        if self.model.task.stay_types:
+            for warning in unknown_stay_warnings(moments, self.timeline):
+                warn(warning)
         moments = moments.with_columns(pl.col("prediction_time").alias(GIVEN_TIME))
         return self.model.task.with_stays_named(self.model.task.as_scored(moments), self.timeline)
 

@@ -79,9 +79,7 @@ class MomentsTable:
         parts = [pl.DataFrame(schema=MOMENTS)]
         for rows in self.batches:
             timed = _without_words_for_times(rows) if may_have_gaps else rows
-            parts.append(
-                moment_columns(replace(timed, conventions=conventions), timeline.stays, may_have_gaps=may_have_gaps)
-            )
+            parts.append(moment_columns(replace(timed, conventions=conventions), timeline, may_have_gaps=may_have_gaps))
         moments = pl.concat(parts)
         if moments.height and not moments["prediction_time"].count():
             raise InputError("No row of the table of moments has a time.", "Fill its column prediction_time.")

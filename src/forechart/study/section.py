@@ -76,6 +76,20 @@ def _checked_duration(text: str) -> str:
     return text
 
 
+def duration_or(*words: str) -> AfterValidator:
+    """Return a validator of text that is a duration, or one of these words."""
+
+    def check(text: str) -> str:
+        if text not in words:
+            try:
+                duration(text)
+            except ValueError as error:
+                raise ValueError(f"{error} It may also be {' or '.join(map(repr, words))}.") from None
+        return text
+
+    return AfterValidator(check)
+
+
 def _resolve_from_study_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).resolve()

@@ -12,7 +12,7 @@ AFTER_DEATH = "the patient has died"
 AFTER_STAY = "the stay has ended"
 AFTER_ONSET = "the outcome has already begun"
 SCORES_THOSE_NOT_AT_RISK = (
-    "at_risk_only = false, so moments at which the outcome had already begun are scored too. A model may be "
+    "at_risk_only = false, so moments at which the patient is no longer at risk are scored too. A model may be "
     "recognising the outcome and not predicting it, so these figures can overstate early warning."
 )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -10,16 +10,19 @@ from pydantic import model_validator
 from scipy import sparse
 
 from forechart.errors import InputError
-from forechart.reading import ColumnSpec
+from forechart.reading import ColumnSpec, Conventions
 from forechart.study.mapping import ColumnMapping
+from forechart.study.section import duration_or
 from forechart.study.sql import Place, Sql
 from forechart.study.tasks import RedactableSettings
+from forechart.tasks.at_risk import AFTER_STAY, SCORES_THOSE_NOT_AT_RISK, keep_at_risk
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
-from forechart.tasks.moments import moment_columns
+from forechart.tasks.label_windows import STAY, with_windows
+from forechart.tasks.moments import moment_columns, unknown_stay_warnings
 from forechart.tasks.splits import assign_splits
 from forechart.tasks.task import Task, TaskDescription
-from forechart.timeline import Cohort
+from forechart.timeline import Cohort, Timeline
 from forechart.timeline.cohort import UNKNOWN
 from forechart.timeline.schema import MOMENTS
 
@@ -27,6 +30,14 @@ DEFAULT_LABEL = "outcome"  # where the table has no `label` column
 _MOMENT_KEY = list(MOMENTS)
 _REQUIRED_COLUMNS = ("subject_id", "prediction_time", "boolean_value")
 _OPTIONAL_COLUMNS = ("label", "cutoff", "stay_id", "onset_time")
+_AFTER_THEIR_STAY = (
+    "Some moments follow the end of the stay that they name, and are left out. If the outcome can happen after "
+    'discharge, give its window under [task], as in within = "30d".'
+)
+_WINDOW_IS_UNKNOWN = (
+    "The label table does not say how long each outcome takes to settle, so training may see outcomes from after "
+    '`held_out_after`. Give the window under [task], as in within = "30d" or within = "stay".'
+)
 
 
 class LabelsSettings(ColumnMapping, RedactableSettings):
@@ -36,6 +47,8 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
 
     kind: Literal["labels"]
     path: Place
+    within: Annotated[str, duration_or(STAY)] | None = None
+    at_risk_only: bool = True
 
     @model_validator(mode="before")
     @classmethod
@@ -68,6 +81,16 @@ class LabelsTask(Task, frozen=True):
 
     moments_are_given = True
 
+    at_risk_only: bool = True
+
+    @classmethod
+    def from_settings(cls, settings: LabelsSettings, conventions: Conventions) -> Self:
+        return cls(rules=cls.redaction_of(settings), at_risk_only=settings.at_risk_only)
+
+    @property
+    def scores_after_death(self) -> bool:
+        return not self.at_risk_only
+
     def build_cohort(self, context: CohortContext) -> Cohort:
         return _build_cohort(context.settings(LabelsSettings), context)
 
@@ -83,6 +106,7 @@ class LabelsTask(Task, frozen=True):
             question=f"How well does the chart, as it stood at each moment, predict {outcome}?",
             outcome="As given in the study's label table.",
             timing=self._timing(),
+            warnings=() if self.at_risk_only else (SCORES_THOSE_NOT_AT_RISK,),
         )
 
     def _timing(self) -> str:
@@ -95,28 +119,59 @@ class LabelsTask(Task, frozen=True):
 
 
 def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
-    """Build the cohort from the label table's moments whose subjects are in the data and in a split."""
+    """Build the cohort from the label table's moments whose subjects are in the data, at risk and in a split."""
     timeline = context.timeline
-    label_rows = _read_labels(task, context)
+    label_rows = with_windows(_read_labels(task, context), timeline, task.within)
+    labels = label_rows["label"].unique().sort()
+    warnings = unknown_stay_warnings(label_rows, timeline)
+    if context.study.split.held_out_after and not task.within and label_rows["onset_time"].is_null().all():
+        warnings.append(_WINDOW_IS_UNKNOWN)
+
     flow = Flow("all", "moments")
-    moments = flow.start("moments in the label table", label_rows.group_by(_MOMENT_KEY).agg(pl.col("onset_time").min()))
-    moments = flow.exclude(moments, ~among("subject_id", timeline.subjects["subject_id"]), "subject is not in the data")
-    moments = assign_splits(moments, context, flow, label_rows.filter(pl.col("outcome") == 1))
+    moments = flow.start("moments in the label table", _as_moments(label_rows))
+    flow.exclude(moments, ~among("subject_id", timeline.subjects["subject_id"]), "subject is not in the data")
+    label_rows = label_rows.join(timeline.subjects, on="subject_id", how="semi")
+    by_label = Flow("all", "outcomes")
+    if task.at_risk_only:
+        label_rows = _rows_at_risk(label_rows, timeline, flow, by_label)
+    if not task.within and any(step.step == AFTER_STAY for step in (*flow.steps, *by_label.steps)):
+        warnings.append(_AFTER_THEIR_STAY)
+    moments = assign_splits(_as_moments(label_rows), context, flow, label_rows.filter(pl.col("outcome") == 1))
     if moments.is_empty():
         raise InputError(
             f"No moment of {task.path} is left ({flow}).",
-            "Check that all files write ids alike, leading zeros too.",
+            "Check that all files write ids alike, leading zeros too. To score moments at which the patient is no "
+            "longer at risk, set at_risk_only = false under [task].",
         )
     moments = moments.sort("subject_id", "prediction_time", "stay_id", "cutoff")
-
-    labels = label_rows["label"].unique().sort()
     return Cohort(
         subjects=moments.select("subject_id", "split").unique().sort("subject_id"),
         moments=moments.select(*MOMENTS, "split", pl.col("subject_id").alias("group"), "onset_time"),
         outcomes=_outcome_matrix(label_rows, moments, labels),
         labels=tuple(labels),
         cutoffs=_cutoffs_in_time_order(moments),
-        flow=tuple(flow.steps),
+        flow=(*flow.steps, *(by_label.steps if len(by_label.steps) > 1 else ())),
+        warnings=tuple(warnings),
+    )
+
+
+def _rows_at_risk(label_rows: pl.DataFrame, timeline: Timeline, flow: Flow, by_label: Flow) -> pl.DataFrame:
+    """Return the rows whose patient is at risk. With several labels, `by_label` counts each label's own."""
+    rules = {"has_left": pl.col("has_left"), "onset": pl.col("onset")}
+    if label_rows["label"].n_unique() <= 1:
+        return keep_at_risk(label_rows, timeline, flow, **rules)
+    kept = keep_at_risk(by_label.start("outcomes of those moments", label_rows), timeline, by_label, **rules)
+    at_risk = kept.select(*_MOMENT_KEY, is_at_risk=True).unique()
+    moments = label_rows.select(_MOMENT_KEY).unique().join(at_risk, on=_MOMENT_KEY, how="left", nulls_equal=True)
+    flow.exclude(moments, pl.col("is_at_risk").is_null(), "at risk of none of the labels")
+    return kept
+
+
+def _as_moments(label_rows: pl.DataFrame) -> pl.DataFrame:
+    """Return each moment once, with its first onset and the time by which all its outcomes are settled."""
+    known_at = pl.col("outcome_known_at")
+    return label_rows.group_by(_MOMENT_KEY).agg(
+        pl.col("onset_time").min(), outcome_known_at=pl.when(~known_at.has_nulls()).then(known_at.max())
     )
 
 
@@ -146,7 +201,8 @@ def _read_labels(task: LabelsSettings, context: CohortContext) -> pl.DataFrame:
             rows = rows.drop(rows.booleans("boolean_value").is_null(), "no outcome")
             label = rows.require("label", rows.codes("label")) if rows.has("label") else pl.lit(DEFAULT_LABEL)
             parts.append(
-                moment_columns(rows, context.timeline.stays).with_columns(
+                moment_columns(rows, context.timeline).with_columns(
+                    given_stay=rows.ids("stay_id"),
                     label=label,
                     outcome=rows.booleans("boolean_value"),
                     onset_time=rows.exact_times("onset_time").earliest,
@@ -156,7 +212,7 @@ def _read_labels(task: LabelsSettings, context: CohortContext) -> pl.DataFrame:
         raise InputError(f"{task.path} has no rows.", "Give a table of subject_id, prediction_time and boolean_value.")
     label_rows = pl.concat(parts)
     account.extend_time_range(label_rows["prediction_time"])
-    distinct = label_rows.group_by(*_MOMENT_KEY, "label", "outcome").agg(pl.col("onset_time").min())
+    distinct = label_rows.group_by(*_MOMENT_KEY, "label", "outcome").agg(pl.col("onset_time", "given_stay").min())
     account.count_dropped("repeats a row", label_rows.height - distinct.height)
     if conflicts := distinct.height - distinct.n_unique([*_MOMENT_KEY, "label"]):
         raise InputError(

@@ -8,11 +8,13 @@ import polars as pl
 from forechart.errors import StudyError
 from forechart.reading import Rows
 from forechart.study.section import duration
+from forechart.tasks.at_risk import is_known_dead
 from forechart.timeline import Timeline
 from forechart.timeline.schema import ALWAYS, INSTANT, MOMENTS, NEVER, STAY_KEY, UNCLASSIFIED, conform
 
 _HAS_KNOWN_TIME = (pl.col("known_at") > ALWAYS) & (pl.col("known_at") < NEVER)  # neither static nor held back
 _SECONDS_PER_HOUR = 3600
+_MAX_UNKNOWN_STAY_FRACTION = 0.02
 GIVEN_TIME = "given_time"  # the column that keeps the user's time, as a task may score an earlier one
 
 # The last instant before discharge or the discharge summary. No timed cutoff is later.
@@ -44,10 +46,11 @@ def _cutoff_time(cutoff: str) -> pl.Expr:
     return pl.min_horizontal(not_before_start, BEFORE_SUMMARY)
 
 
-def moment_columns(rows: Rows, stays: pl.DataFrame, *, may_have_gaps: bool = False) -> pl.DataFrame:
+def moment_columns(rows: Rows, timeline: Timeline, *, may_have_gaps: bool = False) -> pl.DataFrame:
     """Parse a batch of rows as moments, and count those that name an unknown stay.
 
-    A date with no time is read as the start of that day, which cannot leak.
+    A date with no time is read as the start of that day, which cannot leak. The id of an ICU stay names the hospital
+    stay that holds it.
     """
     subjects, times = rows.ids("subject_id"), rows.exact_times("prediction_time").earliest
     moments = pl.DataFrame(
@@ -58,10 +61,30 @@ def moment_columns(rows: Rows, stays: pl.DataFrame, *, may_have_gaps: bool = Fal
             "cutoff": rows.text("cutoff").fill_null("all"),
         }
     )
-    joined = moments.join(stays.select(*STAY_KEY, is_listed=True), on=STAY_KEY, how="left", maintain_order="left")
-    names_unknown_stay = joined["stay_id"].is_not_null() & joined["is_listed"].is_null()
-    rows.account.remark("name a stay that is not among the stays: read as naming none", names_unknown_stay.sum())
+    holders = timeline.icu_stays.select("subject_id", stay_id="icu_stay_id", holder="stay_id")
+    holders = holders.join(timeline.stays, on=STAY_KEY, how="anti")
+    moments = moments.join(holders, on=STAY_KEY, how="left", maintain_order="left")
+    rows.account.remark("name an ICU stay: read as naming the hospital stay that holds it", moments["holder"].count())
+    moments = moments.with_columns(stay_id=pl.coalesce("holder", "stay_id")).drop("holder")
+    unknown = _naming_unknown_stays(moments, timeline).height
+    rows.account.remark("name a stay that is not among the stays: read as naming none", unknown)
     return moments
+
+
+def _naming_unknown_stays(moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
+    return moments.drop_nulls("stay_id").join(timeline.stays, on=STAY_KEY, how="anti")
+
+
+def unknown_stay_warnings(moments: pl.DataFrame, timeline: Timeline) -> list[str]:
+    """Return a warning if many moments of the data's subjects name a stay that it lacks."""
+    moments = moments.join(timeline.subjects, on="subject_id", how="semi")
+    unknown = _naming_unknown_stays(moments, timeline).height
+    if unknown <= _MAX_UNKNOWN_STAY_FRACTION * moments.height:
+        return []
+    return [
+        f"{'All' if unknown == moments.height else 'Some'} of the moments have a stay_id that names no stay or ICU "
+        "stay of their subject in the data, so they are read as naming none. Check that both use the same kind of id."
+    ]
 
 
 def as_given(moments: pl.DataFrame) -> pl.DataFrame:
@@ -106,7 +129,9 @@ def name_current_stays(moments: pl.DataFrame, stays: pl.DataFrame, *, even_if_cl
     )
 
 
-def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
+def event_moments(
+    timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None, *, while_alive: bool = False
+) -> pl.DataFrame:
     """Return a moment for each time at which an event became known or was withdrawn.
 
     With `stays`, keep only the times from a stay's start to its close, and name that stay.
@@ -115,6 +140,8 @@ def event_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.S
     for events in timeline.events(_HAS_KNOWN_TIME, subjects=subjects):
         withdrawals = events.select("subject_id", prediction_time="withdrawn_at").drop_nulls()
         moments = pl.concat([events.select("subject_id", prediction_time="known_at"), withdrawals]).unique()
+        if while_alive:
+            moments = moments.filter(~is_known_dead(moments, timeline))
         if stays is not None:
             moments = _within_stays(moments, stays)
         parts.append(conform(moments.with_columns(cutoff=pl.lit("all")), MOMENTS))
@@ -162,13 +189,15 @@ def at_next_event(moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     return pl.concat(parts)
 
 
-def latest_moments(timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None) -> pl.DataFrame:
+def latest_moments(
+    timeline: Timeline, stays: pl.DataFrame | None, subjects: pl.Series | None = None, *, while_alive: bool = False
+) -> pl.DataFrame:
     """Return each subject's last moment: in the last of their `stays`, or at any time."""
     if stays is not None:
         stays = stays.sort("start", "stay_id").unique("subject_id", keep="last")
     wanted = timeline.subjects if subjects is None else timeline.only(subjects).subjects
     parts = [pl.DataFrame(schema=MOMENTS)]
     for _, members in wanted.group_by("shard"):
-        moments = event_moments(timeline, stays, members["subject_id"])
+        moments = event_moments(timeline, stays, members["subject_id"], while_alive=while_alive)
         parts.append(moments.unique("subject_id", keep="last"))
     return pl.concat(parts).sort("subject_id")

@@ -16,6 +16,7 @@ from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.registry import TASKS
 from forechart.study.tasks import TaskSettings
+from forechart.tasks.at_risk import AFTER_DEATH, first_reason, is_known_dead
 from forechart.tasks.context import CohortContext
 from forechart.tasks.moments import event_moments, hours_in_stay, latest_moments, name_current_stays, one_moment
 from forechart.tasks.redaction.rules import Redaction
@@ -108,7 +109,7 @@ class Task(BaseModel, ABC, frozen=True):
     ) -> pl.DataFrame:
         """Return the moments to score when the user gives none: all of them, or each subject's latest."""
         choose = latest_moments if latest_only else event_moments
-        return choose(prepared, self.stays_of(prepared), subjects)
+        return choose(prepared, self.stays_of(prepared), subjects, while_alive=not self.scores_after_death)
 
     def with_stays_named(self, moments: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
         """Give the user's moments their current stay, if the training moments named theirs."""
@@ -121,6 +122,11 @@ class Task(BaseModel, ABC, frozen=True):
     def scores_before_visits(self) -> bool:
         """Whether its moments precede a visit, so that a new patient's chart is empty."""
         return False
+
+    @property
+    def scores_after_death(self) -> bool:
+        """Whether a patient who has died still gets a score. Their stay is coded like any other."""
+        return self.labels_are_billing_codes
 
     @property
     def scores_icu_stays(self) -> bool:
@@ -154,7 +160,9 @@ class Task(BaseModel, ABC, frozen=True):
 
     def exclusion_reasons(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Return why each moment gets no score, or null where it gets one."""
-        return pl.repeat(None, moments.height, dtype=pl.String, eager=True)
+        if self.scores_after_death or timeline.deaths.is_empty():
+            return pl.repeat(None, moments.height, dtype=pl.String, eager=True)
+        return first_reason(moments, {AFTER_DEATH: pl.lit(is_known_dead(moments, timeline))})
 
     def is_mistimed(self, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Return whether each moment is of a kind that the model was not trained to score."""

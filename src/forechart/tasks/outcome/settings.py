@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from forechart.study.section import Duration, OneOrMore, Section, as_list, duration, suggestion
+from forechart.study.section import Duration, OneOrMore, Section, as_list, duration, duration_or, suggestion
 from forechart.study.table_sections import StayType
 from forechart.study.tasks import RedactableSettings
 
@@ -16,20 +16,6 @@ DISCHARGE = "discharge"
 STAY, HOSPITAL_STAY = "stay", "hospital_stay"
 _MIN_INTERVAL = timedelta(minutes=15)
 _MAX_CODES_IN_A_LABEL = 3
-
-
-def duration_or(*words: str) -> AfterValidator:
-    """Return a validator of text that is a duration, or one of these words."""
-
-    def check(text: str) -> str:
-        if text not in words:
-            try:
-                duration(text)
-            except ValueError as error:
-                raise ValueError(f"{error} It may also be {' or '.join(map(repr, words))}.") from None
-        return text
-
-    return AfterValidator(check)
 
 
 class Event(Section):

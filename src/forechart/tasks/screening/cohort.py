@@ -7,6 +7,7 @@ import polars as pl
 from scipy import sparse
 
 from forechart.errors import StudyError
+from forechart.tasks.at_risk import keep_at_risk
 from forechart.tasks.context import CohortContext
 from forechart.tasks.flow import Flow, among
 from forechart.tasks.redaction.classifier import train_classifier
@@ -49,6 +50,8 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
     sources: dict[str, CaseSource] = {context.single_split or DEVELOPMENT: task, **task.validation}
     enrolments = {name: read_enrolments(source, name, context) for name, source in sources.items() if source.cases}
     moments = _eligible_moments(visit_moments(context.prepared, task.moment), timeline.subjects, condition)
+    alive = Flow(next(iter(sources)), "days of care")
+    moments = keep_at_risk(alive.start("days of care in the data", moments), timeline, alive)
     signs = _signs(context, condition, enrolments)
     warnings += check_screens(condition) + check_sign_rates(signs, timeline.subjects.height)
     histories = _subject_histories(timeline, signs, moments)
@@ -71,7 +74,7 @@ def build_matched_cohort(task: ScreeningSettings, context: CohortContext) -> Coh
         outcomes=sparse.csr_array(moments["is_case"].to_numpy().astype(np.int8)[:, None]),
         labels=(condition.name,),
         cutoffs=("all",),
-        flow=tuple(sampler.flow),
+        flow=(*sampler.flow, *(alive.steps if len(alive.steps) > 1 else ())),
         warnings=tuple(warnings),
         tables=CohortTables(
             balance=pl.concat(sampler.balance, how="vertical_relaxed"), age_bands=pl.concat(sampler.age_bands)

@@ -9,6 +9,7 @@ import polars as pl
 from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.study import VISIT_BASELINE
+from forechart.tasks.at_risk import AFTER_DEATH, first_reason, is_known_dead
 from forechart.tasks.context import CohortContext
 from forechart.tasks.moments import one_moment
 from forechart.tasks.screening.cohort import build_matched_cohort
@@ -108,6 +109,7 @@ class ScreeningTask(Task, frozen=True):
         age = years_between(pl.col("birth_date"), now)
         sex = pl.when((pl.col("sex_known_at") <= now).fill_null(True)).then("sex")
         reasons = {
+            AFTER_DEATH: pl.lit(is_known_dead(moments, timeline)),
             "age is unknown": age.is_null(),
             "age is outside the model's population": ~condition.is_eligible_age(age),
         }
@@ -115,8 +117,7 @@ class ScreeningTask(Task, frozen=True):
             reasons["sex is unknown"] = sex.is_null()
             reasons["sex is outside the model's population"] = ~sex.is_in(condition.sexes)
         people = moments.join(timeline.subjects, on="subject_id", how="left", maintain_order="left")
-        first_reason = pl.coalesce(pl.when(applies).then(pl.lit(reason)) for reason, applies in reasons.items())
-        return people.select(first_reason).to_series()
+        return first_reason(people, reasons)
 
     def is_mistimed(self, prepared: Timeline, moments: pl.DataFrame) -> pl.Series:
         if self.moment == "day_end":
