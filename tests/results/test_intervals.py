@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from scipy.special import expit
+from scipy.stats import binomtest
 
 from forechart.results.bootstrap import Resamples, interval
-from forechart.results.one_label import calibration_metrics
+from forechart.results.one_label import calibration_metrics, threshold_metrics
 from forechart.results.scored import Scored
 from forechart.results.several_labels import coding_metrics
 
@@ -36,3 +37,11 @@ def test_rare_labels_do_not_lift_the_interval_of_macro_f1_above_its_value():
     estimate = coding_metrics(scored, Resamples(60, 100, seed=0), [*map(str, range(80))], 0.5)[0]["macro_f1"]
     low, high = interval(estimate)
     assert low < estimate[0] == 0.25 < high
+
+
+def test_finding_every_one_of_a_few_cases_is_no_certainty():
+    subjects = np.arange(50)
+    scored = Scored(subjects, subjects, 0 * subjects, np.ones(50), np.ones(50), subjects < 12)
+    metrics = threshold_metrics(scored, Resamples(50, 1000, seed=0), 0.5, None)
+    assert interval(metrics["sensitivity"]) == pytest.approx(binomtest(12, 12).proportion_ci(), abs=1e-3)
+    assert interval(metrics["specificity"]) == pytest.approx(binomtest(0, 38).proportion_ci(), abs=1e-3)

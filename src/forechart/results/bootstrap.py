@@ -51,6 +51,15 @@ def recentred(estimate: Floats) -> Floats:
     return np.append(estimate[0], (resampled + estimate[0] - np.nanmedian(resampled)).clip(0, 1))
 
 
+def off_the_boundary(fraction: Floats, subjects: int) -> Floats:
+    """Give a fraction of 0 or 1 the Clopper-Pearson interval of so many subjects. All its resamples equal it."""
+    if fraction[0] not in (0, 1) or len(fraction) == 1:
+        return fraction
+    quantiles = np.linspace(0, 1, len(fraction) - 1)
+    near_one = np.where(quantiles < 0.5, quantiles ** (1 / subjects), 1)
+    return np.append(fraction[0], near_one if fraction[0] else 1 - near_one)
+
+
 def summarise(estimate: Estimate) -> dict[str, float | str | None]:
     """Return an estimate's `value` with the `low` and `high` ends of its interval, or the `reason` that it has none."""
     if isinstance(estimate, Undefined):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, ratio
+from forechart.results.bootstrap import Estimate, Floats, Resamples, Undefined, off_the_boundary, ratio
 from forechart.results.scored import Scored
 
 CALIBRATION_BINS = 10
@@ -106,9 +106,8 @@ def threshold_metrics(
     false_positives = resamples.total(scored.subject[flagged & ~positive])
     false_negatives = resamples.total(scored.subject[~flagged & positive])
     true_negatives = resamples.total(scored.subject[~flagged & ~positive])
-    metrics: dict[str, Estimate] = {
-        **confusion_metrics(true_positives, false_positives, false_negatives, true_negatives, prevalence)
-    }
+    fractions = confusion_metrics(true_positives, false_positives, false_negatives, true_negatives, prevalence)
+    metrics: dict[str, Estimate] = {**fractions}
     for metric, denominator, reason in (
         ("sensitivity", positive, "no positive outcome"),
         ("specificity", ~positive, "no negative outcome"),
@@ -117,6 +116,8 @@ def threshold_metrics(
     ):
         if not denominator.any():
             metrics[metric] = Undefined(reason)
+        elif metric in ("sensitivity", "specificity"):
+            metrics[metric] = off_the_boundary(fractions[metric], len(np.unique(scored.subject[denominator])))
     return metrics
 
 

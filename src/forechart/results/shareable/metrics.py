@@ -71,6 +71,14 @@ class Assessment:
         train = first_row(where(self.findings.data.sizes, split="train"))
         if self.model != FREQUENCY_BASELINE:
             return False
+        if self.findings.folds:  # its training split is not counted, and is the pooled cohort less a tuning split
+            subjects, positives = where(self.findings.data.sizes, split="held_out")[
+                "subjects", "positive_subjects"
+            ].row(0)
+            fraction = 1 - self.findings.study.split.tuning
+            return self.suppression.is_small(
+                *(int(fraction * count) or count for count in (positives, subjects - positives))
+            )
         if train is None:  # a validation, whose baseline was trained in another run
             return bool(self.suppression.limit)
         positives, subjects = train["positive_subjects"], train["subjects"]
@@ -137,6 +145,8 @@ class Assessment:
         changed = self._at_threshold() | self._lead_times()
         if self.suppression.is_small(self.subjects[1]):
             changed |= self._withheld("auroc_by_patient")
+        if self.suppression.is_small(*self.results.sizes["negative_subjects"]):  # its interval can tell their number
+            changed |= self._withheld("specificity")
         return changed
 
     def _at_threshold(self) -> dict[str, Row]:
