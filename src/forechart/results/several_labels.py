@@ -154,7 +154,7 @@ def _ranking_metrics(scored: Scored, resamples: Resamples, label_count: int) -> 
     )
     _, first_row_of_moment = np.unique(scored.moment, return_index=True)
     moments = resamples.total(scored.subject[first_row_of_moment])
-    ranked_labels = label_count - len(np.unique(scored.label[is_unranked]))
+    ranked_labels = len(np.unique(scored.label[~is_unranked]))
 
     metrics: dict[str, Estimate] = {}
     for k in _TOP_K:
