@@ -35,6 +35,7 @@ def test_users_text_stays_text_in_latex():
     text = "[a]_b & 5% \\input{x}\n^^$#~"
     escaped = r"{[}a{]}\_b \& 5\% \textbackslash{}input\{x\} \textasciicircum{}\textasciicircum{}\$\#\textasciitilde{}"
     assert escape(text) == escaped
+    assert escape("β 10⁹") == r"$\beta$ 10\textsuperscript{9}"
     latex = to_latex(Table(text, text, [text] * 2, [[text] * 2], text, [(text, 2)], row_groups=[text]))
     assert latex.count(escaped) == 8 and r"\input" not in latex
 

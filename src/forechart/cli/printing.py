@@ -115,6 +115,7 @@ def print_run(run: Run) -> None:
 def print_evaluation(metrics: pl.DataFrame, by: str | None) -> None:
     """Print each model's exact figures, overall and by group."""
     rows = metrics.filter(pl.col("metric").is_in(list(_EVALUATION_COLUMNS))).drop_nulls("value")
+    rows = rows.remove(pl.col("subgroup").str.starts_with("fold: ") & (by != "fold"))
     for place, own in rows.group_by("model", "split", "cutoff", maintain_order=True):
         values = {(group, metric): value for group, metric, value in own.select("subgroup", "metric", "value").rows()}
         columns = {metric: column for metric, column in _EVALUATION_COLUMNS.items() if metric in own["metric"]}

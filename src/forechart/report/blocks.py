@@ -136,7 +136,8 @@ def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
         decimals = _decimals(row["metric"], row["low"])
         return f"between {format_number(row['low'], decimals)} and {format_number(row['high'], decimals)}"
     if row["value"] is None:
-        return f"{MISSING}: {row.get('reason') or 'not defined'}"
+        reason = row.get("reason") or "not defined"
+        return f"{MISSING}: {reason.partition(':')[0]}"  # what follows a colon is detail, for metrics.csv
     decimals = min(_decimals(row["metric"], row["value"]), row.get("decimals") or _MAX_DECIMALS)
     value = format_number(row["value"], decimals, sign)
     if form == ROUGH:

@@ -57,7 +57,7 @@ def _operating_point(findings: ShareableFindings) -> str:
     sentences = []
     if rule := findings.models[0].threshold_rule:
         threshold = "each fold's threshold" if findings.folds else "a threshold"
-        sentences.append(f"Sensitivity, specificity and PPV are at {threshold} chosen beforehand for {rule}.")
+        sentences.append(f"Sensitivity, specificity and PPV are at {threshold}, chosen beforehand for {rule}.")
     if prevalence := findings.study.evaluation.prevalence:
         sentences.append(f"The Brier score and PPV are for a prevalence of {prevalence:.1%}, and AUPRC is not.")
     elif controls := findings.task.controls_per_case:
@@ -86,7 +86,9 @@ def missing_curve_reason(findings: ShareableFindings) -> str:
 
 
 def curve_caption(findings: ShareableFindings, caption: str) -> str:
-    """Add to a curve's caption why a small split's curve has few points."""
+    """Add to a curve's caption why a small split's curve has few points, and which seed it is of."""
+    if findings.results.seeds.height:
+        caption += " A model with several seeds is drawn by its first."
     if not findings.limit:
         return caption
     return f"{caption} Points that {findings.limit} or fewer predictions of either outcome separate are merged."

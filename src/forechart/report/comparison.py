@@ -1,7 +1,7 @@
 """Build the tables that compare models, as a paper would print them. `run` and `evaluate` both show them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -94,8 +94,7 @@ class Comparison:
         order = {name: place for place, name in enumerate(estimates["subgroup"].unique(maintain_order=True))}
         rows.sort(key=lambda row: (self.places.index((row["split"], row["cutoff"])), order[row["subgroup"]]))
         rows = [{name: row[name] for name in ("split", "cutoff", "subgroup", "model")} for row in rows]
-        for table in self._table("subgroups", "Performance by subgroup", estimates, rows, caption):
-            yield replace(table, folded=True)
+        yield from self._table("subgroups", "Performance by subgroup", estimates, rows, caption)
 
     def _intervals(self) -> str:
         has_intervals = self.tables.metrics["low"].is_not_null().any()
@@ -134,14 +133,15 @@ class Comparison:
         metrics = _headline_metrics(pl.concat([estimates.clear(), *(own for _, own in found)]))
         if not metrics:
             return
-        shown, written, headings = [], [], []
-        for keys, own in found:
+        headings = [self._heading(keys, counts_of(keys)) for keys, _ in found]
+        order = sorted(range(len(found)), key=lambda row: headings.index(headings[row]))
+        shown, written = [], []
+        for keys, own in (found[row] for row in order):
             sign = "+" if "minus" in keys else ""
             cells = [with_interval(first_row(where(own, metric=metric)), sign) for metric in metrics]
             counts, names = counts_of(keys), list(keys.values())[2:]
             shown.append([f" {MINUS_SIGN} ".join(names), *cells] if sign else [*names, *cells])
             written.append([*keys.values(), *counts.values(), *cells])
-            headings.append(self._heading(keys, counts))
         parts = dict.fromkeys(metrics, ("low", "high", "reason"))
         for_csv = Table(name, title, [*keys, *counts, *metrics], written, text_columns=len(keys), csv_parts=parts)
         text_header = ["Models"] if sign else [key.capitalize() for key in list(keys)[2:]]
@@ -152,9 +152,9 @@ class Comparison:
             [*text_header, *(_SHORT_NAMES.get(metric) or metric_name(metric) for metric in metrics)],
             shown,
             " ".join(caption.split()),
-            row_groups=headings,
+            row_groups=[headings[row] for row in order],
             text_columns=len(text_header),
-            folded=name != "results" and len(shown) > _MAX_UNFOLDED_ROWS,
+            folded=name != "results" and (not sign or len(shown) > _MAX_UNFOLDED_ROWS),
             for_csv=for_csv,
         )
 

@@ -25,7 +25,8 @@ _ESCAPES = {
     MINUS_SIGN: "$-$",
 }
 _GREEK_LETTER = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]+)")
-_LINES_PER_PAGE = 44
+_NUMBER_OF_TABLE = re.compile(r"^Table \d+\. ")  # the document gives its own
+_LINES_PER_PAGE = 40
 _MAX_UNWRAPPED_CHARACTERS = 32
 _WRAPPED_WIDTH = 0.7  # of a line, for all columns of long text together
 # A table that is too wide shrinks if the document loads graphicx, and compiles if it does not.
@@ -41,6 +42,9 @@ def escape(text: str) -> str:
 def _escape_character(character: str) -> str:
     if letter := _GREEK_LETTER.fullmatch(unicodedata.name(character, "")):
         return f"$\\{letter[1].lower().replace('lamda', 'lambda')}$"
+    kind, _, code = unicodedata.decomposition(character).partition(" ")
+    if kind in ("<super>", "<sub>") and " " not in code:
+        return rf"\text{kind[1:-1]}script{{{_escape_character(chr(int(code, 16)))}}}"
     return _ESCAPES.get(character, character if character.isprintable() else "")
 
 
@@ -48,18 +52,19 @@ def to_latex(table: Table, notice: str = "") -> str:
     """Return a `table` environment, or several if one page is too short. The `notice` ends the caption."""
     has_intervals = any(Cell.parse(cell).low for row in table.rows for cell in row[table.text_columns :])
     rows_per_page = _LINES_PER_PAGE // (2 if has_intervals else 1)
-    caption = escape(f"{table.title}. {table.caption} {notice}")
+    title = _NUMBER_OF_TABLE.sub("", table.title)
+    caption = escape(f"{title}. {table.caption} {notice}")
     label = re.sub(r"[^A-Za-z0-9]+", "-", table.name)
     pages = []
     for start in range(0, max(1, len(table.rows)), rows_per_page):
-        heading = rf"{{\raggedright {escape(table.title)}, continued.\par}}"
+        heading = rf"{{\raggedright {escape(title)}, continued.\par}}"
         lines = [
             r"\begin{table}[htbp]",
             r"\centering",
             heading if start else rf"\caption{{{caption}}}\label{{tab:{label}}}",
             r"\smallskip\small",
             _FIT_TO_THE_LINE,
-            rf"\begin{{tabular}}{{{_alignments(table)}}}",
+            rf"\begin{{tabular}}{{{_alignments(table, has_intervals)}}}",
             r"\toprule",
             *_header(table),
             *_body(table, range(len(table.rows))[start : start + rows_per_page]),
@@ -71,13 +76,15 @@ def to_latex(table: Table, notice: str = "") -> str:
     return "% Needs \\usepackage{booktabs,graphicx}\n" + "\\clearpage\n".join(pages)
 
 
-def _alignments(table: Table) -> str:
+def _alignments(table: Table, has_intervals: bool) -> str:
     is_long = [
         any(len(row[position] or "") > _MAX_UNWRAPPED_CHARACTERS for row in table.rows)
         for position in range(table.text_columns)
     ]
     wrapped = rf"p{{{_WRAPPED_WIDTH / max(1, sum(is_long)):.2f}\linewidth}}"
-    return "".join(wrapped if long else "l" for long in is_long) + "r" * len(table.header[table.text_columns :])
+    return "".join(wrapped if long else "l" for long in is_long) + ("c" if has_intervals else "r") * len(
+        table.header[table.text_columns :]
+    )
 
 
 def _line(cells: Sequence[str]) -> str:

@@ -65,6 +65,11 @@ class MonitoringPage:
     limit: int
     synthetic: bool
 
+    @property
+    def is_comparison(self) -> bool:
+        """Whether the page sets models side by side, and follows no scores over time or across groups."""
+        return not self.by and self.comparison.metrics["model"].n_unique() > 1
+
     def write(self, folder: Path) -> None:
         """Write `report.html`, `figures/` and `tables/`."""
         places = self.tables.groups.select("split", "cutoff").unique(maintain_order=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any
 
 import polars as pl
 
@@ -102,15 +101,9 @@ def _metric_rows(
         row = [metric_name(metric)]
         for model in models:
             estimate = first_row(estimates.filter(model=model, metric=metric))
-            row.append(_metric_cell(estimate))
+            row.append(with_interval(estimate))
         rows.append(row)
     return rows
-
-
-def _metric_cell(estimate: dict[str, Any] | None) -> str:
-    if estimate and (estimate["reason"] or "").startswith("no threshold"):
-        return "no threshold"
-    return with_interval(estimate)
 
 
 def _discrimination(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
