@@ -71,6 +71,14 @@ def test_two_names_for_one_label_pair_up_unless_the_outcomes_differ():
         evaluate({"a": one, "b": changed})
 
 
+def test_models_of_different_labels_are_compared_on_those_that_both_have():
+    wide = pl.concat(predictions(seed=label, subjects=30).with_columns(label=label) for label in range(8))
+    narrow = wide.head(150).with_columns(score=pl.col("score").reverse())
+    metrics = evaluate({"wide": wide, "narrow": narrow}).filter(model="wide")
+    assert figure(metrics, "micro_auroc_difference")["value"] == pytest.approx(auroc(wide[:150]) - auroc(narrow))
+    assert "precision_at_5_difference" in metrics["metric"] and "precision_at_8_difference" not in metrics["metric"]
+
+
 def test_two_runs_in_one_table_are_not_pooled():
     first, second = (
         predictions().with_columns(split=pl.lit("tuning")),
@@ -113,6 +121,19 @@ def test_folds_have_their_own_figures_unless_they_are_small(subjects, is_shown, 
     expected = [*np.round([*aurocs, np.mean(aurocs)], 3)] if is_shown else [*[None] * 4, round(np.mean(aurocs), 2)]
     assert pl.read_csv(tmp_path / "tables/folds.csv")["auroc"].to_list() == expected
     assert "4-fold cross-validation" in (tmp_path / "tables/results.tex").read_text()
+
+
+def test_a_cross_validation_is_judged_by_its_rows_own_flags(ward_run, tmp_path):
+    shutil.copytree(ward_run.path / "models/events", tmp_path / "models/events")
+    shutil.copy(ward_run.path / "manifest.json", tmp_path)
+    rows = ward_run.predictions.filter(model="events", split="held_out")
+    rows = rows.with_columns(fold=pl.int_range(pl.len()) % 2, onset_time=datetime(2100, 1, 1))
+    rows = rows.with_columns(flag=pl.col("fold") == 1)
+    rows.write_parquet(tmp_path / "predictions.parquet")
+    metrics, expected = evaluate(tmp_path), rows.filter("outcome")["flag"].mean()
+    for metric in ("sensitivity", "found_before_onset"):
+        assert figure(metrics, metric, subgroup="all")["value"] == pytest.approx(expected)
+    assert figure(metrics, "sensitivity_mean_over_folds")["value"] == 0.5
 
 
 def test_a_schedules_column_called_split_divides_nothing():

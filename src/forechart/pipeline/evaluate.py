@@ -320,7 +320,7 @@ def _all_metrics(results: MetricTables, matched: Matched, by: str | None, settin
         subgroup = pl.lit(f"{by}: ") + pl.col("group")
         added.append(monitoring_metrics(rows, subgroup, settings))
         left_out.append(count_left_out(rows.lazy(), rows["label"].n_unique(), subgroup))
-    monitoring = pl.concat(added).join(results.metrics, on=key, how="anti", maintain_order="left")
+    monitoring = pl.concat(added).join(results.metrics_and_counts, on=key, how="anti", maintain_order="left")
     return pl.concat([results.metrics_and_counts, results.differences_as_metrics, monitoring, *left_out])
 
 

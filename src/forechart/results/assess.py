@@ -133,7 +133,7 @@ class _Sample:
             estimates, folds = self._headline(scored), {}
         else:
             estimates, tables = self._all_metrics(rows, scored, threshold)
-            folds = dict(self._folds(rows, scored))
+            folds = dict(self._folds(rows, scored, threshold))
         subsets = {"all": Subset.of(scored, estimates), **dict(self._subgroups(rows, scored, threshold))}
         overall = Measured.of(rows, estimates)
         listed = MetricTables.from_rows(
@@ -212,13 +212,16 @@ class _Sample:
                     estimates |= {metric: at_threshold[metric] for metric in ("sensitivity", "specificity")}
                 yield f"{characteristic}: {value}", Subset.of(members, estimates)
 
-    def _folds(self, rows: pl.DataFrame, scored: Scored) -> Iterator[tuple[str, Subset]]:
+    def _folds(self, rows: pl.DataFrame, scored: Scored, threshold: float | Undefined) -> Iterator[tuple[str, Subset]]:
         if "fold" not in rows.columns or rows["fold"].has_nulls() or rows["fold"].n_unique() == 1:
             return
         folds = rows["fold"].cast(pl.String)
         for fold in sorted(folds.unique(), key=reading_order):
             members = scored.where((folds == fold).to_numpy())
-            yield fold, Subset.of(members, self._compared(members))
+            estimates = self._compared(members)
+            if self.has_one_label:
+                estimates |= one_label.threshold_metrics(members, self.resamples, threshold, self.settings.prevalence)
+            yield fold, Subset.of(members, estimates)
 
 
 def _means(seeds: Sequence[dict[str, Subset]]) -> dict[str, Subset]:

@@ -15,6 +15,7 @@ OTHERS, NOT_RECORDED = "all others", "not recorded"
 _QUARTILES = (0.25, 0.5, 0.75)
 _DATE = r"^\d{4}-\d\d-\d\d"
 _LEADING_ZERO = r"^0\d"  # as a code has, and no quantity
+_DECIMAL_COMMA = r"^(-?\d+),(\d\d?)$"
 _MAX_EDGE_DIGITS = 15
 
 
@@ -29,7 +30,7 @@ def banded(values: pl.Series) -> pl.Series:
     recorded = texts.drop_nulls()
     if recorded.str.contains(_DATE).all():
         texts = texts.str.head(4)
-    numbers = texts.cast(pl.Float64, strict=False)
+    numbers = texts.str.replace(_DECIMAL_COMMA, "$1.$2").cast(pl.Float64, strict=False)
     is_numeric = numbers.is_finite().sum() == len(recorded) and not recorded.str.contains(_LEADING_ZERO).any()
     if not is_numeric:
         return texts

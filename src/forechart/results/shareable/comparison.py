@@ -1,11 +1,13 @@
 """Suppress the means over seeds and folds, and the paired differences. `run` and `evaluate` both show them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 import polars as pl
 
+from forechart.results.differences import COMPARED_METRICS
 from forechart.results.shareable import estimates
 from forechart.results.shareable.estimates import ESTIMATE, EXACT, RANGE, ROUGH, Row
 from forechart.results.suppression import WITHHELD, Suppression
@@ -42,7 +44,8 @@ def compare(
     for row in shown.metrics.iter_rows(named=True):
         by_model.setdefault(_key(row | {"model": seed_of.get(row["model"], row["model"])}), []).append(row)
     means = {_key(row): row for row in exact.seed_means.iter_rows(named=True)}
-    seed_counts = {key[:3]: len(rows) for key, rows in by_model.items() if key[3] == "all"}
+    places = shown.metrics.select(*PLACE).unique().iter_rows()
+    seed_counts = Counter((seed_of.get(name, name), split, cutoff) for name, split, cutoff in places)
 
     metrics: _Shown = {}
     seeds: list[Row] = []
@@ -108,18 +111,23 @@ def _folds(exact: MetricTables, metrics: _Shown, suppression: Suppression) -> It
     A fold's AUPRC or Brier score can tell its number of cases, and so can the mean with those of the other folds. So
     if one fold has few subjects of either outcome, only the mean AUROC is shown, with fewer decimals.
     """
+    has_one_label = "auroc" in exact.folds["metric"]
     for mean in exact.fold_means.iter_rows(named=True):
+        metric = mean["metric"]
+        # A fold's true and false positives are too often few to be shown.
+        if suppression.limit and (metric not in COMPARED_METRICS or metric.endswith("f1")):
+            continue
         folds = where(exact.folds, **{name: mean[name] for name in (*PLACE, "metric")})
         positives = folds["positive_subjects"]
-        has_small_fold = suppression.is_small(*positives, *(folds["subjects"] - positives))
-        # A fold's F1 rests on counts that are not checked here.
-        is_shown = _is_exact(mean, metrics) and not (suppression.limit and mean["metric"].endswith("f1"))
+        negatives = folds["subjects"] - positives if has_one_label else []
+        has_small_fold = suppression.is_small(*positives, *negatives)
+        is_shown = _is_exact(mean, metrics)
         for fold in folds.drop("sd").iter_rows(named=True):
             row = fold | {"repeat": fold["fold"]}
             yield estimates.rounded(row, _DECIMALS) if is_shown and not has_small_fold else estimates.withheld(row)
         if is_shown and not has_small_fold:
             yield estimates.rounded(mean, _DECIMALS)
-        elif is_shown and "auroc" in mean["metric"]:
+        elif is_shown and "auroc" in metric:
             yield estimates.rounded(mean, _DECIMALS_OF_SMALL_FOLDS)
         else:
             yield estimates.withheld(mean)
