@@ -71,6 +71,20 @@ def test_mimic4_is_the_same_as_csv_meds_and_fhir(open_data):
     assert timeline_of(open_data, "mimic-iv-demo-meds").ledger.tables["data"].read == 916_166
 
 
+def test_mimic4_has_the_same_deaths_and_icu_stays_as_csv_meds_and_fhir(open_data):
+    csv, as_meds, fhir = (timeline_of(open_data, f"mimic-iv-demo{form}") for form in ("", "-meds", "-fhir"))
+    assert (csv.deaths.height, csv.deaths["stay_id"].count(), csv.icu_stays["stay_id"].count()) == (31, 15, 140)
+    assert csv.deaths.equals(as_meds.deaths)
+    assert csv.icu_stays.equals(as_meds.icu_stays)
+
+    def without_ids(timeline):  # FHIR has ids of its own, and only the date of a death
+        deaths = timeline.deaths.select(pl.col("latest").dt.date(), pl.col("stay_id").is_null())
+        return sorted(deaths.rows()), sorted(timeline.icu_stays.drop_nulls().select("start", "end").rows())
+
+    assert without_ids(fhir) == without_ids(csv)
+    assert csv.coverage.death_follow_up == as_meds.coverage.death_follow_up == fhir.coverage.death_follow_up
+
+
 def test_mimic4s_cultures_take_about_as_long_in_fhir_as_they_truly_did(open_data):
     stored = pl.read_csv(
         open_data / "mimic-iv-demo/hosp/microbiologyevents.csv.gz", try_parse_dates=True, infer_schema_length=None

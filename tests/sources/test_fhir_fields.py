@@ -298,7 +298,7 @@ def test_a_translation_does_not_exclude_its_stay(tmp_path):
         condition = resource("Condition", name, code=code, encounter={"reference": f"Encounter/{name}"}, **of)
         resources += [PATIENT | {"id": name}, encounter(name, **of), condition]
     data = {"format": "fhir", "path": write_export(tmp_path, *resources)}
-    flow = forechart.check({"data": data, "task": {"kind": "stay_codes"}}).flow
+    flow = forechart.check({"data": data, "task": {"kind": "stay_codes", "icd_version": 10}}).flow
     assert flow.select("step", "excluded", "remaining").row(-1) == ("not coded in ICD-10 alone", 1, 11)
 
 
