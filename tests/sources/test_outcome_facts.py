@@ -132,6 +132,17 @@ def test_a_column_of_deaths_that_cannot_be_read_stops_only_the_studies_that_need
         read(tmp_path, subjects={"files": "subjects", "columns": {"death_time": "DOD"}})
 
 
+def test_an_icu_stay_that_is_listed_within_an_admission_is_no_admission_of_its_own(timeline):
+    assert timeline.hospital_stays()["stay_id"].to_list() == list("abcdefg")
+
+
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 1", "2"])
+def test_a_slip_among_flags_is_not_read_as_survival(tmp_path, cell):
+    timeline = read(write_files(tmp_path, subjects=f"subject_id,deceased\n1,0\n2,{cell}"))
+    with pytest.raises(InputError, match="whether the patient died"):
+        timeline.coverage.require_deaths()
+
+
 def test_coded_dispositions_need_their_meanings_and_a_table_of_icu_stays_adds_no_stays(tmp_path):
     write_files(
         tmp_path,

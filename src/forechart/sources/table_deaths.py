@@ -46,6 +46,7 @@ def add_deaths(rows: Rows, owners: pl.DataFrame, mapping: CodedFiles, context: S
     if rows.has("died"):
         with _unless_unreadable(rows, "died", mapping, context):
             died = _flags(rows, "died", mapping)
+            rows.account.remark("stays do not say whether the patient died: read as no death", died.null_count())
             writer.add_deaths(rows.table, subjects.clear(), in_stays=True)
     return died
 
@@ -70,9 +71,12 @@ def _flags(rows: Rows, column: str, mapping: CodedFiles) -> pl.Series:
     if column in mapping.values:
         return pl.select(pl.when(cells != "unknown").then(cells == "yes")).to_series()
     flags = cells.replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
+    worded = pl.select(is_fatal(pl.lit(cells))).to_series()
+    # Among flags, a word that names no death is more likely a slip than a place of discharge.
+    is_understood = cells.str.contains(r"^(u$|\p{L}.*\p{L}{2})") & (worded.fill_null(True) | flags.is_null().all())
     rows.column(column).refuse(
-        flags.is_null() & ~cells.str.contains(r"\p{L}{3}|^u$"),
+        flags.is_null() & cells.is_not_null() & ~is_understood,
         "cells do not say in words or as yes or no whether the patient died",
         f'Say which codes mean a death, as in values.{column} = {{ 20 = "yes" }}.',
     )
-    return pl.select(pl.coalesce(flags, is_fatal(pl.lit(cells)))).to_series()
+    return flags.fill_null(worded)
