@@ -133,7 +133,7 @@ def test_a_column_of_deaths_that_cannot_be_read_stops_only_the_studies_that_need
 
 
 def test_an_icu_stay_that_is_listed_within_an_admission_is_no_admission_of_its_own(timeline):
-    assert timeline.hospital_stays()["stay_id"].to_list() == list("abcdefg")
+    assert timeline.stays.filter(timeline.is_held_icu_stay())["stay_id"].to_list() == ["a-icu"]
 
 
 @pytest.mark.parametrize("cell", ["#DIV/0!", "about 1", "2"])

@@ -85,11 +85,11 @@ class Timeline:
         """Return the events that meet the conditions in one frame. They must be few enough to fit in memory."""
         return pl.concat([pl.DataFrame(schema=EVENTS), *self.events(*conditions, subjects=subjects)])
 
-    def hospital_stays(self) -> pl.DataFrame:
-        """Return the stays without the ICU stays that a source lists among them, and that another stay holds."""
+    def is_held_icu_stay(self) -> pl.Expr:
+        """Mark those of the stays that are ICU stays within another, where a source lists both as stays."""
         held = self.icu_stays.filter(pl.col("stay_id") != pl.col("icu_stay_id"))
         parts = held.select("subject_id", "start", stay_id="icu_stay_id")
-        return self.stays.join(parts, on=parts.columns, how="anti", maintain_order="left")
+        return pl.struct(parts.columns).is_in(parts.to_struct().implode())
 
     def subject_columns(self, names: Sequence[str]) -> pl.DataFrame:
         """Return one row per subject, with `subject_id` and each named column as text, null where it is empty.

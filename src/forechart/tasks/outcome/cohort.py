@@ -111,6 +111,7 @@ def _eligible_episodes(task: OutcomeSettings, timeline: Timeline, flow: Flow) ->
         flow.start("ICU stays in the data", timeline.icu_stays)
     else:
         stays = flow.start("stays in the data", timeline.stays)
+        stays = flow.exclude(stays, timeline.is_held_icu_stay(), "an ICU stay within an admission")
         flow.exclude(stays, ~pl.col("stay_type").is_in(task.stay_types), f"not {' or '.join(task.stay_types)}")
     episodes = with_deaths(with_last_seen(find_episodes(task, timeline), timeline), timeline)
     # A stay in which the patient died is over, even if nobody entered its end.

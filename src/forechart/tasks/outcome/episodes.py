@@ -40,7 +40,7 @@ def find_episodes(definition: Definition, timeline: Timeline, subjects: pl.Serie
     if definition.in_icu:
         episodes = _icu_episodes(timeline.icu_stays, stays, subjects)
     else:
-        episodes = stays.filter(pl.col("stay_type").is_in(definition.stay_types))
+        episodes = stays.filter(pl.col("stay_type").is_in(definition.stay_types), ~timeline.is_held_icu_stay())
     columns = ("stay_type", "start", "start_known_at", "end", "arrival", "hospital_end")
     return episodes.select(*STAY_KEY, *columns).sort("subject_id", "start", "stay_id", "end").with_row_index("episode")
 

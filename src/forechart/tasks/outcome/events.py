@@ -84,6 +84,8 @@ def _checked_matches(written: str, codes: pl.Series) -> pl.Series:
 
 def _nearest(written: str, codes: pl.Series, timeline: Timeline) -> str:
     """Suggest the codes that are spelt most alike, or whose description has the words."""
+    if re.search(r"(?i)death|\bdied\b", written):
+        return 'A death is never an event. To predict it, write outcome = "death".'
     described = timeline.codes.filter(
         pl.col("description").str.to_lowercase().str.contains(written.lower(), literal=True)
     ).sort(pl.col("description").str.len_chars(), "code")
