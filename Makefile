@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo service-demo test test-all quick lint bench accuracy
+.PHONY: demo service-demo medplum-check test test-all quick lint bench accuracy
 
 demo: $(INSTALLED)
 	$(BIN)/forechart demo $(DEMO)
 
 service-demo: $(INSTALLED)
 	$(BIN)/python examples/service_demo.py
+
+medplum-check: $(INSTALLED)
+	$(BIN)/python examples/medplum_check.py build/medplum
 
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
