@@ -10,6 +10,7 @@ from forechart.service.audit import INCOMPLETE_FEED, SHOWN
 from forechart.service.fhir_settings import FhirSettings
 from forechart.service.searches import searches_for
 from served import chart_of, predicted, service, timeline_of
+from support import command
 from toy_fhir_server import STRICT, with_linked_notes, with_long_ids, with_numbered_classes, with_referenced_medications
 from ward import only, ward_of
 
@@ -47,7 +48,8 @@ def test_no_card_for_the_dead_for_a_stay_that_is_over_or_for_an_unknown_class(wa
         for over in (changed(chart, "Encounter", status="finished"), changed(of_2015, "Encounter", status="unknown")):
             assert "no current stay" in call(over)["result"]
         record = call(with_numbered_classes(chart))
-    assert record["scores"] is None and 'encounter_types = { "101" = "?" }' in record["detail"]
+    assert record["scores"] is None
+    assert '"101" = "?"' in command("audit", tmp_path / "service.toml")[1]
 
 
 def test_a_chart_of_pdfs_gets_no_score_and_one_among_others_is_remarked_on(ward_run, chart, tmp_path):

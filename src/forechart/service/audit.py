@@ -22,6 +22,7 @@ BELOW_THRESHOLD = "below the threshold"
 # The results of a call whose chart the model could not read. Their `detail` says why, and may suggest renames.
 UNRECOGNISED_CHART = "the model does not recognise the chart's codes"
 INCOMPLETE_FEED = "the feed lacks what the model relies on"
+NO_CURRENT_STAY = "no current stay of the kind that the model knows"
 
 _FORMAT_VERSION = 1  # a new table needs no new version, as it is added to any store that lacks it
 _OF_PATIENT = "service = ? AND patient = ? AND issuer = ?"

@@ -12,7 +12,15 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.models.card import ModelCard, read_card
-from forechart.service.audit import HUNG_UP, INCOMPLETE_FEED, REPEAT_SUPPRESSED, SHOWN, SILENT, UNRECOGNISED_CHART
+from forechart.service.audit import (
+    HUNG_UP,
+    INCOMPLETE_FEED,
+    NO_CURRENT_STAY,
+    REPEAT_SUPPRESSED,
+    SHOWN,
+    SILENT,
+    UNRECOGNISED_CHART,
+)
 from forechart.service.config import load_config
 from forechart.service.opt_outs import UNTRUSTED_LIST
 
@@ -39,7 +47,7 @@ def summarise(config_file: Path, days: float | None) -> tuple[pl.DataFrame, pl.D
 
 def _remarks(records: pl.DataFrame) -> pl.DataFrame:
     """Count each service's commonest reasons for not scoring a chart, and its commonest warnings on those it scored."""
-    is_unread = pl.col("result").is_in([UNRECOGNISED_CHART, INCOMPLETE_FEED])
+    is_unread = pl.col("result").is_in([UNRECOGNISED_CHART, INCOMPLETE_FEED, NO_CURRENT_STAY])
     is_unread |= pl.col("result") == UNTRUSTED_LIST
     unread = records.filter(is_unread).select("service", "detail", is_scored=False)
     scored = records.drop_nulls("model").select("service", pl.col("detail").str.split("\n"), is_scored=True)

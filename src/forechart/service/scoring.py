@@ -15,7 +15,7 @@ import polars as pl
 from forechart.models.model import Model
 from forechart.models.reasons import reasons_for
 from forechart.reading.times import wall_clock
-from forechart.service.audit import INCOMPLETE_FEED, UNRECOGNISED_CHART, AuditRecord
+from forechart.service.audit import INCOMPLETE_FEED, NO_CURRENT_STAY, UNRECOGNISED_CHART, AuditRecord
 from forechart.service.cards import Card, forecast_card, screening_card
 from forechart.service.chart import FetchedChart
 from forechart.service.config import Service
@@ -92,8 +92,7 @@ class Scorer:
         live = chart.without_stale_stays(prepared, now)
         moment = task.live_moment(live, call.context.patient_id, now, named)
         if moment is None:
-            result = "no current stay of the kind that the model knows"
-            return replace(record, result=result, detail=chart.unknown_classes)
+            return replace(record, result=NO_CURRENT_STAY, detail=chart.unknown_classes)
         if reason := task.exclusion_reasons(prepared, moment).item():
             return replace(record, result="the patient is outside the model's population", detail=reason)
         with self._judging:
