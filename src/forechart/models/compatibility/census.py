@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import polars as pl
+from numpy.typing import NDArray
 
 from forechart.features.signals import SIGNAL
 from forechart.models.compatibility.profile import InputProfile
@@ -86,12 +87,18 @@ class Census:
 
     def subjects_due(self, one: InputProfile) -> int:
         """Count the subjects whose record is far enough on to have an input. One who has just arrived lacks nothing."""
-        is_due = self.records["hours"] >= _WAIT_SLACK * one.wait_hours
+        hours, has_ended_stay, has_open_stay = self._record_arrays
+        is_due = hours >= _WAIT_SLACK * one.wait_hours
         if one.awaits:
-            is_due &= self.records["has_ended_stay"]
+            is_due &= has_ended_stay
         if one.awaits == "discharge":
-            is_due &= ~self.records["has_open_stay"]
+            is_due &= ~has_open_stay
         return int(is_due.sum())
+
+    @cached_property
+    def _record_arrays(self) -> list[NDArray[Any]]:
+        """The columns that `subjects_due` needs. For one chart, polars' fixed cost would be most of its time."""
+        return [self.records[name].to_numpy() for name in ("hours", "has_ended_stay", "has_open_stay")]
 
 
 def sample_of_subjects(rows: pl.DataFrame, count: int) -> pl.DataFrame:

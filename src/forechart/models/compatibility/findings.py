@@ -23,7 +23,7 @@ from forechart.models.compatibility.profile import (
 )
 from forechart.models.compatibility.spellings import Evidence, Match, find_respellings, is_same_unit
 from forechart.models.compatibility.stops import Calendar, Stop
-from forechart.models.compatibility.wording import Legibility, judge_wording, notes_of
+from forechart.models.compatibility.wording import MIN_SUBJECTS_WITH_NOTES, Legibility, judge_wording, notes_of
 
 # How much the model must rely on all that is absent, for the data to be refused.
 _FATAL_RELIANCE_ON_KINDS = 0.03
@@ -183,6 +183,8 @@ class Comparison:
     def _judge_wording(self, one: KindProfile | SignalProfile, feed: "Comparison") -> Finding | None:
         if one.wording is None or self.measured_notes is None or feed.measured_notes is None:
             return None
+        if feed.measured_notes["subject_id"].n_unique() < MIN_SUBJECTS_WITH_NOTES:
+            return None  # as for any one type, without the time that it takes to select its notes
         legibility = judge_wording(one.wording, notes_of(one, self.measured_notes), notes_of(one, feed.measured_notes))
         return None if legibility is Legibility.READABLE else Finding(_WORDING_FAULTS[legibility], one)
 

@@ -5,8 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
@@ -23,20 +22,20 @@ _MAX_ERROR_PATH_KEYS = 6
 _RESOURCE_TYPE_SHAPE = re.compile(r"[A-Z][A-Za-z]{1,40}")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes several times as long to make
 class Entry:
-    """One resource as raw JSON, with where it came from."""
+    """One resource as raw JSON, with where it came from. It is never changed."""
 
     source: str
     number: int  # the line of an NDJSON file, or the entry of a Bundle
     type: str
     content: dict[str, Any]
     full_url: str = ""
+    id: str = field(init=False)  # the resource's, or else that in its Bundle entry's URL, or else empty
+    _parsed: Resource | None = field(default=None, init=False, repr=False, compare=False)
 
-    @cached_property
-    def id(self) -> str:
-        """The resource's id, or else the id in its Bundle entry's URL, or else an empty string."""
-        return str(self.content.get("id") or self.full_url.rpartition("/")[2].removeprefix("urn:uuid:"))
+    def __post_init__(self) -> None:
+        self.id = str(self.content.get("id") or self.full_url.rpartition("/")[2].removeprefix("urn:uuid:"))
 
     def contained(self, resource: Resource) -> Iterator["Entry"]:
         """Yield the resources that are contained in this one."""
@@ -45,18 +44,15 @@ class Entry:
 
     def parsed(self) -> Resource:
         """Validate the JSON as its resource type. An InputError names the invalid field, but never its value."""
-        return self._parsed
-
-    @cached_property
-    def _parsed(self) -> Resource:
         try:
-            return RESOURCES[self.type].model_validate(self.content)
+            self._parsed = self._parsed or RESOURCES[self.type].model_validate(self.content)
         except ValidationError as error:
-            field = ".".join(str(key) for key in error.errors()[0]["loc"][:_MAX_ERROR_PATH_KEYS])
+            path = ".".join(str(key) for key in error.errors()[0]["loc"][:_MAX_ERROR_PATH_KEYS])
             raise InputError(
-                f"{self.source}, resource {self.number}: {self.type}.{field} is not valid FHIR R4.",
+                f"{self.source}, resource {self.number}: {self.type}.{path} is not valid FHIR R4.",
                 "Mend or remove it.",
             ) from None
+        return self._parsed
 
 
 def parse_json(text: str | bytes, place: str) -> Any:
@@ -101,7 +97,7 @@ def field_of(content: dict[str, Any], name: str, part: str) -> str:
 
 def _type_name(resource_type: Any) -> str:
     """Return the name under which the ledger counts a resource: its type, if that looks like a FHIR type."""
-    if isinstance(resource_type, str) and _RESOURCE_TYPE_SHAPE.fullmatch(resource_type):
+    if isinstance(resource_type, str) and (resource_type in RESOURCES or _RESOURCE_TYPE_SHAPE.fullmatch(resource_type)):
         return resource_type
     return "no resourceType"
 
