@@ -147,6 +147,11 @@ class Task(BaseModel, ABC, frozen=True):
         candidates = named if named.height else current
         return one_moment(subject, candidates["stay_id"][-1], now) if candidates.height else None
 
+    def usual_moment(self, hours: float, *, at_discharge: bool) -> tuple[float, bool]:
+        """Return the hour of a stay, and whether it ends then, of a moment like those of training and near this one."""
+        earliest, latest = self.hours_in_stay or (hours, hours)
+        return min(max(hours, earliest), latest), self.labels_are_billing_codes
+
     def require_readable(self, timeline: Timeline) -> None:
         """Raise a StudyError if the moments to score cannot be chosen from this data as it was read."""
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import polars as pl
 
 from forechart.reading import Conventions
+from forechart.study.section import duration
 from forechart.tasks.at_risk import (
     AFTER_DEATH,
     AFTER_ONSET,
@@ -119,6 +120,15 @@ class OutcomeTask(Task, frozen=True):
     @property
     def excluding_codes(self) -> list[str]:
         return [code for event in self.definition.events for code in event.code if self.definition.at_risk_only]
+
+    def usual_moment(self, hours: float, *, at_discharge: bool) -> tuple[float, bool]:
+        definition, hour = self.definition, timedelta(hours=1)
+        if definition.every:
+            return max(hours, duration(definition.every) / hour), False
+        timed = [duration(time) / hour for time in definition.times if time != DISCHARGE]
+        if not timed or (at_discharge and DISCHARGE in definition.times):
+            return hours, True
+        return min(timed, key=lambda time: abs(time - hours)), False
 
     def exclusion_reasons(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Abstain where the chart, as it stood then, shows that the patient is not at risk."""
