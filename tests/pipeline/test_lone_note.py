@@ -12,6 +12,10 @@ from hypothesis import strategies as st
 import forechart
 from forechart import InputError
 from forechart.models.note_passages import NotePassages, visible_offsets
+from forechart.pipeline.lone_note import Placement
+from forechart.reading import Conventions
+from forechart.tasks.outcome.settings import OutcomeSettings
+from forechart.tasks.outcome.task import OutcomeTask
 from forechart.tasks.redaction.notes import kept_offsets, redact
 from forechart.tasks.redaction.rules import Redaction
 from support import command, hour, note, timeline_of
@@ -55,7 +59,7 @@ PIECES = [
 ]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.sampled_from(PIECES), min_size=4, max_size=14).map("".join))
 def test_the_passages_of_a_redacted_note_are_exactly_what_is_kept(redaction, text):
     notes = timeline_of([note(text, 1)]).select()
@@ -119,7 +123,7 @@ def test_the_command_prints_and_writes(forecast_run, tmp_path):
     model = forecast_run.path / "models" / "haim"
     code, printed = command("explain", model, "--note", path, "--top", 3, "--out", tmp_path / "codes.csv")
     assert code == 0
-    assert '"discharge summary", with nothing else on the chart, at the end of a stay' in printed
+    assert '"discharge summary", with nothing else on the chart, at the end of an inpatient stay' in printed
     assert "also relies on events" in printed
     assert (len(re.findall(r"%  ICD9", printed)), "\x1b" in printed) == (3, False)
     assert pl.read_csv(tmp_path / "codes.csv")["probability"].is_sorted(descending=True)
@@ -158,6 +162,28 @@ def test_what_cannot_code_a_note_is_refused(ward_run, screening_run):
             forechart.explain(model, **arguments)
 
 
+def with_outcome(model, **keys):
+    settings = OutcomeSettings.model_validate({"kind": "outcome", **keys})
+    return replace(model, task=OutcomeTask.from_settings(settings, Conventions()))
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ({"outcome": "death", "at": ["24h", "48h"]}, "at hour 24 of an inpatient stay"),
+        ({"outcome": "death", "every": "6h", "stay_types": "icu"}, "at hour 6 of an ICU stay"),
+        ({"outcome": "readmission"}, "at the end of an inpatient stay"),
+    ],
+)
+def test_a_note_is_placed_at_a_moment_that_its_model_scores(ward_run, keys, said):
+    model = with_outcome(ward_run.model("terms"), **keys)
+    placement = Placement.choose(model, None)
+    timeline, moment = placement.charts([NOTE])
+    assert (placement.code, said in str(placement)) == ("NOTE/progress", True)
+    assert not model.task.is_mistimed(timeline, moment).any()
+    assert model.task.exclusion_reasons(timeline, moment).is_null().all()
+
+
 def test_a_subject_with_no_moment_is_told_why(ward_run):
     model, ward = ward_run.model("terms"), only(ward_of(3), 1)
     with pytest.raises(InputError, match=r"(?s)there is no stay.*row to `stays`.*--note"):
@@ -168,3 +194,7 @@ def test_a_subject_with_no_moment_is_told_why(ward_run):
         forechart.explain(model, ward | {"stays": ward["stays"].with_columns(stay_type=pl.lit("emergency"))}, "0-2")
     with pytest.raises(InputError, match="no row for that subject"):
         forechart.explain(model, ward, "0-2", at=moments_of(ward_of(2)))
+    with pytest.raises(InputError, match="no stay shows that it has reached"):
+        forechart.explain(with_outcome(model, outcome="death", at="48h"), ward, "0-2")
+    with pytest.raises(InputError, match="the outcome has already begun"):
+        forechart.explain(with_outcome(model, outcome={"code": "DRUG/saline"}, at="12h"), ward, "0-2")

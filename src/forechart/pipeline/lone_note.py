@@ -21,7 +21,7 @@ from forechart.timeline.schema import MOMENTS, SUMMARY, conform
 
 BYTE_ORDER_MARK = "\ufeff"
 _ADMITTED = datetime(2020, 1, 6, 12)  # any date will do
-_HOURS_IN_STAY = (1, 14 * 24)  # a longer wait for a type of note spans several stays
+_MIN_HOURS, _MAX_HOURS = 1, 14 * 24  # a longer wait for a type of note spans several stays
 _LIKE_A_FILE_NAME = re.compile(r"[^\n]*\.(txt|text|md|note|rtf|pdf|docx?|csv)|[.~]*/\S+|[a-z]:\\[^\n]+", re.IGNORECASE)
 _OTHER_FORMATS = {b"{\\rtf": "RTF", b"%PDF-": "a PDF", b"PK\x03\x04": "a Word document or an archive"}
 
@@ -68,6 +68,7 @@ class Placement:
     stay_type: str | None  # None if the model's moments name no stay
     hours: float  # into the stay
     ends_stay: bool
+    in_icu: bool
 
     @classmethod
     def choose(cls, model: Model, note_type: str | None) -> Self:
@@ -79,10 +80,10 @@ class Placement:
             code = SUMMARY
         else:
             code = max(known.values(), key=lambda one: (one.reliance, one.coverage, one.code)).code
-        earliest, latest = task.hours_in_stay or _HOURS_IN_STAY
-        hours = min(max(known[code].wait_hours if code in known else 0, earliest), latest)
+        wait = min(max(known[code].wait_hours if code in known else 0, _MIN_HOURS), _MAX_HOURS)
+        hours, ends_stay = task.usual_moment(wait, at_discharge=code == SUMMARY)
         stay_type = "inpatient" if "inpatient" in task.stay_types else next(iter(task.stay_types), None)
-        return cls(code, stay_type, hours, ends_stay=task.labels_are_billing_codes)
+        return cls(code, stay_type, hours, ends_stay, task.scores_icu_stays)
 
     def charts(self, texts: Sequence[str]) -> tuple[Timeline, pl.DataFrame]:
         """Return a timeline in which each text is the only note of a subject, and those subjects' moments."""
@@ -96,7 +97,10 @@ class Placement:
         writer.add_events("notes", notes)
         if self.stay_type:
             end = now if self.ends_stay else None
-            writer.add_stays("stays", subjects.with_columns(start=_ADMITTED, end=end, stay_type=pl.lit(self.stay_type)))
+            stays = subjects.with_columns(start=_ADMITTED, end=end, stay_type=pl.lit(self.stay_type))
+            writer.add_stays("stays", stays)
+            if self.in_icu:
+                writer.add_icu_stays("stays", stays.with_columns(icu_stay_id=pl.lit("icu")))
         return writer.finish(), conform(subjects.with_columns(prediction_time=now), MOMENTS)
 
     def __str__(self) -> str:
@@ -104,7 +108,7 @@ class Placement:
         if self.stay_type is None:
             return f"{read}."
         when = "at the end of" if self.ends_stay else f"at hour {self.hours:g} of"
-        return f"{read}, {when} a stay ({self.stay_type})."
+        return f"{read}, {when} an {'ICU' if self.in_icu else self.stay_type} stay."
 
 
 def _note_types(model: Model) -> dict[str, SignalProfile]:

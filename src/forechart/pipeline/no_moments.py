@@ -35,13 +35,23 @@ def _reason_and_fix(model: Model, timeline: Timeline, prepared: Timeline) -> tup
         if "notes" in model.card.inputs:
             fix += " To code one note with no other data, use `forechart explain MODEL --note FILE`."
         return f"{reason}is no stay", fix
+    if model.task.scores_icu_stays and timeline.icu_stays.is_empty():
+        return "the model scores within ICU stays, and there is none", "Add the ICU stays, with their times."
+    latest = model.task.serving_moments(prepared, latest_only=True, subjects=subjects)
+    if reasons := model.task.exclusion_reasons(prepared, latest).drop_nulls().unique().sort().to_list():
+        return "; ".join(reasons), "A model scores only patients who are at risk. Check the times in the data."
     if not _has_dated_event(timeline, subjects):
         return "no event or note has a time at which it was known", f"Add their times, or {_GIVE_MOMENTS}."
     if not _has_dated_event(prepared, subjects):
         return "the model's redaction removes every dated event and note", f"Add more of the chart, or {_GIVE_MOMENTS}."
+    if wanted:
+        return (
+            f"the model scores {model.description.timing}, and no stay shows that it has reached that time",
+            f"Check the stays' starts and ends, or {_GIVE_MOMENTS}.",
+        )
     return (
         f"the model scores {model.description.timing}, and the chart shows no such time",
-        f"Add the visits or stays that are missing, with their times, or {_GIVE_MOMENTS}.",
+        f"Add the visits that are missing, with their times, or {_GIVE_MOMENTS}.",
     )
 
 
