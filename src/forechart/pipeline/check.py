@@ -36,6 +36,7 @@ from forechart.timeline import Ledger
 from forechart.timeline.schema import EVENTS, TIME
 
 _POSITIVES, _INPUTS = "Positives, and the expected width of the AUROC's 95% interval", "Moments that have each input"
+_NOT_SHOWN = ("moments", "positive_moments", "subjects")  # with several labels, so that the table fits a terminal
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Check:
             "Redaction and code mapping": self.preparation,
             "Cohort flow": self.flow,
             "Splits": self.sizes,
-            _POSITIVES: self.positives,
+            _POSITIVES: self.positives.drop(_NOT_SHOWN if self._has_several_labels else ()),
             _INPUTS: _as_percentages(self.inputs),
             "Leak checks": self.leaks,
         }
@@ -111,12 +112,16 @@ class Check:
             f"A width is from end to end. It assumes an AUROC of {ASSUMED_AUROC}, and a correlation of "
             f"{ASSUMED_CORRELATION} between one subject's scores."
         )
-        if "rare_labels" in self.positives.columns:
+        if self._has_several_labels:
             widths += (
-                " A positive has any label. The counts per label are of positive subjects, and a rare label has "
-                f"fewer than {FEW_POSITIVES}."
+                " A positive subject has any label. The counts per label are of positive subjects, and a rare label "
+                f"has fewer than {FEW_POSITIVES}."
             )
         return {_POSITIVES: widths, _INPUTS: "A stay's own start and end do not count as events."}
+
+    @property
+    def _has_several_labels(self) -> bool:
+        return "rare_labels" in self.positives.columns
 
     def _repr_html_(self) -> str:
         return check_as_html(self.sections(), self.captions(), self.assumptions, self.warnings, self.problem)
