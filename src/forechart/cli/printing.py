@@ -1,6 +1,7 @@
 """Print the commands' results as tables for a terminal."""
 
 import csv
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import groupby, takewhile
 from pathlib import Path
@@ -80,10 +81,16 @@ def print_coded_note(evidence: pl.DataFrame) -> None:
         for start, end, share, passage in rows.select("start", "end", "share", "passage").iter_rows():
             if passage is None:
                 print("      No passage raises it.")
-            else:  # a note's control characters could command the terminal
-                shown = "".join(character if character.isprintable() else " " for character in passage)
-                print(f"      {f'[{start}:{end}]':<13} {share:+.2f}  {' '.join(shown.split())}")
+            else:
+                print(f"      {f'[{start}:{end}]':<13} {share:+.2f}  {_printable(passage)}")
     print("\nA passage is text[start:end] of the file, and its number is what it adds to the log-odds.")
+
+
+def _printable(text: str) -> str:
+    """Return a text as one line that the output can encode, without the control characters that command a terminal."""
+    line = " ".join("".join(character if character.isprintable() else " " for character in text).split())
+    encoding = sys.stdout.encoding or "utf-8"
+    return line.encode(encoding, "replace").decode(encoding)
 
 
 def print_run(run: Run) -> None:
