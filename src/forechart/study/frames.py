@@ -154,5 +154,7 @@ def relocated(settings: T, folder: Path) -> T:
         moved = settings.model_copy(update=changed)
     elif isinstance(settings, dict):
         moved = {key: relocated(value, folder) for key, value in settings.items()}
+    elif isinstance(settings, tuple):
+        moved = tuple(relocated(value, folder) for value in settings)
     result: T = moved
     return result

@@ -133,6 +133,8 @@ def relative_to(settings: Any, folder: Path) -> Any:
     """Return dumped settings in which each path within `folder` starts from there."""
     if isinstance(settings, dict):
         return {key: relative_to(value, folder) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [relative_to(value, folder) for value in settings]
     if isinstance(settings, str) and Path(settings).is_relative_to(folder):
         return Path(settings).relative_to(folder).as_posix()
     return settings
