@@ -36,16 +36,6 @@ from forechart.results.suppression import WITHHELD
 from forechart.typed_tables import first_row, where
 
 _TABLE_1_HEADINGS = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}  # by metric
-_CODING_HEADINGS = {
-    "micro_auroc": "Micro-AUC",
-    "macro_auroc": "Macro-AUC",
-    "micro_f1": "Micro-F1",
-    "macro_f1": "Macro-F1",
-    "precision_at_8": "P@8",
-    "precision_at_15": "P@15",
-    "mean_average_precision": "MAP",
-}
-_MIN_LABELS_FOR_CODING_TABLE = 15
 _CUTOFF_NAMES = {"end": "Last day", "before_summary": "Before summary", "all": "All moments"}
 _MAX_UNFOLDED_LABELS = 60
 
@@ -55,7 +45,6 @@ def several_label_sections(findings: ShareableFindings, plotter: Plotter) -> lis
     results = [
         *comparison_tables(findings),
         *_paper_tables(findings),
-        *_ranking_table(findings),
         *_unseen_codes(findings),
         *_course_figure(findings, plotter),
         *_ended_stays_table(findings),
@@ -145,23 +134,6 @@ def _table_2(findings: ShareableFindings, footnotes: str) -> Table:
         f"so its figures run a little high.{footnotes}"
     )
     return Table("table_2", "Table 2. Micro-F1 in the tuning split", ["Cutoff", *columns], rows, caption)
-
-
-def _ranking_table(findings: ShareableFindings) -> Iterator[Table]:
-    """Tabulate the metrics that papers on ICD coding report, at the last cutoff, if there are enough labels."""
-    if len(findings.labels) < _MIN_LABELS_FOR_CODING_TABLE:
-        return
-    split, cutoff = findings.main_split, findings.cutoffs[-1]
-    rows = [
-        [model, *(_percent_over_seeds(findings, model, split, cutoff, metric) for metric in _CODING_HEADINGS)]
-        for model in findings.shown_names
-    ]
-    caption = (
-        "In percent; higher is better. F1 is at a score of 0.5. P@8 and P@15 are the precision among a moment's top "
-        "labels, and MAP is the average precision of a moment's ranked labels. All three are averaged over moments."
-    )
-    title = f"Coding metrics in the {findings.split_name(split)}{cutoff_suffix(cutoff)}"
-    yield Table("coding_metrics", title, ["Model", *_CODING_HEADINGS.values()], rows, caption)
 
 
 def _unseen_codes(findings: ShareableFindings) -> Iterator[Paragraph]:
