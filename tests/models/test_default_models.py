@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
 
 import forechart
 from forechart.models.blending import fit_blend
@@ -219,3 +220,30 @@ def test_terms_alone_cannot_be_fine_tuned_though_they_can_take_the_papers_networ
             load(text="terms", fine_tune=True, preset=preset)
     assert not load(text="terms", preset="paper").fine_tune
     assert load(text=["terms", "vectors"], preset="paper").fine_tune
+
+
+@pytest.mark.slow
+def test_every_family_trains_beside_labels_that_training_lacks(study, tmp_path):
+    common = pl.read_csv(study["task"]["path"]).with_columns(label=pl.lit("common"))
+    splits = common.select("subject_id", split=pl.lit("train")).unique()
+    is_held_out = pl.col("subject_id") % 4 == 0
+    labels = [
+        common,
+        common.with_columns(label=pl.lit("no positive"), boolean_value=pl.col("subject_id") % 8 == 0),
+        common.filter(is_held_out).with_columns(label=pl.lit("no outcome")),
+    ]
+    few_trees = {"family": "haim", "text": ["terms"], "search": {"n_estimators": 2}}
+    changed = {
+        "task": {"kind": "labels", "path": pl.concat(labels, how="vertical_relaxed")},
+        "split": {"path": splits.with_columns(split=pl.when(is_held_out).then(pl.lit("test")).otherwise("split"))},
+        "models": {
+            "linear": study["models"]["linear"],
+            "trees": few_trees,
+            "forest": few_trees | {"learner": "forest"},
+            "mihst": {"family": "mihst", "text": ["terms"], "epochs": 1, "width": 16},
+            "ensemble": {"family": "ensemble"},
+        },
+    }
+    run = forechart.run(study | changed, tmp_path, models={"own": LogisticRegression()})
+    assert run.predictions["probability"].is_between(0, 1).all(ignore_nulls=False)
+    assert run.metrics.filter(metric="unseen_codes", split="held_out", model="label_frequency").height == 1
