@@ -45,7 +45,9 @@ def compare(
         by_model.setdefault(_key(row | {"model": seed_of.get(row["model"], row["model"])}), []).append(row)
     means = {_key(row): row for row in exact.seed_means.iter_rows(named=True)}
     places = shown.metrics.select(*PLACE).unique().iter_rows()
-    seed_counts = Counter((seed_of.get(name, name), split, cutoff) for name, split, cutoff in places)
+    seed_counts: Counter[tuple[str, ...]] = Counter(
+        (seed_of.get(name, name), split, cutoff) for name, split, cutoff in places
+    )
 
     metrics: _Shown = {}
     seeds: list[Row] = []
@@ -119,7 +121,7 @@ def _folds(exact: MetricTables, metrics: _Shown, suppression: Suppression) -> It
             continue
         folds = where(exact.folds, **{name: mean[name] for name in (*PLACE, "metric")})
         positives = folds["positive_subjects"]
-        negatives = folds["subjects"] - positives if has_one_label else []
+        negatives = folds["subjects"] - positives if has_one_label else folds["subjects"]
         has_small_fold = suppression.is_small(*positives, *negatives)
         is_shown = _is_exact(mean, metrics)
         for fold in folds.drop("sd").iter_rows(named=True):
