@@ -19,6 +19,8 @@ REPEAT_SUPPRESSED = "repeat suppressed"
 HUNG_UP = "the client had hung up"  # a card was due, but nobody would have seen it
 BELOW_THRESHOLD = "below the threshold"
 
+MISTIMED = "the model is not meant for this time of the stay"
+
 # The results of a call whose chart the model could not read. Their `detail` says why, and may suggest renames.
 UNRECOGNISED_CHART = "the model does not recognise the chart's codes"
 INCOMPLETE_FEED = "the feed lacks what the model relies on"

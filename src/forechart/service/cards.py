@@ -67,7 +67,7 @@ def forecast_card(model: ModelCard, service: Service, likeliest: pl.DataFrame, t
         code = f" ({_escape_markdown(label)})" if label in model.descriptions else ""
         lines.append(f"- **{_escape_markdown(name)}**{code}: {_format_probability(probability)}")
         lines.append(f"  - {_escape_markdown(reasons)}")
-    caveat = "A forecast from the chart so far, not a diagnosis."
+    caveat = "A forecast from the chart, not a diagnosis."
     if not model.calibration.knots:
         caveat += " The model is uncalibrated, so these are raw scores."
     lines += ["", f"{caveat} {timing_caveat}".strip()]

@@ -57,6 +57,12 @@ class ModelService:
                 f"services.{self.name}: the model has no threshold, as {calibration.skipped}.",
                 "Train it on more data, or set its study's threshold.",
             )
+        if "patient-view" not in self.settings.hooks and not self.model.task.scores_as_stays_begin:
+            raise StudyError(
+                f"services.{self.name}: the model was trained to score {self.model.description.timing}, "
+                "but encounter-start comes as a stay begins.",
+                'Add "patient-view" to its hooks.',
+            )
         try:
             self.model.task.require_live_use()
         except StudyError as error:

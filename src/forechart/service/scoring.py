@@ -15,7 +15,7 @@ import polars as pl
 from forechart.models.model import Model
 from forechart.models.reasons import reasons_for
 from forechart.reading.times import wall_clock
-from forechart.service.audit import INCOMPLETE_FEED, NO_CURRENT_STAY, UNRECOGNISED_CHART, AuditRecord
+from forechart.service.audit import INCOMPLETE_FEED, MISTIMED, NO_CURRENT_STAY, UNRECOGNISED_CHART, AuditRecord
 from forechart.service.cards import Card, forecast_card, screening_card
 from forechart.service.chart import FetchedChart
 from forechart.service.config import Service
@@ -90,11 +90,17 @@ class Scorer:
             return replace(record, result="the patient has died")
         prepared = self._model.prepare(chart.timeline)
         live = chart.without_stale_stays(prepared, now)
-        moment = task.live_moment(live, call.context.patient_id, now, named)
-        if moment is None:
+        present = task.live_moment(live, call.context.patient_id, now, named)
+        if present is None:
             return replace(record, result=NO_CURRENT_STAY, detail=chart.unknown_classes)
-        if reason := task.exclusion_reasons(prepared, moment).item():
-            return replace(record, result="the patient is outside the model's population", detail=reason)
+        moment = task.trained_moment(live, present)
+        if moment is None:
+            detail = f"The model was trained to score {self._model.description.timing}."
+            return replace(record, result=MISTIMED, detail=detail)
+        # What the model predicts may have happened since the moment that it scores.
+        reasons = task.exclusion_reasons(prepared, present if moment is present else pl.concat([moment, present]))
+        if reason := reasons.drop_nulls().first():
+            return replace(record, result="the patient is outside the model's population", detail=str(reason))
         with self._judging:
             verdict = self._charts.judge(chart, prepared, moment)
         if verdict.problems:
@@ -132,12 +138,14 @@ class Scorer:
         return json.dumps(np.bincount(deciles, minlength=_DECILES).tolist())
 
     def _forecast(self, ready: _Ready, likeliest: pl.DataFrame, record: AuditRecord) -> Scored:
-        """Build a forecast's card. If the moment is unlike those of training, the card and the record say so."""
+        """Build a forecast's card, which says so if it is as of an earlier moment."""
         model, prepared, moment = self._model, ready.prepared, ready.moment
         wanted = likeliest.select(moment=pl.lit(0, pl.UInt32), label="number")
         likeliest = likeliest.with_columns(reasons=reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL))
-        caveat = ""
-        if model.task.is_mistimed(prepared, moment).item():
+        caveat, time = "", moment["prediction_time"].item()
+        if time < ready.now:
+            caveat = f"It is as of {time:%d %b %Y %H:%M}, since the model scores {model.description.timing}."
+        elif model.task.is_mistimed(prepared, moment).item():  # the first release did not record its cutoffs
             caveat = f"The model was trained to score {model.description.timing}, and may be wrong at this time."
             record = replace(record, detail=_joined("a moment unlike those of training", record.detail))
         return Scored(record, forecast_card(model.card, self._settings, likeliest, caveat), True, ready.encounters)

@@ -5,7 +5,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,6 +20,7 @@ from forechart.tasks.at_risk import AFTER_DEATH, first_reason, is_known_dead
 from forechart.tasks.context import CohortContext
 from forechart.tasks.moments import event_moments, hours_in_stay, latest_moments, name_current_stays, one_moment
 from forechart.tasks.redaction.rules import Redaction
+from forechart.tasks.schedule import Schedule
 from forechart.timeline import Cohort, Timeline
 
 # The hours of the stay at which a model was trained are stated without their extremes, which few subjects have.
@@ -56,6 +57,7 @@ class Task(BaseModel, ABC, frozen=True):
     rules: Redaction | None = None
     stay_types: list[str] = []  # of the stays that the training moments named, if they named theirs
     hours_in_stay: tuple[int, int] | None = None  # the range in which those moments lay
+    schedule: Schedule = Schedule()  # that they followed, if any
 
     @classmethod
     def from_settings(cls, settings: Any, conventions: Conventions) -> Self:
@@ -92,15 +94,18 @@ class Task(BaseModel, ABC, frozen=True):
 
     def trained_on(self, train: Cohort, timeline: Timeline) -> Self:
         """Return the task with a record of the stays, and the times within them, that its training moments had."""
+        task = self
+        if self.moments_are_given:
+            task = self.model_copy(update={"schedule": Schedule.of(train.moments, timeline.stays)})
         named = train.moments.join(timeline.stays, on=["subject_id", "stay_id"])
         if named.is_empty() or train.moments["stay_id"].has_nulls():
-            return self
+            return task
         hours = hours_in_stay(named, timeline.stays).to_frame("hours")
         earliest, latest = hours.select(
             earliest=pl.col("hours").quantile(_TIMING_QUANTILE), latest=pl.col("hours").quantile(1 - _TIMING_QUANTILE)
         ).row(0)
         stay_types = named["stay_type"].unique().sort().to_list()
-        return self.model_copy(
+        return task.model_copy(
             update={"stay_types": stay_types, "hours_in_stay": (math.floor(earliest), math.ceil(latest))}
         )
 
@@ -138,7 +143,7 @@ class Task(BaseModel, ABC, frozen=True):
         return moments
 
     def live_moment(self, prepared: Timeline, subject: str, now: datetime, stay_id: str | None) -> pl.DataFrame | None:
-        """Return the moment that the service scores for a call, or None if the subject has no current stay."""
+        """Return the moment of a call to the service, or None if the subject has no current stay."""
         stays = self.stays_of(prepared)
         if stays is None:
             return one_moment(subject, None, now)
@@ -152,11 +157,31 @@ class Task(BaseModel, ABC, frozen=True):
         earliest, latest = self.hours_in_stay or (hours, hours)
         return min(max(hours, earliest), latest), self.labels_are_billing_codes
 
+    def trained_moment(self, prepared: Timeline, live: pl.DataFrame) -> pl.DataFrame | None:
+        """Return the moment to score for a `live` one: itself, or the latest before it that is like those of training.
+
+        It is None if the stay has had no such moment, or none that still holds.
+        """
+        if self.schedule.hours:
+            return self.schedule.latest_moment(live, prepared.stays)
+        return None if self.hours_in_stay and self.is_mistimed(prepared, live).item() else live
+
+    @property
+    def scores_as_stays_begin(self) -> bool:
+        """Whether the start of a stay is like the moments of training."""
+        earliest = self.schedule.hours or self.hours_in_stay or (0,)
+        return earliest[0] <= 0
+
     def require_readable(self, timeline: Timeline) -> None:
         """Raise a StudyError if the moments to score cannot be chosen from this data as it was read."""
 
     def require_live_use(self) -> None:
         """Raise a StudyError if a model of this task cannot be scored while the patient is there."""
+        if self.schedule.is_discharge:
+            raise StudyError(
+                "the model was trained on labels at discharge, but the service scores during a stay.",
+                'Train it with kind = "outcome" and at = "discharge", or on labels at earlier times.',
+            )
 
     @property
     def excluding_codes(self) -> list[str]:

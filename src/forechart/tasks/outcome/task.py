@@ -130,6 +130,27 @@ class OutcomeTask(Task, frozen=True):
             return hours, True
         return min(timed, key=lambda time: abs(time - hours)), False
 
+    def trained_moment(self, prepared: Timeline, live: pl.DataFrame) -> pl.DataFrame | None:
+        """Return the last of the fixed times that the stay has reached, unless its window has passed.
+
+        A model of intervals was trained all through the stay, so it scores the present.
+        """
+        definition, now = self.definition, live["prediction_time"].item()
+        if definition.every:
+            return None if self.is_mistimed(prepared, live).item() else live
+        episodes = find_episodes(definition, prepared)
+        current = episodes.join(with_episodes(live, episodes), on="episode", how="semi")
+        reached = scheduled_moments(definition, current).filter(now >= _NOW, ~has_left())
+        if definition.length is not None:
+            reached = reached.filter(_NOW + duration(definition.gap) + definition.length > now)
+        return live.with_columns(prediction_time=reached["prediction_time"].max()) if reached.height else None
+
+    @property
+    def scores_as_stays_begin(self) -> bool:
+        definition = self.definition
+        first = definition.every or definition.times[0]
+        return first != DISCHARGE and duration(first) <= timedelta(hours=1 if definition.every else 0)
+
     def exclusion_reasons(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
         """Abstain where the chart, as it stood then, shows that the patient is not at risk."""
         definition = self.definition

@@ -96,7 +96,15 @@ class ScreeningTask(Task, frozen=True):
         today = arrivals.filter((arrivals.dt.date() == now.date()) & (arrivals <= now))
         return one_moment(subject, None, today[0] if len(today) else now)
 
+    def trained_moment(self, prepared: Timeline, live: pl.DataFrame) -> pl.DataFrame:
+        return live
+
     def require_live_use(self) -> None:
+        if self.moment is None:
+            raise StudyError(
+                "the model does not record the time of day at which it was trained to score.",
+                'Serve it from inside the run folder that made it, or train it again with moment = "arrival".',
+            )
         if self.moment == "day_end":
             raise StudyError(
                 "the model was trained to score at the end of each day, but the service scores during a visit.",
