@@ -2,6 +2,7 @@
 
 import json
 import threading
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from forechart.service.sensitivity import sensitive_labels
 from forechart.service.source import ChartSource
 from forechart.service.standing import Encounters
 from forechart.tasks.moments import one_moment
+from forechart.tasks.redaction.memory import Memory
 from forechart.timeline import Timeline
 
 _DECILES = 10
@@ -61,6 +63,8 @@ class Scorer:
         self._sensitive_labels = sensitive_labels(model)
         self.is_sensitive = len(self._sensitive_labels) == len(model.card.labels)
         self._judging = threading.Lock()
+        self._memory = Memory()
+        self._prepared: dict[int, Timeline] = {}  # by the id of a timeline, for as long as the source keeps that
 
     def rehearse(self) -> None:
         """Score a made-up chart, so that no call pays for compiling and loading what the model needs."""
@@ -82,13 +86,22 @@ class Scorer:
     def _now(self) -> datetime:
         return wall_clock(datetime.now(UTC), self._timezone)
 
+    def _prepare(self, timeline: Timeline) -> Timeline:
+        """Prepare a chart, unless it is unchanged. Of one that has changed, only what is new is judged."""
+        if id(timeline) not in self._prepared:
+            with self._memory.in_use():
+                prepared = self._model.prepare(replace(timeline))  # a copy, so that nothing here keeps it alive
+            self._prepared[id(timeline)] = prepared
+            weakref.finalize(timeline, self._prepared.pop, id(timeline), None)
+        return self._prepared[id(timeline)]
+
     def _read(self, call: Call, fetched: FetchedChart, record: AuditRecord) -> _Ready | AuditRecord:
         """Read the chart, choose the moment, and check that the model is meant for both."""
         task, named, now = self._model.task, call.context.encounter_id, self._now()
         chart = self._charts.read(call, fetched)
         if chart.has_died:
             return replace(record, result="the patient has died")
-        prepared = self._model.prepare(chart.timeline)
+        prepared = self._prepare(chart.timeline)
         live = chart.without_stale_stays(prepared, now)
         present = task.live_moment(live, call.context.patient_id, now, named)
         if present is None:

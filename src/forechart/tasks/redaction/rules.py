@@ -16,6 +16,7 @@ from forechart.tasks.redaction.classifier import DisclosureClassifier, train_cla
 from forechart.tasks.redaction.condition import Condition, load_condition
 from forechart.tasks.redaction.detector import Detector
 from forechart.tasks.redaction.events import split_hidden
+from forechart.tasks.redaction.memory import memory_in_use
 from forechart.tasks.redaction.notes import redact, sentences
 from forechart.timeline import Timeline
 from forechart.timeline.records import Transform
@@ -82,10 +83,21 @@ class Redaction(BaseModel, frozen=True):
         prepare_coded = self._coded_transform(timeline)
 
         def prepare(events: pl.DataFrame) -> pl.DataFrame:
-            notes = redact(events.filter(IS_NOTE), self.detector)
+            notes = self._redacted(events.filter(IS_NOTE))
             return pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes])
 
         return prepare
+
+    def _redacted(self, notes: pl.DataFrame) -> pl.DataFrame:
+        if not (memory := memory_in_use()):
+            return redact(notes, self.detector)
+
+        def redact_rows(rows: list[int]) -> pl.Series:
+            kept = redact(notes[rows].with_row_index("number"), self.detector)
+            return pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(*kept.sort("number")["number", "text_value"])
+
+        texts = memory.recall("note", notes.select("code", "text_value"), redact_rows)
+        return notes.with_columns(text_value=pl.Series(texts, dtype=pl.String)).drop_nulls("text_value")
 
     def _coded_transform(self, timeline: Timeline) -> Transform:
         """Return what is done to a shard's events other than notes."""
@@ -96,4 +108,13 @@ class Redaction(BaseModel, frozen=True):
         return Counter({("give-away code removed", "events"): self.split_hidden(events, descriptions)[1].height})
 
     def _without_give_aways(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.DataFrame:
-        return self.split_hidden(events, descriptions)[0]
+        if not (memory := memory_in_use()):
+            return self.split_hidden(events, descriptions)[0]
+
+        def are_kept(rows: list[int]) -> pl.Series:
+            numbered = events[rows].with_row_index("number")
+            return numbered["number"].is_in(self.split_hidden(numbered, descriptions)[0]["number"].implode())
+
+        in_dictionary = pl.Series("in_dictionary", [descriptions.get(code) for code in events["code"]], pl.String)
+        keys = events.select("kind", "code", "description", "text_value", in_dictionary)
+        return events.filter(pl.Series(memory.recall("event", keys, are_kept), dtype=pl.Boolean))

@@ -44,6 +44,8 @@ def holiday_calendar(place: str, years: list[int]) -> holidays.HolidayBase:
 def imaging_events(events: pl.DataFrame, descriptions: Mapping[str, str], place: str) -> pl.DataFrame:
     """Derive events from each imaging study: one for its body site, and one for each unusual timing that it has."""
     studies = events.filter(pl.col("kind") == "imaging", pl.col("time").is_not_null())
+    if studies.is_empty():
+        return studies
     derived = [studies.with_columns(code="SITE/imaging, " + _body_site(studies, descriptions))]
     for timing, has_timing in _unusual_timings(studies, place).items():
         derived.append(studies.filter(has_timing).with_columns(code=pl.lit(f"SITE/imaging {timing}")))
