@@ -1,48 +1,97 @@
-"""The service with a scikit-learn model, which gives no evidence, and which was trained at some hours only."""
+"""A model is served at the kind of moment that it was trained for, or is refused at start-up."""
 
-from datetime import UTC, datetime, timedelta
+import dataclasses
+from datetime import datetime, timedelta
 
+import polars as pl
 import pytest
-import tomli_w
-from fastapi.testclient import TestClient
-from sklearn.linear_model import LogisticRegression
 
 import forechart
-from extracts import Extract, hospital_of
-from forechart.service.app import create_app
-from forechart.service.chart import prefetch_templates
-from forechart.service.config import load_config
+from extracts import Extract
+from forechart.service.audit import MISTIMED
+from forechart.tasks.labels import LabelsTask
+from forechart.tasks.moments import one_moment
+from forechart.tasks.outcome.settings import Definition
+from forechart.tasks.outcome.task import OutcomeTask
+from forechart.tasks.schedule import Schedule
+from forechart.tasks.stay_codes.task import StayCodesTask
 from support import hour, read
-from toy_ehr import ISSUER, Signer, chart_as_fhir, hook_call
+
+INPATIENT = {"stay_types": ["inpatient"]}
+STARTS, LENGTHS = range(9, 49), range(60, 460, 10)
 
 
-@pytest.mark.usefixtures("without_figures")
-def test_a_card_says_when_the_model_was_not_trained_for_this_hour(tmp_path):
-    hospital, signer = hospital_of(60), Signer()
-    labels = [f"{subject},{subject}0,{hour(15)},{at % 3 == 0}" for at, subject in enumerate(hospital.subjects)]
-    (tmp_path / "labels.csv").write_text("\n".join(["subject_id,stay_id,prediction_time,boolean_value", *labels]))
-    study = {
-        "data": hospital.write(tmp_path / "data", "tables"),
-        "task": {"kind": "labels", "path": tmp_path / "labels.csv"},
-    }
-    forechart.run(
-        study, tmp_path / "run", models={"mine": forechart.SklearnEstimator(LogisticRegression(), inputs=["events"])}
-    )
-    signer.write_public_keys(tmp_path / "keys.json")
-    clients, services = [{"issuer": ISSUER, "keys": "keys.json"}], {"forecast": {"model": "run/models/mine"}}
-    (tmp_path / "service.toml").write_text(tomli_w.dumps({"timezone": "UTC", "clients": clients, "services": services}))
-    config = load_config(tmp_path / "service.toml")
-    timeline = read(Extract(["p"], [("p", "a", 9, 99)]).write(tmp_path / "new", "tables")["path"])
+@pytest.fixture(scope="module")
+def timeline(tmp_path_factory):
+    """Subject 9 stays from hour 9 to hour 69, and each later one for longer."""
+    stays = [(str(start), f"s{start}", start, start + length) for start, length in zip(STARTS, LENGTHS, strict=True)]
+    extract = Extract([stay[0] for stay in stays], stays)
+    return read(extract.write(tmp_path_factory.mktemp("stays") / "data", "tables")["path"])
 
-    def card_at(hours):
-        now = datetime.now(UTC).replace(tzinfo=None) - timedelta(minutes=1)
-        patient, encounter = chart_as_fhir(timeline, "p", hour(hours), now)
-        encounters = {"resourceType": "Bundle", "entry": [{"resource": encounter}]}
-        prefetch = dict.fromkeys(prefetch_templates()) | {"patient": patient, "encounters": encounters}
-        url = f"{config.public_url}/cds-services/forecast"
-        (card,) = client.post(url, json=hook_call("p", prefetch=prefetch), headers=signer.headers(url)).json()["cards"]
-        return card["detail"]
 
-    with TestClient(create_app(config)) as client:
-        assert "trained to score" not in card_at(15)
-        assert "trained to score 6 hours into a stay" in card_at(60)
+def outcome(name="death", **keys):
+    return OutcomeTask(definition=Definition(outcome=name, **keys), **INPATIENT)
+
+
+def with_task(ward_run, task, folder):
+    dataclasses.replace(ward_run.model("events"), task=task).save(folder / "model")
+    return folder / "model"
+
+
+@pytest.mark.parametrize("names_stays", [True, False])
+def test_the_schedule_of_a_label_table_is_found(timeline, names_stays):
+    def schedule(*times):
+        stay = pl.col("stay_id") if names_stays else pl.lit(None, pl.String)
+        moments = [timeline.stays.select("subject_id", stay_id=stay, prediction_time=time) for time in times]
+        return Schedule.of(pl.concat(moments), timeline.stays)
+
+    start, end = pl.col("start"), pl.col("end")
+    assert schedule(start + timedelta(hours=48), start + timedelta(hours=6)) == Schedule(hours=[6, 48])
+    assert schedule(end) == Schedule(is_discharge=True)
+    assert schedule(start + (end - start) / 2) == Schedule()
+    assert schedule(start - timedelta(days=1)) == Schedule(hours=[-24] if names_stays else [])
+
+
+@pytest.mark.parametrize(
+    ("task", "scored_at"),
+    [
+        (StayCodesTask(cutoffs=["2d"], **INPATIENT), {0: 0, 30: 30, 61: None}),
+        (LabelsTask(), {0: 0, 61: 61}),
+        (LabelsTask(schedule=Schedule(hours=[6, 48]), **INPATIENT), {0: None, 5: None, 6: 6, 47: 6, 59: 48, 61: None}),
+        (LabelsTask(schedule=Schedule(hours=[6])), {5: None, 30: 6, 61: None}),
+        (LabelsTask(hours_in_stay=(12, 36), **INPATIENT), {0: None, 20: 20, 59: None}),
+        (outcome(at=["24h", "48h"]), {0: None, 23: None, 24: 24, 47: 24, 59: 48, 61: None}),
+        (outcome(at="6h", within="12h"), {17: 6, 19: None}),
+        (outcome(every="6h"), {0: None, 7: 7, 59: 59, 61: None}),
+        (outcome("readmission"), {0: None, 59: None, 61: 60, 90: None}),
+    ],
+)
+def test_which_hour_of_the_stay_a_call_is_scored_at(timeline, task, scored_at):
+    chart = timeline.only(pl.Series(["9"]))
+    for hours, expected in scored_at.items():
+        live = task.live_moment(chart, "9", hour(9 + hours), None)
+        moment = None if live is None else task.trained_moment(chart, live)
+        assert (None if moment is None else moment["prediction_time"].item()) == (
+            None if expected is None else hour(9 + expected)
+        ), hours
+    at_the_start = task.trained_moment(chart, one_moment("9", "s9", hour(9)))
+    assert task.scores_as_stays_begin == (at_the_start is not None)
+
+
+def test_a_model_of_one_hour_gives_no_card_before_it_and_says_so_after_it(ehr, ward_run):
+    """The ward's labels are 25 hours into each stay, which begins at hour 1."""
+    ehr.start(ward_run.path / "models/events")
+    assert ehr.card(ehr.chart(at=10), hook="encounter-start", encounter="stay") is None
+    card = ehr.card(chart := ehr.chart(at=29))
+    early, late = ehr.records()
+    assert (early["result"], early["scores"]) == (MISTIMED, None)
+    expected = datetime.fromisoformat(chart[1]["period"]["start"].removesuffix("Z")) + timedelta(hours=25)
+    assert datetime.fromisoformat(late["prediction_time"]) == expected
+    assert f"as of {expected:%d %b %Y %H:%M}, since the model scores 25 hours into a stay" in card["detail"]
+
+
+def test_a_model_that_no_hook_can_serve_is_refused_with_the_fix(ehr, ward_run, tmp_path):
+    with pytest.raises(forechart.StudyError, match='Add "patient-view"'):
+        ehr.start(ward_run.path / "models/events", hooks="encounter-start")
+    with pytest.raises(forechart.StudyError, match='at = "discharge"'):
+        ehr.start(with_task(ward_run, LabelsTask(schedule=Schedule(is_discharge=True)), tmp_path))

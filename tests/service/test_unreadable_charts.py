@@ -1,11 +1,13 @@
 """The service scores no chart that its model cannot read, and notices a feed that has lost an input."""
 
+import dataclasses
 import json
 
 import polars as pl
 import pytest
 
 from forechart.service.audit import INCOMPLETE_FEED, SHOWN, UNRECOGNISED_CHART
+from forechart.tasks.labels import LabelsTask
 from served import LAST, chart_of, predicted, service, timeline_of
 from support import command, hour
 from ward import only, replaced, ward_of, without
@@ -43,7 +45,9 @@ def test_a_chart_under_other_names_is_not_scored_until_the_audits_lines_are_appl
 
 def test_a_sparse_chart_is_scored_and_a_feed_of_them_is_not(ward_run, tmp_path):
     whole, no_notes = timeline_of(NEW, tmp_path / "whole"), timeline_of(without(NEW, "notes"), tmp_path / "no notes")
-    with service(ward_run.path / "models/terms", tmp_path) as call:
+    model = ward_run.model("terms")
+    dataclasses.replace(model, task=LabelsTask(stay_types=model.task.stay_types)).save(tmp_path / "at any hour")
+    with service(tmp_path / "at any hour", tmp_path) as call:
         assert {call(no_notes)["result"] for _ in range(25)} == {SHOWN}  # one patient, however often
         assert {call(no_notes, f"1-{number}", at=1.5)["result"] for number in range(25)} == {SHOWN}  # just arrived
         records = [call(no_notes, f"1-{number}") for number in range(22)]

@@ -38,7 +38,8 @@ class Schedule(BaseModel, frozen=True):
         if stay.is_empty():
             return None
         start, start_known_at, now = stay.select("start", "start_known_at", "prediction_time").row(0)
-        times = [max(start + timedelta(hours=hours), start_known_at) for hours in self.hours]
+        times = [start + timedelta(hours=hours) for hours in self.hours]
+        times = [start_known_at if start <= time < start_known_at else time for time in times]
         reached = [time for time in times if time <= now]
         return moment.with_columns(prediction_time=reached[-1]) if reached else None
 
