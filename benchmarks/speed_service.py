@@ -1,10 +1,16 @@
-"""The service's latency and its behaviour under concurrent calls, on loopback."""
+"""The service's latency, alone and under load, on loopback. The clients and the FHIR server are in this process."""
 
+import base64
+import gc
+import itertools
 import json
+import random
 import sqlite3
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -14,51 +20,134 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
-from forechart.service.chart import prefetch_templates
 from service_demo import demo_service
-from toy_ehr import Resource, hook_call
+from toy_ehr import FhirServer, Resource, Signer, hook_call
 
-_CLIENTS, _CALLS = 20, 40
+_RESOURCES, _CALLS, _CLIENTS = 1000, 40, 20
+_COLD_NOTES, _WORDS_PER_NOTE = 300, 350
+_MIN_LOAD_SECONDS, _MAX_LOAD_SECONDS = 10, 45
+_SECONDS_BETWEEN_DISCOVERIES = 0.1
+_CHANGING_ID = "changes-with-each-call"
 
 
-def _grown(chart: list[Resource], size: int) -> list[Resource]:
-    """The chart's results, orders and notes, repeated until there are so many resources."""
+def _grown(chart: list[Resource], patient: str) -> list[Resource]:
+    """Another patient's copy of a chart, with its results, orders and notes repeated up to the benchmark's size."""
+    chart = json.loads(json.dumps(chart).replace(f'"Patient/{chart[0]["id"]}"', f'"Patient/{patient}"'))
+    chart[0]["id"] = patient
     repeated = [own for own in chart if own["resourceType"] not in ("Patient", "Encounter")]
-    return chart + [{**repeated[number % len(repeated)], "id": f"copy-{number}"} for number in range(size - len(chart))]
+    copies = [repeated[number % len(repeated)] | {"id": f"copy-{number}"} for number in range(_RESOURCES - len(chart))]
+    result = next(own for own in repeated if own["resourceType"] == "Observation")
+    return [*chart, *copies[1:], result | {"id": _CHANGING_ID}]
+
+
+def _cold(chart: list[Resource], patient: str) -> list[Resource]:
+    """A chart of notes that the service has never seen, which are made of the words of its own first note."""
+    chart, draw = _grown(chart, patient)[: len(chart)], random.Random(patient)
+    note = next(own for own in chart if own["resourceType"] == "DocumentReference")
+    words = base64.b64decode(note["content"][0]["attachment"]["data"]).decode().split()
+    for number in range(_COLD_NOTES):
+        text = base64.b64encode(" ".join(draw.choices(words, k=_WORDS_PER_NOTE)).encode()).decode()
+        content = [{"attachment": {"contentType": "text/plain", "data": text}}]
+        chart.append(note | {"id": f"note-{number}", "content": content})
+    return chart
+
+
+class _Ehr:
+    """Calls the service, and counts the calls."""
+
+    def __init__(self, client: httpx.Client, address: str, signer: Signer, server: FhirServer) -> None:
+        self._client, self._url, self._signer, self._server = client, f"{address}/cds-services", signer, server
+        self._charts = dict(zip(("forecast", "support"), server.charts.values(), strict=True))
+        listed = client.get(self._url, headers=signer.headers(self._url)).json()["services"]
+        self._templates = {one["id"]: one["prefetch"] for one in listed}
+        self._numbers = itertools.count()
+        self.statuses: list[int] = []
+
+    def discover(self) -> float:
+        headers, started = self._signer.headers(self._url), time.perf_counter()
+        self._client.get(self._url, headers=headers).raise_for_status()
+        return time.perf_counter() - started
+
+    def warm_calls(self, service: str, patient: str, *, is_changing: bool) -> Iterator[float]:
+        """Send a prefetched chart once, and return an iterator that sends it again and yields the seconds."""
+        self._server.charts[patient] = _grown(self._charts[service], patient)
+        prefetch = {
+            key: self._server.answer("/fhir/" + query.replace("{{context.patientId}}", patient), _RESOURCES)
+            for key, query in self._templates[service].items()
+        }
+        body = json.dumps(hook_call(patient, prefetch=prefetch)).encode()
+
+        def call() -> float:
+            changed = f"new-{next(self._numbers)}" if is_changing else _CHANGING_ID
+            content, started = body.replace(_CHANGING_ID.encode(), changed.encode()), time.perf_counter()
+            assert self._post(service, content).raise_for_status().json()["cards"]
+            return time.perf_counter() - started
+
+        call()
+        return iter(call, None)
+
+    def cold_call(self, patient: str) -> str:
+        """Have the service fetch a cold chart, try again until it is scored, and say how that went."""
+        self._server.charts[patient] = _cold(self._charts["forecast"], patient)
+        body, started = json.dumps(hook_call(patient, fhirServer=self._server.url)).encode(), time.perf_counter()
+        for attempt in itertools.count(1):
+            answer, seconds = self._post("forecast", body), time.perf_counter() - started
+            if answer.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                assert answer.raise_for_status().json()["cards"]
+                return f"scored after {seconds:.0f} s, at call {attempt}"
+            if seconds > _MAX_LOAD_SECONDS:
+                break
+            time.sleep(1)
+        return f"still being encoded after {seconds:.0f} s"
+
+    def _post(self, service: str, content: bytes) -> httpx.Response:
+        url = f"{self._url}/{service}"
+        answer = self._client.post(url, content=content, headers=self._signer.headers(url))
+        self.statuses.append(answer.status_code)
+        return answer
+
+
+def _one_at_a_time(ehr: _Ehr, *, is_changing: bool) -> None:
+    for name in ("forecast", "support"):
+        seconds = list(itertools.islice(ehr.warm_calls(name, "alone", is_changing=is_changing), _CALLS))
+        median, slow = np.percentile(seconds, [50, 95]) * 1000
+        print(f"  {name}, one call at a time: median {median:.0f} ms, 95% within {slow:.0f} ms (target: 250)")
+
+
+def _under_load(ehr: _Ehr, *, is_changing: bool) -> None:
+    """One client sends a cold chart. Each of the others calls for a patient of its own, without a pause."""
+    names = itertools.islice(itertools.cycle(["support", "forecast"]), _CLIENTS - 1)
+    clients = [ehr.warm_calls(name, f"client-{number}", is_changing=is_changing) for number, name in enumerate(names)]
+    is_over, discoveries = threading.Event(), []
+    with ThreadPoolExecutor(_CLIENTS) as threads:
+        warm = [threads.submit(list, itertools.takewhile(lambda _: not is_over.is_set(), calls)) for calls in clients]
+        cold, started = threads.submit(ehr.cold_call, f"cold-{is_changing}"), time.perf_counter()
+        try:
+            while not cold.done() or time.perf_counter() < started + _MIN_LOAD_SECONDS:
+                discoveries.append(ehr.discover())
+                time.sleep(_SECONDS_BETWEEN_DISCOVERIES)
+        finally:
+            is_over.set()
+    seconds = [one for client in warm for one in client.result()]
+    print(f"  {_CLIENTS} clients, one with a cold chart of {_COLD_NOTES} notes, which was {cold.result()}:")
+    print(f"    {len(seconds)} warm calls: median {np.median(seconds):.1f} s, slowest {max(seconds):.1f} s (target: 3)")
+    median, slowest = np.percentile(discoveries, [50, 100]) * 1000
+    print(f"    {len(discoveries)} discoveries: median {median:.0f} ms, slowest {slowest:.0f} ms (target: 100)")
 
 
 def service() -> None:
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        demo_service(Path(scratch)) as (address, signer, server),
-        httpx.Client(timeout=120, trust_env=False) as client,
-    ):
-        bodies = {}
-        for name, patient in zip(("forecast", "support"), server.charts, strict=True):
-            server.charts[patient] = _grown(server.charts[patient], 1000)
-            prefetch = {
-                key: server.answer("/fhir/" + query.replace("{{context.patientId}}", patient), 1000)
-                for key, query in prefetch_templates().items()
-            }
-            bodies[name] = json.dumps(hook_call(patient, prefetch=prefetch))
-
-        def call(name: str) -> float:
-            url = f"{address}/cds-services/{name}"
-            headers, started = signer.headers(url), time.perf_counter()
-            client.post(url, content=bodies[name], headers=headers).raise_for_status()
-            return time.perf_counter() - started
-
-        for name in bodies:
-            median, slow = np.percentile([call(name) for _ in range(1 + _CALLS)][1:], [50, 95]) * 1000
-            print(
-                f"Service, {name}, 1,000 prefetched resources: median {median:.0f} ms, 95% {slow:.0f} ms (target: 500)"
-            )
-        with ThreadPoolExecutor(_CLIENTS) as threads:
-            seconds = list(threads.map(call, [*bodies] * 2 * _CLIENTS))
+    with tempfile.TemporaryDirectory() as scratch:
+        with (
+            demo_service(Path(scratch)) as (address, signer, server),
+            httpx.Client(timeout=120, trust_env=False) as client,
+        ):
+            gc.freeze()  # or this process would add its own pauses to the figures
+            ehr = _Ehr(client, address, signer, server)
+            for is_changing, chart in ((False, "unchanged since their last call"), (True, "changed for every call")):
+                print(f"Service, warm charts of {_RESOURCES:,} prefetched resources, {chart}")
+                _one_at_a_time(ehr, is_changing=is_changing)
+                _under_load(ehr, is_changing=is_changing)
         with closing(sqlite3.connect(Path(scratch) / "audit.sqlite")) as store:
-            (scored,) = store.execute("SELECT count(scores) FROM records").fetchone()
-        assert scored == len(seconds) + 2 * (1 + _CALLS)
-        print(
-            f"  {_CLIENTS} clients at once, {len(seconds)} calls: no error, no lost audit row; "
-            f"slowest {max(seconds):.1f} s"
-        )
+            statuses = [status for (status,) in store.execute("SELECT status FROM records")]
+    print(f"Audit rows lost: {len(ehr.statuses) - len(statuses)} of {len(ehr.statuses):,} (target: 0)")
+    assert sorted(statuses) == sorted(ehr.statuses)
