@@ -142,7 +142,7 @@ def _id_cells(text: str, path: Path) -> list[str]:
 def _column(rows: list[list[str]], header_row: int, position: int, path: Path) -> list[str]:
     """Return a column's cells. A row without one stands for a patient who cannot be recognised."""
     header = rows[header_row]
-    titles = [row for row in rows[:header_row] if any(" " in cell for cell in row)]
+    titles = [row for row in rows[:header_row] if re.search("[ =]", "".join(row))]  # or Excel's "sep=;"
     body = [row for row in rows if row != header and row not in titles]
     if lacking := sum(len(row) <= position or not row[position] for row in body):
         raise InputError(f"{path} has {lacking:,} rows with no id.", "Fill them in, and check that the file is whole.")

@@ -19,7 +19,9 @@ def sensitive_labels(model: Model) -> list[str]:
     if model.description.is_sensitive or (rules and not model.task.labels_are_billing_codes):
         return labels
     codes, found = pl.DataFrame({"code": labels}), set[str]()
+    # ICD codes go by the condition's lists alone, as they do in redaction.
+    names = ["" if label.startswith("ICD") else f"{label} {model.card.descriptions.get(label, '')}" for label in labels]
     for condition in (load_condition(_ALWAYS_SENSITIVE), *([rules.condition] if rules else [])):
-        is_named = Detector(condition, None).has_phrase(codes["code"])
+        is_named = Detector(condition, None).has_phrase(pl.Series(names))
         found.update(codes.filter(condition.is_hidden_code() | is_named)["code"])
     return [label for label in labels if label in found]
