@@ -4,14 +4,19 @@ import dataclasses
 import shutil
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
 
 import forechart
+from extracts import hospital_of
 from forechart.service.audit import AuditStore
 from forechart.service.monitoring import summarise
 from forechart.service.sensitivity import sensitive_labels
 from forechart.service.standing import Encounters
-from support import REPOSITORY
+from forechart.tasks.redaction.condition import load_condition
+from forechart.tasks.redaction.memory import Memory
+from forechart.tasks.redaction.rules import Redaction
+from support import REPOSITORY, read
 from toy_ehr import ISSUER
 
 WELL = "1-4"
@@ -74,6 +79,26 @@ def test_a_forecast_keeps_its_uuid_until_feedback_and_gives_a_line_of_reasons(eh
     label, reasons, blank, *_ = first["detail"].split("\n")
     assert (label[:4], reasons[:4], blank) == ("- **", "  - ", "")
     assert "Lactate" in reasons
+
+
+def test_a_model_that_cannot_explain_itself_gives_reasons_too(ehr, ward_run, monkeypatch):
+    monkeypatch.setattr("forechart.models.reasons.Explains", type("Nothing", (), {}))
+    ehr.start(ward_run.path / "models/events")
+    assert "Lactate" in ehr.card(ehr.chart())["detail"]
+
+
+def test_a_remembered_redaction_equals_a_fresh_one(tmp_path):
+    rules, memory = Redaction(condition=load_condition("ipv")), Memory()
+    hospital = hospital_of(6)
+    hospital.notes.append(("1000", "10000", 12, "Reports domestic violence."))  # of which nothing is left
+    timeline = read(hospital.write(tmp_path / "data", "tables")["path"])
+    with memory.in_use():
+        rules.apply(timeline, None, pl.Series(["1001"]))
+        partly, wholly = rules.apply(timeline, None).select(), rules.apply(timeline, None).select()
+    fresh = rules.apply(timeline, None).select()
+    assert partly.equals(fresh) and wholly.equals(fresh)
+    removed = timeline.select().join(fresh, on=["subject_id", "time", "code"], how="anti", nulls_equal=True)
+    assert set(removed["kind"]) == {"lab", "note"}
 
 
 def test_no_card_names_a_sensitive_label(ward_run):

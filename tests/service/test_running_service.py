@@ -3,6 +3,7 @@
 import base64
 import json
 import sqlite3
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -17,6 +18,7 @@ import pytest
 import tomli_w
 
 import forechart
+from forechart.service.audit import HUNG_UP, SHOWN
 from forechart.service.chart import prefetch_templates
 from service_demo import chart_at, likeliest
 from support import command
@@ -315,10 +317,11 @@ def test_the_log_holds_no_patient_score_or_token_and_the_audit_is_private(site):
     assert "SECRET" not in str(site.records())
 
 
-def test_an_answered_call_and_its_token_survive_a_kill(site, tmp_path):
+def test_an_answered_call_and_its_token_survive_a_kill_and_a_stop_loses_no_row(site, tmp_path, monkeypatch):
     port = free_port()
     settings = site.settings | {
         "port": port,
+        "limits": {},
         "audit": str(tmp_path / "audit.sqlite"),
         "services": {"support": site.settings["services"]["support"]},
     }
@@ -332,9 +335,27 @@ def test_an_answered_call_and_its_token_survive_a_kill(site, tmp_path):
         (card,) = second.post("support", call, headers=token).json()["cards"]
         process.kill()
     assert second.records()[-1]["card"] == card["uuid"]
-    with serving(site.folder / "second.toml", second.url):
+    with serving(site.folder / "second.toml", second.url) as process:
         assert second.post("support", call, headers=token).status_code == 401
-        assert second.post("support", call).json() == {"cards": [card]}
+        is_fetching = threading.Event()
+        monkeypatch.setattr(
+            site.server, "interfere", lambda page: (is_fetching.set() or time.sleep(0.3) or 200, page, {})
+        )
+        url = f"{second.url}/cds-services/support"
+        with pytest.raises(httpx.ReadTimeout):
+            httpx.post(
+                url, json=call, headers=site.signer.headers(url), timeout=httpx.Timeout(60, read=0.1), trust_env=False
+            )
+        for _ in range(600):
+            if len(second.records()) == 3:
+                break
+            time.sleep(0.1)
+        is_fetching.clear()
+        answer = ThreadPoolExecutor(1).submit(second.post, "support", call)
+        assert is_fetching.wait(60)
+        process.terminate()
+        assert answer.result().json() == {"cards": [card]}
+    assert [record["result"] for record in second.records()[2:]] == [HUNG_UP, SHOWN]
 
 
 @pytest.mark.parametrize(

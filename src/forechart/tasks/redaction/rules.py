@@ -93,8 +93,9 @@ class Redaction(BaseModel, frozen=True):
             return redact(notes, self.detector)
 
         def redact_rows(rows: list[int]) -> pl.Series:
-            kept = redact(notes[rows].with_row_index("number"), self.detector)
-            return pl.repeat(None, len(rows), dtype=pl.String, eager=True).scatter(*kept.sort("number")["number", "text_value"])
+            kept = redact(notes[rows].with_row_index("number"), self.detector).sort("number")
+            nothing_left = pl.repeat(None, len(rows), dtype=pl.String, eager=True)
+            return nothing_left.scatter(kept["number"], kept["text_value"])
 
         texts = memory.recall("note", notes.select("code", "text_value"), redact_rows)
         return notes.with_columns(text_value=pl.Series(texts, dtype=pl.String)).drop_nulls("text_value")
