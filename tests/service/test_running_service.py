@@ -277,7 +277,8 @@ def test_an_incomplete_prefetch_is_never_scored(site):
         whole | {"observations_laboratory": {"resourceType": "OperationOutcome"}},
         whole | {"observations_laboratory": labs | {"entry": labs["entry"][1:]}},
         whole | {"observations_laboratory": labs | {"link": [{"relation": "next", "url": "more"}]}},
-        whole | {"observations_laboratory": site.prefetch("at-risk")["observations_laboratory"]},
+        whole
+        | {"observations_laboratory": json.loads(json.dumps(labs).replace("Patient/inpatient", "Patient/at-risk"))},
         whole | {"documents": {"resourceType": "Bundle", "entry": [{"resource": linked}]}},
     ]
     assert [site.call("forecast", "inpatient", prefetch=part, fhirServer=None).status_code for part in parts] == [
