@@ -99,9 +99,11 @@ def test_folds_keep_groups_whole_and_share_out_the_positives(rows, folds, is_mat
     dealt = cohort.subjects.with_columns(group=pl.Series(groups), positive=pl.Series(positive))
     by_group = dealt.group_by("group", "fold", "split").agg(pl.col("positive").any())
     assert by_group.height == len(set(groups))
-    counts = by_group.group_by("fold").agg(pl.len(), pl.col("positive").sum())
+    counts = by_group.group_by("fold").agg(pl.col("positive").sum(), negative=(~pl.col("positive")).sum())
     assert counts.height == folds
-    assert all(counts[name].max() - counts[name].min() <= 1 for name in ("len", "positive"))
+    assert all(counts[name].max() - counts[name].min() <= 1 for name in ("positive", "negative"))
+    sizes = dealt["fold"].value_counts()["count"]
+    assert sizes.max() - sizes.min() <= dealt["group"].value_counts()["count"].max()
     for fold in range(1, folds + 1):
         own = fold_cohort(cohort, fold, people, study)
         assert (own.moments["split"] == "held_out").equals(dealt["fold"] == fold)

@@ -21,10 +21,20 @@ def move_from_train(subjects: pl.DataFrame, split: str, fraction: float, seed: i
 
 
 def deal_folds(subjects: pl.DataFrame, folds: int, seed: int) -> pl.DataFrame:
-    """Add `fold`, counted from 1. Groups are dealt out in turn, so the folds differ by one at most in each stratum."""
-    groups = [group for stratum in _shuffled_strata(subjects, f"{seed}/fold") for group in stratum]
-    dealt = pl.DataFrame({"group": groups}, {"group": pl.String}).with_columns(fold=pl.int_range(pl.len()) % folds + 1)
-    return subjects.join(dealt, on="group", maintain_order="left")
+    """Add `fold`, counted from 1, so that the folds differ by at most one group in each stratum.
+
+    In each round of the deal, the group with the most `moments` goes to the fold that has the fewest so far.
+    """
+    sizes = dict(subjects.group_by("group").agg(pl.col("moments").sum().clip(lower_bound=1)).iter_rows())
+    totals = dict.fromkeys(range(1, folds + 1), 0)
+    fold_of: dict[str, int] = {}
+    for stratum in _shuffled_strata(subjects, f"{seed}/fold"):
+        for start in range(0, len(stratum), folds):
+            largest_first = sorted(stratum[start : start + folds], key=sizes.__getitem__, reverse=True)
+            for group, fold in zip(largest_first, sorted(totals, key=totals.__getitem__), strict=False):
+                fold_of[group] = fold
+                totals[fold] += sizes[group]
+    return subjects.with_columns(fold=pl.col("group").replace_strict(fold_of, return_dtype=pl.Int64))
 
 
 def _shuffled_strata(subjects: pl.DataFrame, salt: str) -> list[list[str]]:

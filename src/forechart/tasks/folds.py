@@ -21,7 +21,8 @@ def with_folds(cohort: Cohort, subjects: pl.DataFrame, study: Study) -> Cohort:
     strata = _strata(cohort, subjects).filter(split="train")
     if (groups := strata["group"].n_unique()) < folds:
         raise StudyError(f"The cohort has {groups} patients or matched sets for {folds} folds.", "Use fewer folds.")
-    dealt = deal_folds(strata, folds, study.seed).select("subject_id", "fold")
+    sizes = cohort.moments.group_by("subject_id").len("moments")
+    dealt = deal_folds(strata.join(sizes, on="subject_id", how="left"), folds, study.seed).select("subject_id", "fold")
     cohort = replace(cohort, subjects=cohort.subjects.join(dealt, on="subject_id", how="left", maintain_order="left"))
     return _resplit(cohort, move_from_train(strata, "tuning", study.split.tuning, study.seed))
 
