@@ -100,8 +100,8 @@ def cross_fit(fit: Callable[[TrainingData], Estimator], data: TrainingData) -> t
     groups = train.moments["group"]
     scores = np.empty((train.moments.height, labels), np.float32)
     folds = grouped_folds(has_a_positive, groups.rank("dense").to_numpy(), _FOLDS, data.seed)
+    say(f"  The tuning split is too small to calibrate on, so the model is trained {_FOLDS} more times.")
     for number, (fitted, unseen) in enumerate(folds, 1):
-        say(f"Fold {number} of {_FOLDS}, since the tuning split is too small to calibrate on")
         subjects = train.moments["subject_id"][fitted].unique()
         fold = replace(
             data,
