@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import forechart
 from databases import execute, postgresql, postgresql_programs
+from forechart.pipeline import unseen_scores
 from forechart.pipeline.templates import simulate_demo
 from forechart.report import page
 from forechart.study.section import read_toml
@@ -37,6 +38,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name in _QUICK_FOLDERS and not _SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.quick)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fewer_refits():
+    """Most cohorts here are so small that their models are trained again on folds. Two show that as well as four."""
+    with mock.patch.object(unseen_scores, "_FOLDS", 2):
+        yield
 
 
 @pytest.fixture(scope="module")
