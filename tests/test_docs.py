@@ -26,9 +26,9 @@ PAGES = [*REPOSITORY.glob("*.md"), *DOCS.rglob("*.md")]
 BLOCK = re.compile(r"(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["forecast", "screening", "python", "own-model", "warehouse"])
+@pytest.mark.parametrize("name", ["forecast", "outcome", "screening", "python", "own-model", "warehouse"])
 def test_a_tutorial(name, request, tmp_path, monkeypatch):
-    if name == "forecast":
+    if name in ("forecast", "outcome"):
         (tmp_path / "data").symlink_to(request.getfixturevalue("open_data"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -57,6 +57,10 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
                     assert code == 0, printed
     reports = list(tmp_path.glob("runs/*/report.html"))
     assert reports
+    if name == "outcome":
+        table = (reports[0].parent / "tables" / "results.tex").read_text()
+        assert "3-fold cross-validation" in table
+        assert len(re.findall(r"^trees & 0\.\d{3} ", table, re.MULTILINE)) == 2
     if name == "warehouse":
         assert [len(reports), sum("is synthetic" in report.read_text() for report in reports)] == [3, 3]
 
