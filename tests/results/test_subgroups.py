@@ -12,6 +12,7 @@ from forechart.results.subgroups import banded, reading_order, subgroups
         ([0] * 80 + [*range(1, 21)], ["under 1", "1 and over"]),
         (range(2000, 2021), ["under 2005", "2005 to under 2010", "2010 to under 2015", "2015 and over"]),
         ([f"{n},5" for n in range(10, 31)], ["under 16", "16 to under 20", "20 to under 26", "26 and over"]),
+        (["0"] * 80 + [*map(str, range(1, 21)), ">60", "inf"], ["under 1", "1 and over", ">60", "inf"]),
         ([1.0, 10.0, 2.0], ["1", "2", "10"]),
         (["2020-03-04", "2021-05-06 09:00"], ["2020", "2021"]),
         ([f"0{zip}" for zip in range(2100, 2120)], [f"0{zip}" for zip in range(2100, 2120)]),

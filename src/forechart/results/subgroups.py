@@ -25,14 +25,17 @@ def subgroup_column(name: str) -> str:
 
 
 def banded(values: pl.Series) -> pl.Series:
-    """Return a column as text, with dates as years, and numbers that have many values as quartile bands."""
+    """Return a column as text, with dates as years, and numbers that have many values as quartile bands.
+
+    A cell such as ">60" among numbers stays as it is.
+    """
     texts = (values.fill_nan(None) if values.dtype.is_float() else values).cast(pl.String)
     recorded = texts.drop_nulls()
     if recorded.str.contains(_DATE).all():
         texts = texts.str.head(4)
     numbers = texts.str.replace(_DECIMAL_COMMA, "$1.$2").cast(pl.Float64, strict=False)
-    is_numeric = numbers.is_finite().sum() == len(recorded) and not recorded.str.contains(_LEADING_ZERO).any()
-    if not is_numeric:
+    numbers = numbers.set(~numbers.is_finite().fill_null(True), None)
+    if 2 * numbers.count() <= len(recorded) or recorded.str.contains(_LEADING_ZERO).any():
         return texts
     if numbers.drop_nulls().n_unique() <= MAX_SUBGROUPS:
         return texts.str.replace(r"\.0+$", "")
@@ -40,7 +43,7 @@ def banded(values: pl.Series) -> pl.Series:
     shown = [np.format_float_positional(edge, trim="-") for edge in edges]
     names = [f"under {shown[0]}", *(f"{low} to under {high}" for low, high in pairwise(shown)), f"{shown[-1]} and over"]
     band = pl.Series(np.searchsorted(edges, numbers.fill_null(0).to_numpy(), "right"))
-    return pl.select(pl.when(numbers.is_not_null()).then(pl.Series(values.name, names).gather(band))).to_series()
+    return pl.Series(values.name, names).gather(band).zip_with(numbers.is_not_null(), texts)
 
 
 def _band_edges(numbers: Floats) -> list[float]:
