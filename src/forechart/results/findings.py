@@ -96,10 +96,11 @@ class Findings(RunFacts):
 
     @property
     def best(self) -> str | None:
-        """The model with the highest headline metric in the tuning split, on average over the cutoffs."""
+        """The model with the highest headline metric in the tuning split, on average over cutoffs and seeds."""
         candidates = [model.name for model in self.models if model.name == model.section and not model.is_baseline]
         metrics = where(self.results.metrics, split="tuning", subgroup="all", metric=self.headline_metric)
-        means = dict(metrics.drop_nulls("value").group_by("model").agg(pl.col("value").mean()).iter_rows())
+        section = pl.col("model").replace({model.name: model.section for model in self.models})
+        means = dict(metrics.drop_nulls("value").group_by(section).agg(pl.col("value").mean()).iter_rows())
         scored = [name for name in candidates if name in means]
         return max(scored, key=means.__getitem__) if len(scored) > 1 else None
 
