@@ -123,14 +123,17 @@ def subgroup_blocks(findings: ShareableFindings, plotter: Plotter) -> Iterator[B
     if metrics.is_empty() or not findings.has_subgroups:
         return
     metrics = metrics.filter(pl.col("model").is_in([model.name for model in findings.trained]))
-    points = metrics.drop_nulls("value").with_columns(row="subgroup")
+    # A handful of subjects can give the same AUROC in every resample, which would be drawn as a certainty.
+    has_no_spread = (pl.col("low") == pl.col("high")) & (pl.col("subgroup") != "all")
+    points = metrics.drop_nulls("value").remove(has_no_spread).with_columns(row="subgroup")
     panels = []
     if points["row"].n_unique() > 1:
         title = findings.split_name(findings.main_split).capitalize()
         panels = plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC, wide=True)
+    too_few = f"up to {findings.limit} subjects with either outcome" if findings.limit else "no usable interval"
     caption = (
-        "A group whose interval lies well to the left of the others is served worse; "
-        f"groups with up to {findings.limit} subjects with either outcome are left out."
+        "A group whose interval lies well to the left of the others is served worse. "
+        f"Groups with {too_few} are left out."
     )
     reason = f"no subgroup has more than {findings.limit} subjects with each outcome"
     yield figure_or_reason("Subgroups", panels, caption, reason, wide=True)

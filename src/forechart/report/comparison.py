@@ -25,7 +25,7 @@ _SHORT_NAMES = {
     "mean_average_precision": "MAP",
     **{f"precision_at_{k}": f"P@{k}" for k in (5, 8, 15)},
 }
-_COUNT_NAMES = {"subjects": "Subjects", "moments": "moments", "positives": "with the outcome"}
+_COUNT_NAMES = {"subjects": "Subjects", "moments": "moments", "positives": "positive moments"}
 _MAX_UNFOLDED_ROWS = 16
 
 _Row = dict[str, Any]
@@ -159,7 +159,7 @@ class Comparison:
         )
 
     def _heading(self, keys: _Row, counts: _Row) -> str:
-        """Return a heading such as "At 24h. Subjects: 1,200; moments: 1,500; with the outcome: 130"."""
+        """Return a heading such as "At 24h. Subjects: 1,200; moments: 1,500; positive moments: 130"."""
         split, cutoff = keys["split"], keys["cutoff"]
         has_one_split = len({split for split, _ in self.places}) == 1
         place = [] if has_one_split else ["Other predictions" if split == "all" else self.split_name(split)]

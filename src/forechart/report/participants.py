@@ -41,7 +41,7 @@ def _characteristics_table(findings: ShareableFindings) -> Table:
     sizes = findings.participants.sizes
     rows = [["Subjects", "", *sizes["subjects"]], ["Moments", "", *sizes["moments"]]]
     if len(findings.labels) == 1:
-        rows.append(["With the outcome", "", *sizes["positive_subjects"]])
+        rows.append(["Subjects with the outcome", "", *sizes["positive_subjects"]])
     characteristics = findings.participants.characteristics
     for (characteristic,), values in characteristics.group_by("characteristic", maintain_order=True):
         for index, ((value,), by_group) in enumerate(values.group_by("value", maintain_order=True)):
@@ -55,7 +55,8 @@ def _characteristics_table(findings: ShareableFindings) -> Table:
             " Matching makes a count of subjects a multiple of its cases, "
             f"so a count is hidden if it could stand for {findings.limit} cases or fewer."
         )
-    return Table("characteristics", "Cohort characteristics", ["", "", *sizes["group"]], rows, caption, text_columns=2)
+    groups = sizes["group"].replace("held_out", "all folds") if findings.folds else sizes["group"]
+    return Table("characteristics", "Cohort characteristics", ["", "", *groups], rows, caption, text_columns=2)
 
 
 def _balance_tables(balances: pl.DataFrame) -> Iterator[Table]:
