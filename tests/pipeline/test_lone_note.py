@@ -14,6 +14,7 @@ from forechart import InputError
 from forechart.models.note_passages import NotePassages, visible_offsets
 from forechart.pipeline.lone_note import Placement
 from forechart.reading import Conventions
+from forechart.synthetic.illnesses import ILLNESSES
 from forechart.tasks.outcome.settings import OutcomeSettings
 from forechart.tasks.outcome.task import OutcomeTask
 from forechart.tasks.redaction.notes import kept_offsets, redact
@@ -78,7 +79,7 @@ def test_offsets_are_those_of_the_file(ward_run, tmp_path, encoding):
     assert top["passage"] == text[top["start"] : top["end"]] == PLANTED
 
 
-@pytest.mark.parametrize("name", ["terms", "vectors"])
+@pytest.mark.parametrize("name", [pytest.param("terms", marks=pytest.mark.slow), "vectors"])
 def test_a_lone_note_scores_as_it_does_on_a_chart(ward_run, name):
     model, ward = ward_run.model(name), only(ward_of(3), 1)
     notes = ward["notes"].head(1).with_columns(time=hour(26), text=pl.lit(NOTE))
@@ -107,10 +108,10 @@ def test_offsets_pass_over_what_redaction_cuts(ward_run, redaction):
         forechart.explain(model, note="Her husband hit her.")
 
 
-@pytest.mark.parametrize("name", ["notes_only", "haim", "ensemble"])
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("notes_only", "haim")), "ensemble"]
+)
 def test_every_family_codes_a_discharge_summary(forecast_run, name):
-    from forechart.synthetic.illnesses import ILLNESSES
-
     model = forecast_run.model(name)
     illness = next(one for one in ILLNESSES if one.code == "5849")
     text = f"Walked in the hall.\r\n{illness.phrases[0]}\r\nFamily visited.\r\n"
