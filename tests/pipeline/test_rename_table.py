@@ -39,6 +39,7 @@ def test_a_table_gives_every_section(tmp_path):
         ("SNOMED,1.23457E+14,DX/2,,", "scientific notation"),
         (",a,b,drugs,", "sections are unknown"),
         (",a,b,,2", "convert no unit"),
+        (",a,b,unit,#DIV/0!", "no numbers"),
         (",,b,,", "empty"),
     ],
 )

@@ -12,6 +12,7 @@ from forechart.codes.systems import normalise_codes
 from forechart.errors import InputError
 from forechart.progress import warn
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.reading.column import BLANKS
 from forechart.reading.files import TABLE_EXTENSION
 from forechart.study.renames import Renames, RenamesLike, load_renames
 from forechart.study.section import validated
@@ -39,7 +40,7 @@ def _read_table(path: Path) -> Renames:
     for rows in read_rows(path, _COLUMNS, Conventions()):
         entries, conflicts = _entries(rows), []
         for section, old, new, factor, offset in entries.iter_rows():
-            target = new if factor is offset is None else {"unit": new, "factor": factor or 1, "offset": offset or 0}
+            target = new if factor is None else {"unit": new, "factor": factor, "offset": offset or 0}
             key = section, re.sub(r"\s", "", old.lower())
             conflicts.append(new is not None and first_targets.setdefault(key, target) != target)
             if new is not None:
@@ -60,15 +61,25 @@ def _entries(rows: Rows) -> pl.DataFrame:
     rows.column("section").refuse(
         sections.is_null(), "sections are unknown", f"Use: {', '.join(Renames.model_fields)}."
     )
-    factors, offsets = rows.numbers("factor"), rows.numbers("offset")
-    has_conversion = factors.is_not_null() | offsets.is_not_null()
+    factors, offsets = _numbers(rows, "factor"), _numbers(rows, "offset")
     rows.column("factor").refuse(
-        has_conversion & (sections != "units"), "rows convert no unit", "Set their section to units."
+        offsets.is_not_null() & factors.is_null(), "offsets have no factor", "Give 1 for none."
+    )
+    rows.column("factor").refuse(
+        factors.is_not_null() & (sections != "units"), "rows convert no unit", "Set their section to units."
     )
     rows.column("factor").refuse(factors <= 0, "factors are not above 0", "Mend them.")
     old, new = (_names(rows, column, sections == "codes") for column in ("from", "to"))
     rows.require("from", old)
     return pl.DataFrame({"section": sections, "old": old, "new": new, "factor": factors, "offset": offsets})
+
+
+def _numbers(rows: Rows, column: str) -> pl.Series:
+    """Read a column of numbers. One that was misread as empty would leave values in the wrong unit."""
+    numbers = rows.numbers(column)
+    is_unread = numbers.is_null() & rows.column(column).text([*BLANKS, "NA"]).is_not_null()
+    rows.column(column).refuse(is_unread, "cells are no numbers", "Write them like -17.78, or leave them empty.")
+    return numbers
 
 
 def _names(rows: Rows, column: str, is_code: pl.Series) -> pl.Series:

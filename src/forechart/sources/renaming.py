@@ -68,8 +68,9 @@ def renamed_note_code(note_type: str, data: Data) -> str:
 
 
 def new_codes(data: Data) -> frozenset[str]:
-    """Return the codes that the entries for codes and note types give."""
-    codes = normalise_codes(pl.Series(list(data.rename.codes.values()), dtype=pl.String), None).drop_nulls()
+    """Return the codes that the entries for codes and note types can give a FHIR chart, whose codes have systems."""
+    targets = [new for old, new in data.rename.codes.items() if "/" in old]
+    codes = normalise_codes(pl.Series(targets, dtype=pl.String), None).drop_nulls()
     notes = note_codes(pl.Series(list(data.rename.note_types.values()), dtype=pl.String), data.summary_types)
     return frozenset([*notes, *(code + part for code in codes for part in ("", *_PRESSURE_PARTS))])
 
