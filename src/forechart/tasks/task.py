@@ -134,6 +134,11 @@ class Task(BaseModel, ABC, frozen=True):
         return self.labels_are_billing_codes
 
     @property
+    def outcome_recurs(self) -> bool:
+        """Whether a subject's outcome in one stay is on the chart in their next."""
+        return False
+
+    @property
     def scores_icu_stays(self) -> bool:
         """Whether its moments count from admission to the ICU."""
         return False

@@ -100,6 +100,18 @@ def first_moments(cohort: Cohort, label: int, seed: int) -> pl.DataFrame:
     return shuffled.unique("subject_id", keep="first", maintain_order=True)
 
 
+def first_stays(cohort: Cohort) -> Cohort:
+    """Keep each subject's first stay, and leave out those whose outcome comes only in a later one.
+
+    A later stay follows earlier outcomes and a longer history, so it differs by class in a sound extract too.
+    """
+    stay, has_outcome = pl.col("stay_id"), pl.col("has_outcome")
+    is_first = stay.eq_missing(stay.sort_by("prediction_time", "stay_id").first())
+    is_kept = is_first & ((has_outcome & is_first).any() | ~has_outcome.any())
+    moments = cohort.moments.with_columns(has_outcome=np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0)
+    return cohort.take(np.flatnonzero(moments.select(is_kept.over("subject_id")).to_series().to_numpy()))
+
+
 def _capped(moments: pl.DataFrame, seed: int) -> np.ndarray:
     """Return the rows of a random sample of bounded size from each class."""
     shuffled = moments.sort("row").sample(fraction=1, shuffle=True, seed=seed)
