@@ -2,6 +2,7 @@
 
 import sys
 
+import speed_cohort
 import speed_networks
 import speed_scale
 import speed_service
@@ -12,6 +13,7 @@ import speed_warehouse
 
 BENCHMARKS = {
     "windows": speed_tables.windows,
+    "cohort": speed_cohort.cohort,
     "matching": speed_tables.matching,
     "bootstrap": speed_tables.bootstrap,
     "encoding": speed_networks.encoding,
