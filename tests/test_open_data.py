@@ -16,6 +16,7 @@ from forechart.tasks.screening.settings import ScreeningSettings
 from forechart.timeline import billing, visibility
 from forechart.timeline.schema import IS_BILLING
 from oracles import assert_metrics_match_scikit_learn
+from patients import cohort_of
 from support import REPOSITORY, command, read
 
 FORMATS = {
@@ -191,3 +192,27 @@ def test_syntheas_ipv_conditions_and_sentences_are_all_removed(synthea):
     assert give_aways(timeline)[2] > 100
     assert give_aways(prepared) == (0, 0, 0)
     assert prepared.select(pl.col("kind") == "note").height == 1215
+
+
+@pytest.mark.parametrize(
+    ("task", "moments", "positives"),
+    [
+        ({"outcome": "death", "at": ["24h", "48h"]}, 465, 27),
+        ({"outcome": "readmission"}, 257, 50),
+        ({"outcome": "long_stay"}, 245, 91),
+        ({"outcome": {"code": "LAB/50912", "above": 1.5}, "every": "6h", "within": "48h"}, 4772, 68),
+    ],
+)
+def test_outcomes_in_the_mimic_iv_demo(open_data, task, moments, positives):
+    cohort = cohort_of(timeline_of(open_data, "mimic-iv-demo"), {"kind": "outcome", **task})
+    assert (cohort.moments.height, cohort.outcome().sum()) == (moments, positives)
+
+
+@pytest.mark.parametrize("name", ["mimic-iv-demo-meds", "mimic-iv-demo"])
+def test_icu_death_gives_the_published_label_table(open_data, name):
+    task = {"kind": "outcome", "outcome": "death", "stay_types": "icu", "at": "24h", "gap": "24h"}
+    cohort = cohort_of(timeline_of(open_data, name), task)
+    found = cohort.moments.select(pl.col("subject_id").cast(int), "prediction_time", died=cohort.outcome() == 1)
+    published = pl.read_parquet(open_data / "mimic-iv-demo-meds/tasks/ICU Mortality first 24h.parquet")
+    assert sorted(found.rows()) == sorted(published.select("subject_id", "prediction_time", "boolean_value").rows())
+    assert (found.height, found["died"].sum()) == (74, 9)

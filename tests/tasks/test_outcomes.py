@@ -6,7 +6,8 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from forechart import StudyError
+from forechart import ForechartWarning, StudyError
+from forechart.results.leaks.checks import LeakCheck
 from forechart.tasks.at_risk import AFTER_DEATH, AFTER_ONSET, AFTER_STAY
 from forechart.tasks.outcome.task import OutcomeTask
 from patients import LAB, Patient, cohort_of, exclusions_of, hospital_of, in_hours, reference, rows_of, task_and_context
@@ -225,6 +226,14 @@ def test_a_split_by_date_waits_for_the_window_and_not_for_the_onset():
     assert rows_of(cohort_of(timeline, task, None, split=split)) == [(0, 24, 0), (2, 2024, 0)]
 
 
+def test_later_stays_do_not_make_a_readmission_study_look_like_a_leak():
+    """Those who are not readmitted come back months later, and so have by far the longer histories."""
+    returns = [(100 + 24 * n, 200 if n % 2 else 4000) for n in range(120)]
+    timeline = hospital_of(*(Patient([(at, at + 50), (at + wait, at + wait + 50)]) for at, wait in returns), LATER)
+    task, context = task_and_context(timeline, {"kind": "outcome", "outcome": "readmission"})
+    assert LeakCheck(context.study, task, timeline, task.build_cohort(context)).run().is_empty()
+
+
 def test_new_data_is_scored_at_the_moments_that_it_has_reached():
     timeline = hospital_of(
         Patient([(0, None)], labs=[(20, 1.0)]), Patient([(0, 30)], death=30), Patient([(20, None)]), Patient([(0, 10)])
@@ -282,6 +291,7 @@ def test_a_validation_takes_the_keys_that_it_lacks_from_the_model():
     timeline = hospital_of(LATER)
     trained = task_of(timeline, HIGH, every="6h", within="48h")
     _, context = task_and_context(timeline, {"kind": "outcome", "outcome": {"code": "2160-0", "above": 1.5}})
-    adapted = OutcomeTask.settings_to_validate(context.study.task, trained, ["creatinine"])
+    with pytest.warns(ForechartWarning, match="is validated on 2160-0"):
+        adapted = OutcomeTask.settings_to_validate(context.study.task, trained, ["creatinine"])
     assert (adapted.every, adapted.within, adapted.label) == ("6h", "48h", "creatinine")
     assert adapted.events[0].code == ("2160-0",)

@@ -87,6 +87,11 @@ def _check_data(task: OutcomeSettings, timeline: Timeline) -> list[str]:
         timeline.coverage.require_icu_stays()
     if not task.in_icu:
         require_classified(timeline)
+    if task.outcome == "readmission" and timeline.subjects["person_id"].drop_nulls().is_duplicated().any():
+        raise StudyError(
+            "Some subjects share a person_id, so a patient's return would be missed.",
+            "Readmission needs each person's whole record. Map the person's id to subject_id.",
+        )
     if task.outcome == "readmission" and timeline.coverage.deaths == "none":
         return [_NO_DEATHS]
     return check_events(task.events, timeline) if task.events else []

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
+from forechart.progress import warn
 from forechart.reading import Conventions
-from forechart.study.section import duration
+from forechart.study.section import duration, validated
 from forechart.tasks.at_risk import (
     AFTER_DEATH,
     AFTER_ONSET,
@@ -37,6 +39,7 @@ from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import MOMENTS, NEVER
 
 _NOW = pl.col("prediction_time")
+_OWN_END = pl.coalesce("end", "hospital_end")  # for an ICU stay whose end was never entered
 _MAX_QUIET_TIME = timedelta(days=1)  # an open stay with nothing new for longer may have ended unrecorded
 _KEYS_OF_TIMING = {"at", "every"}
 
@@ -67,6 +70,10 @@ class OutcomeTask(Task, frozen=True):
             timing=timing,
             warnings=() if definition.at_risk_only else (SCORES_THOSE_NOT_AT_RISK,),
         )
+
+    @property
+    def outcome_recurs(self) -> bool:
+        return self.definition.outcome != "death"
 
     @property
     def scores_icu_stays(self) -> bool:
@@ -111,7 +118,7 @@ class OutcomeTask(Task, frozen=True):
         """Return the present moment of the current stay or, for a model of discharge, of one that has just ended."""
         lingers = AFTER_DISCHARGE if DISCHARGE in self.definition.times else timedelta(0)
         current = find_episodes(self.definition, prepared).filter(
-            pl.col("start_known_at") <= now, (pl.col("end") + lingers > now).fill_null(True)
+            pl.col("start_known_at") <= now, (_OWN_END + lingers > now).fill_null(True)
         )
         named = current.filter(pl.col("stay_id").eq_missing(stay_id))
         candidates = named if named.height else current
@@ -192,7 +199,14 @@ class OutcomeTask(Task, frozen=True):
             own = trained.definition.model_dump(exclude=replaced) | {"name": labels[0]}
         else:
             own = {}
-        return OutcomeSettings.model_validate(own | given | ({"name": own["name"]} if own else {}))
+        merged = own | given | ({"name": own["name"]} if own else {})
+        adapted = validated(OutcomeSettings, merged, folder=Path(), source="The study's [task] with the model's keys")
+        if isinstance(trained, cls) and outcome_in_words(adapted) != outcome_in_words(trained.definition):
+            warn(
+                f"The model predicts {outcome_in_words(trained.definition)}, "
+                f"and is validated on {outcome_in_words(adapted)}."
+            )
+        return adapted
 
 
 def _last_known(timeline: Timeline) -> datetime:
