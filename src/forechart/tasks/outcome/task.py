@@ -168,7 +168,8 @@ class OutcomeTask(Task, frozen=True):
             kind = "ICU" if definition.in_icu else " or ".join(definition.stay_types)
             reasons[f"the patient is in no {kind} stay"] = pl.col("episode").is_null()
         if definition.ends_at_discharge:
-            reasons[AFTER_STAY] = pl.col("hospital_end" if definition.window == HOSPITAL_STAY else "end") <= _NOW
+            end = pl.col("hospital_end") if definition.window == HOSPITAL_STAY else _OWN_END
+            reasons[AFTER_STAY] = end <= _NOW
         if definition.at_risk_only and definition.outcome != "death":
             reasons[AFTER_ONSET] = pl.col("row").is_in(self._rows_after_onset(rows, episodes, timeline).implode())
         return first_reason(rows, reasons)
