@@ -119,3 +119,15 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
 )
 def test_the_loss_weights(scheme, expected):
     assert list(cutoff_weights(scheme, tuple("abcde")).values()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("heads", [1, 4])
+def test_many_labels_get_the_logits_that_few_do(heads):
+    torch.manual_seed(0)
+    attention = LabelAttention(300, 8, heads, bias=True)
+    for parameter in attention.parameters():
+        torch.nn.init.normal_(parameter, std=0.5)
+    hidden, clock = torch.randn(2, 5, 8), torch.rand(2, 5)
+    in_halves = [attention.scores_and_values(hidden, clock, half) for half in (slice(150), slice(150, None))]
+    for whole, *halves in zip(attention.scores_and_values(hidden, clock), *in_halves, strict=True):
+        torch.testing.assert_close(whole, torch.cat(halves, dim=min(1, whole.dim() - 1)))

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 _MAX_EXPONENT = 30.0  # exp(30) and its square are far inside float32's range
 _CELLS_PER_BLOCK = 2**23  # stays x labels x heads x positions; beyond this, labels are processed in blocks
 _INITIAL_STD = 0.1
+_MANY_LABELS = 256
 
 
 def running_softmax(scores: Tensor, values: Tensor) -> Tensor:
@@ -75,11 +76,30 @@ class LabelAttention(nn.Module):
         `hidden` has shape [stays, positions, width]. `clock` has shape [stays, positions] and rises with
         time, so that a head can prefer recent positions. It is 0 in the paper.
         """
-        directions, constant = self.folded_projections(labels)
-        products = directions.flatten(0, 2) @ hidden.transpose(1, 2)
-        products = products.unflatten(1, directions.shape[:3])  # [stays, 2, labels, heads, positions]
-        scores = products[:, 0] + self.recency[labels, :, None] * clock[:, None, None]
-        return scores, products[:, 1], constant
+        if len(self.queries[labels]) > max(_MANY_LABELS, clock.numel()):
+            scores, values, constant = self._projected_by_position(hidden, labels)
+        else:
+            directions, constant = self.folded_projections(labels)
+            products = directions.flatten(0, 2) @ hidden.transpose(1, 2)
+            scores, values = products.unflatten(1, directions.shape[:3]).unbind(1)
+        return scores + self.recency[labels, :, None] * clock[:, None, None], values, constant
+
+    def _projected_by_position(self, hidden: Tensor, labels: slice | Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Fold the projections into the positions and not into the labels, which is quicker where they are fewer."""
+        query_weight, key_weight, value_weight = self.attention.in_proj_weight.chunk(3)
+        query_bias, _, value_bias = self.attention.in_proj_bias.chunk(3)
+        output, by_head = self.attention.out_proj, (self.heads, -1)
+
+        def products(per_label: Tensor, projection: Tensor, per_position: Tensor) -> Tensor:
+            directions = torch.einsum("sthp,hpd->shtd", per_position, projection.unflatten(0, by_head))
+            return torch.einsum("ld,shtd->slht", per_label, directions)
+
+        keys = (hidden @ key_weight.T * self.attention.head_dim**-0.5).unflatten(-1, by_head)
+        values = (hidden @ value_weight.T).unflatten(-1, by_head)  # [stays, positions, heads, head width]
+        of_bias = torch.einsum("sthp,hp->sht", keys, query_bias.unflatten(0, by_head))
+        scores = products(self.queries[labels], query_weight, keys) + of_bias[:, None]
+        constant = self.readout[labels] @ output(value_bias) + self.bias[labels]
+        return scores, products(self.readout[labels], output.weight.T, values), constant
 
     def forward(self, hidden: Tensor, clock: Tensor, stays: Tensor, positions: Tensor) -> Tensor:
         """Return logits with shape [moments, labels]. Moment `i` sees `stays[i]` up to `positions[i]`."""
