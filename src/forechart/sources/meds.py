@@ -106,7 +106,7 @@ def read(context: SourceContext) -> None:
         icu.append(icu_markers(events, is_own_export=is_own_export))
         demographics.append(events.filter(IS_DEMOGRAPHIC).drop(*attributes))
         events = events.filter(~IS_DEMOGRAPHIC, pl.col("kind").ne_missing(EXPORTED_ICU_STAY))
-        events = events.with_columns(stay_marker_columns(context.data))
+        events = events.with_columns(stay_marker_columns(context.data, events["code"].unique()))
         if attributes:
             admitted = events.filter(marker="start", stay_type="inpatient")
             admissions.append(admitted.select("subject_id", "time", **{name[1:-1]: name for name in attributes}))

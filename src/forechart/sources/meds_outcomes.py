@@ -13,18 +13,19 @@ EXPORTED_ICU_STAY = "icu_stay"  # the `kind` of the rows that forechart's export
 ATTRIBUTES_TABLE = "subject_attributes"  # of that export, in metadata/
 _SUBJECT_ID = ColumnSpec(["subject_id"], can_be_renamed=False)
 _SITE_PREFIXES = ("site", "care_site", "hospital", "hospital_id")
-IS_DEATH = (PREFIX == "MEDS_DEATH") | (pl.col("code") == "SNOMED/419620001") | (pl.col("source_table") == "death")
+_IS_DEATH = (PREFIX == "MEDS_DEATH") | (pl.col("code") == "SNOMED/419620001") | (pl.col("source_table") == "death")
 
 
 def add_deaths(rows: Rows, events: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
     """Add a batch's deaths, and return its other events. A death at midnight has only a date."""
-    deaths = events.filter(IS_DEATH)
+    is_death = events.select(_IS_DEATH).to_series()
+    deaths = events.filter(is_death)
     if deaths.height:
         known_at = pl.col("known_at")
         is_date = (known_at.dt.time() == pl.time(0)) & (context.data.midnight == "date" and not rows.has("occurred_at"))
         latest = pl.when(is_date).then(end_of_day(known_at)).otherwise(known_at)
         context.writer.add_deaths(rows.table, deaths.with_columns(earliest="time", latest=latest))
-    return rows.account.drop(events, IS_DEATH, NEVER_AN_INPUT)
+    return rows.account.drop(events, pl.lit(is_death), NEVER_AN_INPUT)
 
 
 def icu_markers(events: pl.DataFrame, *, is_own_export: bool) -> pl.DataFrame:

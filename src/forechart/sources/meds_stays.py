@@ -38,8 +38,11 @@ _PLACES_OF_SERVICE = {
 }
 
 
-def stay_marker_columns(data: Data) -> list[pl.Expr]:
-    """Return the columns that mark an event as the "start" or "end" of a stay, or as a "whole" one, with its type."""
+def stay_marker_columns(data: Data, codes: pl.Series) -> list[pl.Expr]:
+    """Return the columns that mark an event as the "start" or "end" of a stay, or as a "whole" one, with its type.
+
+    `codes` are the events' distinct codes.
+    """
 
     def has_prefix(*prefixes: str) -> pl.Expr:
         return pl.col("code").str.contains(f"^({'|'.join(map(re.escape, prefixes))})(/|$)")
@@ -54,7 +57,9 @@ def stay_marker_columns(data: Data) -> list[pl.Expr]:
         pl.when(is_whole).then(pl.lit("whole")).when(is_start).then(pl.lit("start")).when(is_end).then(pl.lit("end"))
     )
     emergency_type = pl.when(PREFIX.is_in(["ED_REGISTRATION", "ED_OUT"])).then(pl.lit("emergency"))
-    died = pl.when(has_prefix(*data.discharge_codes)).then(is_fatal(pl.col("code").str.extract(r"//(.+)$")))
+    discharges = codes.filter(codes.to_frame("code").select(has_prefix(*data.discharge_codes)).to_series())
+    are_fatal = pl.select(is_fatal(pl.lit(discharges.str.extract(r"//(.+)$")))).to_series()
+    died = pl.col("code").replace_strict(discharges, are_fatal, default=None, return_dtype=pl.Boolean)
     return [
         died.alias("died"),
         marker.alias("marker"),
