@@ -4,6 +4,7 @@ import base64
 import gc
 import itertools
 import json
+import math
 import random
 import sqlite3
 import sys
@@ -80,7 +81,10 @@ class _Ehr:
         def call() -> float:
             changed = f"new-{next(self._numbers)}" if is_changing else _CHANGING_ID
             content, started = body.replace(_CHANGING_ID.encode(), changed.encode()), time.perf_counter()
-            assert self._post(service, content).raise_for_status().json()["cards"]
+            answer = self._post(service, content)
+            if answer.status_code == httpx.codes.SERVICE_UNAVAILABLE:
+                return math.inf  # a refusal is no fast answer
+            assert answer.raise_for_status().json()["cards"]
             return time.perf_counter() - started
 
         call()
@@ -110,7 +114,7 @@ class _Ehr:
 def _one_at_a_time(ehr: _Ehr, *, is_changing: bool) -> None:
     for name in ("forecast", "support"):
         seconds = list(itertools.islice(ehr.warm_calls(name, "alone", is_changing=is_changing), _CALLS))
-        median, slow = np.percentile(seconds, [50, 95]) * 1000
+        median, slow = np.percentile(seconds, [50, 95], method="higher") * 1000
         print(f"  {name}, one call at a time: median {median:.0f} ms, 95% within {slow:.0f} ms (target: 250)")
 
 
