@@ -9,6 +9,7 @@ import pytest
 import forechart
 from extracts import Extract
 from forechart.service.audit import MISTIMED
+from forechart.tasks.at_risk import AFTER_ONSET
 from forechart.tasks.labels import LabelsTask
 from forechart.tasks.moments import one_moment
 from forechart.tasks.outcome.settings import Definition
@@ -33,8 +34,9 @@ def outcome(name="death", **keys):
     return OutcomeTask(definition=Definition(outcome=name, **keys), **INPATIENT)
 
 
-def with_task(ward_run, task, folder):
-    dataclasses.replace(ward_run.model("events"), task=task).save(folder / "model")
+def with_task(ward_run, task, folder, kind="labels"):
+    model = ward_run.model("events")
+    dataclasses.replace(model, task=task, card=model.card.model_copy(update={"task": kind})).save(folder / "model")
     return folder / "model"
 
 
@@ -50,6 +52,7 @@ def test_the_schedule_of_a_label_table_is_found(timeline, names_stays):
     assert schedule(end) == Schedule(is_discharge=True)
     assert schedule(start + (end - start) / 2) == Schedule()
     assert schedule(start - timedelta(days=1)) == Schedule(hours=[-24] if names_stays else [])
+    assert Schedule.of(one_moment("9", None, hour(15)), timeline.stays.clear()) == Schedule()
 
 
 @pytest.mark.parametrize(
@@ -88,6 +91,13 @@ def test_a_model_of_one_hour_gives_no_card_before_it_and_says_so_after_it(ehr, w
     expected = datetime.fromisoformat(chart[1]["period"]["start"].removesuffix("Z")) + timedelta(hours=25)
     assert datetime.fromisoformat(late["prediction_time"]) == expected
     assert f"as of {expected:%d %b %Y %H:%M}, since the model scores 25 hours into a stay" in card["detail"]
+
+
+def test_an_earlier_forecast_is_withdrawn_once_its_outcome_has_happened(ehr, ward_run, tmp_path):
+    ehr.start(with_task(ward_run, outcome({"code": "DRUG/saline"}, at="0h"), tmp_path, "outcome"))
+    assert "as of" in ehr.card(ehr.chart(at=1.5))["detail"]
+    assert ehr.card(ehr.chart(at=26)) is None  # saline is given at hour 3
+    assert ehr.records()[-1]["detail"] == AFTER_ONSET
 
 
 def test_a_model_that_no_hook_can_serve_is_refused_with_the_fix(ehr, ward_run, tmp_path):
