@@ -26,7 +26,7 @@ from toy_ehr import FhirServer, Resource, Signer, hook_call
 
 _RESOURCES, _CALLS, _CLIENTS = 1000, 40, 20
 _COLD_NOTES, _WORDS_PER_NOTE = 300, 350
-_MIN_LOAD_SECONDS, _MAX_LOAD_SECONDS = 10, 45
+_MIN_LOAD_SECONDS, _MAX_LOAD_SECONDS = 10, 40
 _SECONDS_BETWEEN_DISCOVERIES = 0.1
 _CHANGING_ID = "changes-with-each-call"
 

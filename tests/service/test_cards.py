@@ -9,6 +9,8 @@ import pytest
 
 import forechart
 from extracts import hospital_of
+from forechart.models.reasons import reasons_for
+from forechart.service import scoring
 from forechart.service.audit import AuditStore
 from forechart.service.monitoring import summarise
 from forechart.service.sensitivity import sensitive_labels
@@ -79,6 +81,17 @@ def test_a_forecast_keeps_its_uuid_until_feedback_and_gives_a_line_of_reasons(eh
     label, reasons, blank, *_ = first["detail"].split("\n")
     assert (label[:4], reasons[:4], blank) == ("- **", "  - ", "")
     assert "Lactate" in reasons
+
+
+def test_reasons_are_reused_only_for_the_same_forecast_of_the_same_chart(ehr, ward_run, monkeypatch):
+    ehr.start(ward_run.path / "models/events")
+    explained, chart = [], ehr.chart()
+    monkeypatch.setattr(scoring, "reasons_for", lambda *own: explained.append(1) or reasons_for(*own))
+    first = ehr.card(chart)
+    assert (ehr.card(chart), len(explained)) == (first, 1)
+    assert ehr.card(ehr.chart(like=WELL))["detail"].split("\n")[1] != first["detail"].split("\n")[1]
+    monkeypatch.setattr(scoring, "_REASONS_HOLD_FOR", timedelta(seconds=-1))
+    assert (ehr.card(chart), len(explained)) == (first, 3)
 
 
 def test_a_model_that_cannot_explain_itself_gives_reasons_too(ehr, ward_run, monkeypatch):

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo
 
@@ -31,6 +31,8 @@ from forechart.timeline import Timeline
 
 _DECILES = 10
 _REASONS_PER_LABEL = 2
+_REASONS_HOLD_FOR = timedelta(minutes=1)  # some say how long ago a thing happened
+_SAME_SCORE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,28 @@ class Scored:
     encounters: Encounters
 
 
+@dataclass
+class _Prepared:
+    """A prepared chart, with the likeliest labels and reasons of its last forecast."""
+
+    timeline: Timeline
+    explained: pl.DataFrame | None = None
+
+    def recent_reasons(self, likeliest: pl.DataFrame) -> pl.Series | None:
+        """Return the last reasons if they were for the same forecast just now, as when one visit calls two hooks."""
+        last = self.explained
+        if last is None or not last["stay_id", "label"].equals(likeliest["stay_id", "label"]):
+            return None
+        is_recent = (likeliest["prediction_time"] - last["prediction_time"]).abs() <= _REASONS_HOLD_FOR
+        is_same = (likeliest["score"] - last["score"]).abs() <= _SAME_SCORE
+        return last["reasons"] if (is_recent & is_same).all() else None
+
+
 @dataclass(frozen=True)
 class _Ready:
     """A chart that the model can read, with the moment to score."""
 
-    prepared: Timeline
+    prepared: _Prepared
     moment: pl.DataFrame
     now: datetime
     encounters: Encounters
@@ -64,7 +83,7 @@ class Scorer:
         self.is_sensitive = len(self._sensitive_labels) == len(model.card.labels)
         self._judging = threading.Lock()
         self._memory = Memory()
-        self._prepared: dict[int, Timeline] = {}  # by the id of a timeline, for as long as the source keeps that
+        self._prepared: dict[int, _Prepared] = {}  # by the id of a timeline, for as long as the source keeps that
 
     def rehearse(self) -> None:
         """Score a made-up chart, so that no call pays for compiling and loading what the model needs."""
@@ -73,7 +92,9 @@ class Scorer:
         with suppress(Exception):  # a user's model may need more of a chart, and a real fault shows in the first call
             prepared, moment = self._model.prepare(timeline), one_moment(subject, stay, now)
             self._model.expectations.compare(prepared, moment)
-            self._score(_Ready(prepared, moment, now, Encounters(None, {}, frozenset()), AuditRecord("view")))
+            self._score(
+                _Ready(_Prepared(prepared), moment, now, Encounters(None, {}, frozenset()), AuditRecord("view"))
+            )
 
     def job(self, call: Call, fetched: FetchedChart, record: AuditRecord) -> Callable[[], Scored | AuditRecord]:
         """Return a function that scores the chart, or else gives the record with the reason that it has no score.
@@ -86,12 +107,12 @@ class Scorer:
     def _now(self) -> datetime:
         return wall_clock(datetime.now(UTC), self._timezone)
 
-    def _prepare(self, timeline: Timeline) -> Timeline:
+    def _prepare(self, timeline: Timeline) -> _Prepared:
         """Prepare a chart, unless it is unchanged. Of one that has changed, only what is new is judged."""
         if id(timeline) not in self._prepared:
             with self._memory.in_use():
                 prepared = self._model.prepare(replace(timeline))  # a copy, so that nothing here keeps it alive
-            self._prepared[id(timeline)] = prepared
+            self._prepared[id(timeline)] = _Prepared(prepared)
             weakref.finalize(timeline, self._prepared.pop, id(timeline), None)
         return self._prepared[id(timeline)]
 
@@ -101,7 +122,8 @@ class Scorer:
         chart = self._charts.read(call, fetched)
         if chart.has_died:
             return replace(record, result="the patient has died")
-        prepared = self._prepare(chart.timeline)
+        kept = self._prepare(chart.timeline)
+        prepared = kept.timeline
         live = chart.without_stale_stays(prepared, now)
         present = task.live_moment(live, call.context.patient_id, now, named)
         if present is None:
@@ -121,11 +143,11 @@ class Scorer:
             return replace(record, result=result, detail=f"{verdict.problem}\n\n{verdict.renames}".strip())
         encounters = Encounters.of(prepared.stays, live.stays, moment["stay_id"].item() or named, now)
         record = replace(record, detail=_joined(*verdict.warnings, self._model.calibration_warning))
-        return _Ready(prepared, moment, now, encounters, record)
+        return _Ready(kept, moment, now, encounters, record)
 
     def _score(self, ready: _Ready) -> Scored:
         model = self._model
-        predictions = model.collect(model.batches(ready.prepared, ready.moment))
+        predictions = model.collect(model.batches(ready.prepared.timeline, ready.moment))
         listed = predictions.with_row_index("number")
         if not self.is_sensitive:
             listed = listed.filter(~pl.col("label").is_in(self._sensitive_labels))
@@ -152,9 +174,13 @@ class Scorer:
 
     def _forecast(self, ready: _Ready, likeliest: pl.DataFrame, record: AuditRecord) -> Scored:
         """Build a forecast's card, which says so if it is as of an earlier moment."""
-        model, prepared, moment = self._model, ready.prepared, ready.moment
-        wanted = likeliest.select(moment=pl.lit(0, pl.UInt32), label="number")
-        likeliest = likeliest.with_columns(reasons=reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL))
+        model, prepared, moment = self._model, ready.prepared.timeline, ready.moment
+        if (reasons := ready.prepared.recent_reasons(likeliest)) is not None:
+            likeliest = likeliest.with_columns(reasons=reasons)
+        else:
+            wanted = likeliest.select(moment=pl.lit(0, pl.UInt32), label="number")
+            reasons = reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL)
+            ready.prepared.explained = likeliest = likeliest.with_columns(reasons=reasons)
         caveat, time = "", moment["prediction_time"].item()
         if time < ready.now:
             caveat = f"It is as of {time:%d %b %Y %H:%M}, since the model scores {model.description.timing}."
