@@ -90,9 +90,11 @@ class _Ehr:
         call()
         return iter(call, None)
 
+    def add_cold_chart(self, patient: str) -> None:
+        self._server.charts[patient] = _cold(self._charts["forecast"], patient)
+
     def cold_call(self, patient: str) -> str:
         """Have the service fetch a cold chart, try again until it is scored, and say how that went."""
-        self._server.charts[patient] = _cold(self._charts["forecast"], patient)
         body, started = json.dumps(hook_call(patient, fhirServer=self._server.url)).encode(), time.perf_counter()
         for attempt in itertools.count(1):
             answer, seconds = self._post("forecast", body), time.perf_counter() - started
@@ -122,10 +124,11 @@ def _under_load(ehr: _Ehr, *, is_changing: bool) -> None:
     """One client sends a cold chart. Each of the others calls for a patient of its own, without a pause."""
     names = itertools.islice(itertools.cycle(["support", "forecast"]), _CLIENTS - 1)
     clients = [ehr.warm_calls(name, f"client-{number}", is_changing=is_changing) for number, name in enumerate(names)]
+    ehr.add_cold_chart(patient := f"cold-{is_changing}")
     is_over, discoveries = threading.Event(), []
     with ThreadPoolExecutor(_CLIENTS) as threads:
         warm = [threads.submit(list, itertools.takewhile(lambda _: not is_over.is_set(), calls)) for calls in clients]
-        cold, started = threads.submit(ehr.cold_call, f"cold-{is_changing}"), time.perf_counter()
+        cold, started = threads.submit(ehr.cold_call, patient), time.perf_counter()
         try:
             while not cold.done() or time.perf_counter() < started + _MIN_LOAD_SECONDS:
                 discoveries.append(ehr.discover())
