@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -27,6 +28,7 @@ BodyType = TypeVar("BodyType", bound=BaseModel)
 JsonObject = dict[str, Any]
 
 _RETRY_AFTER_SECONDS = 5
+_PAUSE_SECONDS_PER_MEGABYTE, _MAX_PAUSE_SECONDS = 0.06, 0.05  # after a body is parsed; less than its scoring takes
 
 
 class AuditedRequest:
@@ -43,7 +45,10 @@ class AuditedRequest:
         try:
             async with asyncio.timeout_at(self.deadline):
                 content = await self._read_body()
-            return await asyncio.wrap_future(parser.submit(body_type.model_validate_json, content))
+            parsed = parser.submit(body_type.model_validate_json, content)
+            pause = _PAUSE_SECONDS_PER_MEGABYTE * len(content) / BYTES_PER_MEGABYTE
+            parser.submit(time.sleep, min(pause, _MAX_PAUSE_SECONDS))
+            return await asyncio.wrap_future(parsed)
         except ClientDisconnect:
             raise Refusal(400, "the client hung up before it had sent the body") from None
         except TimeoutError:
@@ -87,12 +92,14 @@ class Endpoints:
         }
         self.http = http_client()
         self._scheduler = Scheduler(config.limits.calls)
-        # Parsing holds the GIL. With one body at a time, the event loop gets its turn between them.
+        # Parsing holds the GIL. With one body at a time and a pause after each, a burst of calls stalls nothing else.
         self._parser = ThreadPoolExecutor(1, "forechart-parsing")
+        self._discovery_thread = ThreadPoolExecutor(1, "forechart-discovery")  # so its token waits behind no call's
 
     def close(self) -> None:
         """Stop the threads and close the audit store, once every request has been answered."""
         self._parser.shutdown()
+        self._discovery_thread.shutdown()
         self._scheduler.close()
         self._audit.close()
 
@@ -161,7 +168,7 @@ class Endpoints:
         known_service = service if service in self._services else None
         audited = AuditedRequest(request, self._config.limits, known_service)
         try:
-            client = await self._authenticate(request)
+            client = await self._authenticate(request, self._discovery_thread if service is None else None)
             audited.record = replace(audited.record, issuer=client.issuer)
             if service is not None and known_service is None:
                 raise Refusal(404, "there is no such service")
@@ -183,11 +190,12 @@ class Endpoints:
             headers["Retry-After"] = str(_RETRY_AFTER_SECONDS)
         return JSONResponse(content, status, headers)
 
-    async def _authenticate(self, request: Request) -> Client:
+    async def _authenticate(self, request: Request, thread: ThreadPoolExecutor | None) -> Client:
         """Return the client whose token the request bears. The token's audience must be this endpoint's URL."""
         endpoint = self._config.public_url + request.scope["path"]
         authorization = request.headers.get("authorization", "")
-        return await asyncio.to_thread(self._authenticator.authenticate, authorization, endpoint)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(thread, self._authenticator.authenticate, authorization, endpoint)
 
     async def _refuse(self, record: AuditRecord, refusal: Refusal) -> tuple[int, JsonObject]:
         """Audit a refusal, and return its status and body, or those of a 503 if it cannot be audited."""
