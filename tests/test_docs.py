@@ -103,7 +103,7 @@ def keys_of(annotation):
     ("settings", "pages"),
     [
         (forechart.Study, ["study.md", "formats/tables.md"]),
-        (Config, ["service.md"]),
+        (Config, ["service.md", "fhir-servers.md"]),
         (Condition, ["conditions.md"]),
     ],
 )
