@@ -43,8 +43,6 @@ def test_a_list_as_people_save_it(content, tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("", "is empty"),
-        ("\ufeff\r\n", "is empty"),
         ("1.23E+11\n", "scientific notation"),
         ("patient_id;x\n1,23E+11;\n", "scientific notation"),
         ("1E+11\n", "scientific notation"),
@@ -105,6 +103,24 @@ def test_a_list_that_is_cut_short_loses_nobody(tmp_path, monkeypatch):
     monkeypatch.setattr(opt_outs, "_SETTLING_SECONDS", 60)
     path.write_text("ann\ndee\n")
     assert "being written" in listed.reason_to_withhold("eve")[1]
+
+
+def test_an_empty_file_lists_nobody_but_never_replaces_a_list(tmp_path, monkeypatch):
+    monkeypatch.setattr(opt_outs, "_RETAINED_SECONDS", 0)
+    listed = OptOuts(path := saved(tmp_path / "list.txt", ""))
+    assert result(listed, "ann") is None
+    saved(path, "ann\n")
+    assert result(listed, "ann") == OPTED_OUT
+    saved(path, "\ufeff\r\n")
+    assert result(listed, "ann") == OPTED_OUT
+    with pytest.raises(forechart.InputError, match="is empty"):
+        OptOuts(path, had_opt_outs=True)
+
+
+def test_a_list_that_did_not_shrink_holds_at_once(tmp_path):
+    listed = OptOuts(path := saved(tmp_path / "list.txt", "ann\n"))
+    saved(path, "beth\n")
+    assert (result(listed, "ann"), result(listed, "beth")) == (None, OPTED_OUT)
 
 
 def test_an_opt_out_withdraws_a_standing_card_and_a_record_number_counts(ehr, sensitive_model):

@@ -132,6 +132,12 @@ class AuditStore:
             self._insert(replace(record, result=SHOWN, card=card))
         return card
 
+    def has_ever_had(self, service: str, result: str) -> bool:
+        """Return whether any call of a service has had this result."""
+        query = "SELECT 1 FROM records WHERE service = ? AND result = ?"
+        with self._lock:
+            return self._connection.execute(query, (service, result)).fetchone() is not None
+
     def close(self) -> None:
         """Close the store, which moves its latest rows from SQLite's side file into the file itself."""
         with self._lock:

@@ -12,7 +12,7 @@ from forechart.service.cards import Card
 from forechart.service.chart import FetchedChart
 from forechart.service.config import Service
 from forechart.service.fhir_settings import FhirSettings
-from forechart.service.opt_outs import OptOuts
+from forechart.service.opt_outs import OPTED_OUT, OptOuts
 from forechart.service.protocol import Call
 from forechart.service.scoring import Scored, Scorer
 from forechart.service.source import ChartSource
@@ -36,7 +36,9 @@ class ModelService:
         self._repeat_after = duration(settings.repeat_after) if self.is_sensitive else timedelta(0)
         self._audit = audit
         self._require_fit_to_serve()
-        self._opt_outs = OptOuts(settings.opt_outs) if settings.opt_outs else None
+        self._opt_outs = None
+        if settings.opt_outs:
+            self._opt_outs = OptOuts(settings.opt_outs, had_opt_outs=audit.has_ever_had(name, OPTED_OUT))
         self.scorer.rehearse()
 
     def _require_fit_to_serve(self) -> None:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import logging
 import re
 import threading
 import time
@@ -33,11 +34,12 @@ _FORMAT = "Give one FHIR Patient id a line, or a table with a column patient_id.
 class OptOuts:
     """A file of opt-outs, which is read for every call, so that a new one acts at once. Any thread may call it.
 
-    A file that was cut short at the end of a line looks whole. So an id that leaves the file still counts for a day.
+    A file that was cut short at the end of a line looks whole. So when the list shrinks, the ids that left it still
+    count for a day. An empty file is what a failed export leaves, so it never replaces a list.
     """
 
-    def __init__(self, path: Path) -> None:
-        """Read the file, and raise an InputError if it cannot be trusted."""
+    def __init__(self, path: Path, *, had_opt_outs: bool = False) -> None:
+        """Read the file, and raise an InputError if it cannot be trusted, or is empty though it `had_opt_outs`."""
         self._path = path
         self._lock = threading.Lock()
         self._content: bytes | None = None
@@ -45,6 +47,11 @@ class OptOuts:
         self._removed: list[tuple[float, pl.Series]] = []  # each with the time until which it counts
         self._prefixes: set[str | None] = set()
         self._refresh()
+        if had_opt_outs and self._is_blank(self._content or b""):
+            raise InputError(
+                f"{path} is empty, as it would be after a failed export, and it has listed patients before.",
+                "Export it again or, if nobody has opted out any more, give it the one line: patient_id",
+            )
 
     def reason_to_withhold(self, patient: str, identifiers: Sequence[str] = ()) -> tuple[str, str | None] | None:
         """Return why a patient must get no card and a detail, or None. `identifiers` are those in the chart."""
@@ -63,13 +70,21 @@ class OptOuts:
     def _refresh(self) -> None:
         content = self._settled_content()
         now = time.monotonic()
-        if content != self._content:
+        if content != self._content and self._is_blank(content):
+            kept = "Its last list still holds" if len(self._ids) else "Nobody is taken to have opted out"
+            logging.getLogger(__name__).warning("The file of opt-outs is empty. %s.", kept)
+        elif content != self._content:
             ids = self._parse(content)
-            self._removed.append((now + _RETAINED_SECONDS, self._in_file.filter(~self._in_file.is_in(ids.implode()))))
-            self._content, self._in_file = content, ids
-            self._prefixes = set(ids.str.extract(_RECORD_NUMBER).unique())
+            if len(ids) < len(self._in_file):
+                removed = self._in_file.filter(~self._in_file.is_in(ids.implode()))
+                self._removed.append((now + _RETAINED_SECONDS, removed))
+            self._in_file, self._prefixes = ids, set(ids.str.extract(_RECORD_NUMBER).unique())
+        self._content = content
         self._removed = [(until, ids) for until, ids in self._removed if until > now and len(ids)]
         self._ids = pl.concat([self._in_file, *(ids for _, ids in self._removed)])
+
+    def _is_blank(self, content: bytes) -> bool:
+        return not _decoded(content, self._path).strip()
 
     def _settled_content(self) -> bytes:
         """Read the file. If it has only just changed, wait, and require that it has not changed again."""
@@ -126,10 +141,7 @@ def _id_cells(text: str, path: Path) -> list[str]:
     except csv.Error:
         raise InputError(f"{path} has a quote that is out of place, or is cut short.", "Export it again.") from None
     if not rows:
-        raise InputError(
-            f"{path} is empty, as it would be after a failed export.",
-            "If nobody has opted out, give it the one line: patient_id",
-        )
+        return []
     for number, row in enumerate(rows[:HEADER_SEARCH_ROWS]):
         names = [normalise_name(cell) for cell in row]
         if header := next((name for name in _ID_HEADERS if name in names), None):
