@@ -78,8 +78,8 @@ class Passages:
     """The passages of some charts' notes, with their terms."""
 
     def __init__(self, terms: Terms, charts: Charts) -> None:
-        self._terms, self._notes = terms, terms.read(charts)
-        notes = charts.events[self._notes.rows]
+        self._terms, self.notes = terms, terms.read(charts)
+        notes = charts.events[self.notes.rows]
         passages = notes.select(with_gap=pl.col("text_value").str.extract_all(_GAP_AND_PASSAGE)).with_row_index("note")
         passages = passages.explode("with_gap").drop_nulls("with_gap")
         text, stop = (
@@ -92,8 +92,8 @@ class Passages:
         self._texts = passages["text"].str.strip_chars().to_list()
         self._note_types = [readable_name(code, {}) for code in notes["code"]]
         self._mentions = terms.mentions(passages["text"])
-        self._visible = dict(zip(charts.moments["row"], terms.visible(self._notes, charts.moments), strict=True))
-        self._times = self._notes.times[self._note_of]
+        self._visible = dict(zip(charts.moments["row"], terms.visible(self.notes, charts.moments), strict=True))
+        self._times = self.notes.times[self._note_of]
 
     def evidence(self, row: int, attributions: NDArray[np.float64]) -> list[EvidenceRow]:
         """Give each term's attribution to the latest passage that has it, for the moment in this `row`."""
@@ -131,7 +131,7 @@ class Passages:
         detail = shorten(text, text.lower().find(ranked[0]) - _CHARACTERS_BEFORE_TERM)
         source = f"{self._note_types[note]}: {', '.join(words or ranked[:1])}"
         return EvidenceRow(
-            "notes", source, detail, attributions.sum(), [int(self._notes.rows[note])], *self._spans[passage].tolist()
+            "notes", source, detail, attributions.sum(), [int(self.notes.rows[note])], *self._spans[passage].tolist()
         )
 
 

@@ -102,7 +102,7 @@ class TermHead:
     def blend_evidence(self, network_evidence: pl.DataFrame, charts: Charts, labels: list[int]) -> pl.DataFrame:
         """Return the network's evidence at its weight, followed by the passages that have the terms."""
         passages = Passages(self.terms, charts)
-        rows = FeatureRows.of_terms(self.terms.matrix(self.terms.read(charts), charts.moments))
+        rows = FeatureRows.of_terms(self.terms.matrix(passages.notes, charts.moments))
         table: list[tuple[object, ...]] = []
         for label in filter(self.learners.__contains__, labels):
             _, terms, base = self.learners[label].attributions(rows)
