@@ -168,6 +168,15 @@ def test_readmission_passes_over_deaths_transfers_and_emergency_visits():
     }
 
 
+def test_stays_with_only_dates_are_counted_in_days():
+    week, eight_days = (0, 168 + A_DAY), (0, 192 + A_DAY)
+    timeline = hospital_of(Patient([week, (192, 300)]), Patient([eight_days, (192, 300)]), LATER)
+    next_day, not_again = (0, 192, 1), [(0, 300, 0), (1, 300, 0)]
+    assert [(one, round(at), y) for one, at, y in rows_of(outcomes(timeline, "readmission"))] == [next_day, *not_again]
+    assert rows_of(outcomes(timeline, "long_stay"))[::2] == [(0, 24, 0), (1, 24, 1)]
+    assert not {168, 180} & set(in_hours(outcomes(timeline, "long_stay", every="12h").moments))
+
+
 def test_a_window_that_outlasts_the_data_is_left_out_whatever_its_outcome():
     early, late = Patient([(0, 24)]), Patient([(900, 924), (950, 1000)])
     assert rows_of(outcomes(hospital_of(early, late), "readmission")) == [(0, 24, 0)]

@@ -20,10 +20,11 @@ from forechart.tasks.outcome.episodes import (
 )
 from forechart.tasks.outcome.events import check_events
 from forechart.tasks.outcome.follow_up import FollowUp
-from forechart.tasks.outcome.onsets import TRANSFER_TIME, find_onsets
+from forechart.tasks.outcome.onsets import find_onsets, is_transfer
 from forechart.tasks.outcome.settings import DISCHARGE, HOSPITAL_STAY, STAY, OutcomeSettings
 from forechart.tasks.splits import assign_splits
 from forechart.timeline import Cohort, Timeline
+from forechart.timeline.deaths import earliest_end
 from forechart.timeline.schema import IS_STANDING, MOMENTS, TIME
 
 _NOW, _ONSET = pl.col("prediction_time"), pl.col("onset")
@@ -54,7 +55,10 @@ def build_outcome_cohort(task: OutcomeSettings, context: CohortContext) -> Cohor
     moments = follow_up.keep_known(moments, flow)
     moments = flow.exclude(moments, ~pl.struct(*MOMENTS).is_first_distinct(), "repeats a moment")
 
-    moments = moments.with_columns(is_positive=(_ONSET <= _WINDOW_END).fill_null(False), outcome_known_at=_WINDOW_END)
+    is_positive = (_ONSET <= _WINDOW_END).fill_null(False)
+    if task.outcome == "long_stay":  # a discharge date does not add a whole day to the stay
+        is_positive &= (earliest_end() > _ONSET).fill_null(True)
+    moments = moments.with_columns(is_positive=is_positive, outcome_known_at=_WINDOW_END)
     positives = moments.filter("is_positive").select("subject_id", label=pl.lit(task.label))
     moments = assign_splits(moments, context, flow, positives).sort(
         "subject_id", "prediction_time", "stay_id", "cutoff"
@@ -163,7 +167,7 @@ def _keep_at_risk(task: OutcomeSettings, moments: pl.DataFrame, timeline: Timeli
     if task.outcome == "readmission":
         moments = keep_at_risk(moments, timeline, flow, has_left=has_left())
         moments = flow.exclude(moments, died_at <= end, "the stay ended in death")
-        moments = flow.exclude(moments, end + TRANSFER_TIME >= _ONSET, "the stay ended in a transfer to another stay")
+        moments = flow.exclude(moments, is_transfer(), "the stay ended in a transfer to another stay")
     else:
         moments = keep_at_risk(moments, timeline, flow, has_left=has_left(), onset=_ONSET)
     moments = flow.exclude(moments, _ONSET <= _WINDOW_START, "the outcome begins in the gap")

@@ -9,10 +9,10 @@ from forechart.tasks.at_risk import with_deaths
 from forechart.tasks.outcome.events import find_events
 from forechart.tasks.outcome.settings import Definition
 from forechart.timeline import Timeline
-from forechart.timeline.schema import TIME
+from forechart.timeline.schema import TIME, end_of_day
 
 # A stay that begins this soon after a discharge continues it, as after a move to a psychiatric unit.
-TRANSFER_TIME = timedelta(hours=1)
+_TRANSFER_TIME = timedelta(hours=1)
 _DAY = timedelta(days=1)
 _NOT_WITHDRAWN = pl.lit(None, TIME).alias("withdrawn_at")
 
@@ -35,6 +35,13 @@ def find_onsets(definition: Definition, episodes: pl.DataFrame, timeline: Timeli
     else:
         return _events(definition, episodes, timeline)
     return onsets.select("episode", "onset", "known_at", "withdrawn_at", is_billed=False).drop_nulls("onset")
+
+
+def is_transfer() -> pl.Expr:
+    """Return whether a readmission's `onset` only continues the episode. Going by dates, the next day's does not."""
+    onset, end = pl.col("onset"), pl.col("end")
+    has_times = (end < end_of_day(end)) & (onset > onset.dt.truncate("1d"))
+    return (onset <= end) | (has_times & (onset <= end + _TRANSFER_TIME))
 
 
 def _icu_admissions(episodes: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
