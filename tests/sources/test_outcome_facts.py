@@ -75,7 +75,7 @@ def test_each_subject_has_one_death_from_all_the_records_of_it(timeline):
         "1": (at(5, 14), at(5, 14), "a"),  # the stay narrows the date
         "2": (at(5, 14) + INSTANT, whole_day(5)[1], None),  # they left alive that day
         "3": (*whole_day(5), "c"),
-        "4": (at(5, 14), NEVER, None),
+        "4": (at(5, 14) + INSTANT, NEVER, None),  # at some time after the stay that they left alive
         "5": (*whole_day(20), None),  # they came back after the stay that is marked
         "6": (at(5, 9), at(5, 9), "g"),
     }
@@ -317,7 +317,7 @@ def test_fhir(tmp_path):
     ]
     (tmp_path / "all.ndjson").write_text("\n".join(map(json.dumps, resources)), encoding="utf-8")
     timeline = with_columns(tmp_path, ["language"], "fhir")
-    assert deaths(timeline) == {"p": (at(9, 8), at(9, 8), "a"), "q": (at(1), whole_day(30)[1] + timedelta(1), None)}
+    assert deaths(timeline) == {"p": (at(9, 8), at(9, 8), "a"), "q": (at(1, 8), whole_day(30)[1] + timedelta(1), None)}
     assert [one[1:] for one in icu_stays(timeline)] == [("a", at(2, 8), at(3, 8)), ("b", at(2, 8), at(4, 8))]
     assert timeline.stays["stay_id"].to_list() == ["a", "b"]
     assert timeline.subject_columns(["language"])["language"].to_list() == ["Haitian", None]

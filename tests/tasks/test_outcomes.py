@@ -211,6 +211,11 @@ def test_a_death_with_only_a_date():
     assert rows_of(outcomes(timeline, "death", at=["24h", "50h"])) == [(0, 24, 1), (0, 50, 1), (1, 24, 1), (2, 24, 0)]
 
 
+def test_a_death_with_only_a_month_follows_the_last_stay_in_it():
+    timeline = hospital_of(Patient([(0, 50), (100, 150)], death=(0, 720 + A_DAY)), Patient([(0, 60)], death=60))
+    assert rows_of(outcomes(timeline, "death")) == [(0, 24, 0), (1, 24, 1)]
+
+
 def test_survival_after_discharge_is_unknown_where_only_hospital_deaths_are_recorded():
     patients = Patient([(0, 50)], death=50), Patient([(0, 50)]), Patient([(0, 50)], labs=[(2000, 1.0)])
     timeline = hospital_of(*patients, deaths="in_hospital")

@@ -46,11 +46,11 @@ def settle_deaths(
         )
     )
     _count_contradictions(records, deaths, stays, ledger)
-    deaths = _after_survived_stays(deaths, stays.join(survived, on=STAY_KEY, how="semi"))
     _remark(deaths.filter(~is_dated), "deaths have no date: read as at any time after the last record", ledger)
     deaths = deaths.join(last_seen, on="subject_id", how="left").with_columns(
         earliest=pl.coalesce("earliest", "last_seen", pl.lit(ALWAYS)), latest=pl.col("latest").fill_null(NEVER)
     )
+    deaths = _after_survived_stays(_after_last_arrival(deaths, stays), stays.join(survived, on=STAY_KEY, how="semi"))
     return deaths.select(list(DEATHS)).sort("subject_id")
 
 
@@ -100,8 +100,15 @@ def _fatal_stays(named: pl.DataFrame, stated: pl.DataFrame, stays: pl.DataFrame,
     return last.select(*STAY_KEY, "end", ended=earliest_end())
 
 
+def _after_last_arrival(deaths: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+    """Place a death that has only a month or a year after the start of the subject's last stay in that time."""
+    pairs = deaths.filter(timedelta(days=1) < _SPAN).join(stays.select("subject_id", "start"), on="subject_id")
+    arrivals = pairs.filter(pl.col("start").is_between("earliest", "latest"))
+    return deaths.update(arrivals.group_by("subject_id").agg(earliest=pl.col("start").max()), on="subject_id")
+
+
 def _after_survived_stays(deaths: pl.DataFrame, survived: pl.DataFrame) -> pl.DataFrame:
-    """Place a death after any stay that the subject left alive on its date."""
+    """Place a death after any stay that the subject left alive while it could have happened."""
     pairs = deaths.filter(pl.col("stay_id").is_null()).join(survived.select("subject_id", left="end"), on="subject_id")
     that_day = pairs.filter(pl.col("left").is_between("earliest", "latest", closed="left"))
     return deaths.update(that_day.group_by("subject_id").agg(earliest=pl.col("left").max() + INSTANT), on="subject_id")
