@@ -11,7 +11,7 @@ from forechart.results.leaks.checks import LeakCheck
 from forechart.tasks.at_risk import AFTER_DEATH, AFTER_ONSET, AFTER_STAY
 from forechart.tasks.outcome.task import OutcomeTask
 from patients import LAB, Patient, cohort_of, exclusions_of, hospital_of, in_hours, reference, rows_of, task_and_context
-from support import diagnosis, event, hour, moments_at
+from support import diagnosis, event, hour, moments_at, read, write_files
 
 HIGH = {"code": LAB, "above": 1.5}
 A_DAY = 24 - 1 / 3_600_000_000  # from its first instant to its last
@@ -214,6 +214,20 @@ def test_a_death_with_only_a_date():
 def test_a_death_with_only_a_month_follows_the_last_stay_in_it():
     timeline = hospital_of(Patient([(0, 50), (100, 150)], death=(0, 720 + A_DAY)), Patient([(0, 60)], death=60))
     assert rows_of(outcomes(timeline, "death")) == [(0, 24, 0), (1, 24, 1)]
+
+
+def test_a_fatal_stay_needs_no_discharge(tmp_path):
+    write_files(
+        tmp_path,
+        stays="""
+            subject_id,stay_id,start,end,died,death_time
+            0,a,2020-01-01 01:00,,1,
+            1,b,2020-01-01 01:00,,1,2020-01-09 01:00
+            2,c,2020-01-01 01:00,,0,
+        """,
+        events="subject_id,time,code\n" + "".join(f"{subject},2020-01-02 09:00,turned\n" for subject in range(3)),
+    )
+    assert rows_of(outcomes(read(tmp_path), "death", at=["24h", "48h"])) == [(0, 25, 1), (1, 25, 1), (1, 49, 1)]
 
 
 def test_survival_after_discharge_is_unknown_where_only_hospital_deaths_are_recorded():

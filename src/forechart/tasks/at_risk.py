@@ -6,7 +6,7 @@ import polars as pl
 
 from forechart.tasks.flow import Flow
 from forechart.timeline import Timeline
-from forechart.timeline.schema import INSTANT, STAY_KEY, end_of_day
+from forechart.timeline.schema import INSTANT, NEVER, STAY_KEY, end_of_day
 
 AFTER_DEATH = "the patient has died"
 AFTER_STAY = "the stay has ended"
@@ -24,7 +24,7 @@ def with_deaths(rows: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
     """Add each subject's `died_at`, and `may_have_died_at`, which is earlier if the death has no full date.
 
     A death that has only a date lies at the start of that day, unless a stay ended later on it. One in a stay lies no
-    later than that stay's end, whatever their clocks say.
+    later than that stay's end, whatever their clocks say, and at the last record if neither has a date.
     """
     stays = timeline.stays.filter(pl.col("stay_type") != "outpatient").select(*STAY_KEY, "end")
     end = pl.col("end")
@@ -35,7 +35,8 @@ def with_deaths(rows: pl.DataFrame, timeline: Timeline) -> pl.DataFrame:
         .agg(last_discharge=end.max())
     )
     deaths = timeline.deaths.join(that_day, on="subject_id", how="left").join(stays, on=STAY_KEY, how="left")
-    stated = pl.coalesce("last_discharge", pl.when(_IS_DATED).then("earliest"), "latest")
+    ends_the_chart = pl.col("stay_id").is_not_null() & end.is_null() & (pl.col("latest") == NEVER)
+    stated = pl.coalesce("last_discharge", pl.when(_IS_DATED | ends_the_chart).then("earliest"), "latest")
     died_at = pl.min_horizontal(stated, end)
     may_have_died_at = pl.when(_IS_DATED).then(died_at).otherwise(pl.min_horizontal("earliest", end))
     deaths = deaths.select("subject_id", died_at=died_at, may_have_died_at=may_have_died_at)

@@ -25,7 +25,7 @@ from forechart.tasks.outcome.settings import DISCHARGE, HOSPITAL_STAY, STAY, Out
 from forechart.tasks.splits import assign_splits
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.deaths import earliest_end
-from forechart.timeline.schema import IS_STANDING, MOMENTS, TIME
+from forechart.timeline.schema import IS_STANDING, MOMENTS, STAY_KEY, TIME
 
 _NOW, _ONSET = pl.col("prediction_time"), pl.col("onset")
 _WINDOW_START, _WINDOW_END = pl.col("window_start"), pl.col("window_end")
@@ -125,6 +125,8 @@ def _eligible_episodes(task: OutcomeSettings, timeline: Timeline, flow: Flow) ->
     episodes = with_deaths(with_last_seen(find_episodes(task, timeline), timeline), timeline)
     # A stay in which the patient died is over, even if nobody entered its end.
     died_in_stay = pl.col("died_at").is_between(pl.col("start"), pl.col("last_seen") + duration("1d"))
+    if not task.in_icu:
+        died_in_stay |= pl.struct(STAY_KEY).is_in(timeline.deaths.select(STAY_KEY).drop_nulls().to_struct().implode())
     death = pl.when(died_in_stay & (pl.col("died_at") <= pl.col("open_until"))).then("died_at")
     return episodes.with_columns(
         end=pl.coalesce("end", death),
