@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
@@ -184,6 +185,28 @@ def test_a_window_that_outlasts_the_data_is_left_out_whatever_its_outcome():
         (0, 24, 0),
         (1, 924, 1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("last_days", "kept"),
+    [(["01-20", "06-30", "01-10", "12-31"], [1, 2]), (["01-05", "01-05", "01-10", "12-05"], [0, 1, 2])],
+)
+def test_follow_up_ends_with_the_observation_period_unless_that_follows_the_records(tmp_path, last_days, kept):
+    write_files(
+        tmp_path,
+        person="person_id,year_of_birth\n0,1950\n1,1950\n2,1950\n3,1950",
+        visit_occurrence="person_id,visit_occurrence_id,visit_concept_id,visit_start_date,visit_end_date\n"
+        + "".join(f"{n},{n + 1},9201,2020-{month:02}-01,2020-{month:02}-05\n" for n, month in enumerate([1, 1, 1, 12])),
+        death="person_id,death_date\n2,2020-01-10",
+        observation_period="person_id,observation_period_start_date,observation_period_end_date\n"
+        + "1,2019-01-01,2020-01-05\n"
+        + "".join(f"{n},{'2020-01-06' if n == 1 else '2019-01-01'},2020-{day}\n" for n, day in enumerate(last_days)),
+    )
+    timeline = read(tmp_path, "omop")
+    assert [subject for subject, *_ in rows_of(outcomes(timeline, "readmission"))] == kept
+    assert outcomes(timeline, "death").moments.height == 4
+    with_none = replace(timeline, observed=timeline.observed.filter(pl.col("subject_id") != "0"))
+    assert outcomes(with_none, "readmission").moments.height == 3
 
 
 def test_one_stray_date_does_not_extend_the_data():

@@ -46,7 +46,18 @@ _DOMAINS = {
     "measurement": Domain("measurement", "measurement", "lab"),
     "observation": Domain("observation", "observation", "other"),
 }
-_TABLES = ("person", "location", "care_site", "visit_occurrence", "visit_detail", *_DOMAINS, "note", "death", "concept")
+_TABLES = (
+    "person",
+    "location",
+    "care_site",
+    "visit_occurrence",
+    "visit_detail",
+    *_DOMAINS,
+    "note",
+    "death",
+    "observation_period",
+    "concept",
+)
 
 # These change what a fact means, in ways that no event can hold.
 _FIELDS_THAT_ARE_ONLY_COUNTED = {
@@ -100,6 +111,7 @@ def read(context: SourceContext) -> None:
         _read_domain(context, concepts, table, domain)
     _read_notes(context, concepts)
     _read_deaths(context)
+    _read_observation_periods(context)
 
 
 def _rows(
@@ -296,6 +308,14 @@ def _read_deaths(context: SourceContext) -> None:
         context.writer.add_deaths(
             rows.table, _id_columns(rows).with_columns(earliest=times["time"], latest=times["latest"])
         )
+
+
+def _read_observation_periods(context: SourceContext) -> None:
+    bounds = ["observation_period_start_date", "observation_period_end_date"]
+    for rows in context.rows("observation_period", ["person_id"], bounds):
+        start, end = (rows.times(bound) for bound in bounds)
+        periods = _id_columns(rows).with_columns(start=start.earliest, end=end.latest)
+        context.writer.add_observation_periods(rows.table, periods)
 
 
 def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain: Domain) -> None:

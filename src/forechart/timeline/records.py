@@ -16,7 +16,7 @@ from forechart.timeline.schema import EVENT_ORDER, EVENTS, MOMENTS, conform
 from forechart.timeline.visibility import Charts, open_charts
 
 Transform = Callable[[pl.DataFrame], pl.DataFrame]
-_TABLES = ("stays", "subjects", "codes", "undated", "erased", "deaths", "icu_stays", "attributes")
+_TABLES = ("stays", "subjects", "codes", "undated", "erased", "deaths", "icu_stays", "observed", "attributes")
 
 
 def store_shard(events: pl.DataFrame, folder: Path | None, number: int) -> pl.LazyFrame:
@@ -47,9 +47,10 @@ class Timeline:
     codes: pl.DataFrame  # code, description
     undated: pl.DataFrame  # table, code, rows: counts of the events that have no time
     erased: pl.DataFrame  # subject_id, table: facts that were withdrawn, and are missing from every moment
-    # These three are for outcomes and subgroups. They are no events, and `only` clears them, so no model sees them.
+    # These four are for outcomes and subgroups. They are no events, and `only` clears them, so no model sees them.
     deaths: pl.DataFrame  # one row per dead subject, with the columns of DEATHS
     icu_stays: pl.DataFrame  # with the columns of ICU_STAYS
+    observed: pl.DataFrame  # the periods in which a subject's care is recorded, if the source gives them
     attributes: pl.DataFrame  # subject_id, name, value: the subjects' further columns that the study names
     coverage: Coverage  # whether the source records deaths and ICU stays at all
     ledger: Ledger
@@ -150,6 +151,7 @@ class Timeline:
             erased=self.erased.clear(),
             deaths=self.deaths.clear(),
             icu_stays=self.icu_stays.clear(),
+            observed=self.observed.clear(),
             attributes=self.attributes.clear(),
             coverage=Coverage(),
             ledger=Ledger(),

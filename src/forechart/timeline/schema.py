@@ -76,6 +76,7 @@ ICU_STAYS = pl.Schema(
         "start_known_at": TIME,  # the end of the day, for a start that is only a date
     }
 )
+OBSERVED = pl.Schema({"subject_id": pl.String(), "start": TIME, "end": TIME})
 DEMOGRAPHICS = ("sex", "race", "ethnicity")
 UNDATED = pl.Schema({"table": pl.String(), "code": pl.String(), "rows": pl.Int64()})
 ERASED = pl.Schema({"subject_id": pl.String(), "table": pl.String()})

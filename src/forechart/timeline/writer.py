@@ -20,8 +20,9 @@ from forechart.timeline.demographics import with_one_race
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
 from forechart.timeline.icu_stays import STAGED_ICU_STAYS, clean_icu_stays, settle_icu_stays
 from forechart.timeline.ledger import Ledger
+from forechart.timeline.observation import settle_observation
 from forechart.timeline.records import Timeline
-from forechart.timeline.schema import ERASED, STAY_KEY, SUBJECTS, TIME, conform
+from forechart.timeline.schema import ERASED, OBSERVED, STAY_KEY, SUBJECTS, TIME, conform
 from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events, clean_stays
 
 _DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
@@ -55,6 +56,7 @@ class TimelineWriter:
         self._marks_fatal_stays = False
         self._sites = [pl.DataFrame(schema=_SITES)]
         self._icu_stays = [pl.DataFrame(schema=STAGED_ICU_STAYS)]
+        self._observed = [pl.DataFrame(schema=OBSERVED)]
         self._attributes = [pl.DataFrame(schema=STAGED_ATTRIBUTES)]
         self._buffered_bytes = 0.0
         if folder:
@@ -97,6 +99,13 @@ class TimelineWriter:
         self.coverage.icu_stays |= not stays.is_empty()
         self._icu_stays.append(clean_icu_stays(stays.with_columns(table=pl.lit(table)), self.ledger.table(table)))
 
+    def add_observation_periods(self, table: str, periods: pl.DataFrame) -> None:
+        """Add periods in which a subject's care is recorded, such as their enrolment in a health plan."""
+        is_unplaced = pl.col("subject_id").is_null() | pl.col("start").is_null()
+        self._observed.append(
+            self.ledger.table(table).drop(conform(periods, OBSERVED), is_unplaced, "no subject or start")
+        )
+
     def add_sites(self, sites: pl.DataFrame) -> None:
         """Add where subjects were seen at each `time`. The first `site` stands in where a subject's row gives none."""
         self._sites.append(conform(sites, _SITES).drop_nulls("site"))
@@ -138,7 +147,8 @@ class TimelineWriter:
         sites = pl.concat(self._sites).sort("time", "site").unique("subject_id", keep="first").drop("time")
         members = members.update(sites.join(members.drop_nulls("site"), on="subject_id", how="anti"), on="subject_id")
         stays = pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id")
-        deaths = self._settle_deaths(stays, pl.concat([shard.last_seen for shard in shards]))
+        last_seen = pl.concat([shard.last_seen for shard in shards])
+        deaths = self._settle_deaths(stays, last_seen)
         timeline = Timeline(
             shards=tuple(shard.events for shard in shards),
             stays=stays,
@@ -148,6 +158,7 @@ class TimelineWriter:
             erased=pl.concat(self._erased),
             deaths=deaths,
             icu_stays=settle_icu_stays(pl.concat(self._icu_stays), stays, self.ledger),
+            observed=settle_observation(pl.concat(self._observed), last_seen, deaths, self.ledger),
             attributes=settle_attributes(pl.concat(self._attributes), self.ledger),
             coverage=self.coverage,
             ledger=self.ledger,

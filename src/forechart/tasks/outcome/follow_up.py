@@ -8,9 +8,10 @@ import polars as pl
 
 from forechart.errors import StudyError
 from forechart.study.section import duration
-from forechart.tasks.flow import Flow
+from forechart.tasks.flow import Flow, among
 from forechart.tasks.outcome.settings import OutcomeSettings
 from forechart.timeline import Timeline
+from forechart.timeline.intervals import last_at_or_before
 from forechart.timeline.schema import NEVER
 
 # A few subjects' records may lie far beyond the others', through a mistyped year or a booked appointment.
@@ -19,6 +20,7 @@ _MAX_BEYOND_USUAL_END = timedelta(days=30)
 # MIMIC moves each patient's dates by their own amount, into the 22nd century.
 _SHIFTED_AFTER, _MIN_SHIFTED_SPAN = datetime(2100, 1, 1), timedelta(days=50 * 365)
 
+_DAY = timedelta(days=1)
 _WINDOW_END = pl.col("window_end")
 _DATES_ARE_SHIFTED = (
     "Each patient's dates are shifted, so the end of the data is unknown. Every window is taken to be complete, and an "
@@ -50,6 +52,8 @@ class FollowUp:
             moments = self._within_the_data(moments, flow)
         elif task.data_ends:
             moments = flow.exclude(moments, self.data_end < _WINDOW_END, "outcome unknown: the data ends first")
+        if not task.ends_at_discharge:
+            moments = self._under_observation(moments, flow)
         return self._with_known_survival(moments, flow) if task.outcome == "death" else moments
 
     def _within_the_data(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
@@ -61,6 +65,19 @@ class FollowUp:
         last = full_end if moments["end"].has_nulls() else _WINDOW_END
         moments = flow.exclude(moments, last > self.data_end, "outcome unknown: the data ends first")
         return flow.exclude(moments, is_open & (full_end > pl.col("last_seen")), "outcome unknown: the stay has no end")
+
+    def _under_observation(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
+        """Leave out the windows that outlast the patient's observation period, unless their death ended it."""
+        periods = self.timeline.observed.rename({"start": "observed_from", "end": "observed_until"})
+        if periods.is_empty():
+            return moments
+        rows = moments.with_row_index("row")
+        found = last_at_or_before(rows, pl.col("prediction_time"), periods, pl.col("observed_from"))
+        until = pl.col("observed_until")
+        died_by_then = (pl.col("may_have_died_at") - _DAY <= until).fill_null(False)
+        is_lost = (until < _WINDOW_END) & ~died_by_then
+        lost = among("row", found.filter(is_lost)["row"])
+        return flow.exclude(rows, lost, "outcome unknown: the observation period ends first").drop("row")
 
     def _settled_by_length(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
         """An open stay is long once it has been seen to be. If any is open, the last days' short stays go as well."""
