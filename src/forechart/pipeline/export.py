@@ -150,7 +150,7 @@ def _all_events(timeline: Timeline, subjects: pl.DataFrame) -> pl.DataFrame:
     sites = subjects.drop_nulls("site").with_columns(known_at=ALWAYS, code="HOSPITAL_SITE/" + pl.col("site"))
     is_dated = pl.col("latest") < NEVER
     deaths = timeline.deaths.join(subjects, on="subject_id", how="semi").with_columns(
-        time=pl.when(is_dated).then("earliest"),
+        time=pl.when(pl.col("earliest") > ALWAYS).then("earliest"),
         known_at=pl.when(is_dated).then("latest").otherwise(ALWAYS),
         code=pl.lit(meds.death_code),
     )
