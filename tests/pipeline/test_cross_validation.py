@@ -5,6 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import forechart
+from forechart.pipeline.folder import claimed
 from ward import moments_of, study_of, ward_of
 
 FOLDS = 3
@@ -64,6 +65,14 @@ def test_a_folds_saved_model_gives_its_scores_and_flags(run):
     again = forechart.predict(model, WARD, at=scored["subject_id", "stay_id", "prediction_time"])
     np.testing.assert_allclose(again["probability"], scored["probability"], atol=1e-6)
     assert (scored["probability"] >= model.card.calibration.threshold).equals(scored["flag"])
+
+
+def test_the_further_folds_of_an_earlier_run_are_set_aside(tmp_path):
+    with claimed(tmp_path, "run") as folder:
+        folder.folds(3)
+        folder.folds(2)
+    assert sorted(path.name for path in tmp_path.glob("folds/*")) == ["1", "2"]
+    assert (tmp_path / "superseded" / "fold 3" / "1").is_dir()
 
 
 def test_the_folds_share_one_note_cache(run):

@@ -69,7 +69,13 @@ class RunFolder:
         self.inputs = path / "inputs"  # the frames that the study was given
 
     def folds(self, count: int) -> list["RunFolder"]:
-        """Return a folder for each fold of a cross-validation. They share this one's lock and note vectors."""
+        """Return a folder for each fold of a cross-validation. They share this one's lock and note vectors.
+
+        Any further folds of an earlier run are kept under `superseded`, where they cannot pass for this run's.
+        """
+        for place in sorted(self.path.glob("folds/*")):
+            if place.name.isdigit() and int(place.name) > count:
+                say(f"The earlier fold {place.name} is now in {self._supersede(place, f'fold {place.name}')}")
         folders = []
         for number in range(1, count + 1):
             path = private_folder(private_folder(self.path / "folds") / str(number))
@@ -84,11 +90,13 @@ class RunFolder:
         if place.exists() and _files_of(place) == _files_of(draft):
             self.remove(place)
         elif place.exists():
-            earlier = private_folder(private_folder(self.path / "superseded") / name)
-            kept = next(path for number in itertools.count(1) if not (path := earlier / str(number)).exists())
-            place.rename(kept)
-            say(f"{name}: the earlier model is now in {kept}")
+            say(f"{name}: the earlier model is now in {self._supersede(place, name)}")
         draft.rename(place)
+
+    def _supersede(self, place: Path, name: str) -> Path:
+        """Move a folder to the next free number under `superseded/NAME`, and return that path."""
+        earlier = private_folder(private_folder(self.path / "superseded") / name)
+        return place.rename(next(path for number in itertools.count(1) if not (path := earlier / str(number)).exists()))
 
     def record(self, **entries: Any) -> None:
         self.manifest.update(entries)
