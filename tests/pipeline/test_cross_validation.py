@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 import forechart
 from forechart.pipeline.folder import claimed
+from forechart.pipeline.site_settings import validation_settings
 from ward import moments_of, study_of, ward_of
 
 FOLDS = 3
@@ -73,6 +74,16 @@ def test_the_further_folds_of_an_earlier_run_are_set_aside(tmp_path):
         folder.folds(2)
     assert sorted(path.name for path in tmp_path.glob("folds/*")) == ["1", "2"]
     assert (tmp_path / "superseded" / "fold 3" / "1").is_dir()
+
+
+def test_a_final_model_has_nobody_left_to_be_validated_on(study, run, tmp_path):
+    with pytest.raises(forechart.StudyError, match=r"all of this cohort.*--new-subjects"):
+        forechart.validate(run.path / "models" / "linear", study, tmp_path)
+
+
+def test_a_validation_says_that_it_does_not_hold_out_a_site(study, run):
+    by_site = forechart.load_study({**study, "split": {"held_out_sites": "south"}})
+    assert "`held_out_sites`" in validation_settings(by_site, run.model("linear"))[1][0]
 
 
 def test_the_folds_share_one_note_cache(run):

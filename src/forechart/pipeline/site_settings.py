@@ -26,6 +26,11 @@ def validation_settings(study: Study, model: Model) -> tuple[Evaluation, list[st
             f"Metrics are weighted to the study's prevalence of {given.prevalence:.1%}. The model's probabilities are "
             "tested as they are; --recalibrate rescales them."
         )
+    if key := next((key for key in ("held_out_after", "held_out_sites") if getattr(study.split, key)), None):
+        notices.append(
+            f"`{key}` under [split] is used only to recalibrate. These figures are for every subject of the study that "
+            "the model was not trained or tuned on."
+        )
     own = calibration.prevalence if len(model.card.labels) == 1 else None
     return given.model_copy(update={"prevalence": given.prevalence or own}), notices
 

@@ -39,7 +39,14 @@ def assign_splits(
     settings, seed, subjects = context.study.split, context.study.seed, context.timeline.subjects
     if context.left_out is not None:
         left_out = with_same_persons(context.left_out, subjects.select("subject_id", "person_id"))
-        members = flow.exclude(members, among("subject_id", left_out), "the model was trained or tuned on them")
+        unseen = flow.exclude(members, among("subject_id", left_out), "the model was trained or tuned on them")
+        if unseen.is_empty() and not members.is_empty():
+            raise StudyError(
+                "Going by their ids, the model was trained or tuned on all of this cohort, so nobody is left.",
+                "If these are other patients with the same ids, add --new-subjects. A cross-validation's final models "
+                "have seen all its patients, and its pooled figures are their test.",
+            )
+        members = unseen
     if context.single_split or settings.folds or members.is_empty():
         return members.with_columns(split=pl.lit(context.single_split or "train"))
     if files := split_files(context.study):
