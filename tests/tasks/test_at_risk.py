@@ -30,6 +30,14 @@ def test_moments_after_the_named_stay_are_left_out_unless_the_window_outlasts_it
     assert exclusions_of(cohort_of(timeline, labels(tmp_path, unnamed, within="stay"))) == {AFTER_STAY: 2}
 
 
+def test_moments_that_name_no_stay_are_left_out_after_it_if_none_there_is_positive(tmp_path):
+    timeline = hospital_of(*WARD * 3)
+    rows = [(subject, None, 48, subject % 5 > 2) for subject in range(15)]
+    cohort = cohort_of(timeline, labels(tmp_path, rows))
+    assert (exclusions_of(cohort), len(cohort.warnings)) == ({AFTER_STAY: 6}, 1)
+    assert exclusions_of(cohort_of(timeline, labels(tmp_path, [(0, None, 48, True), *rows[1:]]))) == {}
+
+
 def test_a_table_that_is_scored_around_discharge_keeps_all_but_the_dead(tmp_path):
     timeline = hospital_of(*WARD, Patient([(0, 50)], death=50))
     for lags in ([0] * 6, [24] * 6, [-0.5, 0.5] * 3):

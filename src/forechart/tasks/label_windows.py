@@ -14,13 +14,14 @@ STAY = "stay"
 _NOW, _END, _ONSET = pl.col("prediction_time"), pl.col("stay_end"), pl.col("onset_time")
 _NEARLY_ALL = 0.9
 _MAX_SPREAD_RATIO = 0.25  # for moments to count from discharge, and not from admission
+_MIN_EXPECTED_POSITIVES = 3  # for finding none to be more than chance
 
 
 def with_windows(rows: pl.DataFrame, timeline: Timeline, within: str | None) -> pl.DataFrame:
     """Add to each row of a label table whether it `has_left` its outcome's stay, its `onset` and `outcome_known_at`."""
     rows = _with_stay_times(rows, timeline)
     if within is None:
-        rows = rows.with_columns(is_in_stay=_seems_in_stay())
+        rows = rows.with_columns(is_in_stay=_seems_in_stay() | _is_positive_only_in_stays())
         has_left = _NOW > _END
     else:
         rows = rows.with_columns(is_in_stay=within == STAY)
@@ -67,6 +68,23 @@ def _seems_in_stay() -> pl.Expr:
     return pl.col("names_stay") & ~pl.any_horizontal(follows_stays, counts_from_discharge, begins_later).fill_null(
         False
     )
+
+
+def _is_positive_only_in_stays() -> pl.Expr:
+    """Return whether a row that names no stay has an outcome that evidently ends with the patient's latest one.
+
+    That is so if most of the label's moments lie in a stay, and none of those that follow one is positive.
+    """
+    is_unnamed, outcome = ~pl.col("names_stay") & pl.col("stay").is_not_null(), pl.col("outcome")
+    is_after = is_unnamed & (_NOW > _END).fill_null(False)
+    is_inside = is_unnamed & ~is_after
+    expected = outcome.filter(is_inside).mean() * is_after.sum()
+    is_evident = (
+        (is_inside.sum() > is_after.sum())
+        & (expected >= _MIN_EXPECTED_POSITIVES)
+        & (outcome.filter(is_after).sum() == 0)
+    )
+    return is_unnamed & is_evident.over("label").fill_null(False)
 
 
 def _onset() -> pl.Expr:

@@ -31,7 +31,7 @@ _MOMENT_KEY = list(MOMENTS)
 _REQUIRED_COLUMNS = ("subject_id", "prediction_time", "boolean_value")
 _OPTIONAL_COLUMNS = ("label", "cutoff", "stay_id", "onset_time")
 _AFTER_THEIR_STAY = (
-    "Some moments follow the end of the stay that they name, and are left out. If the outcome can happen after "
+    "Some moments follow the end of their stay, and are left out. If the outcome can happen after "
     'discharge, give its window under [task], as in within = "30d".'
 )
 _WINDOW_IS_UNKNOWN = (
