@@ -58,6 +58,12 @@ def test_an_onset_ends_its_stay_for_its_own_label(tmp_path):
     assert "overstate" in task.describe(["a"]).warnings[0]
 
 
+def test_a_column_called_onset_is_the_onset(tmp_path):
+    task = labels(tmp_path, [(0, "s0", 6, True, 12), (0, "s0", 18, True, 12)])
+    pl.read_parquet(task["path"]).rename({"onset_time": "Onset"}).write_parquet(task["path"])
+    assert exclusions_of(cohort_of(hospital_of(WARD[-1]), task)) == {AFTER_ONSET: 1}
+
+
 def test_an_outcome_that_recurs_keeps_the_moments_between_its_onsets(tmp_path):
     rows = [(0, "s0", 6, True, 8), (0, "s0", 12, False, None), (0, "s0", 18, True, 20), (0, "s0", 21, True, 20)]
     assert rows_of(cohort_of(hospital_of(WARD[-1]), labels(tmp_path, rows))) == [(0, 6, 1), (0, 12, 0), (0, 18, 1)]

@@ -30,6 +30,7 @@ DEFAULT_LABEL = "outcome"  # where the table has no `label` column
 _MOMENT_KEY = list(MOMENTS)
 _REQUIRED_COLUMNS = ("subject_id", "prediction_time", "boolean_value")
 _OPTIONAL_COLUMNS = ("label", "cutoff", "stay_id", "onset_time")
+_ALIASES = {"subject_id": ["patient_id"], "onset_time": ["onset", "onset_datetime", "onset_dttm", "onset_date"]}
 _AFTER_THEIR_STAY = (
     "Some moments follow the end of their stay, and are left out. If the outcome can happen after "
     'discharge, give its window under [task], as in within = "30d".'
@@ -193,7 +194,7 @@ def _cutoffs_in_time_order(moments: pl.DataFrame) -> tuple[str, ...]:
 
 def _read_labels(task: LabelsSettings, context: CohortContext) -> pl.DataFrame:
     """Read the label table into one row per moment and label. Repeats are merged, and contradictions refused."""
-    spec = ColumnSpec(_REQUIRED_COLUMNS, _OPTIONAL_COLUMNS, task.columns, {"subject_id": ["patient_id"]})
+    spec = ColumnSpec(_REQUIRED_COLUMNS, _OPTIONAL_COLUMNS, task.columns, _ALIASES)
     account = context.conventions.ledger.table("labels")
     parts = []
     for place in task.sql_tables() or task.label_files():
