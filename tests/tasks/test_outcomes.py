@@ -212,6 +212,7 @@ def test_follow_up_ends_with_the_observation_period_unless_that_follows_the_reco
 def test_one_stray_date_does_not_extend_the_data():
     timeline = hospital_of(*[Patient([(0, 24), (2000, 2024)])] * 60, Patient([(0, 24)], labs=[(90_000, 1.0)]))
     assert set(in_hours(outcomes(timeline, "readmission").moments)) == {24}
+    assert "in March 2020" in timeline.ledger.assumptions[-1]
 
 
 def test_an_open_stay_has_no_outcome_until_its_window_is_over():

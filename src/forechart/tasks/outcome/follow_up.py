@@ -124,6 +124,10 @@ class FollowUp:
             self.warnings.append(_DATES_ARE_SHIFTED)
             return NEVER
         end: datetime = times.filter(times - usual_end <= _MAX_BEYOND_USUAL_END)[-1]
+        self.timeline.ledger.assume(
+            f"Patients are followed until the data's latest record, in {end:%B %Y}. If the extract ends before that, "
+            "as when it has booked visits, set data_ends."
+        )
         return end
 
     @cached_property
