@@ -155,3 +155,30 @@ def test_subgroups_come_from_a_table_of_subjects(tmp_path):
     assert not any("Ann Lee" in path.read_text() for path in [tmp_path / "report.html", *tmp_path.glob("tables/*")])
     with pytest.raises(forechart.InputError, match="column 'payer'"):
         evaluate(table, subgroups="payer", subjects=subjects)
+
+
+def coded_stays():
+    rng = np.random.default_rng(0)
+    stays = pl.DataFrame({"subject_id": range(30), "stay_id": range(30)})
+    rows = stays.join(pl.DataFrame({"label": [f"ICD10CM/I50.{n}" for n in range(8)]}), how="cross")
+    outcome = (rng.random(rows.height) < 0.3) | (np.arange(rows.height) % 7 == 0)  # each stay has a code
+    return rows.with_columns(outcome=outcome, score=(outcome + 3 * rng.random(rows.height)) / 4)
+
+
+def test_a_label_that_a_shortlist_leaves_out_is_a_miss():
+    full = coded_stays()
+    is_listed = pl.col("score").rank(descending=True).over("stay_id") <= 2
+    short, completed = full.filter(is_listed), full.with_columns(score=pl.col("score") * is_listed)
+    recall = (completed.filter("outcome")["score"] >= 0.5).mean()
+    billed = full.filter("outcome").select("subject_id", "stay_id", "label")
+    for metrics in evaluate({"full": full, "short": short}), evaluate({"short": short}, outcomes=billed):
+        assert figure(metrics, "micro_recall", model="short")["value"] == pytest.approx(recall)
+        assert figure(metrics, "micro_auroc", model="short")["value"] == pytest.approx(auroc(completed))
+    with pytest.warns(forechart.ForechartWarning, match="too high"):
+        evaluate(short)
+
+
+def test_a_model_of_fewer_labels_is_no_shortlist():
+    fewer = coded_stays().filter(pl.col("label") < "ICD10CM/I50.6")[1:]
+    metrics = evaluate({"full": coded_stays(), "fewer": fewer})
+    assert figure(metrics, "micro_auroc", model="fewer")["value"] == pytest.approx(auroc(fewer))

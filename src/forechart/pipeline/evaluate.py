@@ -19,6 +19,7 @@ from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes
 from forechart.pipeline.outputs import write_table
 from forechart.pipeline.pairing import MOMENT, Keep, aligned, with_seeds, without_repeats
 from forechart.pipeline.prediction_tables import PredictionsLike, Source, TableLike, find_sources, read_predictions
+from forechart.pipeline.shortlists import find_shortlists, omitted_predictions, shortlist_notices
 from forechart.pipeline.sql_arguments import fetch_argument, is_sql
 from forechart.pipeline.subject_tables import with_characteristics
 from forechart.progress import say, step, warn
@@ -183,16 +184,24 @@ def evaluate(
         warn(f"{repeats:,} of {read.height:,} predictions repeat a moment, which counts once.")
     if threshold is not None:
         rows = rows.with_columns(flag=pl.col("probability") >= threshold)
-    rows = _with_groups(rows, by)
-
-    matched = Matched(rows.with_columns(unknown_because=pl.lit(None, pl.String)), pl.DataFrame(), None, [])
+    known = None
     if outcomes is not None:
         table = outcome_files[0] if outcome_files else as_polars(outcomes)
         with _naming_options():
             known = read_outcomes(table, columns or {}, conventions, rows)
+    shortlists = find_shortlists(rows)
+    omitted = omitted_predictions(rows, shortlists, known)
+    rows = _with_groups(pl.concat([rows, omitted]), by)
+
+    matched = Matched(rows.with_columns(unknown_because=pl.lit(None, pl.String)), pl.DataFrame(), None, [])
+    if known is not None:
         matched = match_outcomes(rows, known, follow_up)
     not_shared = count_not_shared(matched.predictions)
-    notices = [*matched.notices, *_doubts(matched.predictions, sources, not_shared)]
+    notices = [
+        *matched.notices,
+        *shortlist_notices(shortlists, omitted),
+        *_doubts(matched.predictions, sources, not_shared),
+    ]
     _announce(matched, notices, not_shared)
 
     thresholds = {} if threshold is None else dict.fromkeys(rows["model"].unique(), float(threshold))
