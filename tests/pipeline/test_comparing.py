@@ -182,3 +182,14 @@ def test_a_model_of_fewer_labels_is_no_shortlist():
     fewer = coded_stays().filter(pl.col("label") < "ICD10CM/I50.6")[1:]
     metrics = evaluate({"full": coded_stays(), "fewer": fewer})
     assert figure(metrics, "micro_auroc", model="fewer")["value"] == pytest.approx(auroc(fewer))
+
+
+def test_codes_pair_up_without_their_system_and_dot():
+    full = coded_stays()
+    bare = full.with_columns(pl.col("label").str.replace("ICD10CM/I50.", "i50"))
+    metrics = evaluate({"run": full, "tool": bare.drop("outcome")})
+    assert figure(metrics, "micro_auroc_difference", model="tool")["value"] == 0
+    billed = bare.filter("outcome").select("subject_id", "stay_id", "label")
+    metrics = evaluate(full, outcomes=pl.concat([billed, billed.head(1).with_columns(label=pl.lit("E119"))]))
+    assert figure(metrics, "micro_auroc")["value"] == pytest.approx(auroc(full))
+    assert figure(metrics, "outcomes_without_prediction")["value"] == 1

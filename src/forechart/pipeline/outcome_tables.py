@@ -6,6 +6,7 @@ from datetime import timedelta
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.pipeline.label_names import with_systems
 from forechart.pipeline.prediction_tables import SUBJECT_ALIASES
 from forechart.pipeline.user_tables import EveryColumn
 from forechart.progress import say
@@ -45,6 +46,7 @@ def read_outcomes(
     if not (batches := [rows for rows in batches if rows.frame.height]):
         raise InputError("The table of outcomes has no rows.")
     outcomes = pl.concat(map(_typed, batches))
+    outcomes = outcomes.with_columns(label=with_systems(outcomes["label"], predictions["label"]))
     outcomes = outcomes.select(column for column in outcomes.columns if outcomes[column].count())
 
     if unread := {column: header for column, header in wanted.others.items() if header}:

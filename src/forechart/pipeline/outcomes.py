@@ -102,7 +102,9 @@ def _every_label_of_listed_stays(predictions: pl.DataFrame, listed: pl.DataFrame
     stays = listed.select("subject_id", "stay_id").unique()
     every = stays.join(predictions.select("label").unique(), how="cross")
     positive = listed.select(*every.columns, outcome=True).unique()
-    return every.join(positive, on=every.columns, how="left").with_columns(pl.col("outcome").fill_null(False))
+    # A listed label that no model predicts stays, to be counted as an outcome without a prediction.
+    every = every.join(positive, on=every.columns, how="full", coalesce=True)
+    return every.with_columns(pl.col("outcome").fill_null(False))
 
 
 def _is_a_list(outcomes: pl.DataFrame) -> bool:

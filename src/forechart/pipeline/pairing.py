@@ -6,6 +6,7 @@ from typing import Literal, NoReturn
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.pipeline.label_names import with_systems
 from forechart.pipeline.prediction_tables import DEFAULTS, Source
 from forechart.results.left_out import IS_DEVELOPMENT
 from forechart.results.repeats import seeds_by_model, without_seed
@@ -27,6 +28,7 @@ def _only_value(name: str) -> pl.Expr:
 def aligned(rows: pl.DataFrame, sources: Sequence[Source], characteristics: Sequence[str]) -> pl.DataFrame:
     """Fill in what one source leaves out from the others, and then the defaults."""
     if rows["source"].n_unique() > 1:
+        rows = rows.with_columns(label=with_systems(rows["label"], rows["label"]))
         rows = _with_one_label(rows).with_columns(pl.col("cutoff").replace(DEFAULTS["cutoff"], None))
         rows = _with_times(rows).with_columns(
             _split([number for number, source in enumerate(sources) if source.is_run]),
