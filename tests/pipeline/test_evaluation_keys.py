@@ -30,6 +30,7 @@ def test_one_label_with_several_seeds_is_reported_as_their_mean(run):
     assert (row["model"], row["auroc"], row["auroc_sd"]) == ("trees", round(mean, 3), round(deviation, 3))
     assert deviation > 0 and f"{mean:.3f} ±{deviation:.3f}" in run.report.read_text()
     assert pl.read_csv(run.path / "tables/differences.csv")["auroc"].to_list() == [round(mean - 0.5, 3)]
+    assert pl.read_csv(run.path / "tables/seeds.csv")["auroc"].to_list() == pytest.approx([*aurocs, mean], abs=1e-3)
 
 
 def test_any_column_of_the_subjects_gives_subgroups(run):

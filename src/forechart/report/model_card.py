@@ -24,7 +24,8 @@ def model_card_section(findings: ShareableFindings) -> Section:
 
 def _provenance_table(name: str, entries: dict[str, str]) -> Table:
     header = ["Name", "SHA-256" if name == "inputs" else "Value"]
-    return Table(name, name.capitalize(), header, list(entries.items()), text_columns=2, folded=True)
+    name = "random_seeds" if name == "seeds" else name  # `seeds` is the table of each seed's metrics
+    return Table(name, name.replace("_", " ").capitalize(), header, list(entries.items()), text_columns=2, folded=True)
 
 
 def _describe_split(findings: ShareableFindings) -> str:
