@@ -71,6 +71,7 @@ def test_a_run_of_every_code_counts_unseen_ones_and_names_none(tmp_path):
             "E11.9": pl.col("subject_id") % 2 == 0,
             "J18.9": pl.col("subject_id") % 3 == 0,
             "B20": pl.col("subject_id").is_in([70, 71, 72]),
+            "G10": pl.col("subject_id") < 9,
         }.items()
     ]
     study = {
@@ -92,4 +93,8 @@ def test_a_run_of_every_code_counts_unseen_ones_and_names_none(tmp_path):
     assert own.join(again, on=own.columns, how="anti", nulls_equal=True).is_empty()
     shared = [path for path in run.path.rglob("*") if path.suffix in (".html", ".svg", ".json", ".csv", ".tex")]
     assert not [path for path in shared if "ICD10CM/B20" in path.read_text() and "work" not in path.parts]
-    assert "Some positive outcomes in the held-out split" in (run.path / "report.html").read_text()
+    page = (run.path / "report.html").read_text()
+    assert "Some positive outcomes in the held-out split" in page
+    # Nor is a code named that few subjects have, although it is a label.
+    assert "ICD10CM/G10" in run.model("linear").card.labels and "ICD10CM/E11.9" in page
+    assert not any("ICD10CM/G10" in path.read_text() for path in [run.report, *run.path.glob("tables/*")])

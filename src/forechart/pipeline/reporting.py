@@ -34,6 +34,8 @@ from forechart.study import Study
 from forechart.study.section import without_paths
 from forechart.tasks.task import Task
 
+_MAX_CHOSEN_LABELS = 50  # more are not chosen one by one, but taken from the data
+
 _PACKAGES = ("forechart", "polars", "numpy", "scipy", "scikit-learn", "torch", "transformers", "xgboost", "xgboost-cpu")
 
 
@@ -105,6 +107,7 @@ def score_and_report(
             course=evaluate_course(scores.course, prepared) if scores.course else None,
             data=describe_data(prepared.task, prepared.timeline, cohort, prepared.study.evaluation.subgroups),
             cohort=cohort.tables,
+            rare_labels=_rare_labels(prepared),
             tuning_subjects=prepared.cohort.subjects.filter(split="tuning").height,
             training=TrainingTables.concat(model.tables for model in models),
             noise_key=noise_key(prepared.cohort.moments),
@@ -118,6 +121,17 @@ def score_and_report(
         findings.warnings.extend(find_warnings(findings))
         folder.record(warnings=findings.warnings, synthetic=findings.synthetic, best=findings.best)
         write_report(shareable(findings), folder.path)
+
+
+def _rare_labels(prepared: PreparedStudy) -> frozenset[str]:
+    """Return the codes among the labels that few subjects have. A long list of labels is taken for one of codes."""
+    cohort, limit = prepared.cohort, prepared.study.report.suppress_up_to
+    if not limit or not (prepared.task.labels_are_billing_codes or len(cohort.labels) > _MAX_CHOSEN_LABELS):
+        return frozenset()
+    rows, columns = (cohort.outcomes > 0).nonzero()
+    positives = pl.DataFrame({"subject_id": cohort.moments["subject_id"][rows], "column": columns}).unique()
+    common = positives.group_by("column").len().filter(pl.col("len") > limit)["column"]
+    return frozenset(cohort.labels) - {cohort.labels[column] for column in common}
 
 
 def _as_cross_validated(model: TrainedModel, folds: Sequence[Fold]) -> TrainedModel:

@@ -243,7 +243,7 @@ def _label_table(findings: ShareableFindings) -> Block:
     """Tabulate the first model's AUROC and F1 per label, at the first and last cutoffs."""
     model = findings.shown_names[0]
     if findings.results.labels.is_empty():
-        reason = f"it needs the predictions of more than {findings.limit} subjects at each cutoff"
+        reason = f"it needs the predictions of more than {findings.limit} subjects with a label, at each cutoff"
         return Paragraph(f"This table cannot be made: {reason}.", "Results by label")
     cutoffs = list(dict.fromkeys([findings.cutoffs[0], findings.cutoffs[-1]]))
     rows = []
@@ -255,6 +255,8 @@ def _label_table(findings: ShareableFindings) -> Block:
         "The commonest labels come first. A rare label has a wide interval, "
         "so compare intervals and not single figures."
     )
+    if findings.has_rare_labels:
+        caption += f" Labels that up to {findings.limit} subjects have in the whole cohort are not named."
     return Table(
         "by_label",
         f"Results by label: {model}",

@@ -91,6 +91,7 @@ class Findings(RunFacts):
     data: DataTables
     cohort: CohortTables
     training: TrainingTables
+    rare_labels: frozenset[str]  # those that the report may not name
     tuning_subjects: int  # on whom the final models' attributions were measured
     noise_key: str  # seeds the noise on blurred counts, and is written nowhere
 

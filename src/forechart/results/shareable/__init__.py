@@ -25,6 +25,7 @@ class ShareableFindings(RunFacts):
     test_splits: list[str]
     has_course: bool  # whether the task has a figure of performance over a stay
     has_subgroups: bool  # whether there were any, however small
+    has_rare_labels: bool  # which no table names
     participants: ParticipantTables
     accounts: AccountTables
     results: ResultTables
@@ -54,6 +55,7 @@ def shareable(findings: Findings) -> ShareableFindings:
         test_splits=findings.test_splits,
         has_course=findings.course is not None,
         has_subgroups=findings.results.metrics["subgroup"].n_unique() > 1,
+        has_rare_labels=bool(findings.rare_labels),
         participants=participant_tables(findings, plan),
         accounts=account_tables(findings, plan),
         results=result_tables(findings, plan),

@@ -184,7 +184,9 @@ def _labels(by_cutoff: list[Assessment]) -> Iterator[Row]:
     results = pl.concat(
         assessment.results.labels.with_columns(subjects=sum(assessment.subjects)) for assessment in by_cutoff
     )
-    results = results.filter(pl.col("label").is_in(by_cutoff[0].findings.labels))  # an unseen code is never named
+    findings = by_cutoff[0].findings
+    named = set(findings.labels) - findings.rare_labels  # an unseen code is no label
+    results = results.filter(pl.col("label").is_in(list(named)))
     counts = dict(results.group_by("label").agg(pl.col("positive_subjects").max()).iter_rows())
 
     def as_shown(count: int) -> int:

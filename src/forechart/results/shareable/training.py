@@ -33,7 +33,7 @@ def model_tables(findings: Findings, plan: Plan) -> ModelTables:
     tables = ModelTables(
         epochs=training.epochs,
         labs=training.labs.with_columns(stays=pl.Series(stays, dtype=pl.String)),
-        search=training.search,
+        search=training.search.remove(pl.col("label").is_in(list(findings.rare_labels))),
         contributions=training.contributions,
         terms=training.terms,
         blend=training.blend,
