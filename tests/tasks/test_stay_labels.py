@@ -205,7 +205,7 @@ PHECODES = (
         (CCS, {}, {"108": "ICD9CM/428.32*", "98": "ICD9CM/401.9*"}, {"108": "chf;nonhp", "98": "HTN"}),
         (PRCCSR, {}, {"RES007": "ICD10PCS/0BH17EZ*"}, {"RES007": "Airway intubation"}),
         (PHECODES, {}, {"008.52": "ICD9CM/008.45*", "174.1": "ICD9CM/V10.3*", "401.1": "ICD10CM/I10*"}, {}),
-        ("code;group\nI50.x;HF\n428;HF\n", {}, {"HF": "ICD10CM/I50* ICD9CM/428*"}, {}),
+        ("code;group\nI50.x;HF\n428;hf \n", {}, {"HF": "ICD10CM/I50* ICD9CM/428*"}, {}),
         (
             "icd10cm,phecode\nI11,a\nI11.0,b\nI11.9,c\n",
             {},

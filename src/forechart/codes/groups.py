@@ -68,7 +68,8 @@ def read_groups(paths: Sequence[Path], columns: Mapping[str, str], conventions: 
     """Read tables that have a code and one or more groups in each row."""
     tables = [_read_table(path, columns, conventions) for path in paths]
     _refuse_namesakes(tables)
-    rows = pl.concat(tables)
+    # "Heart failure" and "heart failure" are one group, which is spelt as in its first row.
+    rows = pl.concat(tables).with_columns(pl.col("group").first().over(pl.col("group").str.to_lowercase()))
     members = rows.group_by("group").agg(pl.col("member").unique().sort().str.join(" ")).sort("group")
     described = rows.drop_nulls("description").unique("group", keep="first", maintain_order=True).sort("group")
     return Groups(
