@@ -180,7 +180,7 @@ def test_a_column_of_the_subjects_is_matched_on_and_its_rare_values_stay_private
     study = {
         "data": {"format": "tables", "path": tmp_path / "data"},
         "task": task | {"match_on": ["insurance"]},
-        "evaluation": {"resamples": 0},
+        "evaluation": {"resamples": 0, "subgroups": ["Insurance"]},
         "models": {"linear": {"family": "haim", "learner": "logistic", "inputs": ["events"], "search": "none"}},
     }
     run = forechart.run(study, tmp_path / "run")
@@ -188,4 +188,5 @@ def test_a_column_of_the_subjects_is_matched_on_and_its_rare_values_stay_private
     rates = dict(people.group_by("is_case").agg(pl.col("public").mean()).rows())
     assert rates[False] == pytest.approx(rates[True], abs=0.1)
     assert "Insurance" in (run.path / "tables/balance_development.csv").read_text()
+    assert "see balance" in (run.path / "tables/characteristics.csv").read_text().partition("Insurance")[2]
     assert not [path for path in (run.report, *run.path.glob("tables/*")) if "senate" in path.read_text()]

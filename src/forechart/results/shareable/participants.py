@@ -8,6 +8,7 @@ import polars as pl
 from forechart.results.findings import Findings
 from forechart.results.shareable.plan import Group, Plan
 from forechart.results.suppression import WITHHELD, Suppression, is_exact
+from forechart.timeline.attributes import attribute_name
 from forechart.typed_tables import COUNT, NUMBER, TEXT, Tables, table, where
 
 _POOLED_VALUE = "all others"
@@ -110,9 +111,12 @@ def _characteristics(counts: pl.DataFrame, balance: pl.DataFrame, plan: Plan) ->
     for (characteristic,), rows in counts.group_by("characteristic", maintain_order=True):
         values = sorted(rows["value"].unique(maintain_order=True), key=lambda value: value == _POOLED_VALUE)
         by_group = {group: _subjects_by_value(rows, group, values) for group in plan.groups}
+        # `match_on` and `subgroups` may spell one column differently.
+        names = [name for name in balance["characteristic"] if attribute_name(name) == attribute_name(characteristic)]
+        in_balance = balance.filter(pl.col("characteristic").is_in(names))
         columns = {}
         for group, subjects in by_group.items():
-            matched = where(balance, cohort=group.cohort, characteristic=characteristic).drop_nulls("cases_count")
+            matched = where(in_balance, cohort=group.cohort).drop_nulls("cases_count")
             by_split = (count for other in plan.groups if other.cohort == group.cohort for count in by_group[other])
             balance_hides_one = plan.suppression.is_small(*matched["cases_count"], *matched["controls_count"])
             if group.is_too_small:
