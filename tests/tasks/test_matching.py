@@ -158,6 +158,13 @@ def test_the_balance_names_bands_by_rank_and_only_the_commonest_values():
     assert values["kids"] == ["0", "1", "unknown"]
 
 
+@pytest.mark.parametrize("written", [lambda number: f"{number / 8}".replace(".", ","), "${:,}".format])
+def test_a_quantity_is_banded_alike_however_its_numbers_are_written(written):
+    numbers = [900 + 7 * (at % 40) for at in range(300)]
+    plain, untidy = (covariates_of(100, income=column)[0] for column in (numbers, list(map(written, numbers))))
+    assert untidy.bands and untidy.values.equals(plain.values)
+
+
 def test_a_column_that_cannot_be_matched_on_is_refused():
     with pytest.raises(StudyError, match="a value of their own in 'name'"):
         covariates_of(10, name=[f"person {number}" for number in range(200)])

@@ -9,13 +9,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from forechart.results.bootstrap import Floats, Integers
+from forechart.timeline.attributes import as_numbers
 
 MAX_SUBGROUPS = 12  # per column, beside these two:
 OTHERS, NOT_RECORDED = "all others", "not recorded"
 _QUARTILES = (0.25, 0.5, 0.75)
 _DATE = r"^\d{4}-\d\d-\d\d"
 _LEADING_ZERO = r"^0\d"  # as a code has, and no quantity
-_DECIMAL_COMMA = r"^(-?\d+),(\d\d?)$"
 _MAX_EDGE_DIGITS = 15
 
 
@@ -33,8 +33,7 @@ def banded(values: pl.Series) -> pl.Series:
     recorded = texts.drop_nulls()
     if recorded.str.contains(_DATE).all():
         texts = texts.str.head(4)
-    numbers = texts.str.replace(_DECIMAL_COMMA, "$1.$2").cast(pl.Float64, strict=False)
-    numbers = numbers.set(~numbers.is_finite().fill_null(True), None)
+    numbers = as_numbers(texts)
     if 2 * numbers.count() <= len(recorded) or recorded.str.contains(_LEADING_ZERO).any():
         return texts
     if numbers.drop_nulls().n_unique() <= MAX_SUBGROUPS:

@@ -12,11 +12,23 @@ from forechart.timeline.ledger import Ledger
 STANDARD_COLUMNS = ("sex", "race", "ethnicity", "zip", "site")  # of `Timeline.subjects`
 ATTRIBUTES = pl.Schema(dict.fromkeys(["subject_id", "name", "value"], pl.String()))
 STAGED_ATTRIBUTES = pl.Schema({**ATTRIBUTES, "table": pl.String()})
+_WITH_COMMA = r"^(-?\d+),(\d+)$"
+_WITH_THOUSANDS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 
 
 def attribute_name(written: str) -> str:
     """Return a column's name without its case, spacing and punctuation, which make no difference in a header."""
     return re.sub(r"[^\w%#]|_", "", written.casefold())
+
+
+def as_numbers(texts: pl.Series) -> pl.Series:
+    """Return the number in each cell, such as "27,5", "$45,000" or "12%", and null where it holds no finite one."""
+    bare = texts.str.replace(r"^[$€£]\s*|\s*[%€]$", "")
+    if (bare.str.contains(_WITH_COMMA) & ~bare.str.contains(_WITH_THOUSANDS)).any():
+        bare = bare.str.replace(_WITH_COMMA, "$1.$2")
+    bare = bare.zip_with(~bare.str.contains(_WITH_THOUSANDS).fill_null(False), bare.str.replace_all(",", ""))
+    numbers = bare.cast(pl.Float64, strict=False)
+    return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
 def settle_attributes(attributes: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:

@@ -11,7 +11,7 @@ import polars as pl
 from forechart.errors import StudyError
 from forechart.tasks.screening.matching import DEMOGRAPHICS, UNKNOWN
 from forechart.timeline import Timeline
-from forechart.timeline.attributes import STANDARD_COLUMNS, attribute_name
+from forechart.timeline.attributes import STANDARD_COLUMNS, as_numbers, attribute_name
 
 _BANDS = 5
 _MAX_DISTINCT_NUMBERS = 10  # a column with more is a quantity, and not a code for a category
@@ -96,7 +96,7 @@ def _as_quantity(values: pl.Series) -> pl.Series | None:
     key = attribute_name(values.name)
     if key in STANDARD_COLUMNS or _IS_CODE.search(key) or values.str.contains(_LEADING_ZERO).any():
         return None
-    numbers = values.cast(pl.Float64, strict=False).fill_nan(None)
+    numbers = as_numbers(values)
     is_numeric = numbers.count() >= _MIN_NUMERIC_FRACTION * values.count()
     return numbers if is_numeric and numbers.drop_nulls().n_unique() > _MAX_DISTINCT_NUMBERS else None
 
