@@ -209,6 +209,16 @@ def test_follow_up_ends_with_the_observation_period_unless_that_follows_the_reco
     assert outcomes(with_none, "readmission").moments.height == 3
 
 
+def test_follow_up_ends_where_a_table_of_subjects_says(tmp_path):
+    write_files(
+        tmp_path,
+        subjects="subject_id,follow_up_end\n0,2020-02-03\n1,2020-02-04\n2,\n3,",
+        stays="subject_id,stay_id,start,end\n"
+        + "".join(f"{n},{n},2020-{month:02}-01,2020-{month:02}-05\n" for n, month in enumerate([1, 1, 1, 12])),
+    )
+    assert [subject for subject, *_ in rows_of(outcomes(read(tmp_path), "readmission"))] == [1, 2]
+
+
 def test_one_stray_date_does_not_extend_the_data():
     timeline = hospital_of(*[Patient([(0, 24), (2000, 2024)])] * 60, Patient([(0, 24)], labs=[(90_000, 1.0)]))
     assert set(in_hours(outcomes(timeline, "readmission").moments)) == {24}

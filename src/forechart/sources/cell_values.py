@@ -10,7 +10,7 @@ from forechart.reading.numbers import with_plain_digits
 from forechart.study.cell_values import IGNORE, CodedFiles, value_key
 from forechart.timeline import TableAccount
 
-_DATE_COLUMNS = ("time", "known_at", "start", "end", "birth_date", "age_at", "death_time")
+_DATE_COLUMNS = ("time", "known_at", "start", "end", "birth_date", "age_at", "death_time", "follow_up_end")
 _MIDNIGHT = r"[ t]00:00(:00(\.0+)?)?$"
 _WORD = r"\p{L}{4}"  # shorter runs of letters, as in "W" or "UNK", are codes
 # A row cannot do without one of these, so "ignore" drops it. In any other column it empties the cell.

@@ -25,6 +25,7 @@ from forechart.sources.visits import ICU, as_icu_stays
 from forechart.study.cell_values import CodedFiles
 from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
 from forechart.timeline.deaths import earliest_end
+from forechart.timeline.schema import ALWAYS
 
 __all__ = ["locate", "locate_sql", "read"]
 
@@ -56,6 +57,9 @@ def _read_subjects(context: SourceContext, clock: StayClock) -> None:
             subjects = parse_subjects(rows, mapping)
             context.add_attributes(table, subjects["subject_id"], context.attribute_cells(rows))
             table_deaths.add_deaths(rows, subjects, mapping, context)
+            if rows.has("follow_up_end"):
+                periods = subjects.select("subject_id", start=pl.lit(ALWAYS), end=rows.times("follow_up_end").latest)
+                context.writer.add_observation_periods(table, periods.drop_nulls("subject_id"))
             clock.add_deaths(table, rows)
             clock.add_births(table, subjects)
             context.writer.add_ages(table, subjects.with_columns(at_first_event=not clock.has_stays))

@@ -106,7 +106,7 @@ class StayFiles(TimedFiles):
 class SubjectFiles(CodedFiles):
     COLUMNS = (
         *("subject_id", "person_id", "birth_date", "age", "age_at", "sex", "race", "ethnicity", "zip", "site"),
-        *("death_time", "deceased"),
+        *("death_time", "deceased", "follow_up_end"),
     )
     CODED_COLUMNS: ClassVar = {
         "sex": ("female", "male", "other", "unknown"),
