@@ -184,6 +184,8 @@ def _describe_problems(error: ValidationError, given: Mapping[str, Any], source:
     for problem in error.errors():
         key = _key_path(given, problem["loc"], missing=problem["type"] == "missing")
         message = problem["msg"].removeprefix("Value error, ").replace("Field required", "is missing")
+        if problem["type"] == "string_type" and type(problem["input"]) in (int, float):
+            message = 'write it in quotes, and a duration with its unit, as in "24h".'
         if problem["type"] == "too_short":
             if key in messages_by_key:  # it is short only because its items were refused
                 continue
