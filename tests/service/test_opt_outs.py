@@ -54,6 +54,9 @@ def test_a_list_as_people_save_it(content, tmp_path):
         ("Jo Smith\n", "not FHIR ids"),
         ("MRN\n123\n", "no column patient_id"),
         ("name,patient_id\nJo,\n", "rows with no id"),
+        ("name,patient_id\nSmith, Jo,123\n", "more cells"),
+        ("patient_id\n1,234,567\n", "more cells"),
+        ("id,mrn\n1,00789\n2,00790\n", "only numbers the rows"),
         ('name,patient_id\nJo,1\n"Li', "cut short"),
         ("1001\n1002\n1003\n10", "cut short"),
         ("1001\n\0\0\0", "damaged"),
@@ -139,3 +142,8 @@ def test_an_opt_out_withdraws_a_standing_card_and_a_record_number_counts(ehr, se
         (OPTED_OUT, None),
         *[(UNTRUSTED_LIST, None)] * 2,
     ]
+
+
+def test_a_line_that_may_be_one_id_with_separators_or_several_counts_as_both(tmp_path):
+    listed = OptOuts(saved(tmp_path / "list.txt", "123,456\n"))
+    assert [result(listed, patient) for patient in ("123456", "123", "456", "789")] == [*[OPTED_OUT] * 3, None]

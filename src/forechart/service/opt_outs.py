@@ -25,6 +25,7 @@ _OTHER_HEADER = re.compile(r"(?!.*\d).*(mrn|record|number|account|name|birth|dob
 _FHIR_ID = r"^[A-Za-z0-9.-]+$"
 _COMMENT = re.compile(r"(^|[ \t])#[ \t].*", re.MULTILINE)
 _RECORD_NUMBER = r"^([A-Za-z]{0,4}-?)\d{3,}$"  # its prefix is captured
+_GROUPED_NUMBER = re.compile(r"\d{1,3}(,\d{3})+")
 _SETTLING_SECONDS = 0.2
 _RETAINED_SECONDS = 86_400
 _MIN_IDS_FOR_LENGTH = 3
@@ -148,7 +149,9 @@ def _id_cells(text: str, path: Path) -> list[str]:
             return _column(rows, number, names.index(header), path)
     if any(_OTHER_HEADER.fullmatch(normalise_name(cell)) for cell in rows[0]):
         raise InputError(f"{path} has no column patient_id.", _FORMAT)
-    return [cell for row in rows for cell in row if cell]
+    whole_lines = (",".join(row) for row in rows if delimiter == ",")
+    numbers = [line.replace(",", "") for line in whole_lines if _GROUPED_NUMBER.fullmatch(line)]  # one id or several
+    return [cell for row in rows for cell in row if cell] + numbers
 
 
 def _column(rows: list[list[str]], header_row: int, position: int, path: Path) -> list[str]:
@@ -158,7 +161,16 @@ def _column(rows: list[list[str]], header_row: int, position: int, path: Path) -
     body = [row for row in rows if row != header and row not in titles]
     if lacking := sum(len(row) <= position or not row[position] for row in body):
         raise InputError(f"{path} has {lacking:,} rows with no id.", "Fill them in, and check that the file is whole.")
-    return [row[position] for row in body]
+    if longer := sum(any(row[len(header) :]) for row in body):
+        raise InputError(
+            f"{path} has {longer:,} rows with more cells than its header, so their ids cannot be told.",
+            "Give one patient a row, and put quotes around any cell that has a comma.",
+        )
+    cells = [row[position] for row in body]
+    is_numbering = bool(cells) and cells == [str(number) for number in range(1, len(cells) + 1)]
+    if is_numbering and len(header) > 1 and normalise_name(header[position]) == "id":
+        raise InputError(f"{path} has no column patient_id, and its column id only numbers the rows.", _FORMAT)
+    return cells
 
 
 def _doubt(ids: pl.Series, prefixes: set[str | None], patient: str, identifiers: Sequence[str]) -> str | None:
