@@ -137,6 +137,17 @@ def test_suppressed_results_are_refused_unless_the_site_accepts_them(site):
         assert site.fetch().suppressed_types == ["Procedure"]
 
 
+@pytest.mark.parametrize("code", ["suppressed", "forbidden"])
+def test_withheld_results_may_be_counted_in_the_total(site, code):
+    prefetch = site.holds(chart_with()).prefetch()
+    warning = {"resourceType": "OperationOutcome", "issue": [{"severity": "warning", "code": code}]}
+    prefetch["procedures"] |= {"total": 2, "entry": [{"resource": warning}]}
+    with pytest.raises(Refusal, match="accept_suppressed"):
+        site.fetch(prefetch=prefetch, fhirServer=None)
+    site.holds(chart_with(), {"accept_suppressed": True})
+    assert site.fetch(prefetch=prefetch, fhirServer=None).suppressed_types == ["Procedure"]
+
+
 @pytest.mark.parametrize(("status", "is_date"), [(429, False), (503, True)])
 def test_a_busy_server_is_waited_for_but_not_beyond_the_deadline(site, status, is_date):
     def is_busy_for(seconds):

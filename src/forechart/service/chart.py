@@ -19,6 +19,7 @@ from forechart.sources.fhir.documents import Entry, entries, field_of
 
 _PATIENT_KEY = "patient"
 _INCOMPLETE_ISSUE_CODES = ("incomplete", "too-costly", "timeout", "throttled")
+_WITHHELD_ISSUE_CODES = ("suppressed", "forbidden", "security")
 
 
 def prefetch_templates(searches: Iterable[Search] | None = None) -> dict[str, str]:
@@ -110,8 +111,9 @@ class ChartFetcher:
                 url = self._session.resolve(link, url if link.startswith("?") else None)
                 self._count_page()
                 page = (await self._session.get(url, self._deadline)).resource(search.key)
-        self._check_outcomes(search, [entry for entry in resources if entry.type == "OperationOutcome"])
-        if isinstance(total, int) and _count_distinct(resources, search.type) < total:
+        is_withheld = self._check_outcomes(search, [entry for entry in resources if entry.type == "OperationOutcome"])
+        # A total may count the results that were withheld.
+        if isinstance(total, int) and not is_withheld and _count_distinct(resources, search.type) < total:
             raise incomplete_chart(f"there are fewer {search.key} than their total")
         return [entry for entry in resources if entry.type != "OperationOutcome"]
 
@@ -120,18 +122,21 @@ class ChartFetcher:
         if self._pages_left < 0:
             raise incomplete_chart("it has too many pages")
 
-    def _check_outcomes(self, search: Search, outcomes: list[Entry]) -> None:
-        """Refuse results that come with an error, or with word that some were left out, unless the site accepts it."""
+    def _check_outcomes(self, search: Search, outcomes: list[Entry]) -> bool:
+        """Refuse results that come with an error or are not whole. Return whether the site accepted a gap in them."""
+        is_withheld = False
         for issue in (issue for outcome in outcomes for issue in _json_objects(outcome.content.get("issue"))):
             if issue.get("severity") in ("error", "fatal") or issue.get("code") in _INCOMPLETE_ISSUE_CODES:
                 raise incomplete_chart(f"the server left some {search.key} out")
-            if issue.get("code") == "suppressed":
+            if issue.get("code") in _WITHHELD_ISSUE_CODES:
                 if not self._settings.accepts_suppressed(search.type):
                     raise incomplete_chart(
                         f"the server suppressed some {search.key}. To score such charts, set "
                         f'accept_suppressed = ["{search.type}"] under [fhir]'
                     )
                 self._suppressed_types.add(search.type)
+                is_withheld = True
+        return is_withheld
 
     async def _referenced_resources(self, chart: list[Entry]) -> list[Entry]:
         """Fetch the Medication resources that the chart refers to but does not hold. Each is asked for once."""
