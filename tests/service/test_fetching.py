@@ -128,6 +128,18 @@ def test_only_what_prefetch_lacks_is_fetched(site):
     assert asked == ["DocumentReference", "MedicationRequest", "Observation", "Procedure"]
 
 
+def test_all_observations_may_be_prefetched_under_one_key(site):
+    chart = chart_with()
+    prefetch = {key: part for key, part in site.holds(chart).prefetch().items() if "observations" not in key}
+    found = [{"resource": one} for one in chart if one["resourceType"] == "Observation"]
+    prefetch["observations"] = {"resourceType": "Bundle", "total": len(found), "entry": found}
+    assert site.ids(prefetch=prefetch, fhirServer=None) == ids_of(chart)
+    found.pop()
+    with pytest.raises(Refusal, match="fewer observations"):
+        site.fetch(prefetch=prefetch, fhirServer=None)
+    assert site.ids(prefetch=prefetch) == ids_of(chart)
+
+
 def test_suppressed_results_are_refused_unless_the_site_accepts_them(site):
     for accepted in (False, ["Condition"]):
         with pytest.raises(Refusal, match=r'accept_suppressed = \["Procedure"\]'):

@@ -14,7 +14,7 @@ from forechart.service.fhir_settings import FhirSettings
 from forechart.service.linked_notes import LinkedNotes
 from forechart.service.note_copies import Caller
 from forechart.service.protocol import Call, Refusal
-from forechart.service.searches import PATIENT_ID_TOKEN, Search, searches_for
+from forechart.service.searches import ALL_OBSERVATIONS, PATIENT_ID_TOKEN, Search, searches_for
 from forechart.sources.fhir.documents import Entry, entries, field_of
 
 _PATIENT_KEY = "patient"
@@ -53,7 +53,8 @@ class ChartFetcher:
         caller = Caller(issuer, str(self._session.server), context.user_id, context.patient_id)
         try:
             async with asyncio.timeout_at(self._deadline):
-                parts = await concurrently([self._patient(), *map(self._search, searches)])
+                observations, searches = await self._unsplit_observations(searches)
+                parts = [*await concurrently([self._patient(), *map(self._search, searches)]), observations]
                 chart = _without_repeats(entry for part in parts for entry in part)
                 chart += await self._referenced_resources(chart)
                 read = await notes.inline(chart, caller, self._session, self._deadline)
@@ -69,6 +70,19 @@ class ChartFetcher:
         """Return whether the client sent a key, other than as an error. Null means that there are no results."""
         prefetch = self._call.prefetch or {}
         return key in prefetch and (prefetch[key] or {}).get("resourceType") != "OperationOutcome"
+
+    async def _unsplit_observations(self, searches: Sequence[Search]) -> tuple[list[Entry], Sequence[Search]]:
+        """Return the Observations that were prefetched under one key, and the searches that are still needed."""
+        whole = ALL_OBSERVATIONS
+        lacking = [one for one in searches if one.type == whole.type and not self._is_prefetched(one.key)]
+        if lacking and self._is_prefetched(whole.key) and all(one.key != whole.key for one in searches):
+            try:
+                observations = await self._results(whole, (self._call.prefetch or {})[whole.key], None)
+                return observations, [one for one in searches if one not in lacking]
+            except Refusal:
+                if self._session.server is None:
+                    raise
+        return [], searches
 
     async def _patient(self) -> list[Entry]:
         patient_id = self._call.context.patient_id

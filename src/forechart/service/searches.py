@@ -57,6 +57,10 @@ class Search:
         return f"{self.required}&{self.optional}"
 
 
+# It is never made, as many servers refuse it, but a client may prefetch it in place of the searches by category.
+ALL_OBSERVATIONS = Search("observations", "Observation", f"Observation?patient={PATIENT_ID_TOKEN}", "")
+
+
 def kinds_needed(model: Model) -> frozenset[str]:
     """Return the kinds of event in a FHIR chart that can reach the model, or its task's rules."""
     kinds = {signal.kind for signal in model.vocabulary} - {NOTES}
