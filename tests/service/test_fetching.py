@@ -250,3 +250,5 @@ def test_300_notes_that_take_too_long_are_ready_for_the_next_call(site):
     site.runner.run(background_work())
     assert site.texts(prefetch=prefetch) == [TEXT] * 300
     assert site.server.log == []
+    chart[-1]["data"], site.server.behaviour = encoded("Amended."), STRICT
+    assert site.texts(prefetch=prefetch).count("Amended.") == 1  # only the retry does without asking

@@ -30,7 +30,7 @@ from forechart.sources.fhir.statuses import reason_to_drop
 from forechart.study.section import duration
 
 _BINARY_PATH = re.compile(r"(?:^|/)Binary/(?P<id>[^/]+)(?P<version>/_history/[^/]+)?$")
-# When a call runs out of time, its notes are still fetched, and are then used for a while without asking again.
+# When a call runs out of time, its notes are still fetched, and its retry uses them without asking again.
 _BACKGROUND_SECONDS = 120
 _MAX_BACKGROUND_CHARTS = 4
 _SLOW_CHART_SECONDS = 300
@@ -63,23 +63,26 @@ class LinkedNotes:
         self._reuse_seconds = duration(settings.reuse_notes_for).total_seconds()
         self._copies = NoteCopies()
         self._background: dict[Caller, asyncio.Task[Any]] = {}
-        self._slow_until: dict[Caller, float] = {}
+        self._slow_since: dict[Caller, float] = {}  # when the call began that ran out of time, until one succeeds
 
     async def inline(self, chart: list[Entry], caller: Caller, session: FhirSession, deadline: float) -> NotesRead:
         """Put each linked note's text into its resource. If this is cancelled, the fetching goes on for a while."""
         candidates = [(at, entry) for at, entry in enumerate(chart) if _may_lack_text(entry)]
         if not candidates:
             return NotesRead(chart, [])
+        began = asyncio.get_running_loop().time()
         notes = await asyncio.to_thread(self._without_text, candidates, chart)
         if earlier := self._background.pop(caller, None):
             earlier.cancel()  # what it has fetched is kept, and this call fetches the rest
         job = asyncio.create_task(self._read_all(notes, list(chart), caller, session, deadline + _BACKGROUND_SECONDS))
         job.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio would log the error
         try:
-            return await asyncio.shield(job)
+            read = await asyncio.shield(job)
         except asyncio.CancelledError:
-            self._continue_in_background(job, caller)
+            self._continue_in_background(job, caller, began)
             raise
+        self._slow_since.pop(caller, None)
+        return read
 
     def _without_text(self, candidates: Sequence[tuple[int, Entry]], chart: list[Entry]) -> list[_Note]:
         """Return the notes that the model needs, and of which the reader would find no text in the chart as it is."""
@@ -97,11 +100,10 @@ class LinkedNotes:
                 notes.append(_Note(position, entry, resource, note_row(resource, "")["value"] or "note"))
         return [note for note in notes if self._is_needed(note.type)]
 
-    def _continue_in_background(self, job: asyncio.Task[Any], caller: Caller) -> None:
-        now = asyncio.get_running_loop().time()
+    def _continue_in_background(self, job: asyncio.Task[Any], caller: Caller, began: float) -> None:
         self._background = {other: task for other, task in self._background.items() if not task.done()}
-        self._slow_until = {other: until for other, until in self._slow_until.items() if until > now}
-        self._slow_until[caller] = now + _SLOW_CHART_SECONDS
+        self._slow_since = {other: at for other, at in self._slow_since.items() if began - at < _SLOW_CHART_SECONDS}
+        self._slow_since.setdefault(caller, began)
         if caller in self._background or len(self._background) >= _MAX_BACKGROUND_CHARTS:
             job.cancel()
         else:
@@ -178,8 +180,8 @@ class LinkedNotes:
         """Return for how long a copy is used without asking the server."""
         if "/_history/" in attachment.url or _raw_attachment(note.entry.content, note.resource, attachment).get("hash"):
             return MAX_SECONDS_KEPT
-        is_slow = now < self._slow_until.get(caller, 0)
-        return max(self._reuse_seconds, _SLOW_CHART_SECONDS if is_slow else 0)
+        since_slow_call = now - self._slow_since.get(caller, now)
+        return max(self._reuse_seconds, min(since_slow_call, _SLOW_CHART_SECONDS))
 
 
 def _may_lack_text(entry: Entry) -> bool:
