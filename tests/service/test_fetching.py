@@ -184,6 +184,14 @@ def test_linked_notes_are_read_as_inline_ones(site, link, raw):
     assert site.fetch(**token).unread_notes == ["note"]
 
 
+@pytest.mark.parametrize(("raw", "text"), [(False, ""), (True, ""), (True, "%PDF-1.4")])
+def test_a_link_that_gives_no_text_is_an_unread_note(site, raw, text):
+    *chart, note, binary = with_linked_notes(chart_with(notes=1))
+    bare = note | {"id": "bare", "content": [{"attachment": {"contentType": "text/plain"}}]}
+    site.holds([*chart, note, bare, binary | {"data": encoded(text)}], raw_binaries=raw)
+    assert site.fetch().unread_notes == ["note", "note"]
+
+
 def test_the_best_format_that_the_server_has_is_fetched_in_its_own_charset(site):
     links = [("application/pdf", "a"), ("text/rtf", "b"), ("text/html", "c"), ("text/plain", "absent")]
     content = [{"attachment": {"contentType": kind, "url": f"Binary/{name}"}} for kind, name in links]

@@ -127,8 +127,8 @@ class LinkedNotes:
         return NotesRead(chart, sorted(unread))
 
     async def _read(self, note: _Note, caller: Caller, session: FhirSession, deadline: float) -> Entry | None:
-        """Return a note with the text of its first link that gives any, or None if it is in no format that is read."""
-        failure, has_empty_text = None, False
+        """Return a note with the text of its first link that gives any, or None if none does."""
+        failure = None
         for attachment in filter(is_text, linked_attachments(note.resource)):
             try:
                 url = _binary_url(attachment.url, session)
@@ -142,11 +142,9 @@ class LinkedNotes:
                     failure = incomplete_chart(f"the FHIR server answered {found.status} for a note's Binary")
             elif found.data:
                 return _with_text(note, attachment, found.data)
-            elif found.data is not None:
-                has_empty_text = True
         if failure:
             raise failure
-        return note.entry if has_empty_text else None
+        return None
 
     async def _current_copy(
         self,
@@ -199,7 +197,7 @@ def _is_lost(note: _Note) -> bool:
     """Return whether a note with no readable attachment is missed. A lab's report is read from its results."""
     if isinstance(note.resource, r.DiagnosticReport):
         return not note.resource.conclusion.strip() and not note.resource.result
-    return any(attachment.data or attachment.url for attachment in attachments_of(note.resource))
+    return True
 
 
 def _binary_url(link: str, session: FhirSession) -> httpx.URL:
@@ -221,6 +219,8 @@ def _plain_text_data(answer: Answer, link: r.Attachment) -> str | None:
         if resource.get("resourceType") != "Binary" or not isinstance(binary, r.Binary):
             raise incomplete_chart("a note's link gave something other than a Binary")
         attachment = as_attachment(binary)
+    elif answer.body.startswith(b"%PDF-"):  # whatever it is labelled
+        return None
     else:
         # The link's own type may say more, such as the charset.
         says_less = content_type in ("", "application/octet-stream") or link.content_type.startswith(content_type)
