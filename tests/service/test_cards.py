@@ -52,6 +52,14 @@ def test_a_card_is_withdrawn_when_its_encounter_ends(ehr, sensitive_model, has_a
     assert ehr.records()[-1]["result"] == "repeat suppressed"
 
 
+def test_a_visit_that_is_closed_with_no_end_keeps_no_card():
+    now, day = datetime(2024, 1, 1, 12), {"start": datetime(2024, 1, 1, 9), "end": datetime(2024, 1, 1, 23, 59)}
+    stays = pl.DataFrame({"stay_id": ["finished", "open"], "stay_type": "outpatient", **day})
+    encounters = Encounters.of(stays, stays, ["finished", "cancelled"], None, now)
+    stands = [encounters.keep_card(own, timedelta(hours=1)) for own in ("finished", "cancelled", "open")]
+    assert stands == [False, False, True]
+
+
 @pytest.mark.parametrize(
     ("own", "named", "hours", "stands"),
     [

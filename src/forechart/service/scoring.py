@@ -141,7 +141,8 @@ class Scorer:
         if verdict.problems:
             result = INCOMPLETE_FEED if verdict.is_only_absence else UNRECOGNISED_CHART
             return replace(record, result=result, detail=f"{verdict.problem}\n\n{verdict.renames}".strip())
-        encounters = Encounters.of(prepared.stays, live.stays, moment["stay_id"].item() or named, now)
+        closed = chart.encounters_that_are("finished", "cancelled", "entered-in-error")
+        encounters = Encounters.of(prepared.stays, live.stays, closed, moment["stay_id"].item() or named, now)
         record = replace(record, detail=_joined(*verdict.warnings, self._model.calibration_warning))
         return _Ready(kept, moment, now, encounters, record)
 

@@ -46,10 +46,14 @@ class Chart:
         patient = self.fetched.resources[0].content
         return bool(patient.get("deceasedBoolean") or patient.get("deceasedDateTime"))
 
+    def encounters_that_are(self, *statuses: str) -> list[str]:
+        """Return the ids of the encounters that have one of these statuses."""
+        encounters = (entry for entry in self.fetched.resources if entry.type == "Encounter")
+        return [entry.id for entry in encounters if entry.content.get("status") in statuses]
+
     def without_stale_stays(self, prepared: Timeline, now: datetime) -> Timeline:
         """Remove the stays that have no end but are over, so that none of them is taken for the current one."""
-        encounters = (entry for entry in self.fetched.resources if entry.type == "Encounter")
-        finished = [entry.id for entry in encounters if entry.content.get("status") == "finished"]
+        finished = self.encounters_that_are("finished")
         stay = pl.col("stay_id")
         is_forgotten = (now > PRESUMED_END) & stay.ne_missing(self.named_encounter)
         is_stale = pl.col("end").is_null() & (stay.is_in(finished) | is_forgotten)

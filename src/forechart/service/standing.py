@@ -19,12 +19,18 @@ class Encounters:
     ended: frozenset[str]
 
     @classmethod
-    def of(cls, stays: pl.DataFrame, live_stays: pl.DataFrame, named: str | None, now: datetime) -> Self:
-        """Divide up a chart's `stays`. `live_stays` lacks those that are over although they have no end."""
+    def of(
+        cls, stays: pl.DataFrame, live_stays: pl.DataFrame, closed: list[str], named: str | None, now: datetime
+    ) -> Self:
+        """Divide up a chart's `stays`.
+
+        `live_stays` lacks those that are over although they have no end. The status of the `closed` ones says that
+        they are over, although a visit with no end is read as lasting all day.
+        """
         begun = pl.col("start") <= now
         under_way = live_stays.filter(begun, (pl.col("end") > now).fill_null(True)).sort("start", "stay_id")
-        types = dict(under_way.select("stay_id", "stay_type").iter_rows())
-        return cls(named, types, frozenset(stays.filter(begun)["stay_id"]).difference(types))
+        types = dict(under_way.remove(pl.col("stay_id").is_in(closed)).select("stay_id", "stay_type").iter_rows())
+        return cls(named, types, frozenset(stays.filter(begun)["stay_id"]).union(closed).difference(types))
 
     @property
     def current(self) -> str | None:
