@@ -1,5 +1,6 @@
 """What a card says, how long it stands, and who may ask for one."""
 
+import base64
 import dataclasses
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -13,7 +14,7 @@ from forechart.models.reasons import reasons_for
 from forechart.service import scoring
 from forechart.service.audit import AuditStore
 from forechart.service.monitoring import summarise
-from forechart.service.sensitivity import sensitive_labels
+from forechart.service.sensitivity import SensitiveReasons, sensitive_labels
 from forechart.service.standing import Encounters
 from forechart.tasks.redaction.condition import load_condition
 from forechart.tasks.redaction.memory import Memory
@@ -89,6 +90,25 @@ def test_a_forecast_keeps_its_uuid_until_feedback_and_gives_a_line_of_reasons(eh
     label, reasons, blank, *_ = first["detail"].split("\n")
     assert (label[:4], reasons[:4], blank) == ("- **", "  - ", "")
     assert "Lactate" in reasons
+
+
+def test_a_forecast_never_quotes_a_disclosure(ehr, ward_run):
+    def detail(text):
+        chart, attachment = ehr.chart(), {"data": base64.b64encode(text.encode()).decode()}
+        notes = [one | {"content": [{"attachment": attachment}]} if "content" in one else one for one in chart]
+        return ehr.card(notes)["detail"]
+
+    ehr.start(ward_run.path / "models/terms")
+    assert "after a fall" in detail("Acute kidney injury and septic shock after a fall.")
+    assert "husband" not in detail("Acute kidney injury and septic shock after her husband hit her.")
+
+
+def test_no_reason_is_a_code_or_a_name_of_partner_violence():
+    sources = {"ICD10CM/T74.11XA": "T74.11XA", "FLOW/7": "Hurt by partner", "ICD10CM/F10.10": "Alcohol abuse"}
+    reasons = pl.DataFrame(
+        {"code": list(sources), "source": list(sources.values()), "detail": "", "modality": "events"}
+    )
+    assert SensitiveReasons()(reasons).to_list() == [True, True, False]
 
 
 def test_reasons_are_reused_only_for_the_same_forecast_of_the_same_chart(ehr, ward_run, monkeypatch):

@@ -1,6 +1,6 @@
 """The main reasons for a prediction, in words. The worklist and the service's cards both show these."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TypeGuard
 
@@ -19,32 +19,37 @@ _NO_REASON = "Nothing in the chart raises this score."
 _NEEDS_WHOLE_CHARTS = "The model gives no reasons: it cannot score a chart from which a code is deleted."
 _SEPARATOR = " | "
 _REASONS_PER_ROW = 3
+_SPARE_REASONS = 6  # in case some of the strongest are hidden
 _MAX_DETAIL_CHARACTERS = 160
 _MIN_RELATIVE_ATTRIBUTION = 0.05  # of the strongest reason, for another to be given
 _MOMENTS_PER_BATCH = 200
 # A model explains every label of a call at every moment of it. A call may do this much more than is asked for.
 _MAX_WASTE_RATIO, _FREE_EXPLANATIONS = 1.25, 16
 
+# Given reasons with their `source`, `detail` and `code`, it says which must not be shown.
+Hides = Callable[[pl.DataFrame], pl.Series]
 
-def main_reasons(evidence: pl.DataFrame, count: int) -> pl.DataFrame:
+
+def main_reasons(evidence: pl.DataFrame, count: int, hides: Hides | None = None) -> pl.DataFrame:
     """Return up to `count` rows of `row`, `label` and `reason` for each prediction: what most raises its score.
 
     `evidence` is ranked and dated. What several models say of one signal or passage counts once.
     """
     prediction, share = ["row", "label"], pl.col("share")
     is_passage = (pl.col("modality") == "notes") & pl.col("event").is_not_null()
-    strongest = (
+    rank = pl.int_range(pl.len()).over(prediction)
+    ranked = (
         evidence.filter(share > 0, pl.col("modality") != "baseline")
         .group_by(
             *prediction, "event", about=pl.when(is_passage).then("detail").otherwise("source"), maintain_order=True
         )
         .agg(share.sum(), pl.col("modality", "source", "detail", "code", "time").first())
         .sort(*prediction, share, descending=[False, False, True], maintain_order=True)
-        .filter(
-            pl.int_range(pl.len()).over(prediction) < count,
-            share >= _MIN_RELATIVE_ATTRIBUTION * share.max().over(prediction),
-        )
     )
+    if hides:
+        ranked = ranked.filter(rank < count + _SPARE_REASONS)
+        ranked = ranked.filter(~hides(ranked))
+    strongest = ranked.filter(rank < count, share >= _MIN_RELATIVE_ATTRIBUTION * share.max().over(prediction))
     cells = strongest.select("source", "detail", "time", note_type=pl.when(is_passage).then("code"))
     return strongest.select(
         *prediction, reason=pl.Series([_in_words(*row) for row in cells.iter_rows()], dtype=pl.String)
@@ -63,7 +68,12 @@ def _in_words(source: str, detail: str, time: datetime | None, note_type: str | 
 
 
 def reasons_for(
-    model: Model, prepared: Timeline, moments: pl.DataFrame, wanted: pl.DataFrame, count: int = _REASONS_PER_ROW
+    model: Model,
+    prepared: Timeline,
+    moments: pl.DataFrame,
+    wanted: pl.DataFrame,
+    count: int = _REASONS_PER_ROW,
+    hides: Hides | None = None,
 ) -> pl.Series:
     """Return one line of up to `count` reasons for each row of `wanted`, whose `moment` and `label` are numbers."""
     by_moment = wanted.group_by("moment", maintain_order=True).agg("label").with_row_index("row")
@@ -79,7 +89,7 @@ def reasons_for(
                 raise
             rows = charts.moments.select("row").join(pl.DataFrame({"label": labels}, {"label": pl.UInt32}), how="cross")
             return rows.with_columns(reason=pl.lit(_NEEDS_WHOLE_CHARTS))
-        return main_reasons(ranked_and_dated(evidence, charts), count)
+        return main_reasons(ranked_and_dated(evidence, charts), count, hides)
 
     def explain_batch(charts: Charts) -> pl.DataFrame:
         return pl.concat(explain(*group) for group in _groups_of_like_labels(charts, labels_of))

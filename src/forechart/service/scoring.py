@@ -22,7 +22,7 @@ from forechart.service.chart import FetchedChart
 from forechart.service.config import Service
 from forechart.service.protocol import Call
 from forechart.service.rehearsal import made_up_chart
-from forechart.service.sensitivity import sensitive_labels
+from forechart.service.sensitivity import SensitiveReasons, sensitive_labels
 from forechart.service.source import ChartSource
 from forechart.service.standing import Encounters
 from forechart.tasks.moments import one_moment
@@ -81,6 +81,7 @@ class Scorer:
         self._timezone = ZoneInfo(timezone)
         self._sensitive_labels = sensitive_labels(model)
         self.is_sensitive = len(self._sensitive_labels) == len(model.card.labels)
+        self._sensitive_reasons = None if self.is_sensitive else SensitiveReasons()
         self._judging = threading.Lock()
         self._memory = Memory()
         self._prepared: dict[int, _Prepared] = {}  # by the id of a timeline, for as long as the source keeps that
@@ -180,7 +181,7 @@ class Scorer:
             likeliest = likeliest.with_columns(reasons=reasons)
         else:
             wanted = likeliest.select(moment=pl.lit(0, pl.UInt32), label="number")
-            reasons = reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL)
+            reasons = reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL, self._sensitive_reasons)
             ready.prepared.explained = likeliest = likeliest.with_columns(reasons=reasons)
         caveat, time = "", moment["prediction_time"].item()
         if time < ready.now:
