@@ -60,6 +60,28 @@ def test_a_chart_of_pdfs_gets_no_score_and_one_among_others_is_remarked_on(ward_
     assert "PDF" in refused["detail"] and "PDF" in scored["detail"]
 
 
+def test_a_chart_whose_results_the_reader_cannot_use_gets_no_score_unless_training_was_alike(ward_run, chart, tmp_path):
+    def lacking(*fields):
+        return [{key: one[key] for key in one.keys() - fields} if "valueQuantity" in one else one for one in chart]
+
+    undated = lacking("effectiveDateTime", "issued")
+    stray = next(one for one in undated if one["resourceType"] == "Observation") | {"id": "stray"}
+    with service(ward_run.path / "models/events", tmp_path) as call:
+        for spoilt, cause in [
+            (undated, "no time"),
+            (lacking("subject"), "no subject"),
+            (lacking("code"), "no code"),
+        ]:
+            record = call(spoilt)
+            assert (record["result"], cause in record["detail"]) == (INCOMPLETE_FEED, True)
+        record = call([*chart, stray])
+        assert (record["result"], "no time" in record["detail"]) == (SHOWN, True)
+    model = ward_run.model("events")
+    replace(model, card=model.card.model_copy(update={"lossy_types": ["Observation"]})).save(tmp_path / "alike")
+    with service(tmp_path / "alike", tmp_path) as call:
+        assert call(undated)["result"] == SHOWN
+
+
 def test_a_model_trained_on_fhir_asks_for_the_kinds_and_types_that_it_had(ward_run):
     def keys(**card):
         trained = replace(model, card=model.card.model_copy(update=card))

@@ -31,6 +31,7 @@ class ModelCard(BaseModel, frozen=True):
     data: dict[str, Any]  # the [data] section, less its path
     resource_types: list[str] = []  # that the training data had, if it was FHIR
     had_unread_notes: bool = False  # whether many of its FHIR notes were passed over, as PDFs are
+    lossy_types: list[str] = []  # the FHIR types of which many resources were unusable, as undated ones are
     synthetic: bool
     cohort: str  # a fingerprint
     recalibration: str | None = None  # a fingerprint, if it was recalibrated on another cohort

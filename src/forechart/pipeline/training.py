@@ -35,6 +35,7 @@ from forechart.pipeline.jobs import TrainingJob
 from forechart.pipeline.preparation import PreparedStudy
 from forechart.pipeline.unseen_scores import UnseenScores, cross_fit, needs_cross_fitting
 from forechart.progress import say, step
+from forechart.sources.fhir.losses import types_with_many_losses
 from forechart.sources.fhir.notes import has_many_unread_notes
 from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
 from forechart.study.models import ModelSection
@@ -206,6 +207,7 @@ def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> Mo
         data=portable_settings(data),
         resource_types=sorted(name for name, table in tables.items() if table.kept and data.format == "fhir"),
         had_unread_notes=has_many_unread_notes(prepared.timeline.ledger),
+        lossy_types=types_with_many_losses(prepared.timeline.ledger) if data.format == "fhir" else [],
         synthetic=data.synthetic,
         cohort=prepared.key,
     )

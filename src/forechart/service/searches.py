@@ -82,6 +82,13 @@ def _kinds_that_may_hold(code: str, model: Model) -> Iterable[str]:
     return met or ([implied] if implied else _EVERY_KIND - {NOTES})
 
 
+def types_giving(kinds: Iterable[str]) -> list[str]:
+    """Return the resource types from which these kinds of event can come."""
+    kinds = {_SOURCES_OF_DERIVED_KINDS.get(kind, kind) for kind in kinds}
+    types = [name for name, (_, kinds_given) in _TYPES.items() if not kinds.isdisjoint(kinds_given)]
+    return ["Encounter", *types] if "visit" in kinds else [*types]
+
+
 def needs_summaries(model: Model) -> bool:
     """Return whether discharge summaries decided, in training, when codes that the model reads were released."""
     profile = model.card.profile

@@ -21,8 +21,9 @@ from forechart.service.fhir_client import FhirSession, incomplete_chart
 from forechart.service.fhir_settings import FhirSettings
 from forechart.service.linked_notes import LinkedNotes
 from forechart.service.protocol import Call
-from forechart.service.searches import kinds_needed, needs_summaries, searches_for
+from forechart.service.searches import kinds_needed, needs_summaries, searches_for, types_giving
 from forechart.service.timelines import Timelines
+from forechart.sources.fhir.losses import losses
 from forechart.sources.renaming import new_codes, renamed_note_code
 from forechart.timeline import Timeline
 from forechart.timeline.billing import PRESUMED_END
@@ -82,6 +83,7 @@ class ChartSource:
         self._searches = searches_for(model, settings)
         self.prefetch = prefetch_templates(self._searches)
         self._reads_notes, self._needs_summaries = NOTES in kinds_needed(model), needs_summaries(model)
+        self._relied_on = _kinds_relied_on(model)
         self._notes = LinkedNotes(settings, self._needs_note)
         self._feed = FeedWatch(model.expectations, None if model.card.data["format"] == "fhir" else new_codes(data))
 
@@ -112,19 +114,30 @@ class ChartSource:
             return Verdict("", [], [problem], "", is_only_absence=False)
         if problem := self._problem_with_notes(chart):
             return Verdict("", [], [problem], "", is_only_absence=True)
+        grave_losses, lesser_losses = self._losses(chart)
+        if grave_losses:
+            return Verdict("", [], grave_losses, "", is_only_absence=True)
         verdict, fetched = self._feed.judge(prepared, moment), chart.fetched
         gaps = [f"The server suppressed some {name} resources." for name in fetched.suppressed_types]
         gaps += [_UNREAD_NOTES] if fetched.unread_notes and self._reads_notes else []
         gaps += filter(None, [chart.unknown_classes])
-        return replace(verdict, warnings=[*verdict.warnings, *gaps])
+        return replace(verdict, warnings=[*verdict.warnings, *gaps, *lesser_losses])
 
-    def _relies_on(self, kind: str) -> bool:
-        profile = self._model.card.profile
-        return profile is not None and any(one.kind == kind and one.reliance for one in profile.kinds)
+    def _losses(self, chart: Chart) -> tuple[list[str], list[str]]:
+        """Describe what the model relies on and the reader could not use: where it is much, and where it is little."""
+        card, tables = self._model.card, chart.timeline.ledger.tables
+        is_unrecorded = card.profile is None and card.data["format"] == "fhir"  # its training may have lost as much
+        grave, lesser = list[str](), list[str]()
+        for name in types_giving(self._relied_on):
+            lost, readable = losses(tables[name]) if name in tables else ({}, 0)
+            if lost and name not in card.lossy_types:
+                is_grave = _is_much(sum(lost.values()), readable) and not is_unrecorded
+                (grave if is_grave else lesser).append(f"Some {name} resources cannot be used: {'; '.join(lost)}.")
+        return grave, lesser
 
     def _problem_with_classes(self, chart: Chart) -> str | None:
         """Return a problem if many of the visits that the model relies on are of classes that it cannot read."""
-        if not chart.unknown_classes or not self._relies_on("visit"):
+        if not chart.unknown_classes or "visit" not in self._relied_on:
             return None
         if any(signal.code == f"VISIT/{UNCLASSIFIED}" for signal in self._model.vocabulary):
             return None
@@ -135,11 +148,18 @@ class ChartSource:
     def _problem_with_notes(self, chart: Chart) -> str | None:
         """Return a problem if many of the notes that the model relies on cannot be read, unlike in training."""
         lost = [name for name in chart.fetched.unread_notes if not self._settings.accepts_unread(name)]
-        if not lost or not self._relies_on(NOTES) or self._model.card.had_unread_notes:
+        if not lost or NOTES not in self._relied_on or self._model.card.had_unread_notes:
             return None
         if not _is_much(len(lost), chart.timeline.select(IS_NOTE).height):
             return None
         return f"{_UNREAD_NOTES} If the model never had such notes, name their types in accept_unread_notes."
+
+
+def _kinds_relied_on(model: Model) -> set[str]:
+    """Return the kinds of event that move a model's scores. With no record of that, they are all that it reads."""
+    if model.card.profile is not None:
+        return {one.kind for one in model.card.profile.kinds if one.reliance}
+    return ({signal.kind for signal in model.vocabulary} - {NOTES}) | (kinds_needed(model) & {NOTES})
 
 
 def _is_much(unreadable: int, readable: int) -> bool:

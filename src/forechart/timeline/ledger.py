@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from forechart.timeline.schema import UNCLASSIFIED
 
 NO_TIME = "no time"
+NO_START = "no start"
 MAPPINGS = pl.Schema({"field": pl.String(), "written": pl.String(), "read_as": pl.String(), "rows": pl.Int64()})
 BLANK = "(blank)"
 VISIT_CLASS = "visit class"

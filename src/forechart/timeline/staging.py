@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 
 from forechart.timeline.death_events import NEVER_AN_INPUT, is_about_death, is_note_of_death
-from forechart.timeline.ledger import TableAccount
+from forechart.timeline.ledger import NO_START, TableAccount
 from forechart.timeline.schema import EVENTS, IS_BILLING, NEVER, STAY_KEY, STAYS, conform, end_of_day
 
 STAGED_EVENTS = pl.Schema(
@@ -67,7 +67,7 @@ def clean_stays(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     )
     stays = account.drop(stays, pl.col("stay_type") == IGNORED, "no visit, or a class that the study ignores")
     stays = account.drop(stays, pl.any_horizontal(pl.col(STAY_KEY).is_null()), "no subject or stay id")
-    stays = account.drop(stays, pl.col("start").is_null(), "no start")
+    stays = account.drop(stays, pl.col("start").is_null(), NO_START)
     account.extend_time_range(stays["start"])
     stays = _with_settled_ends(stays, account)
     is_day_case = (pl.col("stay_type") == "inpatient") & (pl.col("end") == end_of_day(pl.col("start")))

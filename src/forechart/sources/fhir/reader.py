@@ -12,6 +12,7 @@ from forechart.sources.fhir.documents import DELETION, Entry
 from forechart.sources.fhir.encounters import disposition
 from forechart.sources.fhir.events import event_rows, note_row
 from forechart.sources.fhir.links import Links, Report
+from forechart.sources.fhir.losses import NEVER_KNOWN, NO_CODE, NO_KNOWN_TIME, NO_SUBJECT, UNKNOWN_SUBJECT
 from forechart.sources.fhir.notes import LINKED_TEXT, NO_TEXT, Noted, checked_text, is_only_linked
 from forechart.sources.fhir.patients import language, sex_in_extension, us_core_group
 from forechart.sources.fhir.versions import Versions
@@ -87,7 +88,7 @@ class Reader:
         has_own_subject = resource.subject.is_given and not resource.subject.reference.startswith("#")
         subject = container.subject if container and not has_own_subject else self._links.patient_of(resource.subject)
         if not subject:
-            return "a subject that is no patient, or cannot be found" if has_own_subject else "no subject"
+            return UNKNOWN_SUBJECT if has_own_subject else NO_SUBJECT
         if self._versions.is_deleted("Patient", subject):
             return "a patient who was deleted"
         self._account(entry).warn(
@@ -179,7 +180,7 @@ class Reader:
         )
         self._add_contained(entry, resource, _Container(subject, encounter, report))
         rows = [row for row in event_rows(entry, resource, report, links) if row["value"]]
-        reason_if_no_rows = "no code or value"
+        reason_if_no_rows = NO_CODE
         if isinstance(resource, Noted):
             rows, reason_if_no_rows = self._with_note(entry, resource, rows, binary)
         if not rows:
@@ -197,7 +198,7 @@ class Reader:
         # What is never an input can still make a screening case.
         events = [event for event in events if event.get("time") or not event["never_known"]]
         if not events:
-            return "no time at which it was known"
+            return NO_KNOWN_TIME
         self._remark(entry, resource, events, is_revised=is_revised)
         shared = {"subject_id": subject, "revised_at": resource.last_updated if is_revised else None}
         for position, event in enumerate(events):
@@ -224,7 +225,7 @@ class Reader:
     def _remark(self, entry: Entry, resource: r.Clinical, events: list[Row], *, is_revised: bool) -> None:
         remarks = {event["remark"] for event in events if event.get("remark")}
         if any(event["never_known"] for event in events):
-            remarks.add("do not say when they were entered: never known to a model")
+            remarks.add(NEVER_KNOWN)
         if resource.status == "superseded":
             remarks.add("were superseded: kept as history")
         if statuses.is_refuted(resource):

@@ -2,6 +2,7 @@
 
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.documents import Entry
+from forechart.sources.fhir.losses import MODIFIED
 
 VOID = "entered in error, cancelled or only planned"
 REFUTED = "refuted, at a time that the export does not give"
@@ -21,7 +22,7 @@ def reason_to_drop(entry: Entry, resource: r.Resource) -> str | None:
     if entry.content.get("implicitRules") or any(
         isinstance(part, dict) and part.get("modifierExtension") for part in parts
     ):
-        return "a modifier extension, which may change its meaning"
+        return MODIFIED
     if isinstance(resource, r.Questionnaire):  # whose status is that of the form
         return None
     if _has_status(resource, _VOID_STATUSES):
