@@ -10,7 +10,7 @@ import pytest
 
 import forechart
 from extracts import hospital_of
-from forechart.models.reasons import reasons_for
+from forechart.models.reasons import main_reasons, reasons_for
 from forechart.service import scoring
 from forechart.service.audit import AuditStore
 from forechart.service.monitoring import summarise
@@ -109,6 +109,13 @@ def test_no_reason_is_a_code_or_a_name_of_partner_violence():
         {"code": list(sources), "source": list(sources.values()), "detail": "", "modality": "events"}
     )
     assert SensitiveReasons()(reasons).to_list() == [True, True, False]
+
+
+def test_a_passage_is_not_given_twice():
+    passages = {"detail": ["Uses inhalers.", "Uses inhalers. Plan: labs.", "Wheezy."], "share": [3.0, 2.0, 1.0]}
+    note = {"row": 0, "label": 0, "event": 0, "modality": "notes", "source": "", "code": "NOTE/progress", "time": None}
+    reasons = main_reasons(pl.DataFrame(passages | note), 2)["reason"]
+    assert [reason.partition(": ")[2] for reason in reasons] == ['"Uses inhalers."', '"Wheezy."']
 
 
 def test_reasons_are_reused_only_for_the_same_forecast_of_the_same_chart(ehr, ward_run, monkeypatch):

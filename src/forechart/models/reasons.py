@@ -33,7 +33,8 @@ Hides = Callable[[pl.DataFrame], pl.Series]
 def main_reasons(evidence: pl.DataFrame, count: int, hides: Hides | None = None) -> pl.DataFrame:
     """Return up to `count` rows of `row`, `label` and `reason` for each prediction: what most raises its score.
 
-    `evidence` is ranked and dated. What several models say of one signal or passage counts once.
+    `evidence` is ranked and dated. What several models say of one signal or passage counts once, and a passage is not
+    given after one that holds it or lies within it.
     """
     prediction, share = ["row", "label"], pl.col("share")
     is_passage = (pl.col("modality") == "notes") & pl.col("event").is_not_null()
@@ -45,6 +46,11 @@ def main_reasons(evidence: pl.DataFrame, count: int, hides: Hides | None = None)
         )
         .agg(share.sum(), pl.col("modality", "source", "detail", "code", "time").first())
         .sort(*prediction, share, descending=[False, False, True], maintain_order=True)
+    )
+    detail, previous = pl.col("detail"), pl.col("detail").shift()
+    overlaps = detail.str.contains(previous, literal=True) | previous.str.contains(detail, literal=True)
+    ranked = ranked.remove(
+        is_passage, overlaps, *(pl.col(key) == pl.col(key).shift() for key in (*prediction, "event"))
     )
     if hides:
         ranked = ranked.filter(rank < count + _SPARE_REASONS)
