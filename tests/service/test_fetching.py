@@ -260,3 +260,10 @@ def test_300_notes_that_take_too_long_are_ready_for_the_next_call(site):
     assert site.server.log == []
     chart[-1]["data"], site.server.behaviour = encoded("Amended."), STRICT
     assert site.texts(prefetch=prefetch).count("Amended.") == 1  # only the retry does without asking
+
+
+def test_a_web_page_in_place_of_a_plain_note_is_not_its_text(site):
+    chart = with_linked_notes(chart_with(notes=1))
+    chart[-1] |= {"contentType": "text/html", "data": encoded("<p>Please log in.</p>")}
+    with pytest.raises(Refusal, match="web page"):
+        site.holds(chart, raw_binaries=True).fetch()

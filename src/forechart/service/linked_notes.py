@@ -213,6 +213,7 @@ def _binary_url(link: str, session: FhirSession) -> httpx.URL:
 def _plain_text_data(answer: Answer, link: r.Attachment) -> str | None:
     """Read a Binary, served raw or as a resource, as the FHIR reader would. Return None for a format that it skips."""
     content_type = answer.headers.get("content-type", "")
+    stated_type = (link.content_type if "content_type" in link.model_fields_set else content_type).lower()
     if "json" in content_type or (not content_type and answer.body.startswith(b'{"')):
         resource = answer.resource("a note's Binary")
         binary = Entry("notes", 1, "Binary", resource).parsed()
@@ -221,6 +222,8 @@ def _plain_text_data(answer: Answer, link: r.Attachment) -> str | None:
         attachment = as_attachment(binary)
     elif answer.body.startswith(b"%PDF-"):  # whatever it is labelled
         return None
+    elif "html" in content_type.lower() and "html" not in stated_type:
+        raise incomplete_chart("a note's link gave a web page, as a proxy that wants a login does")
     else:
         # The link's own type may say more, such as the charset.
         says_less = content_type in ("", "application/octet-stream") or link.content_type.startswith(content_type)
