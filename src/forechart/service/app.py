@@ -87,6 +87,8 @@ def serve(config_file: Path) -> None:
     try:
         settings.load()
         listener = socket.create_server((config.host, config.port), family=address_family)
+        # asyncio leaves this off for such a socket, and a body would then wait 40 ms for its headers' acknowledgement.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     except OSError as error:
         raise InputError(
             f"The service cannot start: {error.strerror}.", "Check host, port and the files under [tls]."
