@@ -51,6 +51,14 @@ class _Prepared:
 
     timeline: Timeline
     explained: pl.DataFrame | None = None
+    scored: tuple[pl.DataFrame, pl.DataFrame] | None = None  # the last moment, and its predictions
+
+    def predictions(self, model: Model, moment: pl.DataFrame) -> pl.DataFrame:
+        """Score a moment, unless it was the last to be scored, as a screen's is for the rest of the day."""
+        last = self.scored
+        if last is None or not last[0].equals(moment):
+            self.scored = last = moment, model.collect(model.batches(self.timeline, moment))
+        return last[1]
 
     def recent_reasons(self, likeliest: pl.DataFrame) -> pl.Series | None:
         """Return the last reasons if they were for the same forecast just now, as when one visit calls two hooks."""
@@ -149,7 +157,7 @@ class Scorer:
 
     def _score(self, ready: _Ready) -> Scored:
         model = self._model
-        predictions = model.collect(model.batches(ready.prepared.timeline, ready.moment))
+        predictions = ready.prepared.predictions(model, ready.moment)
         listed = predictions.with_row_index("number")
         if not self.is_sensitive:
             listed = listed.filter(~pl.col("label").is_in(self._sensitive_labels))
