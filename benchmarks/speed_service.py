@@ -1,10 +1,11 @@
-"""The service's latency, alone and under load, on loopback. The clients and the FHIR server are in this process."""
+"""The service's latency, alone and under load, on loopback. The service has a process of its own."""
 
 import base64
 import gc
 import itertools
 import json
 import math
+import multiprocessing
 import random
 import sqlite3
 import sys
@@ -12,8 +13,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import httpx
@@ -26,7 +28,7 @@ from toy_ehr import FhirServer, Resource, Signer, hook_call
 
 _RESOURCES, _CALLS, _CLIENTS = 1000, 40, 20
 _COLD_NOTES, _WORDS_PER_NOTE = 300, 350
-_MIN_LOAD_SECONDS, _MAX_LOAD_SECONDS = 10, 40
+_MIN_LOAD_SECONDS, _MAX_LOAD_SECONDS = 10, 60
 _SECONDS_BETWEEN_DISCOVERIES = 0.1
 _CHANGING_ID = "changes-with-each-call"
 
@@ -53,6 +55,17 @@ def _cold(chart: list[Resource], patient: str) -> list[Resource]:
     return chart
 
 
+@cache
+def _own_client() -> httpx.Client:
+    return httpx.Client(timeout=120, trust_env=False)
+
+
+def _seconds_to_get(url: str, headers: dict[str, str]) -> float:
+    client, started = _own_client(), time.perf_counter()
+    client.get(url, headers=headers).raise_for_status()
+    return time.perf_counter() - started
+
+
 class _Ehr:
     """Calls the service, and counts the calls."""
 
@@ -63,11 +76,12 @@ class _Ehr:
         self._templates = {one["id"]: one["prefetch"] for one in listed}
         self._numbers = itertools.count()
         self.statuses: list[int] = []
+        # Timed in this process, discovery would also wait for the other clients' turns at the GIL.
+        self._timer = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.discover()
 
     def discover(self) -> float:
-        headers, started = self._signer.headers(self._url), time.perf_counter()
-        self._client.get(self._url, headers=headers).raise_for_status()
-        return time.perf_counter() - started
+        return self._timer.submit(_seconds_to_get, self._url, self._signer.headers(self._url)).result()
 
     def warm_calls(self, service: str, patient: str, *, is_changing: bool) -> Iterator[float]:
         """Send a prefetched chart once, and return an iterator that sends it again and yields the seconds."""
