@@ -23,7 +23,8 @@ from forechart.service.endpoints import Endpoints, log
 from forechart.service.protocol import Call, Feedback
 
 _GIL_SWITCH_SECONDS = 0.0005
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # a chart's JSON alone is many thousands, and has no cycles
+# Young objects are collected in short pauses. A full collection walks the JSON of every waiting chart, so it is rare.
+_GC_THRESHOLDS = (5000, 4, 500)
 
 
 def create_app(config: Config) -> FastAPI:
@@ -102,7 +103,7 @@ def serve(config_file: Path) -> None:
 def _tune_for_latency() -> None:
     """Keep the scoring and encoding threads from stalling the one that answers."""
     gc.freeze()  # a full collection would otherwise walk every object of the libraries and the models
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*_GC_THRESHOLDS)
     sys.setswitchinterval(_GIL_SWITCH_SECONDS)  # a request waits for the GIL some dozens of times
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(max(1, torch.get_num_threads() - 1))  # encoding leaves a core for scoring
