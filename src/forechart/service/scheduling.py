@@ -1,10 +1,12 @@
 """Share the processor among calls: how many are let in, which thread scores each, and when one is given up."""
 
 import asyncio
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 from forechart.notes.vectors import NotEncoded, cached_only
@@ -19,6 +21,7 @@ TOO_SLOW = "the chart could not be scored in time"
 # A chart with more than either takes about half a second or longer to read and redact.
 _LARGE_CHART_RESOURCES = 4000
 _LARGE_CHART_CHARACTERS = 300_000
+_MAX_SECONDS_FOR_A_TURN = 0.2
 
 T = TypeVar("T")
 
@@ -50,6 +53,7 @@ class Scheduler:
         self._lanes: dict[tuple[str, bool], ThreadPoolExecutor] = defaultdict(
             lambda: ThreadPoolExecutor(1, "forechart-scoring")
         )
+        self._turn = threading.Lock()
         self._encoder = BackgroundEncoder()
 
     async def run(
@@ -62,7 +66,8 @@ class Scheduler:
         is_large, reason = _is_large(resources), TOO_SLOW
 
         def attempt() -> "asyncio.Future[T | Future[None]]":
-            return asyncio.wrap_future(self._lanes[service, is_large].submit(self._score_or_queue, score, patient))
+            work = score if is_large else partial(self._in_turn, score)
+            return asyncio.wrap_future(self._lanes[service, is_large].submit(self._score_or_queue, work, patient))
 
         try:
             async with asyncio.timeout_at(deadline):
@@ -79,6 +84,15 @@ class Scheduler:
                     return result
         except TimeoutError:
             raise Refusal(503, reason) from None
+
+    def _in_turn(self, score: Callable[[], T]) -> T:
+        """Let the services score in turns, or a quick one would take most of the GIL. None waits long for another."""
+        has_turn = self._turn.acquire(timeout=_MAX_SECONDS_FOR_A_TURN)
+        try:
+            return score()
+        finally:
+            if has_turn:
+                self._turn.release()
 
     def _score_or_queue(self, score: Callable[[], T], patient: str) -> T | Future[None]:
         """Score a chart from cached vectors, or queue its new notes and return their future."""
