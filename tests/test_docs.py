@@ -37,9 +37,8 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
         if file:
             assert len(text.splitlines()) < 60
             if name == "forecast":  # only that it runs is tested, so it need not learn much
-                text = text.replace("epochs = 5", "epochs = 1").replace(
-                    '"haim"', '"haim"\nsearch = { n_estimators = 10 }'
-                )
+                text = text.replace("epochs = 5", "epochs = 1").replace("top_codes = 10", "top_codes = 2")
+                text = text.replace('"lab", ', '"procedure", ')
             (tmp_path / file).write_text(text)
             importlib.invalidate_caches()
         elif language == "python":

@@ -26,6 +26,7 @@ from support import command
 
 pytestmark = pytest.mark.usefixtures("without_figures")
 SMALL = ward_study(60) | {"evaluation": {"resamples": 0}}
+ALONE = SMALL | {"models": {}}  # for the caller's models, without the default ones
 
 
 def creatinine(events):
@@ -163,7 +164,7 @@ def test_an_estimator_is_probed_only_at_moments_of_its_tasks_kind(tmp_path):
 
 def test_a_run_stops_for_an_estimator_that_reads_the_future(tmp_path):
     with pytest.raises(forechart.PromiseError, match="reads the future"):
-        forechart.run(SMALL, tmp_path, models={"leaky": ReadsTheWholeStay()})
+        forechart.run(ALONE, tmp_path, models={"leaky": ReadsTheWholeStay()})
     assert not (tmp_path / "report.html").exists()
 
 
@@ -180,7 +181,7 @@ def test_an_estimator_is_handed_no_held_out_subject(tmp_path):
             handed.append({subject for table in tables for subject in table["subject_id"]})
             super().fit(data)
 
-    run = forechart.run(SMALL, tmp_path, models={"spy": Spy()})
+    run = forechart.run(ALONE, tmp_path, models={"spy": Spy()})
     data, subjects = handed
     assert subjects == set(run.cohort.filter(pl.col("split") != "held_out")["subject_id"])
     assert (data.train.flow, data.timeline.ledger.tables) == ((), {})
@@ -256,7 +257,7 @@ def test_a_callers_model_can_be_validated(run, tmp_path):
 def test_a_rare_label_and_a_classifier_that_keeps_patients_rows_are_pointed_out(tmp_path):
     labels = SMALL["task"]["path"].with_columns(label=pl.lit("injury"))
     rare = labels.with_columns(label=pl.lit("rare"), boolean_value=pl.int_range(pl.len()).is_in([0, 30]))
-    study = SMALL | {"task": {"kind": "labels", "path": pl.concat([labels, rare])}}
+    study = ALONE | {"task": {"kind": "labels", "path": pl.concat([labels, rare])}}
     model = forechart.SklearnEstimator(CalibratedClassifierCV(KNeighborsClassifier(), cv=3), inputs=["events"])
     with pytest.warns(forechart.ForechartWarning, match="folder is patient data"):
         warnings = "\n".join(forechart.run(study, tmp_path, models={"near": model}).warnings)
