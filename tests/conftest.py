@@ -29,13 +29,19 @@ settings.load_profile("seeded")
 
 _SECTIONS = {name: getattr(page, name) for name in ("one_label_sections", "several_label_sections")}
 _QUICK_FOLDERS = {"reading", "results", "sources", "tasks", "timeline"}
-_SLOW_FIXTURES = {"forecast_run", "screening_run", "open_data"}
+_SHARED_RUNS = {"forecast_run", "screening_run"}
+_SLOW_FIXTURES = {*_SHARED_RUNS, "open_data"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Beside the tests that are marked, those of the lower layers are quick, unless they need a whole run."""
+    """Beside the tests that are marked, those of the lower layers are quick, unless they need a whole run.
+
+    A file's tests go to one worker, and so do all the files that need those runs, which are then trained once.
+    """
+    with_runs = {item.path for item in items if _SHARED_RUNS & set(item.fixturenames)}
     for item in items:
+        item.add_marker(pytest.mark.xdist_group("runs" if item.path in with_runs else item.path.stem))
         if item.path.parent.name in _QUICK_FOLDERS and not _SLOW_FIXTURES & set(item.fixturenames):
             item.add_marker(pytest.mark.quick)
 
