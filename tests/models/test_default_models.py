@@ -134,6 +134,7 @@ def test_blend_weights_favour_the_better_model_and_are_equal_on_few_subjects():
     assert fit_blend(logits, outcomes, np.arange(3000) % 20).shares.tolist() == [0.5, 0.5]
 
 
+@pytest.mark.slow
 def test_a_changed_member_or_limit_trains_again(study, tmp_path):
     def ensemble_files(limit, **linear):
         models = {"linear": study["models"]["linear"] | {"search": "none"} | linear, "ensemble": {"family": "ensemble"}}

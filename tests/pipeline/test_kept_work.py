@@ -71,6 +71,7 @@ def test_a_model_that_is_trained_again_is_kept(project):
     assert [path.name for path in (project / "run/superseded").iterdir()] == ["linear"]
 
 
+@pytest.mark.slow
 def test_changed_code_does_not_use_the_steps_of_the_old(project, tmp_path):
     before = forechart.Run(project / "run").predictions
     copy = shutil.copytree(Path(forechart.__file__).parent, tmp_path / "code/forechart")

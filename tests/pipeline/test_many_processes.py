@@ -63,6 +63,7 @@ def test_xgboost_trains_through_dask(cluster, monkeypatch, column_weights):
     np.testing.assert_allclose(spread.predict(train[0].rows), local.predict(train[0].rows), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_scores_are_the_same_when_a_worker_is_killed_mid_run(cluster, forecast_run, hospital, tmp_path):
     model, mark, own_process = forecast_run.model("mihst"), tmp_path / "killed", os.getpid()
     timeline = read(hospital, "mimic3")

@@ -231,6 +231,7 @@ def test_what_only_a_minority_of_cases_have_is_named_and_shown_for_review(tmp_pa
         forechart.review(run.path, run.report)
 
 
+@pytest.mark.slow
 def test_a_strong_visit_pattern_is_named_also_when_the_run_is_resumed(tmp_path):
     study = study_of(with_visits_where(WORLD, IS_CASE | (DRAW < 0.25)), tmp_path / "data")
     for _ in range(2):

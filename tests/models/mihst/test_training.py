@@ -115,6 +115,7 @@ def test_events_add_to_notes(forecast_run, forecast_study, tmp_path):
     assert early["mihst"] > max(early["notes_only"], early["label_frequency"]) + 0.03
 
 
+@pytest.mark.slow
 def test_the_papers_study_scaled_down_prints_both_tables(tmp_path):
     import tomli_w
 
