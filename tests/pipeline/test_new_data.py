@@ -119,6 +119,7 @@ def models(forecast_run):
 
 
 @given(st.sampled_from(["mihst", "mihst", "haim", "ensemble"]), st.lists(arrivals, min_size=1, max_size=8))
+@pytest.mark.slow
 def test_following_a_stay_equals_a_batch_run_with_tied_and_late_events(models, name, arrived):
     live, events, at = (
         forechart.follow(models[name], "p", start=hour(0), birth_date=hour(-400_000), sex="F"),

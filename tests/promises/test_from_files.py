@@ -29,7 +29,8 @@ WITH_MIHST = set(zip(FORMATS, itertools.cycle(TASKS)))
 def marks_of(data_format, task):
     if data_format == "tables":
         return pytest.mark.quick
-    return () if (data_format, task) in WITH_MIHST else pytest.mark.slow
+    is_in_ci = (data_format, task) in WITH_MIHST and data_format not in ("mimic3", "meds")
+    return () if is_in_ci else pytest.mark.slow
 
 
 EVERY_STUDY = [

@@ -88,6 +88,7 @@ def test_the_demos(browser, name, patients, model, tmp_path):
     exercise_both_pages(browser, run, model, tmp_path / "demo/data", busiest, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_run_on_real_records(browser, open_data, tmp_path):
     data = open_data / "mimic-iii-demo"
     study = {"data": {"format": "mimic3", "path": data}, "task": {"kind": "stay_codes", "top_codes": 5}}

@@ -93,6 +93,7 @@ def test_lab_selection_widens_its_search_only_for_hard_labels():
     assert chosen(retry_below_f1=(0, 0))[2] is False
 
 
+@pytest.mark.slow
 def test_events_add_to_notes(forecast_run, forecast_study, tmp_path):
     # The run's own held-out stays have too few of these codes to show it.
     simulate_hospital(tmp_path / "data", patients=400, seed=5)
