@@ -41,6 +41,14 @@ def test_each_learner_learns_is_stored_and_explains_its_logit(learner, tmp_path)
     assert np.abs(dense).mean(0).argmax() == 0
 
 
+def test_trees_split_where_many_moments_of_few_stays_weigh_little():
+    (train, outcomes), (unseen, unseen_outcomes) = labelled(0), labelled(1)
+    light = FeatureSet(train.rows, train.groups, train.weights / 70)
+    settings = HaimSettings(family="haim", search="none")
+    fit = fit_label(settings, [], (light, outcomes), (light.take(np.arange(0)), outcomes[:0]), seed=0)
+    assert roc_auc_score(unseen_outcomes, fit.model.predict(unseen.rows)) > 0.9
+
+
 def with_terms(seed, informative):
     """Noise in 150 dense columns and 3,000 terms. If `informative`, term 7 and column 140 decide the outcome."""
     random = np.random.default_rng(seed)

@@ -37,6 +37,7 @@ _ROUNDS_WITHOUT_EARLY_STOPPING = 100
 _ROUNDS_FOR_SELECTED = 200
 _GROUPS_TO_STOP_SELECTED = 100  # of each class
 _MAX_ROUNDS = 2000
+_MAX_LEAF_FLOOR = 0.1  # as a fraction of the root's Hessian
 _ROUNDS_PER_CHECK = 10
 _CV_PATIENCE = 40  # in rounds
 _CV_MIN_IMPROVEMENT = 1e-5  # in log loss
@@ -298,10 +299,16 @@ def _boost_locally(
 def _xgboost_parameters(learner: str, chosen: Hyperparameters, train: Labelled, seed: int) -> dict[str, Any]:
     """Return XGBoost's parameters for a model that starts from the weighted outcome rate."""
     part, outcomes = train
-    rate = smoothed_rate(float(part.weights @ (outcomes == 1)), float(part.weights @ (outcomes >= 0)))
-    return tree_parameters(
+    total_weight = float(part.weights @ (outcomes >= 0))
+    rate = smoothed_rate(float(part.weights @ (outcomes == 1)), total_weight)
+    parameters = tree_parameters(
         learner, chosen, part.rows.dense.shape[1], rate, seed, selected=part.column_weights is not None
     )
+    if learner == "xgboost" and "min_child_weight" not in chosen:
+        # A rare outcome in a small cohort has so little Hessian that the usual floor would allow no split at all.
+        hessian = total_weight * rate * (1 - rate)
+        parameters["min_child_weight"] = min(parameters.get("min_child_weight", 1), _MAX_LEAF_FLOOR * hessian)
+    return parameters
 
 
 def _as_arrays(labelled: Labelled) -> Rows:
