@@ -28,6 +28,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _SECTIONS = {name: getattr(page, name) for name in ("one_label_sections", "several_label_sections")}
+_USUAL_REFITS = unseen_scores._FOLDS
 _QUICK_FOLDERS = {"reading", "results", "sources", "tasks", "timeline"}
 _SHARED_RUNS = {"forecast_run", "screening_run"}
 _SLOW_FIXTURES = {*_SHARED_RUNS, "open_data"}
@@ -50,6 +51,13 @@ def pytest_collection_modifyitems(items):
 def fewer_refits():
     """Most cohorts here are so small that their models are trained again on folds. Two show that as well as four."""
     with mock.patch.object(unseen_scores, "_FOLDS", 2):
+        yield
+
+
+@pytest.fixture(scope="module")
+def usual_refits():
+    """For a test that compares this process with another, which has the usual number."""
+    with mock.patch.object(unseen_scores, "_FOLDS", _USUAL_REFITS):
         yield
 
 

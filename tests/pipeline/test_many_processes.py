@@ -86,6 +86,7 @@ def test_scores_are_the_same_when_a_worker_is_killed_mid_run(cluster, forecast_r
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("usual_refits")
 def test_two_training_processes_match_one(hospital, tmp_path):
     study = {
         "data": {"format": "mimic3", "path": str(hospital)},

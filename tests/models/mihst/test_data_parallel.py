@@ -76,6 +76,7 @@ def runs(encoder, tmp_path_factory):
 
 @pytest.mark.slow  # test_many_processes.py trains in two processes too
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.usefixtures("usual_refits")
 def test_fine_tuning_in_two_processes_matches_one(runs, model):
     one, two = (run.predictions.filter(model=model) for run in runs)
     assert one.height
