@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def timed(work: Callable[[], T], runs: int = 3) -> tuple[float, T]:
@@ -18,6 +19,19 @@ def timed(work: Callable[[], T], runs: int = 3) -> tuple[float, T]:
         result = work()
         seconds.append(time.perf_counter() - started)
     return min(seconds), result
+
+
+def side_by_side(baseline: Callable[[], T], ours: Callable[[], U], runs: int = 3) -> tuple[float, float, T, U]:
+    """Run two sides in turn, equally often. Return the least CPU seconds of each, and then the output of each."""
+    theirs, own = [], []
+    for _ in range(runs):
+        started = time.process_time()
+        expected = baseline()
+        between = time.process_time()
+        result = ours()
+        theirs.append(between - started)
+        own.append(time.process_time() - between)
+    return min(theirs), min(own), expected, result
 
 
 def in_a_process(code: str) -> tuple[float, float]:
