@@ -1,11 +1,19 @@
 """Measuring: the best of a few runs in this process, or one run in a process of its own."""
 
 import os
+import resource
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
+
+RELEASED_COMMIT = "656a650"
+_ROOT = Path(__file__).parents[1]
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"], "1")
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -40,6 +48,24 @@ def in_a_process(code: str) -> tuple[float, float]:
     started = time.perf_counter()
     done = subprocess.run([sys.executable, "-c", code + peak], stdout=subprocess.PIPE, check=True, env=os.environ)
     return time.perf_counter() - started, int(done.stdout.split()[-1]) / 1e6
+
+
+def cpu_seconds(code: str, source: Path | None = None, **environment: str) -> float:
+    """Run code in a process of its own, on one thread, and return its CPU seconds. It imports forechart from `source`."""
+    environment = {**os.environ, **_ONE_THREAD, "PYTHONPATH": str(source or _ROOT / "src"), **environment}
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL, check=True, env=environment)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+@contextmanager
+def released_source() -> Iterator[Path]:
+    """Yield a copy of the first release's source, from this repository's history."""
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = subprocess.run(["git", "archive", RELEASED_COMMIT, "src"], cwd=_ROOT, capture_output=True, check=True)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive.stdout, check=True)
+        yield Path(scratch) / "src"
 
 
 def compare(work: str, baseline: float, ours: float, target: str) -> None:
