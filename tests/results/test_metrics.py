@@ -1,3 +1,6 @@
+import tracemalloc
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 import pytest
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 import forechart
+from forechart.results import bootstrap
 from forechart.results.bootstrap import Resamples
 from oracles import assert_metrics_match_scikit_learn
 from support import hour
@@ -13,21 +17,47 @@ from support import hour
 rows = st.tuples(st.integers(0, 7), st.sampled_from([0.1, 0.5, 0.50001, 0.9]), st.booleans())
 
 
-@given(st.lists(rows, min_size=1, max_size=40))
-def test_each_resample_equals_scikit_learn_on_the_repeated_subjects(drawn):
+def in_blocks(subjects, count, stored):
+    with patch.multiple(bootstrap, _MAX_STORED_WEIGHTS=0, _MIN_STORED_RESAMPLES=stored):
+        return Resamples(subjects, count, seed=0)
+
+
+@given(st.lists(rows, min_size=1, max_size=40), st.integers(1, 4))
+def test_each_resample_equals_scikit_learn_on_the_repeated_subjects(drawn, stored):
     subjects, scores, outcomes = map(np.array, zip(*drawn, strict=True))
-    resamples = Resamples(8, 4, seed=0)
+    resamples = in_blocks(8, 4, stored)
+    times_drawn = resamples.counts_by(np.arange(8), 8, np.arange(8)).astype(int)
+    assert times_drawn.shape == (8, 5) and (times_drawn[:, 0] == 1).all()
+    np.testing.assert_allclose(resamples.total(subjects, scores), scores @ times_drawn[subjects])
     (aurocs, auprcs), medians = (
         resamples.auroc_and_auprc(subjects, scores, outcomes),
         resamples.median(subjects, scores),
     )
-    for draw, weights in enumerate(resamples.weights.T):
+    for draw, weights in enumerate(times_drawn.T):
         assert weights.sum() == 8
         y, s = np.repeat(outcomes, weights[subjects]), np.repeat(scores, weights[subjects])
         expected = (sk.roc_auc_score(y, s), sk.average_precision_score(y, s)) if len(set(y)) == 2 else (np.nan, np.nan)
         np.testing.assert_allclose(
             [aurocs[draw], auprcs[draw], medians[draw]], [*expected, np.median(s) if len(s) else np.nan]
         )
+
+
+def test_resamples_in_blocks_are_independent_and_spread_as_a_mean_does():
+    values = np.sort(np.random.default_rng(0).exponential(size=2000))
+    means = in_blocks(2000, 2000, stored=10).total(np.arange(2000), values)[1:] / 2000
+    assert means.std() == pytest.approx(values.std() / np.sqrt(2000), rel=0.05)
+    assert abs(np.corrcoef(means[:-10], means[10:])[0, 1]) < 0.07
+
+
+def test_many_subjects_take_far_less_than_a_byte_per_resample():
+    subjects = np.arange(150_000)
+    Resamples(2, 1, seed=0).total(subjects[:2])  # compiling is not measured
+    tracemalloc.start()
+    totals = Resamples(len(subjects), 1000, seed=0).total(subjects)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert totals.tolist() == [len(subjects)] * 1001
+    assert peak < 500 * len(subjects)
 
 
 def test_a_runs_metrics_equal_scikit_learns(forecast_run, screening_run):

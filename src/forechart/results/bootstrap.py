@@ -3,18 +3,23 @@
 Every estimate is an array: the value on the data itself, and then its value in each resample.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer]
+Weights = NDArray[np.uint8]  # subjects, 1 + resamples
 
 _INTERVAL_QUANTILES = (0.025, 0.975)
+_DRAWS_PER_CALL = 2**13
+_MAX_STORED_WEIGHTS = 2**25
+_MIN_STORED_RESAMPLES = 63  # with the data itself, a subject's weights then fill a cache line
+# How a row is counted. A negative is "tied" if a positive has the same score.
+_NEGATIVE, _TIED_NEGATIVE, _POSITIVE = range(3)
 
 
 @dataclass(frozen=True)
@@ -75,95 +80,136 @@ class Resamples:
 
     Each method takes `subjects`, which gives the subject number of each row, and computes its statistic on the data
     and on all resamples at once.
+
+    With tens of thousands of subjects, only a block of resamples is stored. Each further block deals the same weights
+    to the subjects in a new random order, which again gives draws with replacement.
     """
 
     def __init__(self, subjects: int, count: int, seed: int) -> None:
         random = np.random.default_rng(seed)
-        resample_count = count if subjects > 1 else 0
-        weights = np.ones((1 + resample_count, subjects), np.uint8)  # the first row is the data itself
-        for resample in weights[1:]:
-            resample[:] = np.bincount(random.integers(subjects, size=subjects), minlength=subjects)
-        self.weights = np.ascontiguousarray(weights.T)  # subjects, 1 + resamples
-
-    @cached_property
-    def _float_weights(self) -> Floats:
-        return self.weights.astype(np.float64)
+        self.count = count if subjects > 1 else 0
+        stored = min(self.count, max(_MIN_STORED_RESAMPLES, _MAX_STORED_WEIGHTS // max(subjects, 1)))
+        self._weights = _draw_weights(subjects, stored, random)
+        further_blocks = (self.count - 1) // stored if stored else 0
+        self._shuffles = [random.permutation(subjects).astype(np.int32) for _ in range(further_blocks)]
 
     def total(self, subjects: Integers, values: NDArray[np.number | np.bool_] | None = None) -> Floats:
         """Sum the values, or count the rows if there are none."""
-        per_subject = np.bincount(subjects, values, minlength=len(self.weights)).astype(np.float64)
-        return per_subject @ self._float_weights
+        per_subject = np.bincount(subjects, values).astype(np.float64)
+        counted = np.flatnonzero(per_subject)
+        total: Floats = self._sums(np.zeros_like(counted), 1, counted, per_subject[counted])[0]
+        return total
 
     def counts_by(self, groups: Integers, size: int, subjects: Integers) -> Floats:
         """Count the rows in each of `size` groups, giving one estimate per group."""
-        per_group_and_subject = sparse.csr_array((np.ones(len(groups)), (groups, subjects)), (size, len(self.weights)))
-        counts: Floats = per_group_and_subject @ self._float_weights
-        return counts
+        pairs, rows = np.unique(groups.astype(np.int64) * len(self._weights) + subjects, return_counts=True)
+        group_of_pair, subject_of_pair = np.divmod(pairs, len(self._weights))
+        return self._sums(group_of_pair, size, subject_of_pair, rows.astype(np.float64))
 
     def median(self, subjects: Integers, values: Floats) -> Floats:
         """Compute the median of the values, which is the mean of the middle two for an even number of rows."""
         order = np.argsort(values)
         sorted_values = values[order]
-        cumulative_weight = np.cumsum(self.weights[subjects[order]], axis=0, dtype=np.int32)
-        total_weight = cumulative_weight[-1]
-        lower_middle = (2 * cumulative_weight >= total_weight).argmax(0)
-        upper_middle = (2 * cumulative_weight > total_weight).argmax(0)
-        return np.where(total_weight > 0, (sorted_values[lower_middle] + sorted_values[upper_middle]) / 2, np.nan)
+
+        def medians(rows: NDArray[np.int32], weights: Weights) -> Floats:
+            cumulative_weight = np.cumsum(weights[rows], axis=0, dtype=np.int32)
+            total_weight = cumulative_weight[-1]
+            lower_middle = (cumulative_weight >= (total_weight + 1) // 2).argmax(0)
+            upper_middle = (cumulative_weight > total_weight // 2).argmax(0)
+            return np.where(total_weight > 0, (sorted_values[lower_middle] + sorted_values[upper_middle]) / 2, np.nan)
+
+        return self._in_each_block(subjects[order], medians)
 
     def auroc_and_auprc(self, subjects: Integers, scores: Floats, positive: NDArray[np.bool_]) -> tuple[Floats, Floats]:
         """Compute the AUROC and the average precision."""
-        order = np.argsort(-scores)
-        concordant_pairs, precision_sums, positives, negatives = _sweep_thresholds(
-            subjects[order].astype(np.int64), scores[order], positive[order], self.weights
-        )
-        auroc = ratio(concordant_pairs, positives * negatives)
-        average_precision = np.where(negatives > 0, ratio(precision_sums, positives), np.nan)
+        order = np.argsort(scores)[::-1]
+        kinds, ends_step = _steps_of_recall(scores[order], positive[order])
+
+        def areas(rows: NDArray[np.int32], weights: Weights) -> Floats:
+            counts, sums = np.zeros((3, weights.shape[1]), np.int32), np.zeros((3, weights.shape[1]))
+            _sweep_thresholds(rows, kinds, ends_step, weights, counts, sums)
+            negatives, (positives, discordant_pairs, precision_sums) = counts[_NEGATIVE], sums
+            pairs = positives * negatives
+            average_precision = np.where(negatives > 0, ratio(precision_sums, positives), np.nan)
+            return np.stack([ratio(pairs - discordant_pairs, pairs), average_precision])
+
+        auroc, average_precision = self._in_each_block(subjects[order], areas)
         return auroc, average_precision
+
+    def _sums(self, groups: Integers, size: int, subjects: Integers, values: Floats) -> Floats:
+        def sums(rows: NDArray[np.int32], weights: Weights) -> Floats:
+            of_groups = np.zeros((size, weights.shape[1]))
+            _add_weighted(rows, groups, values, weights, of_groups)
+            return of_groups
+
+        return self._in_each_block(subjects, sums)
+
+    def _in_each_block(self, subjects: Integers, statistic: Callable[[NDArray[np.int32], Weights], Floats]) -> Floats:
+        """Join a statistic's values in all blocks. It is given each subject's row of the weights, and the weights."""
+        first = statistic(subjects.astype(np.int32), self._weights)
+        further = [statistic(shuffle[subjects], self._weights)[..., 1:] for shuffle in self._shuffles]
+        return np.concatenate([first, *further], axis=-1)[..., : 1 + self.count]
+
+
+def _draw_weights(subjects: int, count: int, random: np.random.Generator) -> Weights:
+    """Count how often each subject is drawn in each resample. The first column is the data itself."""
+    weights = np.ones((1 + count, subjects), np.uint8)
+    per_call = 1 + _DRAWS_PER_CALL // max(subjects, 1)
+    for start in range(1, 1 + count, per_call):
+        block = weights[start : start + per_call]
+        cells = random.integers(subjects, size=block.shape) + subjects * np.arange(len(block))[:, None]
+        block[:] = np.bincount(cells.ravel(), minlength=block.size).reshape(block.shape)
+    return np.ascontiguousarray(weights.T)
+
+
+def _steps_of_recall(scores: Floats, positive: NDArray[np.bool_]) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+    """Return how each of the sorted rows is counted, and whether it is the last with the score of some positive."""
+    starts_tie = np.ones(len(scores) + 1, bool)
+    starts_tie[1:-1] = scores[1:] != scores[:-1]
+    edges = np.flatnonzero(starts_tie)
+    ties_with_positive = np.repeat(np.logical_or.reduceat(positive, edges[:-1]), np.diff(edges))
+    kinds = np.full(len(scores), _NEGATIVE, np.uint8)
+    kinds[ties_with_positive] = _TIED_NEGATIVE
+    kinds[positive] = _POSITIVE
+    return kinds, starts_tie[1:] & ties_with_positive
+
+
+# These two are compiled in a first run. They allocate and slice nothing, as that is what makes numba slow to compile.
+
+
+@numba.njit(cache=True, nogil=True)
+def _add_weighted(rows: NDArray[np.int32], groups: Integers, values: Floats, weights: Weights, sums: Floats) -> None:
+    """Add each value to its group's sum in every resample, as often as its subject is drawn there."""
+    for at in range(len(rows)):
+        row, group, value = rows[at], groups[at], values[at]
+        for resample in range(weights.shape[1]):
+            sums[group, resample] += value * weights[row, resample]
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
 def _sweep_thresholds(
-    subjects: NDArray[np.int64], scores: Floats, positive: NDArray[np.bool_], weights: NDArray[np.uint8]
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Lower a threshold through the scores, which are sorted from the highest, in all resamples side by side.
+    rows: NDArray[np.int32],
+    kinds: NDArray[np.uint8],
+    ends_step: NDArray[np.bool_],
+    weights: Weights,
+    counts: NDArray[np.int32],
+    sums: Floats,
+) -> None:
+    """Lower a threshold through the rows, which are sorted from the highest score, in all resamples side by side.
 
-    Returns the number of positive-negative pairs that are ranked correctly (a tie counts as half), the sum of the
-    precision at each positive, and the numbers of positives and of negatives.
+    `counts` has the rows of each kind, and ends with all negatives under _NEGATIVE. `sums` gets the positives, the
+    positive-negative pairs that are ranked wrongly (a tie counts as half), and the precision at each positive.
     """
-    resamples = weights.shape[1]
-    true_positives = np.zeros(resamples)
-    false_positives = np.zeros(resamples, np.int64)
-    discordant_pairs = np.zeros(resamples)
-    precision_sums = np.zeros(resamples)
-    tied_positives = np.zeros(resamples, np.int64)
-    tied_negatives = np.zeros(resamples, np.int64)
-    start = 0
-    while start < len(scores):
-        # The rows from `start` to `stop` have the same score, and cross the threshold together.
-        stop, has_positive = start, False
-        while stop < len(scores) and scores[stop] == scores[start]:
-            has_positive |= positive[stop]
-            stop += 1
-        for row in range(start, stop):
-            if not has_positive:
-                counts = false_positives  # the common case, which needs no update below
-            elif positive[row]:
-                counts = tied_positives
-            else:
-                counts = tied_negatives
-            subject_weights = weights[subjects[row]]
-            for resample in range(resamples):
-                counts[resample] += subject_weights[resample]
-        if has_positive:
-            for resample in range(resamples):
-                negatives_ranked_higher = false_positives[resample] + tied_negatives[resample] / 2
-                discordant_pairs[resample] += tied_positives[resample] * negatives_ranked_higher
-                true_positives[resample] += tied_positives[resample]
-                false_positives[resample] += tied_negatives[resample]
-                flagged = max(true_positives[resample] + false_positives[resample], 1.0)
-                precision_sums[resample] += tied_positives[resample] * true_positives[resample] / flagged
-                tied_positives[resample] = tied_negatives[resample] = 0
-        start = stop
-    # Every row is now flagged, so these two count all positives and all negatives.
-    concordant_pairs = true_positives * false_positives - discordant_pairs
-    return concordant_pairs, precision_sums, true_positives, false_positives.astype(np.float64)
+    for at in range(len(rows)):
+        row, kind = rows[at], kinds[at]
+        for resample in range(weights.shape[1]):
+            counts[kind, resample] += weights[row, resample]
+        if ends_step[at]:
+            for resample in range(weights.shape[1]):
+                found, tied = counts[_POSITIVE, resample], counts[_TIED_NEGATIVE, resample]
+                true_positives, false_positives = sums[0, resample] + found, counts[_NEGATIVE, resample] + tied
+                sums[0, resample] = true_positives
+                sums[1, resample] += found * (false_positives - tied / 2)
+                sums[2, resample] += found * true_positives / max(true_positives + false_positives, 1.0)
+                counts[_NEGATIVE, resample] = false_positives
+                counts[_POSITIVE, resample] = counts[_TIED_NEGATIVE, resample] = 0

@@ -74,7 +74,7 @@ def _auroc_per_label(scored: Scored, resamples: Resamples, label_count: int) -> 
     """Return each label's AUROC estimate, which is NaN if it lacks a class, and its number of positive subjects."""
     order = np.argsort(scored.label, kind="stable")
     starts = np.searchsorted(scored.label[order], np.arange(label_count + 1))
-    aurocs = np.full((label_count, resamples.weights.shape[1]), np.nan)
+    aurocs = np.full((label_count, 1 + resamples.count), np.nan)
     positive_subjects = np.zeros(label_count, np.int64)
     for label in range(label_count):
         rows = scored.where(order[starts[label] : starts[label + 1]])
