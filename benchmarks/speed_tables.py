@@ -1,19 +1,21 @@
 """Window statistics, matching and the bootstrap."""
 
+from functools import partial
+
 import duckdb
 import numpy as np
 import polars as pl
 from scipy.optimize import linear_sum_assignment
-from sklearn.metrics import average_precision_score, roc_auc_score
+from scipy.special import expit
 
 from forechart import match
 from forechart.features.history import History
 from forechart.features.signals import Signal
 from forechart.features.tabular import TabularFeatures
-from forechart.results.bootstrap import Resamples
+from forechart.results.assess import AssessmentSettings, assess
 from forechart.tasks.screening.matching import fit_weights
 from forechart.timeline import TimelineWriter
-from timing import compare, timed
+from timing import compare, side_by_side, timed
 
 _AGGREGATES = {"count": "count", "sum": "sum", "minimum": "min", "maximum": "max"}
 
@@ -131,21 +133,35 @@ def matching() -> None:
 
 
 def bootstrap() -> None:
-    random = np.random.default_rng(0)
-    subjects = random.integers(1200, size=20_000)
-    outcomes = subjects % 7 == 0
-    scores = random.normal(size=len(subjects)) + outcomes
+    """Both start from a table of predictions, draw the same resamples, and end with the intervals of two metrics."""
+    for subjects, rows in ((1200, 20_000), (30_000, 100_000)):
+        random = np.random.default_rng(0)
+        subject = random.integers(subjects, size=rows)
+        score = random.normal(size=rows) + (subject % 7 == 0)
+        predictions = pl.DataFrame({"subject_id": subject.astype(str), "outcome": subject % 7 == 0}).with_columns(
+            score=score,
+            probability=expit(score),
+            prediction_time=pl.int_range(rows).cast(pl.Datetime),
+            **dict.fromkeys(["model", "split", "cutoff", "label", "stay_id"], pl.lit("one")),
+        )
+        baseline, ours, expected, found = side_by_side(
+            partial(_sort_once, predictions),
+            partial(assess, predictions.lazy(), AssessmentSettings(headline_only=True)),
+        )
+        np.testing.assert_allclose(found.metrics.select("low", "high"), expected)
+        compare(f"1,000 resamples of {subjects:,} patients against sort-once numpy", baseline, ours, "1")
 
-    def loop() -> np.ndarray:
-        areas = []
-        for weights in Resamples(1200, 1000, 0).weights.T:
-            drawn = np.repeat(np.arange(len(subjects)), weights[subjects])
-            areas.append(
-                [metric(outcomes[drawn], scores[drawn]) for metric in (roc_auc_score, average_precision_score)]
-            )
-        return np.array(areas).T
 
-    baseline, expected = timed(loop, 1)
-    ours, found = timed(lambda: Resamples(1200, 1000, 0).auroc_and_auprc(subjects, scores, outcomes))
-    np.testing.assert_allclose(found, expected)
-    compare("1,000 patient resamples against a scikit-learn loop", baseline, ours, "20")
+def _sort_once(predictions: pl.DataFrame) -> np.ndarray:
+    """The intervals of the AUROC and the average precision. This baseline is spared tied scores."""
+    ranked = predictions.select(pl.col("subject_id").rank("dense") - 1, "outcome", "score").sort(-pl.col("score"))
+    subject, positives = ranked["subject_id"].to_numpy().astype(np.intp), np.flatnonzero(ranked["outcome"])
+    random, subjects, areas = np.random.default_rng(0), subject.max() + 1, []
+    for _ in range(1000):
+        weights = np.bincount(random.integers(subjects, size=subjects), minlength=subjects)[subject]
+        flagged, found = weights.cumsum(), weights[positives]
+        true_positives, at_positives = found.cumsum(), flagged[positives]
+        pairs = true_positives[-1] * (flagged[-1] - true_positives[-1])
+        precision = found @ (true_positives / at_positives.clip(1)) / true_positives[-1]
+        areas.append([1 - found @ (at_positives - true_positives) / pairs, precision])
+    return np.quantile(areas, [0.025, 0.975], axis=0).T
