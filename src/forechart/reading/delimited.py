@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -17,7 +18,9 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from forechart.errors import InputError
+from forechart.reading.blocks import Block, RowTooLongError, cut_after_marker, cut_after_row, is_gzipped, read_blocks
 from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec
+from forechart.reading.opened import Piece
 from forechart.reading.reports import ends_rows_with, read_reports
 from forechart.timeline import TableAccount
 
@@ -48,26 +51,28 @@ class _InvalidRows:
     """A record of the rows that have a different number of cells from the header."""
 
     delimiter: str
+    first_row: int  # of the block, as Arrow counts from its start
     skipped: list[int] = field(default_factory=list)  # row numbers of blank, comment and single-cell rows
     single_cell: list[int] = field(default_factory=list)  # row numbers; these are allowed only as a footer
     ragged: list[tuple[int, int]] = field(default_factory=list)  # row number and number of cells
 
     def handle(self, row: arrow_csv.InvalidRow) -> str:
         """Record a row, and tell Arrow whether to skip it or to stop with an error."""
+        number = self.first_row + row.number - 1
         has_content = row.text.strip(f" \t{_DOS_END_OF_FILE}{self.delimiter}")
         is_comment = row.text.startswith("#")
         if has_content and not is_comment:
             if row.actual_columns > 1:
-                self.ragged.append((row.number, row.actual_columns))
+                self.ragged.append((number, row.actual_columns))
                 return "error"
-            self.single_cell.append(row.number)
-        self.skipped.append(row.number)
+            self.single_cell.append(number)
+        self.skipped.append(number)
         return "skip"
 
-    def row_numbers(self, first_row: int, count: int) -> pl.Series:
-        """Return the file's row numbers of the next `count` rows that were not skipped."""
-        numbers = np.arange(first_row, first_row + count + len(self.skipped))
-        return pl.Series("row", numbers[~np.isin(numbers, self.skipped)][:count] if self.skipped else numbers)
+    def row_numbers(self, count: int) -> pl.Series:
+        """Return the file's row numbers of the `count` rows that were not skipped."""
+        numbers = np.arange(self.first_row, self.first_row + count + len(self.skipped))
+        return pl.Series("row", numbers[~np.isin(numbers, self.skipped)] if self.skipped else numbers)
 
 
 def find_layout(path: Path, spec: ColumnSpec, encoding: str) -> Layout:
@@ -102,7 +107,7 @@ def _with_quoting(layout: Layout, header_line: str, spec: ColumnSpec) -> Layout:
 @contextmanager
 def _open_text(path: Path, encoding: str) -> Iterator[TextIO]:
     """Open the file as text. Raise an InputError if it turns out to be damaged or in another encoding."""
-    open_file = gzip.open if _is_gzipped(path) else open
+    open_file = gzip.open if is_gzipped(path) else open
     try:
         with open_file(path, "rt", encoding=encoding) as file:
             yield file
@@ -120,81 +125,77 @@ def _read_sample(path: Path, encoding: str) -> str:
     return sample
 
 
-def read_delimited(
-    path: Path, layout: Layout, positions: list[int], encoding: str, account: TableAccount
-) -> Iterator[pl.DataFrame]:
-    """Yield batches of the columns at `positions`, as text.
-
-    Each column is named by its position, and the column `row` holds the row numbers.
-    """
+def delimited_pieces(path: Path, layout: Layout, positions: list[int], encoding: str) -> Iterator[Piece]:
+    """Yield the pieces of a file, whose batches have the columns at `positions` as text."""
     if not layout.has_rows:
         return
-    if layout.end_marker:
-        yield from _read_up_to_markers(path, layout, layout.end_marker, encoding, account)
-        return
+    if marker := layout.end_marker:
+        cut = partial(cut_after_marker, marker=marker)
+        read = partial(_read_up_to_markers, layout, marker, encoding)
+    else:
+        cut = partial(cut_after_row, delimiter=layout.delimiter, quoted=layout.quoted)
+        read = partial(_read_block, layout, positions, encoding)
+    try:
+        for block in read_blocks(path, encoding, layout.skipped_lines, cut, MAX_ROW_BYTES, limits_rows=not marker):
+            yield partial(read, block)
+    except UnicodeError:
+        raise encoding_error(path, encoding) from None
+    except (pa.ArrowException, OSError):
+        raise _damaged_file_error(path) from None
+    except RowTooLongError:
+        raise InputError(
+            f"{path} has a row of more than {MAX_ROW_BYTES // 2**20} MB.", "Look for a quote that is never closed."
+        ) from None
+
+
+def _read_block(
+    layout: Layout, positions: list[int], encoding: str, block: Block, account: TableAccount
+) -> list[pl.DataFrame]:
+    """Split a block into cells, and count the file's footer if this holds it."""
+    path = block.path
     # The last column is always read, because an unclosed quote shows only there.
     last_column = str(len(layout.header) - 1)
     columns = list(dict.fromkeys([*map(str, positions), last_column]))
-    invalid_rows = _InvalidRows(layout.delimiter)
-    next_row = layout.skipped_lines + 1
-    last_filled_row = 0
-    last_cell = ""
+    invalid_rows = _InvalidRows(layout.delimiter, block.first_row)
     try:
-        with pa.input_stream(str(path), compression="gzip" if _is_gzipped(path) else None) as stream:
-            for batch in _open_csv(stream, layout, columns, encoding, invalid_rows):
-                if not batch.num_rows:
-                    continue
-                row_numbers = invalid_rows.row_numbers(next_row, batch.num_rows)
-                frame = pl.DataFrame(batch).hstack([row_numbers])
-                next_row = row_numbers[-1] + 1
-                last_cell = frame[last_column][-1]
-                filled_rows = row_numbers.filter(frame[columns[0]] != "")
-                if filled_rows.len():
-                    last_filled_row = filled_rows[-1]
-                yield frame
+        cells = _read_csv(block, layout, columns, invalid_rows)
     except UnicodeError:
         raise encoding_error(path, encoding) from None
     except (pa.ArrowException, OSError) as error:
         raise _translate_arrow_error(str(error), path, layout, invalid_rows, encoding) from None
+    frame = pl.DataFrame(cells).hstack([invalid_rows.row_numbers(cells.num_rows)])
 
-    footer_rows = invalid_rows.single_cell
-    if footer_rows and footer_rows[0] < last_filled_row:  # data follows it, so it is not a footer after all
-        raise _ragged_row_error(path, layout, footer_rows[0], cells=1)
-    if _has_swallowed_rows(last_cell, layout):
-        raise InputError(f"{path}, row {next_row - 1}: a quote is opened and never closed.", "Close or double it.")
-    account.read += len(footer_rows)
-    account.count_dropped("a footer", len(footer_rows))
+    if footer_rows := invalid_rows.single_cell:
+        is_followed_by_data = (frame[columns[0]].filter(frame["row"] > footer_rows[0]) != "").any()
+        if is_followed_by_data or not block.is_last:
+            raise _ragged_row_error(path, layout, footer_rows[0], cells=1)
+    if block.is_last and frame.height and _has_swallowed_rows(frame[last_column][-1], layout):
+        raise InputError(f"{path}, row {frame['row'][-1]}: a quote is opened and never closed.", "Close or double it.")
+    account.count_footer(len(footer_rows))
+    return [frame] if frame.height else []
 
 
 def _read_up_to_markers(
-    path: Path, layout: Layout, marker: str, encoding: str, account: TableAccount
-) -> Iterator[pl.DataFrame]:
+    layout: Layout, marker: str, encoding: str, block: Block, account: TableAccount
+) -> list[pl.DataFrame]:
     schema = {"row": pl.Int64, **{str(position): pl.String for position in range(len(layout.header))}}
-    batch, characters = [], 0
-    with _open_text(path, encoding) as file:
-        lines = itertools.islice(enumerate(file, start=1), layout.skipped_lines, None)
-        for row, cells in read_reports(lines, layout.header, layout.delimiter, marker, path, account):
-            batch.append((row, *cells))
-            characters += sum(map(len, cells))
-            if characters >= MAX_ROW_BYTES:
-                yield pl.DataFrame(batch, schema, orient="row")
-                batch, characters = [], 0
-    if batch:
-        yield pl.DataFrame(batch, schema, orient="row")
+    lines = enumerate(io.TextIOWrapper(io.BytesIO(block.text()), encoding="utf-8"), start=block.first_row)
+    reports = read_reports(lines, layout.header, layout.delimiter, marker, block.path, account, is_last=block.is_last)
+    try:
+        batch = [(row, *cells) for row, cells in reports]
+    except UnicodeError:
+        raise encoding_error(block.path, encoding) from None
+    return [pl.DataFrame(batch, schema, orient="row")] if batch else []
 
 
-def _open_csv(
-    stream: pa.NativeFile, layout: Layout, columns: list[str], encoding: str, invalid_rows: _InvalidRows
-) -> arrow_csv.CSVStreamingReader:
-    """Start Arrow's streaming reader below the header, reading every cell as text."""
+def _read_csv(block: Block, layout: Layout, columns: list[str], invalid_rows: _InvalidRows) -> pa.Table:
+    """Read every cell of these columns as text."""
     names = [str(position) for position in range(len(layout.header))]
-    return arrow_csv.open_csv(
-        stream,
+    return arrow_csv.read_csv(
+        pa.py_buffer(block.text()),
         arrow_csv.ReadOptions(
             column_names=names,
-            skip_rows=layout.skipped_lines,
-            encoding=encoding,
-            block_size=MAX_ROW_BYTES,
+            block_size=block.size + 1,
             use_threads=False,  # with threads, invalid rows come without their numbers
         ),
         arrow_csv.ParseOptions(
@@ -206,10 +207,6 @@ def _open_csv(
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=columns),
     )
-
-
-def _is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
 
 
 def _has_swallowed_rows(cell: str, layout: Layout) -> bool:
@@ -236,11 +233,6 @@ def _translate_arrow_error(
         return _ragged_row_error(path, layout, *invalid_rows.ragged[0])
     if "UTF8" in message:
         return encoding_error(path, encoding)
-    if "straddl" in message or "block size" in message:
-        return InputError(
-            f"{path} has a row of more than {MAX_ROW_BYTES // 2**20} MB.",
-            "Look for a quote that is never closed.",
-        )
     return _damaged_file_error(path)
 
 

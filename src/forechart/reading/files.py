@@ -5,18 +5,15 @@ import re
 from collections import Counter
 from pathlib import Path
 
-import fastexcel
 import polars as pl
 import pyarrow as pa
-from pyarrow import feather
 
 from forechart.errors import InputError
-from forechart.reading.delimited import find_layout, read_delimited
+from forechart.reading.delimited import delimited_pieces, find_layout
 from forechart.reading.headers import HEADER_SEARCH_ROWS, ColumnSpec, HeaderScore, normalise_name
-from forechart.reading.opened import OpenTable, as_batch, open_frame
+from forechart.reading.opened import OpenTable, as_batch, loaded, open_frame
 from forechart.reading.parquet import open_parquet
 from forechart.reading.sas import SAS_SUFFIXES, open_sas
-from forechart.timeline import TableAccount
 
 TABLE_EXTENSION = re.compile(r"\.((csv|tsv|psv|txt)(\.gz)?|parquet|feather|xlsx|xlsm|xls|sas7bdat|xpt)$", re.IGNORECASE)
 _PART_NUMBER = r"[-_. ](part[-_]?)?\d+"  # as in "labs_2" or "labs-part-002"
@@ -76,7 +73,7 @@ def unused_columns(path: Path, spec: ColumnSpec, encoding: str) -> list[str]:
     return [name.strip() for position, name in enumerate(header) if position not in used and normalise_name(name)]
 
 
-def open_file(table: Path, spec: ColumnSpec, encoding: str, account: TableAccount) -> OpenTable:
+def open_file(table: Path, spec: ColumnSpec, encoding: str) -> OpenTable:
     """Open a file with the reader that its extension calls for."""
     if not table.is_file():
         raise InputError(f"{table} is not a file.", "Check the path. In a study it starts at the study's folder.")
@@ -88,19 +85,21 @@ def open_file(table: Path, spec: ColumnSpec, encoding: str, account: TableAccoun
         return open_sas(table, spec, encoding)
     if table.suffix.lower().startswith(".xls"):
         return _open_workbook(table, spec)
-    return _open_delimited(table, spec, encoding, account)
+    return _open_delimited(table, spec, encoding)
 
 
-def _open_delimited(path: Path, spec: ColumnSpec, encoding: str, account: TableAccount) -> OpenTable:
+def _open_delimited(path: Path, spec: ColumnSpec, encoding: str) -> OpenTable:
     layout = find_layout(path, spec, encoding)
     if not layout.header:
         raise InputError(f"{path} is empty, without even a header.", "Export it again, or remove it.")
     positions = spec.locate(layout.header, str(path))
-    batches = read_delimited(path, layout, list(positions.values()), encoding, account)
-    return OpenTable(layout.header, positions, batches, layout.delimiter)
+    pieces = delimited_pieces(path, layout, list(positions.values()), encoding)
+    return OpenTable(layout.header, positions, pieces, layout.delimiter)
 
 
 def _read_feather(path: Path) -> pl.DataFrame:
+    from pyarrow import feather  # most data has no use for it
+
     try:
         return pl.DataFrame(feather.read_table(path))
     except (pa.ArrowException, OSError):
@@ -117,7 +116,7 @@ def _open_workbook(path: Path, spec: ColumnSpec) -> OpenTable:
     body = as_batch(sheet[body_index:], columns, first_row=body_index + 1)
     # A workbook has no type for a date alone, and stores one as its midnight.
     without_midnights = pl.selectors.string().str.replace(_DATE_AT_MIDNIGHT, "$1")
-    return OpenTable(header, positions, iter([body.with_columns(without_midnights)]))
+    return OpenTable(header, positions, [loaded(body.with_columns(without_midnights))])
 
 
 def _choose_sheet(path: Path, spec: ColumnSpec) -> tuple[pl.DataFrame, int]:
@@ -136,6 +135,8 @@ def _choose_sheet(path: Path, spec: ColumnSpec) -> tuple[pl.DataFrame, int]:
 
 def _read_sheets(path: Path) -> list[pl.DataFrame]:
     """Read every sheet as text, taking no row for a header."""
+    import fastexcel  # most data has no use for it
+
     try:
         workbook = fastexcel.read_excel(path)
         return [

@@ -22,9 +22,19 @@ def ends_rows_with(marker: str, sample: str, delimiter: str, width: int) -> bool
 
 
 def read_reports(
-    lines: Iterable[tuple[int, str]], header: list[str], delimiter: str, marker: str, path: Path, account: TableAccount
+    lines: Iterable[tuple[int, str]],
+    header: list[str],
+    delimiter: str,
+    marker: str,
+    path: Path,
+    account: TableAccount,
+    *,
+    is_last: bool,
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield the number of each report's first line, and its cells. Delimiters and quotes in its text are text."""
+    """Yield the number of each report's first line, and its cells. Delimiters and quotes in its text are text.
+
+    `is_last` says that the file ends with these lines, so that they may have a footer.
+    """
     row = 0
     cells: list[str] = []  # of the report that is open, without its text
     text: list[str] = []
@@ -39,22 +49,20 @@ def read_reports(
                 stray_rows.append(number)
                 continue
             if stray_rows:  # a report follows, so they are no footer
-                raise InputError(
-                    f"{path}, row {stray_rows[0]}: this follows '{marker}', but does not have the header's columns.",
-                    "Check that the marker ends each report, and appears nowhere else.",
-                )
+                raise _stray_row_error(path, stray_rows[0], marker)
             row, cells, line = number, first_cells[:-1], first_cells[-1]
         elif _starts_report_like(cells, line, delimiter):
             raise _unended_error(path, row, marker)
-        is_last = line.rstrip().endswith(marker)
-        text.append(line.rstrip().removesuffix(marker) if is_last else line)
-        if is_last:
+        is_ended = line.rstrip().endswith(marker)
+        text.append(line.rstrip().removesuffix(marker) if is_ended else line)
+        if is_ended:
             yield row, [*cells, "".join(text)]
             cells, text = [], []
     if cells:
         raise _unended_error(path, row, marker)
-    account.read += len(stray_rows)
-    account.count_dropped("a footer", len(stray_rows))
+    if stray_rows and not is_last:
+        raise _stray_row_error(path, stray_rows[0], marker)
+    account.count_footer(len(stray_rows))
 
 
 def _starts_report_like(cells: list[str], line: str, delimiter: str) -> bool:
@@ -71,6 +79,13 @@ def _starts_report_like(cells: list[str], line: str, delimiter: str) -> bool:
 
 def _form(cell: str) -> str:
     return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "0", cell))
+
+
+def _stray_row_error(path: Path, row: int, marker: str) -> InputError:
+    return InputError(
+        f"{path}, row {row}: this follows '{marker}', but does not have the header's columns.",
+        "Check that the marker ends each report, and appears nowhere else.",
+    )
 
 
 def _unended_error(path: Path, row: int, marker: str) -> InputError:

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from forechart.errors import InputError
 from forechart.reading.delimited import encoding_error
 from forechart.reading.headers import ColumnSpec
 from forechart.reading.opened import OpenTable, as_batch
+from forechart.timeline import TableAccount
 
 SAS_SUFFIXES = (".sas7bdat", ".xpt")
 
@@ -31,7 +33,7 @@ _DATE_FORMAT = re.compile(
 
 
 def open_sas(path: Path, spec: ColumnSpec, encoding: str) -> OpenTable:
-    """Read a SAS file's variables now, and its rows only as the batches are consumed."""
+    """Read a SAS file's variables now, and its rows only as its pieces are read."""
     _, metadata = _read(path, encoding, metadataonly=True)
     header: list[str] = metadata.column_names
     positions = spec.locate(header, str(path))
@@ -40,21 +42,28 @@ def open_sas(path: Path, spec: ColumnSpec, encoding: str) -> OpenTable:
     row_bytes = sum(_BYTES_PER_CELL + metadata.variable_storage_width[name] for name in names)
     batch_rows = max(_BATCH_BYTES // max(row_bytes, 1), 1)
 
+    types, formats = metadata.readstat_variable_types, metadata.original_variable_types
+
     def typed(name: str, cells: Any) -> pl.Series:
-        if metadata.readstat_variable_types[name] == "string":
+        if types[name] == "string":
             return pl.Series(name, cells, pl.String)
-        return _with_dates(pl.Series(name, cells, pl.Float64).fill_nan(None), metadata.original_variable_types[name])
+        return _with_dates(pl.Series(name, cells, pl.Float64).fill_nan(None), formats[name])
 
-    def batches() -> Iterator[pl.DataFrame]:
-        rows_read, height = 0, batch_rows
-        while height == batch_rows:
-            cells, _ = _read(path, encoding, usecols=names, row_offset=rows_read, row_limit=batch_rows)
+    def read_from(offset: int, _account: TableAccount) -> Iterator[pl.DataFrame]:
+        """Read one batch. The last piece goes on to the end, as the number of rows may be an estimate."""
+        while True:
+            cells, _ = _read(path, encoding, usecols=names, row_offset=offset, row_limit=batch_rows)
             frame = pl.DataFrame([typed(name, cells.pop(name)) for name in names])
-            if height := frame.height:
-                yield as_batch(frame, columns, first_row=rows_read + 1)
-            rows_read += height
+            if frame.height:
+                yield as_batch(frame, columns, first_row=offset + 1)
+            if frame.height < batch_rows or offset < offsets[-1]:
+                return
+            offset += batch_rows
 
-    return OpenTable(header, positions, batches())
+    # A transport file does not say how many rows it has.
+    rows = metadata.number_rows or path.stat().st_size // max(sum(metadata.variable_storage_width.values()), 1)
+    offsets = range(0, max(rows, 1), batch_rows)
+    return OpenTable(header, positions, (partial(read_from, offset) for offset in offsets))
 
 
 def _read(path: Path, encoding: str, **options: Any) -> tuple[dict[str, Any], Any]:

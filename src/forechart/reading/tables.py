@@ -17,6 +17,7 @@ from forechart.reading.rows import FILE, ROW, Rows
 from forechart.reading.sql.source import SqlTable
 from forechart.reading.subjects import SubjectFilter
 from forechart.timeline import TableAccount
+from forechart.timeline.ledger import FOOTER
 
 _TOTALS = [
     case(word) for word in ("total", "totals", "grand total", "sum") for case in (str.lower, str.title, str.upper)
@@ -55,9 +56,9 @@ def _batches(
     parts: Sequence[Table], wanted: ColumnSpec, conventions: Conventions, origin: Origin, subjects: SubjectFilter | None
 ) -> Iterator[Rows]:
     for number, part in enumerate(parts):
-        opened = _open_table(part, wanted, origin.sources[number], conventions.encoding, origin.account, subjects)
+        opened = _open_table(part, wanted, origin.sources[number], conventions.encoding, subjects)
         headers = {column: opened.header[position].strip() for column, position in opened.positions.items()}
-        for batch in opened.batches:
+        for batch in (batch for piece in opened.pieces for batch in piece(origin.account)):
             columns = {column: batch[str(position)] for column, position in opened.positions.items()}
             file_numbers = pl.Series([number], dtype=pl.UInt32).new_from_index(0, batch.height)
             frame = pl.DataFrame({ROW: batch["row"], FILE: file_numbers, **columns})
@@ -92,7 +93,7 @@ def _drop_totals(frame: pl.DataFrame, headers: dict[str, str], account: TableAcc
     id_column = next(iter(headers), "")
     if not id_column.endswith("_id") or frame.schema[id_column] != pl.String:
         return frame
-    return account.drop(frame, pl.col(id_column).is_in(_TOTALS), "a footer")
+    return account.drop(frame, pl.col(id_column).is_in(_TOTALS), FOOTER)
 
 
 def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) -> pl.DataFrame:
@@ -107,6 +108,8 @@ def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) ->
 
     # Testing one column first spares nearly every row the test of all columns.
     first_column = next(iter(headers))
+    if not frame.select(is_empty_or_header(first_column).any()).item():
+        return frame
     numbered = frame.with_row_index("(position)")
     to_drop = numbered.filter(is_empty_or_header(first_column)).filter(*map(is_empty_or_header, headers))
     if to_drop.is_empty():
@@ -115,7 +118,7 @@ def _drop_empty_and_header_rows(frame: pl.DataFrame, headers: dict[str, str]) ->
 
 
 def _open_table(
-    table: Table, spec: ColumnSpec, source: str, encoding: str, account: TableAccount, subjects: SubjectFilter | None
+    table: Table, spec: ColumnSpec, source: str, encoding: str, subjects: SubjectFilter | None
 ) -> OpenTable:
     if isinstance(table, pl.DataFrame):
         return open_frame(table, spec, source)
@@ -123,4 +126,4 @@ def _open_table(
         return table.open(spec, subjects)
     if subjects and table.suffix.lower() == ".parquet":
         return open_parquet(table, spec, subjects)
-    return open_file(table, spec, encoding, account)
+    return open_file(table, spec, encoding)

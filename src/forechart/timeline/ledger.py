@@ -11,6 +11,7 @@ from forechart.timeline.schema import UNCLASSIFIED
 
 NO_TIME = "no time"
 NO_START = "no start"
+FOOTER = "a footer"
 MAPPINGS = pl.Schema({"field": pl.String(), "written": pl.String(), "read_as": pl.String(), "rows": pl.Int64()})
 BLANK = "(blank)"
 VISIT_CLASS = "visit class"
@@ -37,6 +38,11 @@ class TableAccount(BaseModel):
         if rows:
             self.dropped[reason] = self.dropped.get(reason, 0) + rows
 
+    def count_footer(self, rows: int) -> None:
+        """Count rows below a table, which no batch holds, as read and dropped."""
+        self.read += rows
+        self.count_dropped(FOOTER, rows)
+
     def remark(self, remark: str, rows: SupportsInt) -> None:
         """Count rows that were kept, but were changed or look doubtful."""
         if rows:
@@ -56,7 +62,20 @@ class TableAccount(BaseModel):
 
     def extend_time_range(self, times: pl.Series) -> None:
         """Widen the range from `first` to `last` to include these times."""
-        bounds = [t for t in (self.first, self.last, times.min(), times.max()) if isinstance(t, datetime)]
+        self._include(times.min(), times.max())
+
+    def add(self, other: "TableAccount") -> None:
+        """Add the counts and the times of further rows of the table."""
+        self.read += other.read
+        for reason, rows in other.dropped.items():
+            self.count_dropped(reason, rows)
+        for remark, rows in other.remarks.items():
+            self.remark(remark, rows)
+        self.advice |= other.advice
+        self._include(other.first, other.last)
+
+    def _include(self, *times: object) -> None:
+        bounds = [time for time in (self.first, self.last, *times) if isinstance(time, datetime)]
         if bounds:
             self.first, self.last = min(bounds), max(bounds)
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.reading.headers import ColumnSpec
-from forechart.reading.opened import OpenTable
+from forechart.reading.opened import OpenTable, loaded
 from forechart.reading.subjects import SubjectFilter
 from forechart.storage import fingerprint
 from forechart.study.sql import Sql
@@ -77,7 +77,7 @@ class SqlTable:
                 yield batch.with_row_index("row", first_row)
                 first_row += batch.height
 
-        return OpenTable(self.header, positions, batches())
+        return OpenTable(self.header, positions, map(loaded, batches()))
 
     def as_frame(self, spec: ColumnSpec | None) -> pl.DataFrame:
         """Read the columns that `spec` asks for, or all, into memory under the table's own names."""

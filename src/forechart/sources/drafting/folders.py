@@ -183,9 +183,10 @@ def _first_rows(path: Path, encoding: str) -> Iterator[tuple[str, pl.DataFrame]]
             raise InputError(f"{path} is damaged, cut short or of another type.", "Copy or export it again.") from None
         yield "", named_rows(rows.columns, rows)
     else:
-        opened = open_file(path, EveryColumn(), encoding, TableAccount())
+        opened = open_file(path, EveryColumn(), encoding)
         no_rows = pl.DataFrame(schema=dict.fromkeys(opened.positions, pl.String))
-        rows = next(opened.batches, no_rows).head(SAMPLE_ROWS).select(*opened.positions)
+        batches = (batch for piece in opened.pieces for batch in piece(TableAccount()))
+        rows = next(batches, no_rows).head(SAMPLE_ROWS).select(*opened.positions)
         yield "", (_under_sure_names if opened.delimiter else named_rows)(opened.header, rows)
 
 
