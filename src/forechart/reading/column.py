@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 import polars as pl
@@ -57,8 +57,16 @@ class Column:
             has_lost_digits = values.is_finite() & (values.abs() >= _FLOAT_EXACT_INTEGER_LIMIT)
             self.refuse(has_lost_digits, "numbers have lost digits", "Export as text.")
             values = values.cast(pl.String).str.strip_suffix(".0")
-        cells = pl.first().cast(pl.String).str.strip_chars() if strip else pl.first().cast(pl.String)
-        return values.to_frame().select(pl.when(~cells.is_in(missing)).then(cells)).to_series()
+        if values.dtype == pl.Null:
+            return values.cast(pl.String)
+        cells = values.cast(pl.String)
+        if strip and not values.dtype.is_numeric():
+            cells = cells.str.strip_chars()
+        return cells.to_frame().select(pl.when(~pl.first().is_in(missing)).then(pl.first())).to_series()
+
+    def where(self, wanted: pl.Series) -> "Column":
+        """Return the column with only the `wanted` cells, and nulls for the others, which then cost little to read."""
+        return replace(self, values=pl.select(pl.when(wanted).then(self.values)).to_series())
 
     def refuse(self, bad: pl.Series, problem: str, fix: str) -> None:
         """Raise an InputError if any cell is marked as `bad`."""

@@ -35,6 +35,20 @@ def plain_notes(texts: pl.Series, account: TableAccount) -> pl.Series:
     return without_rtf(texts, account).str.replace_all(r"\r\n?", "\n")
 
 
+def _whole_numbers(cells: pl.Series) -> pl.Series | None:
+    """Return the cells as text if each is empty or a whole number, and so needs no tidying. This is the fast path."""
+    if cells.dtype.is_integer() or cells.dtype == pl.Null:
+        return cells.cast(pl.String)
+    if cells.dtype != pl.String:
+        return None
+    is_number = cells.cast(pl.Int64, strict=False).is_not_null()
+    if is_number.all():
+        return cells
+    if not (is_number | (cells == "")).all():
+        return None
+    return cells.zip_with(is_number, cells.clear(1))
+
+
 @dataclass(frozen=True)
 class Rows:
     """A batch of rows, whose columns have their standard names.
@@ -116,6 +130,8 @@ class Rows:
 
     def ids(self, name: str) -> pl.Series:
         """Read a column of ids as text, with 12.0 as 12. Raise an InputError for ids that a spreadsheet has rounded."""
+        if (plain := _whole_numbers(self.column(name).values)) is not None:
+            return plain
         ids = self.text(name)
         if not ids.str.contains_any([".", ",", "+"]).any():
             return ids

@@ -24,6 +24,9 @@ _PLACEHOLDER_DATES = [
     *(date(1753, 1, 1), date(1800, 1, 1), date(1840, 12, 31), date(1858, 11, 17), date(1899, 12, 30)),
     *(date(1899, 12, 31), date(1900, 1, 1), date(2079, 6, 6), date(2099, 12, 31)),
 ]
+_FIRST_DAY, _LAST_DAY, *_PLACEHOLDER_DAYS = (
+    (day - date(1970, 1, 1)).days for day in (date(_MIN_YEAR, 1, 1), date(_MAX_YEAR, 12, 31), *_PLACEHOLDER_DATES)
+)
 _LAST_PLACEHOLDER_YEAR_BEFORE, _FIRST_PLACEHOLDER_YEAR_AFTER = 1, 2999
 _ZERO_DATE = r"^(0000[-/]00[-/]00|00/00/0000|1900-01-00|0?[01]/0?0/1900|0?0/0?1/1900|-?infinity)\b.*"
 _DATE_ORDER = Convention(
@@ -90,6 +93,9 @@ def read_times(column: Column, conventions: Conventions, *, births: bool = False
 
     With `births`, a year alone is accepted, a two-digit year is refused, and no time zone is applied.
     """
+    if column.values.dtype == pl.Null:  # as for a column that the table lacks
+        no_times = column.values.cast(TIME)
+        return Times(no_times, no_times, no_times.is_not_null())
     parsed = _parse(column, conventions, births)
     is_placeholder = _find_placeholders(parsed["local"], column)
     if is_placeholder.any():
@@ -109,8 +115,19 @@ def read_times(column: Column, conventions: Conventions, *, births: bool = False
     return Times(parsed["earliest"], latest, is_placeholder)
 
 
+def _is_in_usual_range(times: pl.Series) -> bool:
+    """Check cheaply that no time can be a placeholder or out of range, by the first and the last of them."""
+    days = times.cast(pl.Date).to_physical()  # Python's dates cannot hold every year
+    first, last = days.min(), days.max()
+    if not isinstance(first, int) or not isinstance(last, int):
+        return True
+    return not any(first <= day <= last for day in _PLACEHOLDER_DAYS) and first >= _FIRST_DAY and last <= _LAST_DAY
+
+
 def _find_placeholders(times: pl.Series, column: Column) -> pl.Series:
     """Mark and count the dates that stand for no date. Raise an InputError for any other that cannot be right."""
+    if _is_in_usual_range(times):
+        return pl.repeat(False, len(times), eager=True)
     days = times.dt.date()
     years = days.dt.year()
     is_extreme = (years <= _LAST_PLACEHOLDER_YEAR_BEFORE) | (years >= _FIRST_PLACEHOLDER_YEAR_AFTER)
@@ -131,7 +148,7 @@ def _parse(column: Column, conventions: Conventions, births: bool) -> pl.DataFra
         local = values.dt.replace_time_zone(None).cast(TIME)
         offset = (values.dt.base_utc_offset() + values.dt.dst_offset()).dt.total_minutes().cast(pl.Int32)
         return pl.DataFrame({"local": local, "offset": offset, "date_only": False})
-    if dtype in (pl.Date, pl.Datetime, pl.Null):
+    if dtype in (pl.Date, pl.Datetime):
         return _without_offsets(values.cast(TIME), date_only=dtype == pl.Date)
     if dtype == pl.String:
         # The fast path: every cell is empty or in the standard format.

@@ -140,11 +140,13 @@ def read_labs(context: SourceContext) -> None:
 def _lab_texts(rows: Rows, numbers: pl.Series) -> pl.Series:
     """Read the results that have no number. MIMIC-IV keeps many in `comments`, as in "<0.01.  See the ranges."."""
     is_needed = numbers.is_null() | numbers.is_in(PLACEHOLDER_NUMBERS)
-    values = pl.select(pl.when(is_needed).then(rows.text("value"))).to_series().replace(_HIDDEN, None)
+    values = rows.column("value").where(is_needed).text().replace(_HIDDEN, None)
     if not rows.has("comments"):
         return values
-    comments = pl.select(pl.when(is_needed & values.is_null()).then(rows.text("comments"))).to_series()
-    return values.fill_null(comments.str.extract(_FIRST_SENTENCE).replace([_HIDDEN, ""], None))
+    comments = rows.column("comments").where(is_needed & values.is_null()).text()
+    distinct = comments.drop_nulls().unique()
+    sentences = distinct.str.extract(_FIRST_SENTENCE).replace([_HIDDEN, ""], None)
+    return values.fill_null(comments.replace_strict(distinct, sentences, default=None, return_dtype=pl.String))
 
 
 def rows_with_time(rows: Rows, column: str) -> tuple[Rows, pl.DataFrame]:
