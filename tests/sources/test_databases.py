@@ -16,7 +16,7 @@ from forechart.reading.sql.writing import write_to_table
 from forechart.sources import read_timeline
 from forechart.study.data import Data
 from forechart.study.sql import Sql
-from forechart.timeline import writer
+from forechart.timeline import event_buffer
 from support import assert_same_timeline, command, read
 from ward import moments_of, ward_of
 
@@ -42,7 +42,7 @@ def test_a_database_gives_the_timeline_of_its_files(database, tmp_path, monkeypa
     for name, frame in WARD.items():
         frame.write_csv(tmp_path / f"{name}.csv")
     monkeypatch.setattr(reader, "_FIRST_BATCH_ROWS", 7)
-    monkeypatch.setattr(writer, "_BUFFER_BYTES", 1)
+    monkeypatch.setattr(event_buffer, "_BUFFER_BYTES", 1)
     timeline = read_timeline(Data(format="tables", url=URL), tmp_path / "timeline")
     assert len(timeline.shards) > 1
     assert_same_timeline(timeline, read(tmp_path))

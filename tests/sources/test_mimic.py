@@ -5,7 +5,7 @@ import polars as pl
 from forechart import sources
 from forechart.sources import read_timeline
 from forechart.study.data import Data
-from forechart.timeline import writer
+from forechart.timeline import event_buffer
 from support import INSTANT, known_at, read, write_files
 
 DAY_END = datetime(2150, 1, 6) - INSTANT
@@ -65,7 +65,7 @@ def test_a_mimic4_discharge_note_is_not_known_before_its_day_ends(tmp_path):
 def test_the_number_of_shards_changes_nothing(hospital, tmp_path, monkeypatch):
     whole = read(hospital, "mimic3")
     monkeypatch.setattr(sources, "_BYTES_PER_SHARD", 300_000)
-    monkeypatch.setattr(writer, "_BUFFER_BYTES", 100_000)
+    monkeypatch.setattr(event_buffer, "_BUFFER_BYTES", 100_000)
     sharded = read_timeline(Data(format="mimic3", path=hospital), tmp_path / "timeline")
     assert len(sharded.shards) > 3
     assert sharded.select().sort("subject_id", maintain_order=True).equals(whole.select())

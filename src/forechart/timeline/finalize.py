@@ -8,6 +8,7 @@ import polars as pl
 
 from forechart.timeline import billing
 from forechart.timeline.ages import estimate_births
+from forechart.timeline.event_buffer import StagedShard
 from forechart.timeline.ledger import NO_TIME, Ledger
 from forechart.timeline.records import store_shard
 from forechart.timeline.schema import (
@@ -39,8 +40,7 @@ class RawShard:
     """One shard's rows as they were read, before the shared rules are applied."""
 
     number: int
-    events: pl.DataFrame  # with the columns of STAGED_EVENTS
-    staged: list[Path]  # files of further events, which did not fit in the writer's buffer
+    events: StagedShard
     stays: pl.DataFrame
     subjects: pl.DataFrame
     ages: pl.DataFrame
@@ -66,27 +66,41 @@ def finalize_shard(raw: RawShard, *, folder: Path | None, lists_subjects: bool) 
     `lists_subjects` says whether the source has a table of subjects.
     """
     ledger = Ledger()
-    events = pl.concat([raw.events, *(pl.read_parquet(path.read_bytes()) for path in raw.staged)])
-    events = _without_placeholder_times(_without_repeats(events, ledger), raw)
-    _count_unknown_ids(events, raw, ledger, lists_subjects=lists_subjects)
+    events = raw.events.read()
+    groups = _groups(events)
+    if (kinds := _kinds_in_several_files(groups)).len():
+        events = _without_repeats(events, kinds, ledger)
+        groups = _groups(events)
+    if _may_have_placeholder_times(groups, raw.subjects):
+        events = _without_placeholder_times(events, raw)
+        groups = _groups(events)
+    _count_unknown_ids(groups, raw, ledger, lists_subjects=lists_subjects)
 
-    events, stays = _apply_billing_rules(events, raw.stays)
+    events, stays = _apply_billing_rules(events, groups, raw.stays)
     undated = _possibly_static(events.filter(pl.col("time").is_null()), ledger)
     recorded = pl.concat([events.drop_nulls("time"), undated]).select(list(EVENTS))
     events = pl.concat([recorded, _visit_events(stays), _demographic_events(raw.subjects)])
 
-    members = pl.concat([events.select("subject_id"), raw.subjects.select("subject_id")]).unique()
+    last_seen = events.group_by("subject_id").agg(last_seen=pl.col("time").max())
+    members = pl.concat([last_seen.select("subject_id"), raw.subjects.select("subject_id")]).unique()
     ages = raw.ages.join(raw.subjects.drop_nulls("birth_date"), on="subject_id", how="anti")
     undated_counts = undated.filter(~KEPT_IF_UNDATED).group_by("table", "code").agg(rows=ROWS)
     return FinalizedShard(
         events=store_shard(events, folder, raw.number),
         stays=stays.select(list(STAYS)),
         members=members.with_columns(shard=raw.number),
-        last_seen=events.group_by("subject_id").agg(last_seen=pl.col("time").max()),
+        last_seen=last_seen,
         births=estimate_births(ages, stays, events, ledger),
         codes=events["code"].unique(),
         undated=conform(undated_counts, UNDATED),
         ledger=ledger,
+    )
+
+
+def _groups(events: pl.DataFrame) -> pl.DataFrame:
+    """Summarise the events in one pass. Most rules apply to few data sets, and this shows cheaply whether they do."""
+    return events.group_by("table", "file", *STAY_KEY, "kind", "billing").agg(
+        pl.col("time", "known_at").min(), len=ROWS
     )
 
 
@@ -95,19 +109,20 @@ def _count_dropped(events: pl.DataFrame, reason: str, ledger: Ledger) -> None:
         ledger.table(table).count_dropped(reason, rows)
 
 
-def _without_repeats(events: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
-    """Drop the rows that another file repeats, as a backup or an overlapping export does.
+def _kinds_in_several_files(groups: pl.DataFrame) -> pl.Series:
+    file = pl.col("file")
+    return groups.group_by("kind").agg(has_several_files=file.min() != file.max()).filter("has_several_files")["kind"]
+
+
+def _without_repeats(events: pl.DataFrame, kinds: pl.Series, ledger: Ledger) -> pl.DataFrame:
+    """Drop the rows of these kinds that another file repeats, as a backup or an overlapping export does.
 
     A file may hold the same row twice, as for two doses, so the file with the most copies of a row keeps its own.
     Of copies that differ in when they were known, the latest is kept.
     """
-    file = pl.col("file")
-    kinds = events.group_by("kind").agg(has_several_files=file.min() != file.max()).filter("has_several_files")["kind"]
-    if kinds.is_empty():
-        return events
     numbered = events.with_row_index("event")
     facts = [name for name in EVENTS if name not in ("description", "known_at", "table")]
-    candidates = numbered.filter(pl.col("kind").is_in(kinds.implode()), file.is_not_null())
+    candidates = numbered.filter(pl.col("kind").is_in(kinds.implode()), pl.col("file").is_not_null())
     candidates = candidates.filter(candidates.select(facts).hash_rows().is_duplicated())
     candidates = candidates.with_columns(copy=pl.int_range(pl.len()).over("file", "table", *facts))
     repeats = candidates.sort(
@@ -117,6 +132,11 @@ def _without_repeats(events: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     return numbered.join(repeats, on="event", how="anti").drop("event") if repeats.height else events
 
 
+def _may_have_placeholder_times(groups: pl.DataFrame, subjects: pl.DataFrame) -> bool:
+    first_times = groups.join(subjects.select("subject_id", "birth_date"), on="subject_id", how="left")
+    return not first_times.filter(IS_BEFORE_BIRTH | (pl.col("time") <= _UNIX_EPOCH + _MAX_UTC_OFFSET)).is_empty()
+
+
 def _without_placeholder_times(events: pl.DataFrame, raw: RawShard) -> pl.DataFrame:
     """Remove the times that lie before birth, or at the Unix epoch in any zone.
 
@@ -124,9 +144,6 @@ def _without_placeholder_times(events: pl.DataFrame, raw: RawShard) -> pl.DataFr
     Data with no calendar may count its times from the epoch, and then has a stay that starts there.
     """
     births = raw.subjects.select("subject_id", "birth_date")
-    first_times = events.group_by("subject_id").agg(pl.col("time").min()).join(births, on="subject_id", how="left")
-    if first_times.filter(IS_BEFORE_BIRTH | (pl.col("time") <= _UNIX_EPOCH + _MAX_UTC_OFFSET)).is_empty():
-        return events
     at_epoch = raw.stays.filter((pl.col("start") - _UNIX_EPOCH).abs() <= timedelta(days=1))["subject_id"]
     is_epoch = ((pl.col("time") - _UNIX_EPOCH).abs() <= _MAX_UTC_OFFSET).fill_null(False) & ~pl.col("subject_id").is_in(
         at_epoch.implode()
@@ -142,9 +159,9 @@ def _without_placeholder_times(events: pl.DataFrame, raw: RawShard) -> pl.DataFr
     return dated.drop("birth_date")
 
 
-def _count_unknown_ids(events: pl.DataFrame, raw: RawShard, ledger: Ledger, *, lists_subjects: bool) -> None:
+def _count_unknown_ids(groups: pl.DataFrame, raw: RawShard, ledger: Ledger, *, lists_subjects: bool) -> None:
     """Record in the ledger how many events name a stay or a subject that is not listed. They are kept."""
-    counts = events.group_by("table", *STAY_KEY).agg(len=ROWS)
+    counts = groups.select("table", *STAY_KEY, "len")
 
     def record(remark: str, unknown: pl.DataFrame) -> None:
         for table, total in unknown.group_by("table").agg(pl.col("len").sum()).iter_rows():
@@ -155,7 +172,9 @@ def _count_unknown_ids(events: pl.DataFrame, raw: RawShard, ledger: Ledger, *, l
         record("name a subject who is not among the subjects", counts.join(raw.subjects, on="subject_id", how="anti"))
 
 
-def _apply_billing_rules(events: pl.DataFrame, stays: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _apply_billing_rules(
+    events: pl.DataFrame, groups: pl.DataFrame, stays: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the events with billing codes delayed until their release, and the stays with their closing times."""
     is_code_or_summary = pl.col("billing") | (pl.col("code") == SUMMARY)
     stays = billing.link_visits_to_admissions(stays)
@@ -163,16 +182,15 @@ def _apply_billing_rules(events: pl.DataFrame, stays: pl.DataFrame) -> tuple[pl.
     codes_and_summaries = billing.hold_summaries_stamped_at_admission(codes_and_summaries, stays)
     stays = billing.close_stays(stays, codes_and_summaries)
     released = billing.release_billing_codes(codes_and_summaries, stays)
-    return pl.concat([_hold_backdated(events.filter(~is_code_or_summary), stays), released]), stays
+    return pl.concat([_hold_backdated(events.filter(~is_code_or_summary), groups, stays), released]), stays
 
 
-def _hold_backdated(events: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
+def _hold_backdated(events: pl.DataFrame, groups: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     """Hold a problem, or any fact from long before the stay that it names, until that stay has begun."""
     slack = pl.when(pl.col("kind") == "diagnosis").then(timedelta(0)).otherwise(_BACKDATED_BY)
     is_backdated = (pl.col("known_at") + slack < pl.col("start")).fill_null(False)
     starts = stays.select(*STAY_KEY, "start")
-    earliest = events.group_by(*STAY_KEY, "kind").agg(pl.col("known_at").min())
-    if earliest.join(starts, on=STAY_KEY).filter(is_backdated).is_empty():
+    if groups.filter(~pl.col("billing")).join(starts, on=STAY_KEY).filter(is_backdated).is_empty():
         return events
     joined = events.join(starts, on=STAY_KEY, how="left")
     return joined.with_columns(known_at=pl.when(is_backdated).then("start").otherwise("known_at")).drop("start")

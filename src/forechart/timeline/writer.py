@@ -1,13 +1,11 @@
 """Building a timeline from batches of rows, which are partitioned into shards by subject."""
 
-import itertools
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from forechart.cluster import map_shards
+from forechart.cluster import map_shards, worker_count
 from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
@@ -17,6 +15,7 @@ from forechart.timeline.coverage import Coverage
 from forechart.timeline.death_events import deaths_among, is_about_death
 from forechart.timeline.deaths import DEATH_RECORDS, SURVIVED, are_all_in_hospital, settle_deaths
 from forechart.timeline.demographics import with_one_race
+from forechart.timeline.event_buffer import EventBuffer
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
 from forechart.timeline.icu_stays import STAGED_ICU_STAYS, clean_icu_stays, settle_icu_stays
 from forechart.timeline.ledger import Ledger
@@ -27,8 +26,6 @@ from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events
 
 _DESCRIPTIONS = pl.Schema(dict.fromkeys(["code", "description"], pl.String()))
 _SITES = pl.Schema({"subject_id": pl.String(), "time": TIME, "site": pl.String()})
-_BUFFER_BYTES = 96 * 2**20
-_MIN_BYTES_PER_EVENT = 100  # polars estimates short strings at far less than they take
 
 
 class TimelineWriter:
@@ -42,10 +39,7 @@ class TimelineWriter:
         self.ledger = Ledger()
         self.coverage = Coverage()
         self.folder = folder
-        self._shard_count = shards or 1
-        self._counts_shards_last = shards is None
-        self._buffer = [pl.DataFrame(schema=STAGED_EVENTS)]
-        self._staged_files: dict[int, list[Path]] = defaultdict(list)
+        self._events = EventBuffer(folder / "staged" if folder else None, shards)
         self._stays = [pl.DataFrame(schema=STAGED_STAYS)]
         self._subjects = [pl.DataFrame(schema={**SUBJECTS, "table": pl.String()})]
         self._ages = [pl.DataFrame(schema=AGES)]
@@ -58,7 +52,6 @@ class TimelineWriter:
         self._icu_stays = [pl.DataFrame(schema=STAGED_ICU_STAYS)]
         self._observed = [pl.DataFrame(schema=OBSERVED)]
         self._attributes = [pl.DataFrame(schema=STAGED_ATTRIBUTES)]
-        self._buffered_bytes = 0.0
         if folder:
             (folder / "events").mkdir(parents=True)
 
@@ -68,11 +61,7 @@ class TimelineWriter:
         if (about_death := events.filter(is_about_death(events))).height:
             deaths = deaths_among(about_death)
             self.add_deaths(table, deaths, in_stays=deaths["stay_id"].null_count() == 0)
-        events = clean_events(events, self.ledger.table(table))
-        self._buffer.append(events)
-        self._buffered_bytes += max(events.estimated_size(), events.height * _MIN_BYTES_PER_EVENT)
-        if self.folder and self._buffered_bytes > _BUFFER_BYTES:
-            self._flush(self.folder)
+        self._events.add(clean_events(events, self.ledger.table(table)))
 
     def add_stays(self, table: str, stays: pl.DataFrame) -> None:
         """Add a batch of a table's stays. A source may say of each whether it `died`, and its `site`."""
@@ -188,54 +177,23 @@ class TimelineWriter:
 
     def _finalize_shards(self, stays: pl.DataFrame, subjects: pl.DataFrame) -> list[FinalizedShard]:
         """Apply the shared rules to each shard, add its counts to the ledger, and delete the staged files."""
-        if self.folder and self._counts_shards_last:
-            self._reshard(self.folder)
-        if self.folder and self._shard_count > 1:
-            self._flush(self.folder)
-        raw_shards = [self._raw_shard(number, stays, subjects) for number in range(self._shard_count)]
+        if worker_count():
+            self._events.flush()  # so that they need not be sent
+        staged, ages, shard_of_subject = self._events.shards(), pl.concat(self._ages), self._events.shard_of_subject()
+        raw_shards = [
+            RawShard(number, events, *(table.filter(shard_of_subject == number) for table in (stays, subjects, ages)))
+            for number, events in enumerate(staged)
+        ]
         events_folder = self.folder / "events" if self.folder else None
         finalize = partial(finalize_shard, folder=events_folder, lists_subjects=not subjects.is_empty())
         shards = []
-        with step("Building the timeline", self._shard_count) as advance:
+        with step("Building the timeline", len(raw_shards)) as advance:
             for shard in map_shards(finalize, raw_shards):
                 shards.append(shard)
                 self.ledger.add_counts(shard.ledger)
                 advance(1)
-        for path in itertools.chain(*self._staged_files.values()):
-            path.unlink()
+        self._events.delete_files()
         return shards
-
-    def _reshard(self, folder: Path) -> None:
-        """Divide the staged events, which are all in one shard, among as many as there are buffers of them."""
-        unsharded = [path.rename(folder / f"unsharded-{path.name}") for path in self._staged_files.pop(0, [])]
-        self._shard_count = len(unsharded) + 1
-        for path in unsharded:
-            self._buffer.append(pl.read_parquet(path, glob=False))
-            self._flush(folder)
-            path.unlink()
-
-    def _raw_shard(self, number: int, stays: pl.DataFrame, subjects: pl.DataFrame) -> RawShard:
-        is_in_shard = self._shard_of_subject() == number
-        return RawShard(
-            number=number,
-            events=pl.concat(self._buffer).filter(is_in_shard),
-            staged=self._staged_files[number],
-            stays=stays.filter(is_in_shard),
-            subjects=subjects.filter(is_in_shard),
-            ages=pl.concat(self._ages).filter(is_in_shard),
-        )
-
-    def _shard_of_subject(self) -> pl.Expr:
-        return pl.col("subject_id").hash(0) % self._shard_count
-
-    def _flush(self, folder: Path) -> None:
-        """Move the buffered events to disk, in one staged file per shard."""
-        events = pl.concat(self._buffer).with_columns(shard=self._shard_of_subject())
-        self._buffer, self._buffered_bytes = [pl.DataFrame(schema=STAGED_EVENTS)], 0
-        for (shard,), shard_events in events.partition_by("shard", as_dict=True, include_key=False).items():
-            path = folder / f"staged-{shard}-{len(self._staged_files[shard])}"
-            self._staged_files[shard].append(path)
-            shard_events.write_parquet(path, compression="lz4", statistics=False)
 
     def _merge_duplicates(self, rows: pl.DataFrame, key: list[str], noun: str) -> pl.DataFrame:
         """Merge the rows into one per key. They may fill each other's gaps, but may not disagree."""
