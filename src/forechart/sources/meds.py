@@ -20,7 +20,7 @@ from forechart.sources.meds_outcomes import (
     derive_icu_stays,
     icu_markers,
 )
-from forechart.sources.meds_stays import IS_DEMOGRAPHIC, PREFIX, derive_stays, derive_subjects, stay_marker_columns
+from forechart.sources.meds_stays import derive_stays, derive_subjects, with_markers
 from forechart.sources.results import has_value, is_report, is_vital_sign, result_columns, split_pressures
 from forechart.study.data import Data
 from forechart.timeline.coverage import Coverage
@@ -101,12 +101,11 @@ def read(context: SourceContext) -> None:
     for rows in context.rows_by_spec("data", context.with_attributes("data", _EVENT_COLUMNS)):
         is_own_export = rows.has("occurred_at")  # whose times already allow for every rule
         attributes = {f"({name})": cells for name, cells in context.attribute_cells(rows).items()}
-        events = add_deaths(rows, _parse_events(rows).with_columns(**attributes), context)
+        events = add_deaths(rows, with_markers(_parse_events(rows).with_columns(**attributes), context.data), context)
         add_static_attributes(rows.table, events, context)
         icu.append(icu_markers(events, is_own_export=is_own_export))
-        demographics.append(events.filter(IS_DEMOGRAPHIC).drop(*attributes))
-        events = events.filter(~IS_DEMOGRAPHIC, pl.col("kind").ne_missing(EXPORTED_ICU_STAY))
-        events = events.with_columns(stay_marker_columns(context.data, events["code"].unique()))
+        demographics.append(events.filter("is_demographic").drop(*attributes))
+        events = events.filter(~pl.col("is_demographic"), pl.col("kind").ne_missing(EXPORTED_ICU_STAY))
         if attributes:
             admitted = events.filter(marker="start", stay_type="inpatient")
             admissions.append(admitted.select("subject_id", "time", **{name[1:-1]: name for name in attributes}))
@@ -203,7 +202,7 @@ def _normalise_codes(codes: pl.Series) -> pl.Series:
 def _normalise_events(events: pl.DataFrame, rows: Rows, context: SourceContext) -> pl.DataFrame:
     """Give each event its kind and its normalised code, and read numbers that were stored as text."""
     text, kind = pl.col("text_value"), pl.col("kind")
-    distinct = events.select(pl.col("code").unique()).with_columns(prefix=PREFIX)
+    distinct = events.select("code", "prefix").unique("code")
     codes = _normalise_codes(distinct["code"])
     distinct = distinct.with_columns(
         *with_roles(codes.to_frame("code")).drop("code"),
@@ -214,7 +213,7 @@ def _normalise_events(events: pl.DataFrame, rows: Rows, context: SourceContext) 
         is_vital=is_vital_sign(codes),
         is_charted=pl.col("code").str.contains(_CHARTED_PROCEDURE),
     )
-    events = events.join(distinct, on="code", how="left", maintain_order="left")
+    events = events.join(distinct.drop("prefix"), on="code", how="left", maintain_order="left")
 
     by_table = pl.col("source_table").replace_strict(_KIND_BY_OMOP_TABLE, default=None, return_dtype=pl.String)
     long_text = pl.when(text.str.len_chars() >= _MIN_NOTE_CHARACTERS).then(pl.lit("note"))

@@ -13,7 +13,9 @@ EXPORTED_ICU_STAY = "icu_stay"  # the `kind` of the rows that forechart's export
 ATTRIBUTES_TABLE = "subject_attributes"  # of that export, in metadata/
 _SUBJECT_ID = ColumnSpec(["subject_id"], can_be_renamed=False)
 _SITE_PREFIXES = ("site", "care_site", "hospital", "hospital_id")
-_IS_DEATH = (PREFIX == "MEDS_DEATH") | (pl.col("code") == "SNOMED/419620001") | (pl.col("source_table") == "death")
+_IS_DEATH = (
+    (pl.col("prefix") == "MEDS_DEATH") | (pl.col("code") == "SNOMED/419620001") | (pl.col("source_table") == "death")
+)
 
 
 def add_deaths(rows: Rows, events: pl.DataFrame, context: SourceContext) -> pl.DataFrame:
@@ -30,7 +32,7 @@ def add_deaths(rows: Rows, events: pl.DataFrame, context: SourceContext) -> pl.D
 
 def icu_markers(events: pl.DataFrame, *, is_own_export: bool) -> pl.DataFrame:
     """Return the events that start or end an ICU stay."""
-    is_marker = pl.col("code").str.contains(f"^(?i)({ICU_START}|{ICU_END})(/|$)")
+    is_marker = pl.col("prefix").is_in([ICU_START, ICU_END])
     markers = events.filter(pl.col("kind") == EXPORTED_ICU_STAY if is_own_export else is_marker).drop_nulls("time")
     return markers.select("subject_id", "icu_stay_id", "stay_id", "time", "known_at", is_start=PREFIX == ICU_START)
 

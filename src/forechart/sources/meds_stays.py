@@ -20,7 +20,7 @@ _DEMOGRAPHIC_BY_PREFIX = {
     "HOSPITAL_SITE": "site",
 }
 _OMOP_BIRTH_CODES = ["SNOMED/184099003", "SNOMED/3950001"]
-IS_DEMOGRAPHIC = (
+_IS_DEMOGRAPHIC = (
     (PREFIX == "MEDS_BIRTH") | PREFIX.is_in(list(_DEMOGRAPHIC_BY_PREFIX)) | pl.col("code").is_in(_OMOP_BIRTH_CODES)
 ).fill_null(False)
 
@@ -38,12 +38,21 @@ _PLACES_OF_SERVICE = {
 }
 
 
-def stay_marker_columns(data: Data, codes: pl.Series) -> list[pl.Expr]:
-    """Return the columns that mark an event as the "start" or "end" of a stay, or as a "whole" one, with its type.
+def with_markers(events: pl.DataFrame, data: Data) -> pl.DataFrame:
+    """Add what each event's code says of subjects and stays, which is worked out once per code.
 
-    `codes` are the events' distinct codes.
+    `marker` says whether it is the "start" or "end" of a stay, or a "whole" one. `is_demographic` says whether it is a
+    fact about the subject, and `prefix` is its code's first part.
     """
+    key = ["code", "source_table"]
+    distinct = events.select(key).unique()
+    distinct = distinct.with_columns(
+        *_stay_marker_columns(data, distinct["code"].unique()), is_demographic=_IS_DEMOGRAPHIC, prefix=PREFIX
+    )
+    return events.join(distinct, on=key, how="left", nulls_equal=True, maintain_order="left")
 
+
+def _stay_marker_columns(data: Data, codes: pl.Series) -> list[pl.Expr]:
     def has_prefix(*prefixes: str) -> pl.Expr:
         return pl.col("code").str.contains(f"^({'|'.join(map(re.escape, prefixes))})(/|$)")
 
