@@ -56,7 +56,15 @@ def subsample(positive: NDArray[np.bool_], most: int, seed: int) -> tuple[NDArra
 
 
 def grouped_folds(outcomes: NDArray[np.int8], groups: NDArray[np.integer], folds: int, seed: int) -> list[Fold]:
-    """Split rows into stratified folds that keep each group whole."""
-    from sklearn.model_selection import StratifiedGroupKFold  # slow to import
+    """Split rows into stratified folds that keep each group whole.
 
-    return list(StratifiedGroupKFold(folds, shuffle=True, random_state=seed).split(groups, outcomes, groups))
+    Groups are dealt out in order of their positives and their size. scikit-learn's `StratifiedGroupKFold` balances
+    hardly better, and takes a second for every few thousand groups.
+    """
+    _, group_of_row, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    positives = np.bincount(group_of_row, outcomes == 1)
+    tie_breaks = np.random.default_rng(seed).random(len(sizes))
+    places = np.argsort(np.lexsort((tie_breaks, -sizes, -positives)))
+    lap, seat = np.divmod(places, folds)
+    fold_of_row = np.where(lap % 2, folds - 1 - seat, seat)[group_of_row]  # back and forth, so that no fold leads
+    return [(np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold)) for fold in range(folds)]

@@ -105,6 +105,18 @@ def test_the_search_is_not_fooled_by_recognising_subjects():
     assert result.trials[0]["auroc"] < 0.65
 
 
+def test_folds_share_out_the_rows_and_the_positives_evenly():
+    random = np.random.default_rng(0)
+    groups = random.permutation(np.repeat(np.arange(300), random.integers(1, 12, 300)))
+    outcomes = ((groups % 7 == 0) & (random.random(len(groups)) < 0.7)).astype(np.int8)
+    validations = [validation for _, validation in grouped_folds(outcomes, groups, 5, 0)]
+    assert sorted(np.concatenate(validations)) == list(range(len(groups)))
+    assert (
+        np.ptp([len(rows) for rows in validations]) < 20 and np.ptp([outcomes[rows].sum() for rows in validations]) < 5
+    )
+    assert not np.array_equal(validations[0], grouped_folds(outcomes, groups, 5, 1)[0][1])
+
+
 def test_subsampling_keeps_rare_positives_and_the_outcome_rate():
     positive = np.arange(10_000) % 100 == 0
     rows, sampling_weights = subsample(positive, 1000, seed=0)
