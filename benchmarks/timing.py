@@ -51,7 +51,7 @@ def in_a_process(code: str) -> tuple[float, float]:
 
 
 def cpu_seconds(code: str, source: Path | None = None, **environment: str) -> float:
-    """Run code in a process of its own, on one thread, and return its CPU seconds. It imports forechart from `source`."""
+    """Run code in its own process, on one thread, and return its CPU seconds. It imports forechart from `source`."""
     environment = {**os.environ, **_ONE_THREAD, "PYTHONPATH": str(source or _ROOT / "src"), **environment}
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL, check=True, env=environment)
