@@ -17,8 +17,9 @@ from polars.testing import assert_frame_equal
 import forechart
 from forechart.cluster import on_cluster
 from forechart.features.rows import FeatureRows
-from forechart.models.haim import search
+from forechart.models.haim import fitting, trials
 from forechart.models.haim.feature_set import FeatureSet
+from forechart.models.haim.settings import HaimSettings
 from support import read
 from toy_ehr import free_port
 
@@ -55,12 +56,34 @@ def test_xgboost_trains_through_dask(cluster, monkeypatch, column_weights):
         (matrix[:, 0] + matrix[:, 1] > 22).astype(np.int8),
     )
     settings = {"n_estimators": 20, "subsample": 1, "colsample_bytree": 1}
-    local = search._fit("xgboost", settings, train, None, 0)
-    monkeypatch.setattr(search, "_MIN_CELLS_FOR_CLUSTER", 0)
-    monkeypatch.setattr(search.xgboost, "train", lambda *_: pytest.fail("trained here"))
+    local = fitting.fit_model("xgboost", settings, train, train, 0)
+    monkeypatch.setattr(fitting, "_MIN_CELLS_FOR_CLUSTER", 0)
+    monkeypatch.setattr(fitting, "Boosting", lambda *_: pytest.fail("trained here"))
     with on_cluster(cluster.scheduler_address):
-        spread = search._fit("xgboost", settings, train, None, 0)
+        spread = fitting.fit_model("xgboost", settings, train, train, 0)
     np.testing.assert_allclose(spread.predict(train[0].rows), local.predict(train[0].rows), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("learner", "grid"),
+    [("xgboost", [{"max_depth": 2}, {"max_depth": 3}]), ("xgboost", [{"n_estimators": 9}]), ("logistic", [{"C": 1}])],
+)
+def test_the_search_runs_on_the_workers_with_the_same_result(cluster, monkeypatch, learner, grid):
+    random = np.random.default_rng(0)
+    matrix = random.normal(size=(200, 400)).astype(np.float32)
+    sample = (
+        FeatureSet(FeatureRows.of(matrix), np.arange(200), np.ones(200)),
+        (random.random(200) < 0.4).astype(np.int8),
+    )
+    settings = HaimSettings(family="haim", learner=learner, folds=2)
+    local = trials.cross_validate(settings, grid, sample, 0)
+    monkeypatch.setattr(trials, "Boosting", lambda *_: pytest.fail("boosted here"))
+    monkeypatch.setattr(trials.Linear, "fit_each", lambda *_: pytest.fail("fitted here"))
+    with on_cluster(cluster.scheduler_address):
+        spread = trials.cross_validate(settings, grid, sample, 0)
+    for there, here in zip(spread, local, strict=True):
+        assert there.settings == here.settings
+        np.testing.assert_allclose(there.out_of_fold_scores, here.out_of_fold_scores, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -1,17 +1,24 @@
 """One split's features, with what fitting needs beside them: groups, weights and XGBoost's bins."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from forechart.features.rows import FeatureRows
+from forechart.features.rows import Columns, FeatureRows
 from forechart.models.haim.learners import BINS
 from forechart.models.linear import Outcomes
 
 MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which a comparison is noise
+
+
+class Block(NamedTuple):
+    """Some of the dense columns, binned for XGBoost."""
+
+    columns: Columns
+    binned: xgboost.QuantileDMatrix
 
 
 @dataclass
@@ -24,24 +31,25 @@ class FeatureSet:
     rows: FeatureRows
     groups: NDArray[np.integer]  # the subject or matched set
     weights: NDArray[np.float64]
-    reference: "FeatureSet | None" = None  # the training part, whose bin edges this one uses
     vector_columns: int = 0  # how many of the last dense columns are note vectors
     column_weights: NDArray[np.float64] | None = None  # how often each is tried, where columns were selected
+    _blocks: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
-    def _binned(self) -> xgboost.QuantileDMatrix:
-        reference = self.reference._binned if self.reference else None
-        return xgboost.QuantileDMatrix(
-            self.rows.dense, max_bin=BINS, ref=reference, feature_weights=self.column_weights
-        )
+    def blocks(self, count: int) -> list[Block]:
+        """Deal the dense columns into blocks at random, and bin each. All labels, folds and candidates share them."""
+        if count not in self._blocks:
+            shuffled = np.random.default_rng(0).permutation(self.rows.dense.shape[1])
+            self._blocks[count] = [self._block(np.sort(columns)) for columns in np.array_split(shuffled, count)]
+        return self._blocks[count]
 
-    def to_dmatrix(self, outcomes: Outcomes) -> xgboost.QuantileDMatrix:
-        """Return the binned matrix with these outcomes as its labels, and a weight of 0 where they are unknown.
+    def _block(self, columns: Columns) -> Block:
+        dense = self.rows.dense
+        values = dense if len(columns) == dense.shape[1] else dense.take(columns, axis=1)
+        weights = None if self.column_weights is None else self.column_weights[columns]
+        return Block(columns, xgboost.QuantileDMatrix(values, max_bin=BINS, feature_weights=weights))
 
-        Without terms, features are binned once for all labels, so each call relabels the same object.
-        """
-        self._binned.set_info(label=outcomes.clip(0), weight=(outcomes >= 0) * self.weights)
-        return self._binned
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_blocks": {}}  # XGBoost's matrices cannot be sent to a worker
 
     def take(
         self,

@@ -16,7 +16,7 @@ from forechart.models.term_evidence import driving_terms
 from forechart.progress import step
 from forechart.timeline import Cohort
 
-_TUNING_SAMPLE_FRACTION = 0.25  # of the cap on training moments
+_TUNING_FRACTION = 0.25  # of the cap on training moments
 _EXPLAINED_MOMENTS = 1000
 
 
@@ -24,8 +24,8 @@ def fit_learners(
     settings: HaimSettings, data: TrainingData, features: TabularFeatures
 ) -> tuple[list[LabelModel], FitResult]:
     """Fit a learner for each label and list its terms. With one label, add SHAP summaries and audit the notes."""
-    train, train_part = _sample(settings, data, data.train, data.train_at_cutoffs, features, None)
-    tuning, tuning_part = _sample(settings, data, data.tuning, data.tuning_at_cutoffs, features, train_part)
+    train, train_part = _sample(settings, data, data.train, data.train_at_cutoffs, features, 1)
+    tuning, tuning_part = _sample(settings, data, data.tuning, data.tuning_at_cutoffs, features, _TUNING_FRACTION)
     grid = candidates(settings, len(train.labels), has_terms=bool(features.terms))
     fits = []
     with step("Training HAIM", len(train.labels)) as advance:
@@ -63,14 +63,12 @@ def _sample(
     cohort: Cohort,
     at_cutoffs: Cohort,
     features: TabularFeatures,
-    train: FeatureSet | None,
+    fraction: float,
 ) -> tuple[Cohort, FeatureSet]:
-    """Subsample the cohort to `max_moments` and build its feature matrix. A tuning sample takes the bins of `train`."""
-    max_moments = features.max_moments(settings, cohort)
-    if train:
-        max_moments = int(max_moments * _TUNING_SAMPLE_FRACTION)
+    """Subsample the cohort to this fraction of `max_moments`, and build its feature matrix."""
+    max_moments = int(features.max_moments(settings, cohort) * fraction)
     sample, weights = weighted_sample(cohort, at_cutoffs, max_moments, data.seed)
     with step("Computing features"):
         rows = features.rows(data.timeline, sample.moments)
     vector_columns = len(features.notes.features) if features.notes else 0
-    return sample, FeatureSet(rows, sample.moments["group"].rank("dense").to_numpy(), weights, train, vector_columns)
+    return sample, FeatureSet(rows, sample.moments["group"].rank("dense").to_numpy(), weights, vector_columns)

@@ -19,11 +19,11 @@ _MAX_Z_SCORE = 2
 _CELLS_PER_BLOCK = 2**24
 
 
-def with_selected_columns(train: Labelled, unseen: Labelled) -> tuple[Selection | None, Labelled, Labelled]:
-    """Select columns on the training rows alone, and return both sets with just those, all dense."""
-    (part, outcomes), (unseen_part, unseen_outcomes) = train, unseen
+def with_selected_columns(train: Labelled) -> tuple[Selection | None, Labelled]:
+    """Select columns by the rows whose outcome is known, and return the set with just those, all dense."""
+    part, outcomes = train
     if not part.rows.terms.shape[1]:
-        return None, train, unseen
+        return None, train
     weights = part.weights * (outcomes >= 0)
     strengths = _chi_squared(part.rows.dense, outcomes, weights)
     positives = int(min(weights @ (outcomes == 1), weights @ (outcomes == 0)))
@@ -37,9 +37,7 @@ def with_selected_columns(train: Labelled, unseen: Labelled) -> tuple[Selection 
     selected = FeatureSet(
         FeatureRows.of(selection(part.rows)), part.groups, part.weights, column_weights=column_weights
     )
-    unseen_rows = FeatureRows.of(selection(unseen_part.rows))
-    unseen_selected = FeatureSet(unseen_rows, unseen_part.groups, unseen_part.weights, reference=selected)
-    return selection, (selected, outcomes), (unseen_selected, unseen_outcomes)
+    return selection, (selected, outcomes)
 
 
 def _strongest(strengths: NDArray[np.float64], most: int) -> Columns:
