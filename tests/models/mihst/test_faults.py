@@ -90,7 +90,7 @@ def test_5_order_is_exact_and_ties_have_a_rule(model):
 def test_6_a_lab_between_two_windows_belongs_to_the_open_one(model):
     notes = [note("Stable.", at) for at in (1, 2, 3, 4, 8, 9)]
     batch = model.estimator.batch([sequence_of(model, [*notes, creatinine(6)], 10)])
-    assert [sorted(set(window)) for window in batch.windows.tolist()] == [[0, 1, 2, 3, 4, 5, 6], [7, 8]]
+    assert batch.window_lengths == [7, 2]
     assert batch.event_position[-1] == 6
 
 
@@ -117,7 +117,7 @@ def test_very_long_stays_lose_nothing_and_attend_in_bounded_windows(model):
     estimator = model.estimator
     sequence = sequence_of(model, events, 999)
     assert (len(sequence.signals), len(sequence.chunks)) == (50_001, 3000)
-    assert estimator.batch([sequence]).windows.shape[1] == WINDOW_POSITIONS
+    assert max(estimator.batch([sequence]).window_lengths) == WINDOW_POSITIONS
     assert np.isfinite(scores(model, events, 999)).all()
 
 

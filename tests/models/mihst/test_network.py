@@ -31,8 +31,19 @@ def randomised(module):
 @pytest.mark.parametrize("heads", [1, 4])
 def test_the_running_softmax_equals_multi_head_attention_at_every_time_point(heads):
     module, hidden = randomised(LabelAttention(7, 16, heads, bias=True)), torch.randn(40, 16)
-    fast = module(hidden[None], torch.zeros(1, 40), torch.zeros(40, dtype=torch.long), torch.arange(40))
+    fast = module(hidden, torch.zeros(40), torch.tensor([0]), torch.arange(40))
     torch.testing.assert_close(fast, literal.label_attention(module, hidden, list(range(40))), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1, 1000])
+def test_each_moment_attends_to_its_own_stay_however_large_the_scores(scale):
+    module = randomised(LabelAttention(7, 16, 4, bias=True)).double()
+    hidden, starts = scale * torch.randn(40, 16).double(), torch.tensor([0, 1, 12])
+    moments = [[0], [0, 4, 4], [20, 3, 27]]  # repeated, out of order, and not always at the stay's end
+    positions = torch.cat([start + torch.tensor(own) for start, own in zip(starts, moments, strict=True)])
+    stays = zip(hidden.tensor_split(starts[1:]), moments, strict=True)
+    expected = torch.cat([literal.label_attention(module, *stay) for stay in stays])
+    torch.testing.assert_close(module(hidden, torch.zeros(40).double(), starts, positions), expected)
 
 
 @given(st.lists(st.sampled_from([-1e4, -90.0, -1.0, 0.0, 29.0, 31.0, 95.0, 1e4]), min_size=1, max_size=12))
@@ -127,7 +138,7 @@ def test_many_labels_get_the_logits_that_few_do(heads):
     attention = LabelAttention(300, 8, heads, bias=True)
     for parameter in attention.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
-    hidden, clock = torch.randn(2, 5, 8), torch.rand(2, 5)
+    hidden, clock = torch.randn(10, 8), torch.rand(10)
     in_halves = [attention.scores_and_values(hidden, clock, half) for half in (slice(150), slice(150, None))]
     for whole, *halves in zip(attention.scores_and_values(hidden, clock), *in_halves, strict=True):
         torch.testing.assert_close(whole, torch.cat(halves, dim=min(1, whole.dim() - 1)))

@@ -12,7 +12,6 @@ from forechart.models.mihst.network.mihst import Batch
 
 # The longest window. Attention is quadratic, and a stay with only labs never reaches the limit on chunks.
 WINDOW_POSITIONS = 1024
-_MAX_PADDING = 256  # positions per batch; beyond this, another forward pass costs less
 
 
 def window_starts(positions: int, chunk_position: Integers, max_chunks: int) -> list[int]:
@@ -34,34 +33,30 @@ def window_starts(positions: int, chunk_position: Integers, max_chunks: int) -> 
 def group_by_length(
     sequences: Iterable[Sequence], positions: int, chunks: int | None = None
 ) -> Iterator[list[Sequence]]:
-    """Yield groups of sequences of similar length, each within a budget of padded positions and of chunks.
+    """Yield groups of sequences of similar length, each within a budget of positions and of chunks.
 
     A sequence that exceeds a budget by itself forms a group of one.
     """
     group: list[Sequence] = []
+    total_positions = total_chunks = most_steps = 0
     for sequence in sorted(sequences, key=lambda sequence: len(sequence.hours)):
-        if group and not _fits([*group, sequence], positions, chunks):
+        steps = min(len(sequence.rows), len(sequence.hours))  # of the running softmax, which pads them
+        size = max(total_positions + len(sequence.hours), (len(group) + 1) * max(most_steps, steps))
+        if group and (size > positions or (chunks is not None and total_chunks + len(sequence.chunks) > chunks)):
             yield group
-            group = []
+            group, total_positions, total_chunks, most_steps = [], 0, 0, 0
         group.append(sequence)
+        total_positions += len(sequence.hours)
+        total_chunks += len(sequence.chunks)
+        most_steps = max(most_steps, steps)
     if group:
         yield group
-
-
-def _fits(group: list[Sequence], max_positions: int, max_chunks: int | None) -> bool:
-    """Return whether a group, whose last sequence is its longest, is small enough for one batch."""
-    if max_chunks is not None and sum(len(sequence.chunks) for sequence in group) > max_chunks:
-        return False
-    padded_positions = len(group) * len(group[-1].hours)
-    padding = padded_positions - sum(len(sequence.hours) for sequence in group)
-    return padded_positions <= max_positions and padding <= _MAX_PADDING
 
 
 def collate(sequences: list[Sequence], max_chunks: int, device: torch.device, dtype: torch.dtype) -> Batch:
     """Join sequences into one `Batch`, in which their positions are numbered end to end."""
     stay_lengths = np.array([len(sequence.hours) for sequence in sequences])
     stay_starts = np.cumsum(stay_lengths) - stay_lengths
-    total_positions = stay_lengths.sum()
 
     def concatenate(field: str) -> NDArray[Any]:
         return np.concatenate([getattr(sequence, field) for sequence in sequences])
@@ -70,13 +65,10 @@ def collate(sequences: list[Sequence], max_chunks: int, device: torch.device, dt
         return np.concatenate([np.add(local, start) for local, start in zip(per_stay, stay_starts, strict=True)])
 
     starts = to_batch_positions([window_starts(len(s.hours), s.chunk_position, max_chunks) for s in sequences])
-    window_lengths = np.diff(starts, append=total_positions)
-    window_of_position = np.repeat(np.arange(len(starts)), window_lengths)
-    offset_in_window = np.arange(total_positions) - starts[window_of_position]
-
     chunk_position = to_batch_positions([sequence.chunk_position for sequence in sequences])
     first_chunk_of_window = np.searchsorted(chunk_position, starts)
-    chunk_order = np.arange(len(chunk_position)) - first_chunk_of_window[window_of_position[chunk_position]]
+    window_of_chunk = np.searchsorted(starts, chunk_position, side="right") - 1
+    chunk_order = np.arange(len(chunk_position)) - first_chunk_of_window[window_of_chunk]
 
     signals, values = concatenate("signals"), concatenate("values")
     distinct, event_result = _distinct_results(signals, values)
@@ -91,13 +83,11 @@ def collate(sequences: list[Sequence], max_chunks: int, device: torch.device, dt
         "chunk_type": concatenate("chunk_type"),
         "chunk_order": chunk_order,
         "hours": concatenate("hours"),
-        "windows": _padded_ranges(starts, window_lengths),
-        "window_slot": window_of_position * window_lengths.max() + offset_in_window,
-        "stays": _padded_ranges(stay_starts, stay_lengths),
-        "moment_stay": np.repeat(np.arange(len(sequences)), [len(sequence.rows) for sequence in sequences]),
-        "moment_position": concatenate("moment_position"),
+        "stay_starts": stay_starts,
+        "moment_position": to_batch_positions([sequence.moment_position for sequence in sequences]),
     }
-    return Batch(**{name: _to_tensor(array, device, dtype) for name, array in arrays.items()})
+    tensors = {name: _to_tensor(array, device, dtype) for name, array in arrays.items()}
+    return Batch(**tensors, window_lengths=np.diff(starts, append=stay_lengths.sum()).tolist())
 
 
 def _distinct_results(signals: Integers, values: NDArray[np.float32]) -> tuple[Integers, Integers]:
@@ -108,13 +98,6 @@ def _distinct_results(signals: Integers, values: NDArray[np.float32]) -> tuple[I
     keys = (signals.astype(np.int64) << 32) | values.view(np.uint32)  # both halves of the pair in one integer
     _, first_event, pair_of_event = np.unique(keys, return_index=True, return_inverse=True)
     return first_event, pair_of_event
-
-
-def _padded_ranges(starts: Integers, lengths: Integers) -> Integers:
-    """Return one row of consecutive positions per range, padded on the right by repeating its last position."""
-    offsets = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-    rows: Integers = starts[:, None] + offsets
-    return rows
 
 
 def _to_tensor(array: NDArray[Any], device: torch.device, float_dtype: torch.dtype) -> torch.Tensor:

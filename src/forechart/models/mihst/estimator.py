@@ -111,8 +111,9 @@ class MihstEstimator:
         """Return the mean of the transformer's outputs over the positions that each moment sees."""
 
         def mean_so_far(batch: Batch) -> torch.Tensor:
-            totals = self.network.hidden_states(batch).cumsum(1)  # stays, positions, width
-            return totals[batch.moment_stay, batch.moment_position] / (batch.moment_position[:, None] + 1)
+            stays = self.network.hidden_states(batch).tensor_split(batch.stay_starts[1:].tolist())
+            means = [stay.cumsum(0) / torch.ones_like(stay[:, :1]).cumsum(0) for stay in stays]
+            return torch.cat(means)[batch.moment_position]
 
         return self._by_moment(charts, mean_so_far).astype(np.float32)
 
@@ -136,12 +137,12 @@ class MihstEstimator:
             batch = self.batch([sequence])
             hidden, clock = self.network.hidden_states(batch), self.network.log_hours(batch)
             scores, values, constant = self.network.label_attention.scores_and_values(
-                hidden, clock, torch.tensor(labels)
+                hidden, clock, torch.tensor(labels, device=hidden.device)
             )
             described = position_evidence(sequence, charts.events, self.config.vocabulary, self.vectors)
             for row, last in zip(sequence.rows, sequence.moment_position, strict=True):
-                weights = scores[0, ..., : last + 1].softmax(-1)
-                attributions = (weights * values[0, ..., : last + 1]).sum(1)  # labels, positions
+                weights = scores[: last + 1].softmax(0)
+                attributions = (weights * values[: last + 1]).sum(-1).T  # labels, positions
                 attributions[:, 0] += constant
                 by_label = described[np.tile(np.arange(last + 1), len(labels))].with_columns(
                     row=row, label=np.repeat(labels, last + 1), share=attributions.cpu().numpy().ravel()

@@ -70,7 +70,7 @@ class StayState:
         plan = self._plan_windows(sequence, first)
         batch = self._collate([sequence])
         batch = batch._replace(chunk_order=torch.tensor(plan.chunk_order, dtype=torch.long, device=batch.hours.device))
-        embedded, log_hours = self._network.embed(batch), self._network.log_hours(batch)[0]
+        embedded, log_hours = self._network.embed(batch), self._network.log_hours(batch)
         for index, (start, stop) in enumerate(pairwise([first, *plan.window_starts, len(embedded)])):
             if index > 0:
                 self._open_window()
@@ -97,7 +97,7 @@ class StayState:
     def _attend(self, hidden: Tensor, log_hours: Tensor) -> None:
         """Pass new positions of the current window through the layers, and add them to the online softmax."""
         for layer, kv_cache in zip(self._network.layers, self._kv_caches, strict=True):
-            hidden = layer(hidden[None], kv_cache)[0]
+            hidden = layer(hidden, [len(hidden)], kv_cache)
         scores, values = self._projections @ hidden.T  # each [labels, heads, positions]
         scores = scores + self._network.label_attention.recency[..., None] * log_hours
         max_score = torch.maximum(self._max_score, scores.amax(-1))

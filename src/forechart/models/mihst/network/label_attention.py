@@ -2,14 +2,17 @@
 
 The label queries do not depend on time and the readout is linear. So each position gives one score and
 one value per label and head, and the logit after any prefix is the softmax-weighted mean of its values.
+The positions between two moments are pooled first, so that the running softmax has one step per moment.
 """
+
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 _MAX_EXPONENT = 30.0  # exp(30) and its square are far inside float32's range
-_CELLS_PER_BLOCK = 2**23  # stays x labels x heads x positions; beyond this, labels are processed in blocks
+_CELLS_PER_BLOCK = 2**23  # positions x labels x heads; beyond this, labels are processed in blocks
 _INITIAL_STD = 0.1
 _MANY_LABELS = 256
 
@@ -34,6 +37,40 @@ def running_softmax(scores: Tensor, values: Tensor) -> Tensor:
         total = weights.cumsum(-1).clamp(min=0.5)
         means = torch.where(levels == level, (weights * values).cumsum(-1) / total, means)
     return means
+
+
+class Segments(NamedTuple):
+    """A division of the positions into runs, each of which ends at a moment or at the end of a stay."""
+
+    total: int
+    of_position: Tensor  # [positions]
+    by_stay: Tensor  # [stays, most segments] each stay's segments, padded on the right
+    moment_stay: Tensor  # [moments] a row of `by_stay`
+    moment_column: Tensor  # [moments] the column of the last segment that the moment sees
+
+    @classmethod
+    def of(cls, positions: int, stay_starts: Tensor, moment_position: Tensor) -> Self:
+        stay_ends = (stay_starts.roll(-1) - 1) % positions
+        ends = torch.cat([moment_position, stay_ends]).unique()
+        of_position = torch.searchsorted(ends, torch.arange(positions, device=ends.device))
+        first, last = of_position[stay_starts], of_position[stay_ends]
+        moment_stay = torch.searchsorted(stay_starts, moment_position, right=True) - 1
+        moment_column = of_position[moment_position] - first[moment_stay]
+        columns = torch.arange(int(moment_column.max()) + 1, device=ends.device)
+        return cls(
+            len(ends), of_position, (first[:, None] + columns).minimum(last[:, None]), moment_stay, moment_column
+        )
+
+    def pool(self, scores: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each segment's log-sum-exp and softmax-weighted mean, which stand in for its positions' own."""
+        if self.total == len(scores):
+            return scores, values
+        zeros = scores.new_zeros(self.total, *scores.shape[1:])
+        index = self.of_position[:, None, None].expand_as(scores)
+        largest = zeros.scatter_reduce(0, index, scores.detach(), "amax", include_self=False)
+        weights = (scores - largest.index_select(0, self.of_position)).exp_()
+        totals = zeros.index_add(0, self.of_position, weights)
+        return largest + totals.log(), zeros.index_add(0, self.of_position, weights * values) / totals
 
 
 class LabelAttention(nn.Module):
@@ -71,18 +108,17 @@ class LabelAttention(nn.Module):
     def scores_and_values(
         self, hidden: Tensor, clock: Tensor, labels: slice | Tensor = slice(None)
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return scores and values with shape [stays, labels, heads, positions], and each label's constant.
+        """Return scores and values with shape [positions, labels, heads], and each label's constant.
 
-        `hidden` has shape [stays, positions, width]. `clock` has shape [stays, positions] and rises with
-        time, so that a head can prefer recent positions. It is 0 in the paper.
+        `hidden` has shape [positions, width]. `clock` has shape [positions] and rises with time, so that a head
+        can prefer recent positions. It is 0 in the paper.
         """
         if len(self.queries[labels]) > max(_MANY_LABELS, clock.numel()):
             scores, values, constant = self._projected_by_position(hidden, labels)
         else:
             directions, constant = self.folded_projections(labels)
-            products = directions.flatten(0, 2) @ hidden.transpose(1, 2)
-            scores, values = products.unflatten(1, directions.shape[:3]).unbind(1)
-        return scores + self.recency[labels, :, None] * clock[:, None, None], values, constant
+            scores, values = ((hidden @ one.flatten(0, 1).T).unflatten(1, one.shape[:2]) for one in directions)
+        return scores.addcmul(self.recency[labels], clock[:, None, None]), values, constant
 
     def _projected_by_position(self, hidden: Tensor, labels: slice | Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Fold the projections into the positions and not into the labels, which is quicker where they are fewer."""
@@ -91,25 +127,28 @@ class LabelAttention(nn.Module):
         output, by_head = self.attention.out_proj, (self.heads, -1)
 
         def products(per_label: Tensor, projection: Tensor, per_position: Tensor) -> Tensor:
-            directions = torch.einsum("sthp,hpd->shtd", per_position, projection.unflatten(0, by_head))
-            return torch.einsum("ld,shtd->slht", per_label, directions)
+            directions = torch.einsum("thp,hpd->htd", per_position, projection.unflatten(0, by_head))
+            return torch.einsum("ld,htd->tlh", per_label, directions)
 
         keys = (hidden @ key_weight.T * self.attention.head_dim**-0.5).unflatten(-1, by_head)
-        values = (hidden @ value_weight.T).unflatten(-1, by_head)  # [stays, positions, heads, head width]
-        of_bias = torch.einsum("sthp,hp->sht", keys, query_bias.unflatten(0, by_head))
+        values = (hidden @ value_weight.T).unflatten(-1, by_head)  # [positions, heads, head width]
+        of_bias = torch.einsum("thp,hp->th", keys, query_bias.unflatten(0, by_head))
         scores = products(self.queries[labels], query_weight, keys) + of_bias[:, None]
         constant = self.readout[labels] @ output(value_bias) + self.bias[labels]
         return scores, products(self.readout[labels], output.weight.T, values), constant
 
-    def forward(self, hidden: Tensor, clock: Tensor, stays: Tensor, positions: Tensor) -> Tensor:
-        """Return logits with shape [moments, labels]. Moment `i` sees `stays[i]` up to `positions[i]`."""
+    def forward(self, hidden: Tensor, clock: Tensor, stay_starts: Tensor, moment_position: Tensor) -> Tensor:
+        """Return logits with shape [moments, labels]. Each moment sees its stay up to its position."""
+        segments = Segments.of(len(hidden), stay_starts, moment_position)
 
         def logits(hidden: Tensor, labels: slice) -> Tensor:
             scores, values, constant = self.scores_and_values(hidden, clock, labels)
-            per_head = running_softmax(scores, values)[stays, :, :, positions]  # [moments, labels, heads]
+            # Each is [stays, labels, heads, segments].
+            scores, values = (pooled[segments.by_stay].movedim(1, -1) for pooled in segments.pool(scores, values))
+            per_head = running_softmax(scores, values)[segments.moment_stay, :, :, segments.moment_column]
             return per_head.sum(-1) + constant
 
-        cells_per_label = hidden.shape[0] * hidden.shape[1] * self.heads
+        cells_per_label = max(len(hidden), segments.by_stay.numel()) * self.heads
         block_size = max(1, _CELLS_PER_BLOCK // cells_per_label)
         with torch.autocast(hidden.device.type, enabled=False):  # half precision cannot hold a long running sum
             hidden = hidden.to(self.queries.dtype)

@@ -57,11 +57,9 @@ class Batch(NamedTuple):
     chunk_type: Tensor  # [chunks] the note type
     chunk_order: Tensor  # [chunks] the chunk's index within its window
     hours: Tensor  # [positions]
-    windows: Tensor  # [windows, longest window] each window's positions, padded on the right
-    window_slot: Tensor  # [positions] each position's index in the flattened `windows`
-    stays: Tensor  # [stays, longest stay] each stay's positions, padded on the right
-    moment_stay: Tensor  # [moments]
-    moment_position: Tensor  # [moments] the last position that the moment sees, counted within its stay
+    window_lengths: list[int]  # in positions
+    stay_starts: Tensor  # [stays] each stay's first position
+    moment_position: Tensor  # [moments] the last position that the moment sees
 
 
 class Network(nn.Module):
@@ -86,52 +84,45 @@ class Network(nn.Module):
         self.empty_state = nn.Parameter(torch.zeros(width))
         self.times = nn.Parameter(torch.zeros(_TIME_RAMPS, width), requires_grad=shape.time_embedding)
         self.dropout = nn.Dropout(shape.dropout if shape.pre_norm else 0)
-        self.layers = nn.Sequential(
-            *(
-                CausalLayer(width, shape.heads, shape.feed_forward, shape.dropout, shape.pre_norm)
-                for _ in range(shape.layers)
-            )
+        self.layers = nn.ModuleList(
+            CausalLayer(width, shape.heads, shape.feed_forward, shape.dropout, shape.pre_norm)
+            for _ in range(shape.layers)
         )
         self.label_attention = LabelAttention(shape.labels, width, shape.label_heads, shape.label_bias)
 
     def forward(self, batch: Batch) -> Tensor:
         """Return logits with shape [moments, labels]."""
         logits: Tensor = self.label_attention(
-            self.hidden_states(batch), self.log_hours(batch), batch.moment_stay, batch.moment_position
+            self.hidden_states(batch), self.log_hours(batch), batch.stay_starts, batch.moment_position
         )
         return logits
 
     def log_hours(self, batch: Batch) -> Tensor:
-        """Return log(1 + hours) with shape [stays, positions], or zeros if the time embedding is off."""
-        return batch.hours[batch.stays].clamp(min=0).log1p() * self.shape.time_embedding
+        """Return log(1 + hours) with shape [positions], or zeros if the time embedding is off."""
+        return batch.hours.clamp(min=0).log1p() * self.shape.time_embedding
 
     def hidden_states(self, batch: Batch) -> Tensor:
-        """Return the hidden states, the paper's H, with shape [stays, positions, width].
+        """Return the hidden states, the paper's H, with shape [positions, width]."""
+        embedded, lengths = self.embed(batch), batch.window_lengths
+        if len(embedded) <= _POSITIONS_PER_GROUP:
+            return self._transform(embedded, lengths)
+        # With gradient checkpointing, only one group's activations are in memory at a time.
+        size = max(1, _POSITIONS_PER_GROUP // max(lengths))
+        groups = [lengths[first : first + size] for first in range(0, len(lengths), size)]
+        parts = zip(embedded.split([sum(group) for group in groups]), groups, strict=True)
+        return torch.cat([checkpoint(self._transform, part, group, use_reentrant=False) for part, group in parts])
 
-        Each window passes through the causal transformer separately.
-        """
-        embedded = self.embed(batch)
-
-        def transform(embedded: Tensor, windows: Tensor) -> Tensor:
-            gathered = nn.functional.embedding(windows, embedded)  # [windows, positions, width]
-            transformed: Tensor = self.layers(gathered)
-            return transformed
-
-        windows_per_group = max(1, _POSITIONS_PER_GROUP // batch.windows.shape[1])
-        groups = batch.windows.split(windows_per_group)
-        if len(groups) == 1:
-            hidden = transform(embedded, batch.windows)
-        else:  # with gradient checkpointing, only one group's activations are in memory at a time
-            hidden = torch.cat([checkpoint(transform, embedded, group, use_reentrant=False) for group in groups])
-        slots = batch.window_slot[batch.stays]  # [stays, positions]
-        return nn.functional.embedding(slots, hidden.flatten(0, 1))
+    def _transform(self, hidden: Tensor, window_lengths: list[int]) -> Tensor:
+        """Pass each window through the causal transformer separately."""
+        for layer in self.layers:
+            hidden = layer(hidden, window_lengths)
+        return hidden
 
     def embed(self, batch: Batch) -> Tensor:
         """Return the merged embeddings of steps 1 to 3, the paper's E, with shape [positions, width]."""
         merged = self._embed_events(batch)
         merged = merged.index_add(0, batch.chunk_position, self._embed_chunks(batch).to(merged.dtype))
-        first_positions = batch.stays[:, 0]
-        merged = merged.index_add(0, first_positions, self.empty_state.expand(len(batch.stays), -1))
+        merged.index_add_(0, batch.stay_starts, self.empty_state.expand(len(batch.stay_starts), -1))
         if self.shape.time_embedding:
             merged = merged + self._embed_times(batch.hours)
         return merged

@@ -1,5 +1,7 @@
 """Step 4 of MIHST: the causal transformer."""
 
+from itertools import groupby
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 class CausalLayer(nn.Module):
     """One transformer layer with causal self-attention, either pre-norm or post-norm.
 
-    Padding needs no mask: it lies on the right, where no real position looks.
+    Windows lie end to end with no padding, which would be a third of the work for stays of mixed lengths.
     """
 
     def __init__(self, width: int, heads: int, feed_forward: int, dropout: float, pre_norm: bool) -> None:
@@ -27,22 +29,32 @@ class CausalLayer(nn.Module):
             for parameter in (*self.output.parameters(), *self.contract.parameters()):
                 nn.init.zeros_(parameter)
 
-    def forward(self, hidden: Tensor, kv_cache: list[Tensor] | None = None) -> Tensor:
-        """Transform hidden states with shape [windows, positions, width].
+    def forward(self, hidden: Tensor, window_lengths: list[int], kv_cache: list[Tensor] | None = None) -> Tensor:
+        """Transform hidden states with shape [positions, width]. A position attends only within its window.
 
-        `kv_cache` is empty, or holds the keys and the values of the window's earlier positions. It is
-        extended in place with those of the new positions.
+        `kv_cache` is for a single window. It is empty, or holds the keys and the values of the window's earlier
+        positions, and is extended in place with those of the new positions.
         """
         if self.pre_norm:
-            hidden = hidden + self._attend(self.attention_norm(hidden), kv_cache)
+            hidden = hidden + self._attend(self.attention_norm(hidden), window_lengths, kv_cache)
             return hidden + self._feed_forward(self.feed_forward_norm(hidden))
-        hidden = self.attention_norm(hidden + self._attend(hidden, kv_cache))
+        hidden = self.attention_norm(hidden + self._attend(hidden, window_lengths, kv_cache))
         normalised: Tensor = self.feed_forward_norm(hidden + self._feed_forward(hidden))
         return normalised
 
-    def _attend(self, hidden: Tensor, kv_cache: list[Tensor] | None) -> Tensor:
-        """Apply causal multi-head self-attention, over any cached positions as well as the new ones."""
-        projected = self.projections(hidden).unflatten(-1, (3, self.heads, -1))
+    def _attend(self, hidden: Tensor, window_lengths: list[int], kv_cache: list[Tensor] | None) -> Tensor:
+        """Apply causal multi-head self-attention. Neighbouring windows of one length are attended to together."""
+        runs = [(len(list(windows)), length) for length, windows in groupby(window_lengths)]
+        projected = self.projections(hidden).split([windows * length for windows, length in runs])
+        per_run = [
+            self._attend_within(part.view(*run, 3, self.heads, -1), kv_cache)
+            for part, run in zip(projected, runs, strict=True)
+        ]
+        attended: Tensor = self.dropout(self.output(torch.cat(per_run)))
+        return attended
+
+    def _attend_within(self, projected: Tensor, kv_cache: list[Tensor] | None) -> Tensor:
+        """Attend over any cached positions and the new ones, and return the heads' outputs side by side."""
         query, key, value = projected.permute(2, 0, 3, 1, 4)  # each [windows, heads, positions, head width]
         mask = None
         if kv_cache:
@@ -54,9 +66,7 @@ class CausalLayer(nn.Module):
             kv_cache[:] = key, value
         dropout = self.inner_dropout.p if self.training else 0.0
         per_head = nn.functional.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=mask is None)
-        merged = per_head.transpose(1, 2).flatten(2)  # [windows, positions, width]
-        attended: Tensor = self.dropout(self.output(merged))
-        return attended
+        return per_head.transpose(1, 2).flatten(2).flatten(0, 1)
 
     def _feed_forward(self, hidden: Tensor) -> Tensor:
         expanded = self.inner_dropout(self.expand(hidden).relu())
