@@ -111,6 +111,14 @@ def test_the_published_lab_encoder_loads_and_equals_the_literal_one(tmp_path):
     )
 
 
+@pytest.mark.parametrize("results", [3, 100])
+@pytest.mark.parametrize("encoder", [CurveEncoder(4, 8), tp_berta.from_scratch(["pH", "PT", "a b", "c"], 8, 2)])
+def test_folding_the_mapper_into_a_lab_encoder_changes_nothing(encoder, results):
+    encoder, linear = randomised(encoder).double(), torch.nn.Linear(8, 5).double()
+    labs = torch.randint(1, 4, (results,)), torch.randn(results).double(), torch.randint(-1, 256, (results,))
+    torch.testing.assert_close(encoder.mapped(linear, *labs), linear(encoder(*labs)))
+
+
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
     saved, _ = tp_berta_folder(tmp_path)
     torch.save({**saved, "extra": np.random.default_rng(0)}, tmp_path / "pytorch_models/best/pytorch_model.bin")

@@ -43,12 +43,24 @@ class CurveEncoder(nn.Module):
 
     def forward(self, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
         """Return vectors with shape [results, width]. `bins` is not used."""
+        return self._on_curves(self.points, signals, values)
+
+    def mapped(self, linear: nn.Linear, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
+        """Return `linear` of the encoded results. Where the curves have fewer points than that, map the points."""
+        distinct, index = signals.unique(return_inverse=True)
+        if len(distinct) * self.points.shape[1] >= len(signals):
+            mapped: Tensor = linear(self(signals, values, bins))
+            return mapped
+        points = self.points.index_select(0, distinct) @ linear.weight.T
+        return self._on_curves(points.to(values.dtype), index, values) + linear.bias
+
+    def _on_curves(self, points: Tensor, signals: Tensor, values: Tensor) -> Tensor:
         segments = ramps(values + self.SEGMENTS / 2, self.SEGMENTS) - 0.5
         basis = torch.cat([torch.ones_like(values)[:, None], values[:, None], segments], dim=1)  # [results, terms]
         terms = basis.shape[1]
         rows = signals[:, None] * terms + torch.arange(terms, device=signals.device)  # [results, terms]
         # This is `basis @ points[signals]` for each result, without a copy of the points per result.
-        return nn.functional.embedding_bag(rows, self.points.flatten(0, 1), per_sample_weights=basis, mode="sum")
+        return nn.functional.embedding_bag(rows, points.flatten(0, 1), per_sample_weights=basis, mode="sum")
 
 
 class TpBertaEncoder(nn.Module):
@@ -97,6 +109,18 @@ class TpBertaEncoder(nn.Module):
 
     def forward(self, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
         """Return vectors with shape [results, width]. A bin of -1 marks a result with no value."""
+        encoded: Tensor = self.output(self._attended(signals, values, bins))
+        return encoded
+
+    def mapped(self, linear: nn.Linear, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
+        """Return `linear` of the encoded results. For many results, it is first multiplied into the output layer."""
+        if len(signals) <= self.width:
+            mapped: Tensor = linear(self(signals, values, bins))
+            return mapped
+        weight, bias = linear.weight @ self.output.weight, linear(self.output.bias)
+        return nn.functional.linear(self._attended(signals, values, bins), weight, bias)
+
+    def _attended(self, signals: Tensor, values: Tensor, bins: Tensor) -> Tensor:
         distinct_signals, signal_index = signals.unique(return_inverse=True)
         query = self._cls_query()
         name_logsumexp, name_output = self._attend_to_names(query, distinct_signals)
@@ -107,8 +131,7 @@ class TpBertaEncoder(nn.Module):
         magnitude_weight = magnitude_weight * (bins >= 0)[:, None]  # no value, no magnitude token
         name_output = name_output[signal_index]  # [results, heads, head width]
         attended = name_output + magnitude_weight[..., None] * (magnitude_values - name_output)
-        encoded: Tensor = self.output(attended.flatten(1))
-        return encoded
+        return attended.flatten(1)
 
     def _cls_query(self) -> Tensor:
         """Return CLS's scaled query with shape [heads, head width]. It is the same for every signal."""

@@ -1,7 +1,7 @@
 """The five steps of MIHST, and its weighted temporal loss."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -132,7 +132,9 @@ class Network(nn.Module):
         positions = len(batch.hours)
         if not len(batch.signals):
             return self.empty_state.new_zeros(positions, self.shape.width)
-        results = self.modality_mapper(self.lab_encoder(batch.signals, batch.values, batch.bins))  # [results, width]
+        linear, activation = self.modality_mapper
+        results = self.lab_encoder.mapped(cast(nn.Linear, linear), batch.signals, batch.values, batch.bins)
+        results = activation(results)  # [results, width]
         return max_pool(results.to(self.empty_state.dtype), batch.event_result, batch.event_position, positions)
 
     def _embed_chunks(self, batch: Batch) -> Tensor:
