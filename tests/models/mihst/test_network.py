@@ -17,6 +17,7 @@ from forechart.models.mihst.examples import cutoff_weights
 from forechart.models.mihst.network import label_attention, mihst
 from forechart.models.mihst.network.lab_encoders import CurveEncoder
 from forechart.models.mihst.network.label_attention import LabelAttention, running_softmax
+from forechart.models.mihst.network.transformer import Dropout
 from forechart.tasks.moments import cutoff_moments
 from support import read, tp_berta_folder
 
@@ -117,6 +118,17 @@ def test_folding_the_mapper_into_a_lab_encoder_changes_nothing(encoder, results)
     encoder, linear = randomised(encoder).double(), torch.nn.Linear(8, 5).double()
     labs = torch.randint(1, 4, (results,)), torch.randn(results).double(), torch.randint(-1, 256, (results,))
     torch.testing.assert_close(encoder.mapped(linear, *labs), linear(encoder(*labs)))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.75])
+def test_dropout_drops_units_independently_at_its_rate_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    dropout, ones = Dropout(rate), torch.ones(50_001, 4)
+    dropped = dropout(ones)
+    assert (dropped == 0).float().mean(0) == pytest.approx([rate] * 4, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.02)
+    torch.testing.assert_close(dropped.T.corrcoef(), torch.eye(4), atol=0.02, rtol=0)
+    assert dropout.eval()(ones).equal(ones)
 
 
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):

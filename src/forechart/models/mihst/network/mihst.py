@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEncoder, ramps
 from forechart.models.mihst.network.label_attention import LabelAttention
-from forechart.models.mihst.network.transformer import CausalLayer
+from forechart.models.mihst.network.transformer import CausalLayer, Dropout
 
 _TIME_RAMPS = 36  # half-octaves of hours: from before admission to 20 years after
 _POSITIONS_PER_GROUP = 8192  # through the transformer; beyond this, windows are processed in groups
@@ -83,7 +83,7 @@ class Network(nn.Module):
         self.chunk_orders = nn.Parameter(torch.zeros(shape.max_chunks, width))
         self.empty_state = nn.Parameter(torch.zeros(width))
         self.times = nn.Parameter(torch.zeros(_TIME_RAMPS, width), requires_grad=shape.time_embedding)
-        self.dropout = nn.Dropout(shape.dropout if shape.pre_norm else 0)
+        self.dropout = Dropout(shape.dropout if shape.pre_norm else 0)
         self.layers = nn.ModuleList(
             CausalLayer(width, shape.heads, shape.feed_forward, shape.dropout, shape.pre_norm)
             for _ in range(shape.layers)

@@ -5,6 +5,21 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
+_LEVELS = 2**16  # of the random number that decides whether a unit is dropped
+
+
+class Dropout(nn.Dropout):
+    """Dropout that, on a CPU, cuts each 64-bit random number into four. Drawing them is most of its cost there."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        dropped_levels = min(round(self.p * _LEVELS), _LEVELS - 1)
+        if not self.training or not dropped_levels or input.device.type != "cpu":
+            return super().forward(input)
+        words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = words.view(torch.int16)[: input.numel()].view(input.shape).float()
+        is_kept = draws.ge_(dropped_levels - _LEVELS // 2).to(input.dtype)
+        return input * is_kept.mul_(_LEVELS / (_LEVELS - dropped_levels))
+
 
 class CausalLayer(nn.Module):
     """One transformer layer with causal self-attention, either pre-norm or post-norm.
@@ -21,8 +36,8 @@ class CausalLayer(nn.Module):
         self.contract = nn.Linear(feed_forward, width)
         self.attention_norm = nn.LayerNorm(width)
         self.feed_forward_norm = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
-        self.inner_dropout = nn.Dropout(0 if pre_norm else dropout)
+        self.dropout = Dropout(dropout)
+        self.inner_dropout = Dropout(0 if pre_norm else dropout)
         nn.init.xavier_uniform_(self.projections.weight)
         if pre_norm:
             # The layer starts as the identity, so a small dataset is not set back by random mixing.
