@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 
 from forechart.errors import TrainingError
 from forechart.features.sequences import Sequence
+from forechart.models.mihst import devices
 from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.examples import Examples
 from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner
@@ -58,6 +59,7 @@ class Trainer:
         self.checkpoint = work / "checkpoint.pt"
         self.accelerator = _make_accelerator()
         self.learner = learner.to(self.accelerator.device)
+        self.kernels, self.warnings = _choose_kernels(self.accelerator.device, self.learner)
         self.plan = Plan.of(settings, len(train.sequences))
 
         optimizer = make_optimizer(learner, settings)
@@ -75,8 +77,7 @@ class Trainer:
     def run(self) -> tuple[pl.DataFrame, list[str]]:
         """Train, and leave the best weights in the learner. Return one row per epoch, and any warnings."""
         self._load_checkpoint()
-        warnings = []
-        with step("Training MIHST", self.plan.updates) as advance:
+        with self.kernels, step("Training MIHST", self.plan.updates) as advance:
             advance(self.progress.updates)
             while not self._should_stop():
                 epoch = len(self.progress.history)
@@ -90,12 +91,12 @@ class Trainer:
                     if not math.isfinite(self.progress.epoch_loss):
                         break
                 if not self._end_epoch(epoch):
-                    warnings.append(self._divergence_warning(epoch))
+                    self.warnings.append(self._divergence_warning(epoch))
                     break
                 self._save_checkpoint()
         self.learner.load_state_dict(self.best_weights)
         history = pl.DataFrame(self.progress.history, infer_schema_length=None)
-        return history.with_columns(kept=pl.col("epoch") == self.progress.best_epoch), warnings
+        return history.with_columns(kept=pl.col("epoch") == self.progress.best_epoch), self.warnings
 
     def _should_stop(self) -> bool:
         """Return whether all epochs are done, or the early-stopping patience has run out."""
@@ -275,12 +276,20 @@ class Trainer:
 
 def _make_accelerator() -> Accelerator:
     """Set up mixed precision on a GPU, or float32 on a CPU."""
-    precision = "no"
-    if torch.cuda.is_available():
-        precision = "bf16" if torch.cuda.is_bf16_supported() else "fp16"
     # A micro-batch with no events, or with no notes, leaves that encoder's parameters unused.
     ddp_options = DistributedDataParallelKwargs(find_unused_parameters=True)
-    return Accelerator(mixed_precision=precision, cpu=not torch.cuda.is_available(), kwargs_handlers=[ddp_options])
+    return Accelerator(
+        mixed_precision=devices.mixed_precision(), cpu=not torch.cuda.is_available(), kwargs_handlers=[ddp_options]
+    )
+
+
+def _choose_kernels(device: torch.device, learner: Learner) -> tuple[AbstractContextManager[None], list[str]]:
+    """Return a context in which training repeats exactly or, if there is none, a warning that says so."""
+    if not devices.needs_deterministic_kernels(device):
+        return nullcontext(), []
+    if devices.has_deterministic_kernels(device, learner.encoder):
+        return devices.deterministic_kernels(), []
+    return nullcontext(), ["torch has no deterministic GPU kernels for this model, so a rerun may differ a little."]
 
 
 def _copy_weights(model: nn.Module) -> dict[str, Tensor]:

@@ -17,6 +17,15 @@ _INITIAL_STD = 0.1
 _MANY_LABELS = 256
 
 
+def _prefix_sums(terms: Tensor) -> Tensor:
+    """Return `terms.cumsum(-1)`. CUDA's is not deterministic, so where that is asked for, sum by doubling."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return terms.cumsum(-1)
+    for power in range((terms.shape[-1] - 1).bit_length()):
+        terms = terms + nn.functional.pad(terms[..., : -(2**power)], (2**power, 0))
+    return terms
+
+
 def running_softmax(scores: Tensor, values: Tensor) -> Tensor:
     """Return the softmax-weighted mean of the values over every prefix of the last dimension.
 
@@ -26,7 +35,7 @@ def running_softmax(scores: Tensor, values: Tensor) -> Tensor:
     shifted = scores - scores[..., :1].detach()
     if not bool((shifted >= _MAX_EXPONENT).any()):  # the usual case, in which one level serves every prefix
         weights = shifted.exp()
-        return (weights * values).cumsum(-1) / weights.cumsum(-1)
+        return _prefix_sums(weights * values) / _prefix_sums(weights)
 
     running_max = shifted.detach().nan_to_num(0, 0, 0).cummax(-1).values
     levels = (running_max / _MAX_EXPONENT).floor()
@@ -34,8 +43,8 @@ def running_softmax(scores: Tensor, values: Tensor) -> Tensor:
     for level in levels.unique():
         weights = (shifted - level * _MAX_EXPONENT).clamp(max=_MAX_EXPONENT).exp()
         # The total is at least 1 wherever this level is used. The clamp avoids dividing by zero elsewhere.
-        total = weights.cumsum(-1).clamp(min=0.5)
-        means = torch.where(levels == level, (weights * values).cumsum(-1) / total, means)
+        total = _prefix_sums(weights).clamp(min=0.5)
+        means = torch.where(levels == level, _prefix_sums(weights * values) / total, means)
     return means
 
 

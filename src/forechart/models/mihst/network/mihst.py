@@ -11,6 +11,7 @@ from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEnc
 from forechart.models.mihst.network.label_attention import LabelAttention
 from forechart.models.mihst.network.transformer import CausalLayer, Dropout
 
+_MAX_MODE = 2  # of torch.embedding_bag
 _TIME_RAMPS = 36  # half-octaves of hours: from before admission to 20 years after
 _POSITIONS_PER_GROUP = 8192  # through the transformer; beyond this, windows are processed in groups
 
@@ -157,7 +158,10 @@ def max_pool(results: Tensor, event_result: Tensor, event_position: Tensor, posi
     Events must be ordered by position. A position with no event gets zeros.
     """
     offsets = torch.searchsorted(event_position, torch.arange(positions, device=results.device))
-    return nn.functional.embedding_bag(event_result, results, offsets, mode="max")
+    is_filled = offsets.diff(append=offsets.new_tensor([len(event_position)]))[:, None] > 0
+    # EmbeddingBag only finds the winners. Its own gradient is slow on a CPU, and not deterministic on a GPU.
+    largest, _, _, winners = torch.embedding_bag(results.detach(), event_result, offsets, mode=_MAX_MODE)
+    return results.gather(0, winners * is_filled) * is_filled if results.requires_grad else largest
 
 
 def weighted_temporal_loss(logits: Tensor, outcomes: Tensor, weights: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ class Dropout(nn.Dropout):
         dropped_levels = min(round(self.p * _LEVELS), _LEVELS - 1)
         if not self.training or not dropped_levels or input.device.type != "cpu":
             return super().forward(input)
-        words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        words = torch.empty(input.numel() // 4 + 1, dtype=torch.int64, device=input.device).random_(-(2**63), None)
         draws = words.view(torch.int16)[: input.numel()].view(input.shape).float()
         is_kept = draws.ge_(dropped_levels - _LEVELS // 2).to(input.dtype)
         return input * is_kept.mul_(_LEVELS / (_LEVELS - dropped_levels))
