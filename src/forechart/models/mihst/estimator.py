@@ -1,10 +1,11 @@
 """MIHST as an estimator."""
 
+import copy
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ from forechart.models.blending import logits_of
 from forechart.models.estimator import EVIDENCE, FitResult, Scores, TrainingData, TrainingTables
 from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.config import MihstConfig, frozen_sequencer
+from forechart.models.mihst.devices import available_device
 from forechart.models.mihst.evidence import position_evidence
 from forechart.models.mihst.fit import check_settings, train_network
 from forechart.models.mihst.live import StayState
@@ -82,10 +84,22 @@ class MihstEstimator:
     def _use(self, config: MihstConfig, network: Network, vectors: NoteVectors | None) -> None:
         """Make a trained network ready to score."""
         self.config, self.vectors = config, vectors
-        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.device = available_device()
         # In double precision, a stay's length and the rest of its batch move a score by no more than 1e-12.
         self.network = network.to("cpu").to(self.device, torch.float64).eval().requires_grad_(False)
         self.sequences = frozen_sequencer(config, vectors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle the network on the CPU. A cluster's worker may have no GPU, and chooses its own device."""
+        state = {name: value for name, value in vars(self).items() if name not in ("device", "sequences")}
+        if "network" in state and self.device.type != "cpu":
+            state["network"] = copy.deepcopy(self.network).cpu()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "network" in state:
+            self._use(self.config, self.network, self.vectors)
 
     def vocabulary(self) -> list[Signal]:
         return self.config.vocabulary.signals
