@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import forechart
-from forechart.models.mihst import training
+from forechart.models.mihst import fit, training
 from forechart.models.mihst.estimator import MihstEstimator
 from forechart.models.mihst.lab_selection import LabVariables, score_labs
 from forechart.models.mihst.settings import LabSelection, MihstSettings
@@ -55,6 +55,24 @@ def test_killed_training_resumes_to_the_same_weights(prepared, encoder, tmp_path
     assert done[:7] == [0, 1, 2, 3, 4, 5, 5]
     torch.testing.assert_close(resumed.network.state_dict(), whole.network.state_dict(), atol=0, rtol=0)
     assert resumed.config == whole.config
+
+
+def test_training_that_was_killed_on_a_gpu_starts_again_without_one(prepared, encoder, tmp_path, monkeypatch):
+    settings = {"fine_tune": None, "epochs": 1, "stays_per_update": 200, "text": ["vectors"], "max_chunks": 1}
+    save = training.Trainer._save_checkpoint
+
+    def save_and_die(self):
+        save(self)
+        raise Killed
+
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr(fit, "_should_fine_tune", lambda _: True)
+        on_a_gpu.setattr(training.Trainer, "_save_checkpoint", save_and_die)
+        with pytest.raises(Killed):
+            fitted(prepared, tmp_path, encoder, **settings)
+    resumed, result = fitted(prepared, tmp_path, encoder, **settings)
+    assert not resumed.config.fine_tuned
+    assert result.tables.epochs.height == 1
 
 
 def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(prepared, encoder, tmp_path, monkeypatch):

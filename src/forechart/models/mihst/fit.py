@@ -3,6 +3,7 @@
 import math
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ from forechart.models.mihst.training import Trainer
 from forechart.models.mihst.warm_start import warm_start
 from forechart.notes.encoder import TextEncoder
 from forechart.notes.vectors import NoteVectors, encoder_config
+from forechart.progress import say
+from forechart.storage import fingerprint
 from forechart.study.section import duration
 from forechart.timeline import Cohort
 from forechart.timeline.cohort import OPEN_STAY
@@ -95,9 +98,21 @@ def train_network(
     with closing(train.sequences), closing(tuning.sequences):
         warm_start(network, data, train.sequences, encoder, describe_labels=settings.describe_labels)
         learner = Learner(network, encoder if fine_tune else None)
-        epochs, warnings = Trainer(learner, settings, train, tuning, data.seed, data.work).run()
+        epochs, warnings = Trainer(
+            learner, settings, train, tuning, data.seed, _checkpoint_path(config, data.work)
+        ).run()
     warnings = warnings + stats.missing_input_warnings(settings)
     return config, network, encoder, FitResult(warnings, TrainingTables.of(epochs=epochs, labs=lab_table))
+
+
+def _checkpoint_path(config: MihstConfig, work: Path) -> Path:
+    """Name the checkpoint after the network and its encoder, as the hardware decides some of their defaults."""
+    place_of_encoder = {"source", "is_local", "revision"}
+    built = config.model_dump(mode="json", exclude={"vocabulary": True, "encoder": place_of_encoder})
+    path = work / f"checkpoint-{fingerprint(built)}.pt"
+    if not path.exists() and any(work.glob("checkpoint*.pt")):
+        say("  Training starts again, since this machine's defaults, such as fine_tune, are not its checkpoint's.")
+    return path
 
 
 def _events_read(settings: MihstSettings, train: Cohort) -> pl.Expr:

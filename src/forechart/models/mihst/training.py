@@ -53,10 +53,10 @@ class Trainer:
     """
 
     def __init__(
-        self, learner: Learner, settings: MihstSettings, train: Examples, tuning: Examples, seed: int, work: Path
+        self, learner: Learner, settings: MihstSettings, train: Examples, tuning: Examples, seed: int, checkpoint: Path
     ) -> None:
         self.settings, self.train, self.tuning, self.seed = settings, train, tuning, seed
-        self.checkpoint = work / "checkpoint.pt"
+        self.checkpoint = checkpoint
         self.accelerator = _make_accelerator()
         self.learner = learner.to(self.accelerator.device)
         self.kernels, self.warnings = _choose_kernels(self.accelerator.device, self.learner)
@@ -268,7 +268,8 @@ class Trainer:
             return
         state = torch.load(self.checkpoint, "cpu", weights_only=True)
         for name, part in self._checkpointed_parts().items():
-            part.load_state_dict(state[name])
+            if name in state:  # only fp16 has a scaler, and the checkpoint may come from another GPU
+                part.load_state_dict(state[name])
         self.best_weights, self.progress = state["best"], Progress(**state["progress"])
         if self.ema:
             self.ema.n_averaged.fill_(self.progress.updates)
