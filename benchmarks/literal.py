@@ -1,4 +1,4 @@
-"""MIHST's equations written out literally. The tests hold the fast code to these, and the benchmarks time both."""
+"""MIHST's equations, written literally for the tests, and as masked batches for the benchmarks' baselines."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from forechart.features.sequences import Sequence
 from forechart.models.mihst.network.label_attention import LabelAttention
-from forechart.models.mihst.network.mihst import Network
+from forechart.models.mihst.network.mihst import Batch, Network
 from forechart.models.mihst.network.transformer import CausalLayer
 
 EncodeLabs = Callable[[Tensor, Tensor, Tensor], Tensor]  # signals, values, bins
@@ -24,6 +24,30 @@ def label_attention(module: LabelAttention, hidden: Tensor, positions: list[int]
         )
         logits.append((attended[0] * module.readout).sum(-1) + module.bias)
     return torch.stack(logits)
+
+
+def masked_multihead_attention(module: LabelAttention, hidden: Tensor) -> Tensor:
+    """Step 5 at every position, by one call of torch's attention with a query for each label and position."""
+    positions, labels = torch.arange(len(hidden)), len(module.queries)
+    later = positions > positions.repeat_interleave(labels)[:, None]
+    queries = module.queries.repeat(len(hidden), 1)
+    attended, _ = module.attention(queries[None], hidden[None], hidden[None], attn_mask=later, need_weights=False)
+    return (attended[0].unflatten(0, (-1, labels)) * module.readout).sum(-1) + module.bias
+
+
+def masked_softmax_attention(module: LabelAttention, hidden: Tensor, positions: Tensor) -> Tensor:
+    """Step 5 with one head, by one masked softmax, with each projection and score computed once.
+
+    `hidden` is [stays, positions, width], `positions` is [stays, moments], and the logits are [stays, moments, labels].
+    """
+    attention = module.attention
+    of_query, of_key, of_value = zip(attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3), strict=True)
+    queries = functional.linear(module.queries, *of_query) * attention.head_dim**-0.5
+    scores = queries @ functional.linear(hidden, *of_key).mT  # [stays, labels, positions]
+    values = module.readout @ attention.out_proj.weight @ functional.linear(hidden, *of_value).mT
+    later = torch.arange(hidden.shape[1]) > positions[:, None, :, None]
+    weights = scores[:, :, None].masked_fill(later, -torch.inf).softmax(-1)  # [stays, labels, moments, positions]
+    return (weights @ values[..., None])[..., 0].mT + module.readout @ attention.out_proj.bias + module.bias
 
 
 def tp_berta(saved: dict[str, Tensor], heads: int, tokens: Tensor, values: Tensor) -> Tensor:
@@ -62,10 +86,11 @@ def tp_berta(saved: dict[str, Tensor], heads: int, tokens: Tensor, values: Tenso
 def transformer_layer(layer: CausalLayer, hidden: Tensor) -> Tensor:
     """Step 4, through torch's own layer with the same weights."""
     theirs = nn.TransformerEncoderLayer(
-        hidden.shape[1],
+        hidden.shape[-1],
         layer.heads,
         layer.expand.out_features,
         dropout=0,
+        batch_first=True,
         norm_first=layer.pre_norm,
         device="meta",
     )
@@ -78,8 +103,8 @@ def transformer_layer(layer: CausalLayer, hidden: Tensor) -> Tensor:
         "norm2.": layer.feed_forward_norm,
     }
     weights = {prefix + part: getattr(ours, part) for prefix, ours in names.items() for part in ("weight", "bias")}
-    mask = nn.Transformer.generate_square_subsequent_mask(len(hidden), dtype=hidden.dtype)
-    return torch.func.functional_call(theirs, weights, (hidden, mask))
+    mask = nn.Transformer.generate_square_subsequent_mask(hidden.shape[-2], dtype=hidden.dtype)
+    return torch.func.functional_call(theirs, weights, (hidden, mask), {"is_causal": True})
 
 
 def stay_logits(network: Network, stay: Sequence, encode_labs: EncodeLabs) -> Tensor:
@@ -110,6 +135,22 @@ def stay_logits(network: Network, stay: Sequence, encode_labs: EncodeLabs) -> Te
             window = transformer_layer(layer, window)
         hidden.append(window)
     return label_attention(network.label_attention, torch.cat(hidden), stay.moment_position.tolist())
+
+
+def padded_logits(network: Network, batch: Batch, encode_labs: EncodeLabs) -> Tensor:
+    """All five steps as a padded, masked batch. Each stay is one window, and has as many moments as the others."""
+    mapped = network.modality_mapper(encode_labs(batch.signals, batch.values, batch.bins))
+    offsets = torch.searchsorted(batch.event_position, torch.arange(len(batch.hours)))
+    merged = functional.embedding_bag(batch.event_result, mapped, offsets, mode="max")
+    chunks = network.text_mapper((batch.chunks - network.text_mean) / network.text_scale)
+    chunks = chunks + network.note_types[batch.chunk_type] + network.chunk_orders[batch.chunk_order]
+    merged = merged.index_add(0, batch.chunk_position, chunks)
+    merged[batch.stay_starts] += network.empty_state
+    hidden = nn.utils.rnn.pad_sequence(merged.split(batch.window_lengths), batch_first=True)
+    for layer in network.layers:
+        hidden = transformer_layer(layer, hidden)
+    positions = batch.moment_position.view(len(hidden), -1) - batch.stay_starts[:, None]
+    return masked_softmax_attention(network.label_attention, hidden, positions).flatten(0, 1)
 
 
 def stay_loss(logits: Tensor, outcomes: Tensor, weights: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
-"""Note encoding and MIHST."""
+"""MIHST: a whole run, and its parts."""
 
 import copy
 import itertools
+import json
 import tempfile
 from datetime import datetime, timedelta
 from functools import cache, partial
@@ -10,71 +11,57 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
+from sklearn.metrics import roc_auc_score
 
 import forechart
 import literal
-from forechart.features.sequences import Sequencer
-from forechart.features.signals import collect_signal_stats, signal_indices
+import open_data
+from forechart.features.sequences import Sequence, Sequencer
+from forechart.features.signals import collect_signal_stats
 from forechart.features.vocabulary import Vocabulary
 from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.lab_selection import PAPER_LABS, named_labs
 from forechart.models.mihst.network.lab_encoders import TpBertaEncoder
 from forechart.models.mihst.network.label_attention import LabelAttention
-from forechart.models.mihst.network.mihst import Network, NetworkConfig, weighted_temporal_loss
-from forechart.notes.config import EncoderConfig
-from forechart.notes.encoder import TextEncoder
-from forechart.notes.vectors import NoteVectors
+from forechart.models.mihst.network.mihst import Batch, Network, NetworkConfig, weighted_temporal_loss
 from forechart.sources import read_timeline
 from forechart.study.data import Data
 from forechart.synthetic.hospital import simulate_hospital
 from forechart.tasks.moments import cutoff_moments
 from forechart.timeline import Timeline, TimelineWriter
-from open_data import data_folder, members
-from timing import compare, timed
+from timing import compare, cpu_seconds, released_source, side_by_side
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _IS_RESULT = (pl.col("kind") == "lab") & pl.col("numeric_value").is_not_null()
 
 
 def _case_reports(count: int) -> list[str]:
     return list(
-        itertools.islice((text.decode() for path, text in members("codiesp.tar.xz") if path.suffix == ".txt"), count)
+        itertools.islice(
+            (text.decode() for path, text in open_data.members("codiesp.tar.xz") if path.suffix == ".txt"), count
+        )
     )
 
 
-def encoding() -> None:
-    from sentence_transformers import SentenceTransformer
+def mihst() -> None:
+    """The default MIHST on one fold of eICU, from starting Python to the report, with no note vectors cached."""
+    with tempfile.TemporaryDirectory() as scratch, released_source() as released:
+        data = Path(scratch) / "data"
+        task = {"kind": "stay_codes", "codes": open_data.eicu(data), "cutoffs": ["2h", "6h", "24h"]}
+        split = pl.when(pl.col("fold") == 0).then(pl.lit("held_out")).otherwise(pl.lit("train"))
+        folds = pl.read_parquet(data / "folds/folds.parquet")
+        folds.select("subject_id", split=split).write_parquet(data / "splits.parquet")
+        study = open_data.study_of(data) | {"task": task, "models": {"mihst": {"family": "mihst"}}}
+        study = json.loads(json.dumps(study, default=str))
 
-    notes, theirs = _case_reports(60), SentenceTransformer(MINILM, device="cpu")
-    square = torch.randn(2048, 2048)
-    product_rate = 2 * 2048**3 / timed(lambda: square @ square)[0] / 1e9
-    for tokens in (24, 128, 512):
-        encoder = TextEncoder.load(EncoderConfig(source=MINILM, chunk_tokens=tokens))
-        chunked = encoder.chunk(notes)
-        passages = [
-            note[chunk.start : chunk.stop] for note, chunks in zip(notes, chunked, strict=True) for chunk in chunks
-        ]
-        theirs.max_seq_length = tokens
-        baseline, expected = timed(partial(theirs.encode, passages), 1)
-        with tempfile.TemporaryDirectory() as cache_folder:
-            vectors = NoteVectors(encoder, Path(cache_folder))
-            ours, encoded = timed(partial(vectors, notes), 1)
-            rerun, _ = timed(partial(vectors, notes), 1)
-        found = np.concatenate([note.vectors for note in encoded]).astype(np.float32)
-        cosine = np.median((found * expected).sum(1) / np.linalg.norm(found, axis=1))
-        assert cosine > 0.98
-        compare(
-            f"Encoding in {tokens}-token chunks ({encoder.config.precision}) against sentence-transformers",
-            baseline,
-            ours,
-            "1.5 at 128",
-        )
-        count = sum(len(chunk.tokens) for chunks in chunked for chunk in chunks)
-        weights = sum(parameter.numel() for parameter in encoder.network.encoder.parameters())
-        print(
-            f"  {count / ours:,.0f} tokens/s; {2 * weights * count / ours / 1e9:.0f} GOP/s beside a float32 "
-            f"product's {product_rate:.0f}; cosine {cosine:.3f}; rerun {rerun:.3f} s"
-        )
+        def run(name: str, source: Path | None) -> tuple[float, float]:
+            out = Path(scratch) / name
+            seconds = cpu_seconds(f"import forechart; forechart.run({study!r}, {str(out)!r})", source)
+            scores = pl.read_parquet(out / "predictions.parquet").filter(model="mihst", split="held_out")
+            return seconds, roc_auc_score(scores["outcome"], scores["score"])
+
+        (baseline, its_auroc), (ours, auroc) = run("released", released), run("ours", None)
+    compare("The default MIHST on eICU against the first release", baseline, ours, "2")
+    print(f"  held-out micro-AUROC over all cutoffs: baseline {its_auroc:.3f}, forechart {auroc:.3f}")
 
 
 @torch.no_grad()
@@ -82,30 +69,25 @@ def attention() -> None:
     module = LabelAttention(50, 768, 1, bias=True).eval()
 
     def fast(hidden: torch.Tensor) -> torch.Tensor:
-        return module(
-            hidden[None],
-            torch.zeros(1, len(hidden)),
-            torch.zeros(len(hidden), dtype=torch.long),
-            torch.arange(len(hidden)),
-        )
+        return module(hidden, torch.zeros(len(hidden)), torch.tensor([0]), torch.arange(len(hidden)))
 
-    hidden = torch.randn(256, 768)
-    baseline, expected = timed(lambda: literal.label_attention(module, hidden, list(range(256))), 1)
-    ours, found = timed(partial(fast, hidden), 20)
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
-    compare("Label attention at 256 events against nn.MultiheadAttention", baseline, ours, "200")
-    print(
-        "  "
-        + "; ".join(
-            f"{events:,} events {timed(partial(fast, torch.randn(events, 768)))[0] * 1000:.0f} ms"
-            for events in (2560, 25_600)
-        )
-    )
+    def one_softmax(hidden: torch.Tensor) -> torch.Tensor:
+        return literal.masked_softmax_attention(module, hidden[None], torch.arange(len(hidden))[None])[0]
+
+    for events, name, masked in [
+        (256, "nn.MultiheadAttention, masked", partial(literal.masked_multihead_attention, module)),
+        (256, "one masked softmax", one_softmax),
+        (1024, "one masked softmax", one_softmax),
+    ]:
+        hidden = torch.randn(events, 768)
+        baseline, ours, expected, found = side_by_side(partial(masked, hidden), partial(fast, hidden), 5)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+        compare(f"Label attention at each of {events:,} events against {name}", baseline, ours, "none")
 
 
 @cache
 def _mimic() -> Timeline:
-    return read_timeline(Data(format="mimic4", path=data_folder() / "mimic-iv-demo"), None)
+    return read_timeline(Data(format="mimic4", path=open_data.data_folder() / "mimic-iv-demo"), None)
 
 
 def _lab_encoders(signals: int) -> tuple[TpBertaEncoder, dict[str, torch.Tensor], literal.EncodeLabs]:
@@ -123,36 +105,34 @@ def _lab_encoders(signals: int) -> tuple[TpBertaEncoder, dict[str, torch.Tensor]
     )
 
 
+def _collate(sequences: list[Sequence]) -> Batch:
+    return collate(sequences, 16, torch.device("cpu"), torch.float32)
+
+
 @torch.no_grad()
 def lab_encoder() -> None:
+    """Encode and map all of the demo's inpatient labs. Both sides encode each distinct result of a batch once."""
     timeline = _mimic()
-    vocabulary = Vocabulary.fit(
-        collect_signal_stats(timeline, timeline.stays.select("subject_id", prediction_time="end"), _IS_RESULT, 0),
-        None,
-        age=False,
-    )
-    events = timeline.select(_IS_RESULT)
-    signals = signal_indices(events, vocabulary.signals)
-    values, bins = vocabulary.scaled(signals, events["numeric_value"].to_numpy())
-    results = (
-        torch.tensor(signals).long()[signals >= 0],
-        torch.tensor(values)[signals >= 0],
-        torch.tensor(bins).long()[signals >= 0],
-    )
-    encoder, _, per_event = _lab_encoders(len(vocabulary.signals))
+    moments = cutoff_moments(timeline.stays.filter(stay_type="inpatient").with_columns(clock="start"), ["end"])
+    vocabulary = Vocabulary.fit(collect_signal_stats(timeline, moments, _IS_RESULT, 0), None, age=False)
+    sequencer = Sequencer(vocabulary, timedelta(0), True, None, np.empty((0, 768), np.float16))
+    sequences = [sequence for charts in timeline.charts(moments, _IS_RESULT) for sequence in sequencer(charts)]
+    batches = [_collate(sequences[first : first + 16]) for first in range(0, len(sequences), 16)]
+    results = [(batch.signals, batch.values, batch.bins) for batch in batches]
+    encoder, _, plain = _lab_encoders(len(vocabulary.signals))
+    mapper = torch.nn.Linear(768, 768)
 
-    def fast() -> torch.Tensor:
-        keys = results[0].numpy() << 32 | results[1].numpy().view(np.uint32)
-        _, distinct, of_event = np.unique(keys, return_index=True, return_inverse=True)
-        return encoder(*(column[distinct] for column in results))[of_event]
+    def in_pieces(*columns: torch.Tensor) -> list[torch.Tensor]:
+        return [mapper(plain(*piece)) for piece in zip(*(column.split(512) for column in columns), strict=True)]
 
-    baseline, expected = timed(
-        lambda: torch.cat([per_event(*part) for part in zip(*(column.split(512) for column in results), strict=True)]),
-        1,
+    baseline, ours, expected, found = side_by_side(
+        lambda: torch.cat([piece for columns in results for piece in in_pieces(*columns)]),
+        lambda: torch.cat([encoder.mapped(mapper, *columns) for columns in results]),
+        2,
     )
-    ours, found = timed(fast, 2)
     torch.testing.assert_close(found, expected, atol=2e-3, rtol=1e-3)
-    compare(f"TP-BERTa on {len(found):,} labs against the per-event encoder", baseline, ours, "10")
+    labs = sum(len(batch.event_result) for batch in batches)
+    compare(f"TP-BERTa on {labs:,} labs against its published form, batched", baseline, ours, "10")
 
 
 def training_step() -> None:
@@ -191,32 +171,31 @@ def training_step() -> None:
         torch.tensor([0.1, 0.1, 0.1, 0.1, 0.6]),
     )
 
-    def step(losses, optimizer: torch.optim.Optimizer) -> float:
+    def step(logits_of, groups, optimizer: torch.optim.Optimizer) -> float:
         total = 0.0
-        for loss in losses:
+        for group in groups:
+            logits = logits_of(_collate(group))
+            loss = weighted_temporal_loss(logits, outcomes.repeat(len(group), 1), weights.repeat(len(group)))
             loss.backward()
             total += loss.item()
         optimizer.step()
         optimizer.zero_grad()
         return total
 
-    def batched():
-        for group in group_by_length(sequences, 4096):
-            logits = network(collate(group, 16, torch.device("cpu"), torch.float32))
-            yield weighted_temporal_loss(logits, outcomes.repeat(len(group), 1), weights.repeat(len(group)))
-
-    def one_at_a_time():
-        return (literal.stay_loss(literal.stay_logits(twin, stay, per_event), outcomes, weights) for stay in sequences)
-
     # With a rate of 0 every repeat gives the same loss, which the two must share.
-    slow, fast = (
-        torch.optim.AdamW([*twin.parameters(), *learnt], lr=0),
-        torch.optim.AdamW(network.parameters(), lr=0, fused=True),
+    theirs, own = (
+        torch.optim.AdamW(parameters, lr=0, fused=True)
+        for parameters in ([*twin.parameters(), *learnt], network.parameters())
     )
-    baseline, expected = timed(lambda: step(one_at_a_time(), slow), 2)
-    ours, loss = timed(lambda: step(batched(), fast))
+    # The baseline pads little, as it takes four stays of similar length at a time.
+    by_length = sorted(sequences, key=lambda sequence: len(sequence.hours))
+    in_fours = [by_length[first : first + 4] for first in range(0, 16, 4)]
+    baseline, ours, expected, loss = side_by_side(
+        lambda: step(partial(literal.padded_logits, twin, encode_labs=per_event), in_fours, theirs),
+        lambda: step(network, group_by_length(sequences, 4096), own),
+    )
     np.testing.assert_allclose(loss, expected, rtol=1e-3)
-    compare("A training step against the literal equations", baseline, ours, "5")
+    compare("A training step against a padded, masked batch of torch's layers", baseline, ours, "none")
 
 
 def following() -> None:
@@ -235,7 +214,7 @@ def following() -> None:
     live, hours = forechart.follow(model, "p", start=start), itertools.count(1)
     rows = []
 
-    def add_lab() -> None:
+    def new_lab() -> dict:
         rows.append(
             {
                 "time": start + timedelta(hours=next(hours)),
@@ -245,7 +224,10 @@ def following() -> None:
                 "unit": "mg/dL",
             }
         )
-        live.add("LAB/50912", rows[-1]["time"], rows[-1]["numeric_value"], unit="mg/dL")
+        return rows[-1]
+
+    def add(lab: dict) -> None:
+        live.add(lab["code"], lab["time"], lab["numeric_value"], unit=lab["unit"])
 
     for first in range(0, 100, 10):
         rows.append(
@@ -257,16 +239,21 @@ def following() -> None:
             }
         )
         live.add_note("nursing", rows[-1]["time"], rows[-1]["text_value"])
-        add_lab()
+        add(new_lab())
     live.predict()
-    ours, found = timed(lambda: add_lab() or live.predict(), 20)
-
-    writer = TimelineWriter(None)
     keys = {"subject_id": pl.lit("p"), "stay_id": pl.lit("live")}
-    writer.add_events("events", pl.DataFrame(rows).with_columns(**keys))
-    writer.add_stays("stays", pl.select(**keys, start=start, stay_type=pl.lit("inpatient")))
-    baseline, expected = timed(
-        partial(model.predict, writer.finish(), pl.select(**keys, prediction_time=rows[-1]["time"])), 20
+
+    def chart(count: int) -> tuple[Timeline, pl.DataFrame]:
+        writer = TimelineWriter(None)
+        writer.add_events("events", pl.DataFrame(rows[:count]).with_columns(**keys))
+        writer.add_stays("stays", pl.select(**keys, start=start, stay_type=pl.lit("inpatient")))
+        return writer.finish(), pl.select(**keys, prediction_time=rows[count - 1]["time"])
+
+    # The baseline is handed each chart ready-made, and has its notes' vectors cached.
+    new_labs = [new_lab() for _ in range(20)]
+    charts, arriving = iter([chart(rows.index(lab) + 1) for lab in new_labs]), iter(new_labs)
+    baseline, ours, expected, found = side_by_side(
+        lambda: model.predict(*next(charts)), lambda: add(next(arriving)) or live.predict(), len(new_labs)
     )
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-7)
     compare("One new event in a 100-chunk stay against scoring it again", baseline, ours, "10")
