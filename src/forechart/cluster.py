@@ -1,19 +1,25 @@
 """Run work on shards in this process or, inside `on_cluster`, on a Dask cluster."""
 
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from forechart.errors import ForechartError, InputError, needing_extra
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
 _CONNECT_TIMEOUT_SECONDS = 20
 _TASKS_PER_WORKER = 2
+# A block of a compressed file is sent with its task, and is no sign of a mistake.
+_DASK_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
 
 
 @contextmanager
@@ -26,6 +32,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
         yield
         return
     with needing_extra("cluster"):
+        import dask
         from distributed import Client
     try:
         client = Client(address, timeout=_CONNECT_TIMEOUT_SECONDS, set_as_default=False)
@@ -35,7 +42,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
         ) from None
     token = _client.set(client)
     try:
-        with client:
+        with client, dask.config.set(_DASK_SETTINGS):
             yield
     finally:
         _client.reset(token)
@@ -79,19 +86,38 @@ def map_shards(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
     if client is None:
         yield from map(work, items)
         return
-    # Only a few are in flight, so finished shards do not pile up in the workers' memory.
+    for _, future in _in_flight(lambda item: _submit(_OpaqueTask(work, item)), items):
+        yield future.result()
+
+
+def _submit(task: Callable[..., Any], *arguments: Any) -> Any:
+    """Start a task under a random name. Dask's own would be a hash of the arguments."""
+    return current_client().submit(task, *arguments, key=f"shard-{uuid.uuid4().hex}")
+
+
+def _in_flight(submit: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
+    """Yield each item with its future, with only a few more under way, so that results do not pile up on workers.
+
+    If `items` raises an error, those before it are yielded first, as they would be without a cluster.
+    """
     max_in_flight = _TASKS_PER_WORKER * worker_count()
-    pending = []
-    for item in items:
-        pending.append(client.submit(_OpaqueTask(work, item), key=f"shard-{uuid.uuid4().hex}"))
-        if len(pending) >= max_in_flight:
-            yield pending.pop(0).result()
+    pending: deque[tuple[Item, Any]] = deque()
+    failure = None
+    try:
+        for item in items:
+            pending.append((item, submit(item)))
+            if len(pending) >= max_in_flight:
+                yield pending.popleft()
+    except ForechartError as error:
+        failure = error
     while pending:
-        yield pending.pop(0).result()
+        yield pending.popleft()
+    if failure:
+        raise failure
 
 
 def flat_map_shards(work: Callable[[Item], Iterable[Result]], items: Sequence[Item]) -> Iterator[Result]:
-    """Apply `work` to each item as `each` does, and chain the results that it yields.
+    """Apply `work` to each item as `map_shards` does, and chain the results that it yields.
 
     Without a cluster they are passed on one by one, and never all held at once.
     """
@@ -101,3 +127,78 @@ def flat_map_shards(work: Callable[[Item], Iterable[Result]], items: Sequence[It
 
     for results in map_shards(work if current_client() is None else collect, items):
         yield from results
+
+
+class _Box(Generic[Value]):
+    """A value on a worker, wrapped so that Dask can neither print it nor search it for tasks."""
+
+    def __init__(self, value: Value, size: int = 0) -> None:
+        self.value, self._size = value, size
+
+    def __sizeof__(self) -> int:
+        """Tell Dask the size, so that it moves a task to the value, and not the value to a task."""
+        return self._size
+
+
+@dataclass(frozen=True)
+class Held(Generic[Value]):
+    """A value that stays on the worker that made it, for as long as this object lives."""
+
+    _future: Any
+    _position: int
+
+    def get(self) -> Value:
+        """Fetch the value into this process."""
+        _, values = self._future.result().value
+        value: Value = values[self._position]
+        return value
+
+
+def hold_on_workers(
+    work: Callable[[Item], tuple[Result, list[Value]]], items: Iterable[Item], size_of: Callable[[Value], float]
+) -> Iterator[tuple[Result, list[Held[Value]]]]:
+    """Apply `work` to each item on the cluster, and yield the results in order. Its values stay on the workers."""
+
+    def make(item: Item) -> _Box[tuple[Result, list[Value]]]:
+        result, values = work(item)
+        return _Box((result, values), int(sum(map(size_of, values))))
+
+    def submit(item: Item) -> tuple[Any, Any]:
+        made = _submit(_OpaqueTask(make, item))
+        return made, _submit(_without_values, made)
+
+    for _, (made, summary) in _in_flight(submit, items):
+        result, count = summary.result().value
+        yield result, [Held(made, position) for position in range(count)]
+
+
+def _without_values(made: _Box[tuple[Result, list[Any]]]) -> _Box[tuple[Result, int]]:
+    result, values = made.value
+    return _Box((result, len(values)))
+
+
+def try_on_workers(
+    work: Callable[[Item, list[Value]], Result], jobs: Iterable[tuple[Item, Sequence[Held[Value]]]]
+) -> Iterator[tuple[Item, Sequence[Held[Value]], Result | None]]:
+    """Apply `work` to each job's item and values on the cluster, and yield the jobs in order with their results.
+
+    The result is None where it raised a ForechartError. `work` is sent only once, so it may carry large tables.
+    """
+    shared = _submit(_OpaqueTask(_Box, work))
+
+    def submit(job: tuple[Item, Sequence[Held[Value]]]) -> Any:
+        item, held = job
+        task = _Box((item, [value._position for value in held]))
+        return _submit(_try, shared, task, *(value._future for value in held))
+
+    for (item, held), future in _in_flight(submit, jobs):
+        yield item, held, future.result().value
+
+
+def _try(work: _Box[Any], task: _Box[tuple[Any, list[int]]], *made: _Box[tuple[Any, list[Any]]]) -> _Box[Any]:
+    item, positions = task.value
+    values = [box.value[1][position] for box, position in zip(made, positions, strict=True)]
+    try:
+        return _Box(_OpaqueTask(partial(work.value, item), values)())
+    except ForechartError:
+        return _Box(None)

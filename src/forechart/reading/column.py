@@ -26,6 +26,9 @@ class Evidence:
     ambiguous: int = 0  # cells whose meaning depends on the choice
 
 
+EvidenceByFile = dict[tuple[int, str], Evidence]  # by file number and setting
+
+
 @dataclass(frozen=True)
 class Origin:
     """The table and the files that rows come from. Small files are read together, so a batch may have several."""
@@ -34,7 +37,7 @@ class Origin:
     account: TableAccount
     sources: Sequence[str]  # what messages call each file
     delimiter: str | None = None
-    evidence: dict[tuple[int, str], Evidence] = field(default_factory=dict)  # by file number and setting
+    evidence: EvidenceByFile = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

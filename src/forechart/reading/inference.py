@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.reading.column import Column, Evidence
+from forechart.reading.column import Column, Evidence, EvidenceByFile
 from forechart.timeline import Ledger
 
 # A typing slip must not decide how a file is read, so many ambiguous cells need several votes.
@@ -65,6 +65,38 @@ def infer(
             except InputError as error:
                 raise UnsettledConventionError(error.problem, error.fix) from None
     return column.file_numbers.replace_strict(choices, default=None, return_dtype=pl.String)
+
+
+def reads_alike(actual: EvidenceByFile, assumed: EvidenceByFile, after: EvidenceByFile) -> bool:
+    """Check whether a batch that took the evidence from `assumed` to `after` would be read alike given the `actual`.
+
+    The actual evidence includes the assumed. In doubt, the answer is no.
+    """
+    # Only a decimal comma changes how cells are read that need no choice to have been made.
+    files = {file for file, _ in after}
+    commas, assumed_commas = files_with_commas(actual), files_with_commas(assumed)
+    if bool(commas) != bool(assumed_commas) or (commas - assumed_commas) & files:
+        return False
+    for key, evidence in after.items():
+        known, before = actual.get(key, Evidence()), assumed.get(key, Evidence())
+        is_conflict = len(known.votes + evidence.votes) > 1
+        may_be_too_thin = known.ambiguous > before.ambiguous and known.votes.total() < _ENOUGH_VOTES
+        if is_conflict or may_be_too_thin:
+            return False
+    return True
+
+
+def files_with_commas(evidence: EvidenceByFile) -> set[int]:
+    return {file for (file, _), shown in evidence.items() if shown.votes[","]}
+
+
+def add_evidence(actual: EvidenceByFile, assumed: EvidenceByFile, after: EvidenceByFile) -> None:
+    """Add to the `actual` evidence what a batch added to the `assumed`."""
+    for key, evidence in after.items():
+        known, before = actual.setdefault(key, Evidence()), assumed.get(key, Evidence())
+        known.votes += evidence.votes - before.votes
+        known.ambiguous += evidence.ambiguous - before.ambiguous
+        known.first_rows = evidence.first_rows | known.first_rows
 
 
 def _decide(convention: Convention, evidence: Evidence, source: str) -> str:

@@ -4,7 +4,7 @@ import polars as pl
 
 from forechart.reading.column import Column
 from forechart.reading.conventions import Conventions
-from forechart.reading.inference import Convention, infer
+from forechart.reading.inference import Convention, files_with_commas, infer
 
 MAX_MAGNITUDE = 3e38  # the timeline holds single precision
 
@@ -78,7 +78,7 @@ def _ordinary_numbers(column: Column, conventions: Conventions) -> pl.Series | N
         return None
     if conventions.decimal:
         return numbers
-    if any(evidence.votes[","] for evidence in column.origin.evidence.values()):
+    if files_with_commas(column.origin.evidence):
         return None
     no_cell = pl.repeat(False, len(numbers), eager=True)
     infer(_DECIMAL_MARK, column, {".": numbers != numbers.floor()}, no_cell, conventions.ledger)
@@ -103,9 +103,8 @@ def _shows_decimal_mark(numerals: pl.Series, mark: str) -> pl.Series:
 def _infer_decimal_marks(numerals: pl.Series, column: Column, conventions: Conventions) -> pl.Series:
     """Infer the decimal mark of each number's file. With no sign of a decimal comma, 1.234 has a decimal point."""
     votes = {mark: _shows_decimal_mark(numerals, mark) for mark in _THOUSANDS_MARKS}
-    files_with_commas = [file for (file, _), evidence in column.origin.evidence.items() if evidence.votes[","]]
-    files_with_commas += column.file_numbers.filter(votes[","]).unique().to_list()
-    dot_is_ambiguous = column.file_numbers.is_in(files_with_commas) | _dot_may_group_thousands(column)
+    files = [*files_with_commas(column.origin.evidence), *column.file_numbers.filter(votes[","]).unique()]
+    dot_is_ambiguous = column.file_numbers.is_in(files) | _dot_may_group_thousands(column)
     has_one_group = numerals.str.contains(r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
     ambiguous = has_one_group & (numerals.str.contains(",", literal=True) | dot_is_ambiguous)
     return infer(_DECIMAL_MARK, column, votes, ambiguous, conventions.ledger)

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import polars as pl
 
+from forechart.cluster import current_client
 from forechart.codes.systems import ICD_SYSTEMS, system_of
 from forechart.codes.validity import fault_of
 from forechart.errors import StudyError
 from forechart.progress import step
-from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
+from forechart.reading import ColumnSpec, Conventions, Rows, Table, read_rows
 from forechart.reading.column import MISSING
 from forechart.reading.files import unused_columns
 from forechart.reading.sql.source import SqlTable
@@ -54,19 +55,41 @@ class SourceContext:
     def conventions(self) -> Conventions:
         return Conventions.of(self.data, self.ledger)
 
+    @property
+    def uses_workers(self) -> bool:
+        return current_client() is not None
+
+    def fork(self, dictionary: dict[str, str]) -> "SourceContext":
+        """Return a context for another process, with no files and an empty writer. `merge` takes it back."""
+        data = self.data.model_copy(update={"url": "(left out)"}) if self.data.url else self.data  # for its password
+        return SourceContext(data, {}, self.writer.fork(), {}, self.subjects, self.subject_columns, dictionary)
+
+    def merge(self, fork: "SourceContext") -> None:
+        self.writer.merge(fork.writer)
+        self.dictionary.update(fork.dictionary)
+        self._icd_codes.update(fork._icd_codes)
+
+    def parts_of(self, table: str) -> Sequence[Table]:
+        """Return a table's files, or what it is read through SQL as. An absent table has none."""
+        return self.files.get(table) or self.sql_tables.get(table, [])
+
     def rows(self, table: str, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Rows]:
         """Yield the named columns of a table in batches."""
-        return self.rows_by_spec(table, ColumnSpec(required, optional, can_be_renamed=False))
+        return self.rows_by_spec(table, fixed_columns(required, optional))
 
     def rows_by_spec(self, table: str, spec: ColumnSpec) -> Iterator[Rows]:
         """Yield batches from all of a table's files, and show the progress. An absent table yields nothing."""
-        if parts := self.files.get(table) or self.sql_tables.get(table):
+        if parts := self.parts_of(table):
             with step(f"Reading {table}") as advance:
                 for rows in read_rows(parts, spec, self.conventions, table, self.subjects):
-                    if self.data.url and self.subjects is None:
-                        _refuse_untidy_ids(rows, spec)
-                    yield rows
+                    yield self.checked(rows, spec)
                     advance(rows.frame.height)
+
+    def checked(self, rows: Rows, spec: ColumnSpec) -> Rows:
+        """Return a batch, or raise an InputError if it is a database's and has ids that could not be looked up."""
+        if self.data.url and self.subjects is None:
+            _refuse_untidy_ids(rows, spec)
+        return rows
 
     def with_attributes(self, table: str, spec: ColumnSpec) -> ColumnSpec:
         """Return `spec` with the subjects' further columns that the study names, and offer the table's others."""
@@ -100,8 +123,7 @@ class SourceContext:
 
     def offer_attributes(self, names: Iterable[str]) -> None:
         """Record which further columns the subjects have, so that a misspelt one can be told from an empty one."""
-        coverage = self.writer.coverage
-        coverage.subject_columns = list(dict.fromkeys([*coverage.subject_columns, *names]))
+        self.writer.coverage.add_subject_columns(names)
 
     def add_attributes(self, table: str, subject_ids: pl.Series, columns: Mapping[str, pl.Series]) -> None:
         """Add those of these further columns of the subjects that the study names."""
@@ -196,6 +218,11 @@ class SourceContext:
                 self.ledger.count_mapping("doubtful ICD code", quoted, fault.name.lower().replace("_", " "), rows)
             else:
                 self.ledger.table(table).remark(fault.remark, rows)
+
+
+def fixed_columns(required: Sequence[str], optional: Sequence[str] = ()) -> ColumnSpec:
+    """Return the columns of a table whose format fixes their names."""
+    return ColumnSpec(required, optional, can_be_renamed=False)
 
 
 def _refuse_untidy_ids(rows: Rows, spec: ColumnSpec) -> None:

@@ -1,5 +1,7 @@
 """Read MEDS 0.3 and 0.4 datasets, as its MIMIC-IV conversion and meds_etl's OMOP conversion write them."""
 
+from typing import NamedTuple
+
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
@@ -22,6 +24,7 @@ from forechart.sources.meds_outcomes import (
 )
 from forechart.sources.meds_stays import derive_stays, derive_subjects, with_markers
 from forechart.sources.results import has_value, is_report, is_vital_sign, result_columns, split_pressures
+from forechart.sources.workers import map_rows
 from forechart.study.data import Data
 from forechart.timeline.coverage import Coverage
 from forechart.timeline.schema import SUMMARY, TIME, end_of_day
@@ -75,6 +78,15 @@ class _Dataset(BaseModel):
     forechart_coverage: Coverage | None = None  # of forechart's own export
 
 
+class _Derived(NamedTuple):
+    """The events of a batch from which stays and subjects are derived, once all have been read."""
+
+    stay_markers: pl.DataFrame
+    demographics: pl.DataFrame
+    icu_markers: pl.DataFrame
+    admissions: list[pl.DataFrame]  # with the subjects' further columns, if the study names any
+
+
 def locate(data: Data) -> Files:
     """List the data shards, and the metadata files that are present."""
     shards = sorted(path for path in (data.folder / "data").rglob("*.parquet") if not path.name.startswith("."))
@@ -97,39 +109,41 @@ def read(context: SourceContext) -> None:
     for rows in context.rows("codes", ["code"], ["description"]):
         codes = _normalise_codes(rows.codes("code"))
         context.describe(pl.DataFrame({"code": codes, "description": rows.text("description")}))
-    stay_markers, demographics, icu, admissions = [], [], [], []
-    for rows in context.rows_by_spec("data", context.with_attributes("data", _EVENT_COLUMNS)):
-        is_own_export = rows.has("occurred_at")  # whose times already allow for every rule
-        attributes = {f"({name})": cells for name, cells in context.attribute_cells(rows).items()}
-        events = add_deaths(rows, with_markers(_parse_events(rows).with_columns(**attributes), context.data), context)
-        add_static_attributes(rows.table, events, context)
-        icu.append(icu_markers(events, is_own_export=is_own_export))
-        demographics.append(events.filter("is_demographic").drop(*attributes))
-        events = events.filter(~pl.col("is_demographic"), pl.col("kind").ne_missing(EXPORTED_ICU_STAY))
-        if attributes:
-            admitted = events.filter(marker="start", stay_type="inpatient")
-            admissions.append(admitted.select("subject_id", "time", **{name[1:-1]: name for name in attributes}))
-            events = events.drop(*attributes)
-        if not is_own_export:
-            events = _with_dates_at_day_end(events, context.data)
-        stay_markers.append(events.drop_nulls(["marker", "time"]))
-        events = _normalise_events(events.filter(~pl.col("is_only_marker")), rows, context)
-        if not is_own_export:
-            events = context.with_known_at(
-                rows.table, events.with_columns(latest="known_at", known_at=pl.lit(None, TIME))
-            )
-        context.add_events(rows.table, split_pressures(events))
-    if stay_markers:
-        markers = pl.concat(stay_markers)
+    if batches := list(map_rows(context, "data", context.with_attributes("data", _EVENT_COLUMNS), _add_events)):
+        markers = pl.concat(batch.stay_markers for batch in batches)
+        demographics = pl.concat(batch.demographics for batch in batches)
         if "admission_codes" in context.data.model_fields_set and not (markers["marker"] == "start").any():
             context.ledger.table("stays").warn("setting matches no event: admission_codes", 1, "Check its prefixes.")
         context.add_stays("stays", derive_stays(markers, context))
-        context.writer.add_subjects("subjects", derive_subjects(pl.concat(demographics), markers, context))
-        context.add_first_attributes("data", admissions)
-        if (icu_events := pl.concat(icu)).height:
+        context.writer.add_subjects("subjects", derive_subjects(demographics, markers, context))
+        context.add_first_attributes("data", [rows for batch in batches for rows in batch.admissions])
+        if (icu_events := pl.concat(batch.icu_markers for batch in batches)).height:
             context.writer.add_icu_stays("ICU stays", derive_icu_stays(icu_events, context))
     add_exported_attributes(context)
     _describe_coverage(context)
+
+
+def _add_events(context: SourceContext, rows: Rows) -> _Derived:
+    is_own_export = rows.has("occurred_at")  # whose times already allow for every rule
+    attributes = {f"({name})": cells for name, cells in context.attribute_cells(rows).items()}
+    events = add_deaths(rows, with_markers(_parse_events(rows).with_columns(**attributes), context.data), context)
+    add_static_attributes(rows.table, events, context)
+    icu = icu_markers(events, is_own_export=is_own_export)
+    demographics = events.filter("is_demographic").drop(*attributes)
+    events = events.filter(~pl.col("is_demographic"), pl.col("kind").ne_missing(EXPORTED_ICU_STAY))
+    admissions = []
+    if attributes:
+        admitted = events.filter(marker="start", stay_type="inpatient")
+        admissions.append(admitted.select("subject_id", "time", **{name[1:-1]: name for name in attributes}))
+        events = events.drop(*attributes)
+    if not is_own_export:
+        events = _with_dates_at_day_end(events, context.data)
+    stay_markers = events.drop_nulls(["marker", "time"])
+    events = _normalise_events(events.filter(~pl.col("is_only_marker")), rows, context)
+    if not is_own_export:
+        events = context.with_known_at(rows.table, events.with_columns(latest="known_at", known_at=pl.lit(None, TIME)))
+    context.add_events(rows.table, split_pressures(events))
+    return _Derived(stay_markers, demographics, icu, admissions)
 
 
 def _describe_coverage(context: SourceContext) -> None:

@@ -1,6 +1,7 @@
 """Read the tables that MIMIC-III and MIMIC-IV have in common."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -10,9 +11,10 @@ from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Rows, find_table
 from forechart.reading.numbers import numbers_in_text
 from forechart.reading.times import Times
-from forechart.sources.context import SourceContext, tables_to_read, warn_of_numeric_icd9
+from forechart.sources.context import SourceContext, fixed_columns, tables_to_read, warn_of_numeric_icd9
 from forechart.sources.facts import day_end, normalise_names
 from forechart.sources.results import PLACEHOLDER_NUMBERS, result_columns
+from forechart.sources.workers import add_rows
 from forechart.study.data import Data
 from forechart.timeline.attributes import attribute_name
 
@@ -120,21 +122,25 @@ def read_labs(context: SourceContext) -> None:
         codes = {"code": "LAB/" + rows.ids("itemid"), "description": rows.text("label") + fluid.fill_null("")}
         context.describe(pl.DataFrame(codes))
     required = ["subject_id", "itemid", "charttime", "valuenum"]
-    for rows in context.rows("labevents", required, ["hadm_id", "storetime", "value", "valueuom", "comments"]):
-        rows, times = rows_with_time(rows, "charttime")
-        numbers = rows.numbers("valuenum")
-        texts = _lab_texts(rows, numbers)
-        labs = id_columns(rows).with_columns(
-            time=times["earliest"],
-            latest=times["latest"],
-            known_at=rows.exact_times("storetime").latest,
-            is_result=True,
-            kind=pl.lit("lab"),
-            code="LAB/" + rows.ids("itemid"),
-            unit=rows.text("valueuom"),
-            **result_columns(numbers.fill_null(numbers_in_text(texts)), texts, rows.account),
-        )
-        context.add_events(rows.table, context.with_known_at(rows.table, labs))
+    optional = ["hadm_id", "storetime", "value", "valueuom", "comments"]
+    add_rows(context, "labevents", fixed_columns(required, optional), _add_labs)
+
+
+def _add_labs(context: SourceContext, rows: Rows) -> None:
+    rows, times = rows_with_time(rows, "charttime")
+    numbers = rows.numbers("valuenum")
+    texts = _lab_texts(rows, numbers)
+    labs = id_columns(rows).with_columns(
+        time=times["earliest"],
+        latest=times["latest"],
+        known_at=rows.exact_times("storetime").latest,
+        is_result=True,
+        kind=pl.lit("lab"),
+        code="LAB/" + rows.ids("itemid"),
+        unit=rows.text("valueuom"),
+        **result_columns(numbers.fill_null(numbers_in_text(texts)), texts, rows.account),
+    )
+    context.add_events(rows.table, context.with_known_at(rows.table, labs))
 
 
 def _lab_texts(rows: Rows, numbers: pl.Series) -> pl.Series:
@@ -157,19 +163,21 @@ def rows_with_time(rows: Rows, column: str) -> tuple[Rows, pl.DataFrame]:
 
 def read_billing(context: SourceContext, table: str, kind: str, code_column: str, stay_column: str = "hadm_id") -> None:
     """Add a table of ICD diagnoses or procedures, which have a stay but no time."""
-    has_version = code_column == "icd_code"  # MIMIC-III has `icd9_code`, and no column of versions
     required = ["subject_id", stay_column, code_column]
-    if has_version:
+    if code_column == "icd_code":  # MIMIC-III has `icd9_code`, and no column of versions
         required.append("icd_version")
-    for rows in context.rows(table, required):
-        version = _icd_versions(rows, code_column) if has_version else pl.lit("ICD9")
-        events = id_columns(rows, stay_column).with_columns(
-            kind=pl.lit(kind), code=rows.codes(code_column), system=version, written_system=version, billing=True
-        )
-        events = with_codes(events)
-        context.count_systems(events["written_system"], events["code"])
-        warn_of_numeric_icd9(rows, code_column, events["code"])
-        context.add_events(rows.table, events)
+    add_rows(context, table, fixed_columns(required), partial(_add_billing, kind, code_column, stay_column))
+
+
+def _add_billing(kind: str, code_column: str, stay_column: str, context: SourceContext, rows: Rows) -> None:
+    version = _icd_versions(rows, code_column) if rows.has("icd_version") else pl.lit("ICD9")
+    events = id_columns(rows, stay_column).with_columns(
+        kind=pl.lit(kind), code=rows.codes(code_column), system=version, written_system=version, billing=True
+    )
+    events = with_codes(events)
+    context.count_systems(events["written_system"], events["code"])
+    warn_of_numeric_icd9(rows, code_column, events["code"])
+    context.add_events(rows.table, events)
 
 
 def _icd_versions(rows: Rows, code_column: str) -> pl.Series:
@@ -183,34 +191,41 @@ def read_drugs(
     context: SourceContext, table: str, name_column: str, time_column: str, stay_column: str = "hadm_id"
 ) -> None:
     """Add a table of medications, each coded by its drug's name."""
+    spec = fixed_columns(["subject_id", stay_column, time_column, name_column], ["stoptime"])
+    add_rows(context, table, spec, partial(_add_drugs, name_column, time_column, stay_column))
+
+
+def _add_drugs(name_column: str, time_column: str, stay_column: str, context: SourceContext, rows: Rows) -> None:
     is_date_only = time_column == "startdate"
-    for rows in context.rows(table, ["subject_id", stay_column, time_column, name_column], ["stoptime"]):
-        rows, times = rows_with_time(rows, time_column)
-        stopped_first = rows.exact_times("stoptime").latest < times["earliest"]
-        rows.account.remark("stopped before their start: kept as orders", stopped_first.sum())
-        drugs = id_columns(rows, stay_column).with_columns(
-            time=times["earliest"],
-            known_at=day_end(times["earliest"]) if is_date_only else times["latest"],
-            kind=pl.lit("medication"),
-            code="DRUG/" + normalise_names(rows.text(name_column)),
-        )
-        context.add_events(rows.table, drugs)
+    rows, times = rows_with_time(rows, time_column)
+    stopped_first = rows.exact_times("stoptime").latest < times["earliest"]
+    rows.account.remark("stopped before their start: kept as orders", stopped_first.sum())
+    drugs = id_columns(rows, stay_column).with_columns(
+        time=times["earliest"],
+        known_at=day_end(times["earliest"]) if is_date_only else times["latest"],
+        kind=pl.lit("medication"),
+        code="DRUG/" + normalise_names(rows.text(name_column)),
+    )
+    context.add_events(rows.table, drugs)
 
 
 def read_charted_vitals(context: SourceContext) -> None:
     """Add the vital signs from `chartevents`, and count its other rows as dropped."""
     required = ["subject_id", "hadm_id", "itemid", "charttime", "valuenum"]
-    for rows in context.rows("chartevents", required, ["storetime", "error", "warning"]):
-        is_vital = rows.ids("itemid").is_in(list(_VITAL_BY_ITEM_ID)).fill_null(False)
-        rows = rows.drop(~is_vital, "not a vital sign")
-        rows = rows.drop(rows.numbers("error") == 1, "marked as an error")
-        rows.account.remark("marked with a warning: kept", (rows.numbers("warning") == 1).sum())
-        rows, times = rows_with_time(rows, "charttime")
-        vitals = id_columns(rows).with_columns(
-            time=times["earliest"],
-            known_at=rows.exact_times("storetime").latest.fill_null(times["latest"]),
-            kind=pl.lit("vital"),
-            code=rows.ids("itemid").replace_strict(_VITAL_BY_ITEM_ID, return_dtype=pl.String),
-            **result_columns(rows.numbers("valuenum"), rows.text("value"), rows.account),
-        )
-        context.add_events(rows.table, vitals)
+    add_rows(context, "chartevents", fixed_columns(required, ["storetime", "error", "warning"]), _add_charted_vitals)
+
+
+def _add_charted_vitals(context: SourceContext, rows: Rows) -> None:
+    is_vital = rows.ids("itemid").is_in(list(_VITAL_BY_ITEM_ID)).fill_null(False)
+    rows = rows.drop(~is_vital, "not a vital sign")
+    rows = rows.drop(rows.numbers("error") == 1, "marked as an error")
+    rows.account.remark("marked with a warning: kept", (rows.numbers("warning") == 1).sum())
+    rows, times = rows_with_time(rows, "charttime")
+    vitals = id_columns(rows).with_columns(
+        time=times["earliest"],
+        known_at=rows.exact_times("storetime").latest.fill_null(times["latest"]),
+        kind=pl.lit("vital"),
+        code=rows.ids("itemid").replace_strict(_VITAL_BY_ITEM_ID, return_dtype=pl.String),
+        **result_columns(rows.numbers("valuenum"), rows.text("value"), rows.account),
+    )
+    context.add_events(rows.table, vitals)

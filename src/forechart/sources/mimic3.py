@@ -4,10 +4,12 @@ from datetime import timedelta
 
 import polars as pl
 
+from forechart.reading import Rows
 from forechart.sources import mimic
-from forechart.sources.context import Files, SourceContext
+from forechart.sources.context import Files, SourceContext, fixed_columns
 from forechart.sources.facts import day_end
 from forechart.sources.results import is_report
+from forechart.sources.workers import add_rows
 from forechart.study.data import Data
 
 _TABLES = (
@@ -55,16 +57,19 @@ def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
 def _read_notes(context: SourceContext) -> None:
     """Add the notes, each known at its `storetime`. A report that has none is delayed as a lab is."""
     required = ["subject_id", "hadm_id", "chartdate", "category", "text"]
-    for rows in context.rows("noteevents", required, ["charttime", "storetime", "iserror"]):
-        rows = rows.drop(rows.numbers("iserror") == 1, "marked as an error")
-        chart_time = rows.exact_times("charttime")
-        chart_date = rows.times("chartdate").earliest
-        notes = mimic.id_columns(rows).with_columns(
-            time=chart_time.earliest.fill_null(chart_date),
-            latest=chart_time.latest.fill_null(day_end(chart_date)),
-            known_at=rows.exact_times("storetime").latest,
-            note_type=rows.text("category").replace("Nursing/other", "Nursing"),
-            text_value=rows.note_text("text"),
-        )
-        notes = notes.with_columns(code="note_type", is_result=is_report(pl.col("note_type")))
-        context.add_notes(rows.table, context.with_known_at(rows.table, notes))
+    add_rows(context, "noteevents", fixed_columns(required, ["charttime", "storetime", "iserror"]), _add_notes)
+
+
+def _add_notes(context: SourceContext, rows: Rows) -> None:
+    rows = rows.drop(rows.numbers("iserror") == 1, "marked as an error")
+    chart_time = rows.exact_times("charttime")
+    chart_date = rows.times("chartdate").earliest
+    notes = mimic.id_columns(rows).with_columns(
+        time=chart_time.earliest.fill_null(chart_date),
+        latest=chart_time.latest.fill_null(day_end(chart_date)),
+        known_at=rows.exact_times("storetime").latest,
+        note_type=rows.text("category").replace("Nursing/other", "Nursing"),
+        text_value=rows.note_text("text"),
+    )
+    notes = notes.with_columns(code="note_type", is_result=is_report(pl.col("note_type")))
+    context.add_notes(rows.table, context.with_known_at(rows.table, notes))

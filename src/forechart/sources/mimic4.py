@@ -1,15 +1,17 @@
 """Read MIMIC-IV: the hosp module, and the ed, note and icu modules where they are present."""
 
 from datetime import timedelta
+from functools import partial
 
 import polars as pl
 
 from forechart.reading import Rows
 from forechart.reading.numbers import numbers_in_text
 from forechart.sources import mimic
-from forechart.sources.context import Files, SourceContext
+from forechart.sources.context import Files, SourceContext, fixed_columns
 from forechart.sources.facts import day_end
 from forechart.sources.results import has_value, result_columns, split_pressures
+from forechart.sources.workers import add_rows
 from forechart.study.data import Data
 from forechart.timeline.death_events import is_fatal
 
@@ -76,16 +78,20 @@ def _read_patients(context: SourceContext, races: pl.DataFrame) -> None:
 
 def _read_outpatient_measurements(context: SourceContext) -> None:
     """Add the weights, blood pressures and other results in `omr`, which have a date but no time."""
-    for rows in context.rows("omr", ["subject_id", "chartdate", "result_name", "result_value"]):
-        rows, times = mimic.rows_with_time(rows, "chartdate")
-        measurements = mimic.id_columns(rows).with_columns(
-            time=times["earliest"],
-            known_at=day_end(times["earliest"]),
-            kind=pl.lit("vital"),
-            code="VITAL/" + rows.text("result_name"),
-            **_free_text_results(rows, "result_value"),
-        )
-        context.add_events(rows.table, split_pressures(measurements))
+    spec = fixed_columns(["subject_id", "chartdate", "result_name", "result_value"])
+    add_rows(context, "omr", spec, _add_outpatient_measurements)
+
+
+def _add_outpatient_measurements(context: SourceContext, rows: Rows) -> None:
+    rows, times = mimic.rows_with_time(rows, "chartdate")
+    measurements = mimic.id_columns(rows).with_columns(
+        time=times["earliest"],
+        known_at=day_end(times["earliest"]),
+        kind=pl.lit("vital"),
+        code="VITAL/" + rows.text("result_name"),
+        **_free_text_results(rows, "result_value"),
+    )
+    context.add_events(rows.table, split_pressures(measurements))
 
 
 def _free_text_results(rows: Rows, column: str) -> dict[str, pl.Series | pl.Expr]:
@@ -112,11 +118,18 @@ def _read_emergency_department(context: SourceContext) -> None:
         arrival_by_stay.update(stays.select("stay_id", "start_known_at").drop_nulls().iter_rows())
     mimic.read_billing(context, "diagnosis", "diagnosis", "icd_code", stay_column="stay_id")
     mimic.read_drugs(context, "pyxis", name_column="name", time_column="charttime", stay_column="stay_id")
-    for rows in context.rows("triage", ["subject_id", "stay_id"], list(_ED_VITAL_BY_COLUMN)):
-        arrival = rows.ids("stay_id").replace_strict(arrival_by_stay, default=None, return_dtype=pl.Datetime("us"))
-        _add_ed_vitals(context, rows, arrival, arrival + _TRIAGE_DELAY)
-    for rows in context.rows("vitalsign", ["subject_id", "stay_id", "charttime"], list(_ED_VITAL_BY_COLUMN)):
-        _add_ed_vitals(context, rows, *rows.exact_times("charttime")[:2])
+    vitals = list(_ED_VITAL_BY_COLUMN)
+    add_rows(context, "triage", fixed_columns(["subject_id", "stay_id"], vitals), partial(_add_triage, arrival_by_stay))
+    add_rows(context, "vitalsign", fixed_columns(["subject_id", "stay_id", "charttime"], vitals), _add_timed_ed_vitals)
+
+
+def _add_triage(arrival_by_stay: dict[str, object], context: SourceContext, rows: Rows) -> None:
+    arrival = rows.ids("stay_id").replace_strict(arrival_by_stay, default=None, return_dtype=pl.Datetime("us"))
+    _add_ed_vitals(context, rows, arrival, arrival + _TRIAGE_DELAY)
+
+
+def _add_timed_ed_vitals(context: SourceContext, rows: Rows) -> None:
+    _add_ed_vitals(context, rows, *rows.exact_times("charttime")[:2])
 
 
 def _add_ed_vitals(context: SourceContext, rows: Rows, time: pl.Series, known_at: pl.Series) -> None:
@@ -141,17 +154,23 @@ def _add_ed_vitals(context: SourceContext, rows: Rows, time: pl.Series, known_at
 def _read_notes(context: SourceContext) -> None:
     """Add the discharge and radiology notes, each known at its `storetime` but never before it was charted."""
     for table in _TABLES_BY_MODULE["note"]:
-        for rows in context.rows(table, ["subject_id", "hadm_id", "charttime", "text"], ["storetime"]):
-            chart_time = rows.exact_times("charttime")
-            latest = day_end(chart_time.earliest) if table == "discharge" else chart_time.latest
-            notes = mimic.id_columns(rows).with_columns(
-                time=chart_time.earliest,
-                latest=latest,
-                known_at=rows.exact_times("storetime").latest,
-                note_type=pl.lit(table),
-                code=pl.lit(table),
-                is_result=table == "radiology",
-                text_value=rows.note_text("text"),
-            )
-            notes = context.with_known_at(rows.table, notes)
-            context.add_notes(rows.table, notes.with_columns(known_at=pl.max_horizontal("known_at", "latest")))
+        add_rows(
+            context, table, fixed_columns(["subject_id", "hadm_id", "charttime", "text"], ["storetime"]), _add_notes
+        )
+
+
+def _add_notes(context: SourceContext, rows: Rows) -> None:
+    table = rows.table
+    chart_time = rows.exact_times("charttime")
+    latest = day_end(chart_time.earliest) if table == "discharge" else chart_time.latest
+    notes = mimic.id_columns(rows).with_columns(
+        time=chart_time.earliest,
+        latest=latest,
+        known_at=rows.exact_times("storetime").latest,
+        note_type=pl.lit(table),
+        code=pl.lit(table),
+        is_result=table == "radiology",
+        text_value=rows.note_text("text"),
+    )
+    notes = context.with_known_at(rows.table, notes)
+    context.add_notes(rows.table, notes.with_columns(known_at=pl.max_horizontal("known_at", "latest")))

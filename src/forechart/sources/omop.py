@@ -1,8 +1,9 @@
 """Read the OMOP Common Data Model, versions 5.3 and 5.4."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -18,6 +19,7 @@ from forechart.sources.facts import normalise_names, note_codes
 from forechart.sources.omop_concepts import Concepts
 from forechart.sources.results import VITAL_CODES, is_report, result_columns, split_pressures
 from forechart.sources.visits import VisitClasses, are_icus
+from forechart.sources.workers import add_rows
 from forechart.study.data import Data
 from forechart.study.sql import Sql
 from forechart.timeline.death_events import DEATH_SUMMARY, is_fatal
@@ -114,14 +116,11 @@ def read(context: SourceContext) -> None:
     _read_observation_periods(context)
 
 
-def _rows(
-    context: SourceContext, table: str, required: Sequence[str], optional: Sequence[str], *time_prefixes: str
-) -> Iterator[Rows]:
-    """Yield a table's batches. For each of the `time_prefixes`, it needs a _date column, a _datetime one or both."""
+def _columns(required: Sequence[str], optional: Sequence[str], *time_prefixes: str) -> ColumnSpec:
+    """Return a table's columns. For each of the `time_prefixes`, it needs a _date column, a _datetime one or both."""
     dates = {f"{prefix}_date": [f"{prefix}_datetime"] for prefix in time_prefixes}
     datetimes = [f"{prefix}_datetime" for prefix in time_prefixes]
-    spec = ColumnSpec([*required, *dates], [*optional, *datetimes], aliases=dates, can_be_renamed=False)
-    return context.rows_by_spec(table, spec)
+    return ColumnSpec([*required, *dates], [*optional, *datetimes], aliases=dates, can_be_renamed=False)
 
 
 def _times(rows: Rows, prefix: str) -> pl.DataFrame:
@@ -239,29 +238,33 @@ def _demographic(rows: Rows, concepts: Concepts, prefix: str, standard_names: di
 
 def _read_visits(context: SourceContext, concepts: Concepts) -> None:
     """Add the visits as stays, classified by their concept, its name or their source value."""
-    classes = VisitClasses(context.data.encounter_types, ids.VISIT_NAMES)
     required = ["person_id", "visit_occurrence_id", "visit_concept_id"]
     optional = ["visit_type_concept_id", "visit_source_value", "care_site_id"]
     optional += [f"{prefix}_{name}" for prefix in _DISCHARGED_TO for name in ("concept_id", "source_value")]
-    for rows in _rows(context, "visit_occurrence", required, optional, "visit_start", "visit_end"):
-        start, end = _times(rows, "visit_start"), _times(rows, "visit_end")
-        concept = concepts.look_up(rows, "visit_concept_id")
-        is_still_patient = (rows.ids("visit_type_concept_id") == ids.STILL_PATIENT).fill_null(False)
-        rows.account.remark("are of patients who are still there: read as open", is_still_patient.sum())
-        names = (rows.ids("visit_concept_id"), concept["name"], rows.text("visit_source_value"))
-        stays = (
-            _id_columns(rows)
-            .hstack(classes.columns(*names))
-            .with_columns(
-                start=start["time"],
-                start_known_at=start["latest"],
-                end=end["latest"],
-                is_open=is_still_patient | (end["is_placeholder"] & end["latest"].is_null()),
-                died=_ended_in_death(rows, concepts),
-                site=rows.ids("care_site_id").replace("0", None),
-            )
+    spec = _columns(required, optional, "visit_start", "visit_end")
+    add_rows(context, "visit_occurrence", spec, partial(_add_visits, concepts))
+
+
+def _add_visits(concepts: Concepts, context: SourceContext, rows: Rows) -> None:
+    classes = VisitClasses(context.data.encounter_types, ids.VISIT_NAMES)
+    start, end = _times(rows, "visit_start"), _times(rows, "visit_end")
+    concept = concepts.look_up(rows, "visit_concept_id")
+    is_still_patient = (rows.ids("visit_type_concept_id") == ids.STILL_PATIENT).fill_null(False)
+    rows.account.remark("are of patients who are still there: read as open", is_still_patient.sum())
+    names = (rows.ids("visit_concept_id"), concept["name"], rows.text("visit_source_value"))
+    stays = (
+        _id_columns(rows)
+        .hstack(classes.columns(*names))
+        .with_columns(
+            start=start["time"],
+            start_known_at=start["latest"],
+            end=end["latest"],
+            is_open=is_still_patient | (end["is_placeholder"] & end["latest"].is_null()),
+            died=_ended_in_death(rows, concepts),
+            site=rows.ids("care_site_id").replace("0", None),
         )
-        context.add_stays(rows.table, stays)
+    )
+    context.add_stays(rows.table, stays)
 
 
 def _ended_in_death(rows: Rows, concepts: Concepts) -> pl.Expr:
@@ -277,27 +280,32 @@ def _ended_in_death(rows: Rows, concepts: Concepts) -> pl.Expr:
 def _read_icu_details(context: SourceContext, concepts: Concepts, care_sites: _CareSites) -> None:
     """Add the visit details that are intensive care by their concept, their source value or their care site."""
     context.writer.coverage.icu_stays_fix = "Give them in visit_detail, with the concept 32037, Intensive Care."
-    classes = VisitClasses(context.data.encounter_types)
     optional = [
         *("visit_detail_id", "visit_occurrence_id", "visit_detail_concept_id", "visit_detail_source_value"),
         *(f"visit_detail_{bound}_{name}" for bound in ("start", "end") for name in ("date", "datetime")),
         "care_site_id",
     ]
-    for batch in context.rows("visit_detail", ["person_id"], optional):
-        concept_ids, concept = batch.ids("visit_detail_concept_id"), concepts.look_up(batch, "visit_detail_concept_id")
-        is_icu = concept_ids.is_in(ids.ICU_DETAILS) | batch.ids("care_site_id").is_in(care_sites.icus)
-        for names in (concept_ids, concept["name"], batch.text("visit_detail_source_value")):
-            is_icu |= classes.columns(names)["is_icu"]
-        rows = batch.drop(~is_icu.fill_null(False), "not intensive care")
-        start, end = _times(rows, "visit_detail_start"), _times(rows, "visit_detail_end")
-        details = _id_columns(rows).with_columns(
-            icu_stay_id="detail/" + rows.ids("visit_detail_id"),
-            start=start["time"],
-            start_known_at=start["latest"],
-            end=end["latest"],
-            is_part=True,
-        )
-        context.writer.add_icu_stays(rows.table, details)
+    add_rows(
+        context, "visit_detail", _columns(["person_id"], optional), partial(_add_icu_details, concepts, care_sites)
+    )
+
+
+def _add_icu_details(concepts: Concepts, care_sites: _CareSites, context: SourceContext, batch: Rows) -> None:
+    classes = VisitClasses(context.data.encounter_types)
+    concept_ids, concept = batch.ids("visit_detail_concept_id"), concepts.look_up(batch, "visit_detail_concept_id")
+    is_icu = concept_ids.is_in(ids.ICU_DETAILS) | batch.ids("care_site_id").is_in(care_sites.icus)
+    for names in (concept_ids, concept["name"], batch.text("visit_detail_source_value")):
+        is_icu |= classes.columns(names)["is_icu"]
+    rows = batch.drop(~is_icu.fill_null(False), "not intensive care")
+    start, end = _times(rows, "visit_detail_start"), _times(rows, "visit_detail_end")
+    details = _id_columns(rows).with_columns(
+        icu_stay_id="detail/" + rows.ids("visit_detail_id"),
+        start=start["time"],
+        start_known_at=start["latest"],
+        end=end["latest"],
+        is_part=True,
+    )
+    context.writer.add_icu_stays(rows.table, details)
 
 
 def _read_deaths(context: SourceContext) -> None:
@@ -327,34 +335,38 @@ def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain:
         *("value_as_number", "value_as_string", "value_as_concept_id", "value_source_value"),
         *_FIELDS_THAT_ARE_ONLY_COUNTED,
     ]
-    for rows in _rows(context, table, ["person_id", f"{domain.prefix}_concept_id"], optional, domain.time_prefix):
-        rows, is_extra = _with_one_code_per_row(rows, f"{domain.prefix}_source_value")
-        times = _with_time_of_day(_times(rows, domain.time_prefix), rows)
-        if rows.has("procedure_end_date") or rows.has("procedure_end_datetime"):
-            times = times.with_columns(latest=pl.max_horizontal("latest", _times(rows, "procedure_end")["latest"]))
-        is_from_bill = _is_from_bill(rows, concepts, domain)
-        codes = concepts.codes(rows, domain.prefix, domain.kind, times["time"], is_from_bill)
-        context.describe(codes)
-        context.count_systems(codes["written_system"], codes["code"])
-        _count_unread_fields(rows)
-        events = _id_columns(rows).with_columns(
-            codes["code"],
-            *times,
-            is_extra=is_extra,
-            known_at=pl.lit(None, times["time"].dtype),
-            wording=rows.codes(f"{domain.prefix}_source_value"),
-            unit=_units(rows, concepts),
-            billing=pl.when(is_from_bill | _waits_for_visit(rows, domain)).then(True),
-            **_results(rows, concepts),
-        )
-        events = events.with_columns(kind=_event_kind(domain))
-        events = events.with_columns(
-            is_result=(pl.col("kind") == "lab") | _is_filed_lab(rows), had_placeholder="is_placeholder"
-        )
-        # A billed fact can take its visit's time.
-        is_undated = pl.col("time").is_null() & ~pl.col("billing").fill_null(False) & ~pl.col("is_placeholder")
-        events = context.with_known_at(rows.table, rows.account.drop(events, is_undated, "no time"))
-        context.add_events(rows.table, split_pressures(events))
+    spec = _columns(["person_id", f"{domain.prefix}_concept_id"], optional, domain.time_prefix)
+    add_rows(context, table, spec, partial(_add_events, concepts, domain))
+
+
+def _add_events(concepts: Concepts, domain: Domain, context: SourceContext, rows: Rows) -> None:
+    rows, is_extra = _with_one_code_per_row(rows, f"{domain.prefix}_source_value")
+    times = _with_time_of_day(_times(rows, domain.time_prefix), rows)
+    if rows.has("procedure_end_date") or rows.has("procedure_end_datetime"):
+        times = times.with_columns(latest=pl.max_horizontal("latest", _times(rows, "procedure_end")["latest"]))
+    is_from_bill = _is_from_bill(rows, concepts, domain)
+    codes = concepts.codes(rows, domain.prefix, domain.kind, times["time"], is_from_bill)
+    context.describe(codes)
+    context.count_systems(codes["written_system"], codes["code"])
+    _count_unread_fields(rows)
+    events = _id_columns(rows).with_columns(
+        codes["code"],
+        *times,
+        is_extra=is_extra,
+        known_at=pl.lit(None, times["time"].dtype),
+        wording=rows.codes(f"{domain.prefix}_source_value"),
+        unit=_units(rows, concepts),
+        billing=pl.when(is_from_bill | _waits_for_visit(rows, domain)).then(True),
+        **_results(rows, concepts),
+    )
+    events = events.with_columns(kind=_event_kind(domain))
+    events = events.with_columns(
+        is_result=(pl.col("kind") == "lab") | _is_filed_lab(rows), had_placeholder="is_placeholder"
+    )
+    # A billed fact can take its visit's time.
+    is_undated = pl.col("time").is_null() & ~pl.col("billing").fill_null(False) & ~pl.col("is_placeholder")
+    events = context.with_known_at(rows.table, rows.account.drop(events, is_undated, "no time"))
+    context.add_events(rows.table, split_pressures(events))
 
 
 def _with_one_code_per_row(rows: Rows, column: str) -> tuple[Rows, pl.Series]:
@@ -448,20 +460,23 @@ def _event_kind(domain: Domain) -> pl.Expr:
 
 def _read_notes(context: SourceContext, concepts: Concepts) -> None:
     optional = ["note_type_concept_id", "note_class_concept_id", "note_title", "visit_occurrence_id"]
-    for rows in _rows(context, "note", ["person_id", "note_text"], optional, "note"):
-        standard_type = _map_ids(rows.ids("note_type_concept_id"), ids.NOTE_TYPES)
-        notes = _id_columns(rows).with_columns(
-            *_times(rows, "note"),
-            note_type=_note_types(rows, concepts, standard_type, context.data),
-            wording=standard_type,
-            text_value=rows.note_text("note_text"),
-        )
-        notes = notes.with_columns(
-            code="note_type",
-            known_at=pl.lit(None, notes["time"].dtype),
-            is_result=is_report(pl.concat_str("note_type", "wording", separator=" ", ignore_nulls=True)),
-        )
-        context.add_notes(rows.table, context.with_known_at(rows.table, notes))
+    add_rows(context, "note", _columns(["person_id", "note_text"], optional, "note"), partial(_add_notes, concepts))
+
+
+def _add_notes(concepts: Concepts, context: SourceContext, rows: Rows) -> None:
+    standard_type = _map_ids(rows.ids("note_type_concept_id"), ids.NOTE_TYPES)
+    notes = _id_columns(rows).with_columns(
+        *_times(rows, "note"),
+        note_type=_note_types(rows, concepts, standard_type, context.data),
+        wording=standard_type,
+        text_value=rows.note_text("note_text"),
+    )
+    notes = notes.with_columns(
+        code="note_type",
+        known_at=pl.lit(None, notes["time"].dtype),
+        is_result=is_report(pl.concat_str("note_type", "wording", separator=" ", ignore_nulls=True)),
+    )
+    context.add_notes(rows.table, context.with_known_at(rows.table, notes))
 
 
 def _note_types(rows: Rows, concepts: Concepts, standard_type: pl.Series, data: Data) -> pl.Expr:

@@ -8,6 +8,7 @@ from forechart.codes.icd import icd_descriptions
 from forechart.codes.systems import SNOMED_SHAPE, normalise_codes
 from forechart.reading import ColumnSpec, Rows
 from forechart.sources.context import SourceContext
+from forechart.sources.workers import map_rows
 
 _BILLING_VOCABULARIES = ["ICD9CM", "ICD9Proc", "ICD10", "ICD10CM", "ICD10PCS", "CPT4", "HCPCS"]
 _ICD10_START = datetime(2015, 10, 1)
@@ -29,15 +30,7 @@ class Concepts:
             quotes_with_tabs=False,
             can_be_renamed=False,
         )
-        parts = [pl.DataFrame(schema=_SCHEMA)]
-        for rows in context.rows_by_spec("concept", spec):
-            columns = (
-                rows.ids("concept_id").cast(pl.Int64, strict=False),
-                rows.text("vocabulary_id"),
-                rows.codes("concept_code"),
-                rows.text("concept_name"),
-            )
-            parts.append(pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True)), _SCHEMA).filter(pl.col("id") != 0))
+        parts = [pl.DataFrame(schema=_SCHEMA), *map_rows(context, "concept", spec, _parse_concepts)]
         self._table = pl.concat(parts, rechunk=True).sort("id")
 
     def look_up(self, rows: Rows, column: str) -> pl.DataFrame:
@@ -88,6 +81,16 @@ class Concepts:
             .otherwise(pl.lit("(no vocabulary)"))
         )
         return pl.select(code=code).with_columns(description=description, written_system=written_system)
+
+
+def _parse_concepts(_context: SourceContext, rows: Rows) -> pl.DataFrame:
+    columns = (
+        rows.ids("concept_id").cast(pl.Int64, strict=False),
+        rows.text("vocabulary_id"),
+        rows.codes("concept_code"),
+        rows.text("concept_name"),
+    )
+    return pl.DataFrame(dict(zip(_SCHEMA, columns, strict=True)), _SCHEMA).filter(pl.col("id") != 0)
 
 
 def _codes_by_shape(source_values: pl.Series, prefix: str) -> list[pl.Expr]:

@@ -142,7 +142,7 @@ def with_known_at(
         account.remark(remark, rows)
 
     delay = pl.lit(duration(data.lab_delay))
-    if (slow := _slow_results(events.lazy().filter(is_delayed), data, dictionary or {})).height:
+    if (slow := _slow_results(events.lazy().filter(is_delayed), data, dictionary)).height:
         events = events.join(slow, on=["code", "wording"], how="left", nulls_equal=True, maintain_order="left")
         delay = pl.coalesce("delay", delay)
     latest = pl.col("latest")
@@ -150,12 +150,14 @@ def with_known_at(
     return events.with_columns(known_at=known_at)
 
 
-def _slow_results(results: pl.LazyFrame, data: Data, dictionary: Mapping[str, str]) -> pl.DataFrame:
+def _slow_results(results: pl.LazyFrame, data: Data, dictionary: Mapping[str, str] | None) -> pl.DataFrame:
     """Return the `code`, `wording` and `delay` of the cultures and pathology among these results."""
     distinct = results.select("code", "wording").unique().collect()
     if distinct.is_empty():
         return distinct
-    names = pl.Series([dictionary.get(code) for code in distinct["code"]], dtype=pl.String)
+    names = pl.Series(
+        [None if dictionary is None else dictionary.get(code) for code in distinct["code"]], dtype=pl.String
+    )
     words = pl.concat_str("code", "wording", pl.lit(names), separator=" ", ignore_nulls=True).str.replace_all("_", " ")
     culture_delay = duration(data.culture_delay)
     slower = (pl.when(words.str.contains(name)).then(delay) for name, delay in _SLOW_CULTURES.items() if culture_delay)

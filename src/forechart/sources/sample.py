@@ -27,6 +27,10 @@ class _IdCollector(SourceContext):
     count: int = 0
     ids: set[str] = field(default_factory=set)
 
+    @property
+    def uses_workers(self) -> bool:
+        return False
+
     def rows_by_spec(self, table: str, spec: ColumnSpec) -> Iterator[Rows]:
         column = subject_column(spec)
         for rows in super().rows_by_spec(table, spec):

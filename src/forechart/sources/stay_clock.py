@@ -1,6 +1,7 @@
 """Place the rows whose times are offsets from their stay's start."""
 
 from datetime import datetime
+from typing import NamedTuple
 
 import polars as pl
 
@@ -24,6 +25,13 @@ def stay_starts(rows: Rows) -> Times:
     return Times(start, start, start.is_null())
 
 
+class Calendar(NamedTuple):
+    """The last table that had dates, and the last that had none."""
+
+    dated_table: str | None = None
+    undated_table: str | None = None
+
+
 class StayClock:
     """Remembers when each stay began, and keeps dated facts apart from those that have no calendar.
 
@@ -33,24 +41,28 @@ class StayClock:
     def __init__(self, *, has_stays: bool) -> None:
         self.has_stays = has_stays
         self._starts = pl.DataFrame(schema=_STARTS)
-        self._dated_table: str | None = None
-        self._undated_table: str | None = None
+        self.calendar = Calendar()
         self._table_of_deaths: str | None = None
 
     def add_births(self, table: str, subjects: pl.DataFrame) -> None:
         if subjects["birth_date"].is_not_null().any():
-            self._dated_table = table
+            self.calendar = self.calendar._replace(dated_table=table)
 
     def add_deaths(self, table: str, rows: Rows) -> None:
         if rows.text("death_time").is_not_null().any():
             self._table_of_deaths = table
 
+    def add_calendar(self, table: str, found: Calendar) -> None:
+        """Take over what a copy of this clock found when it placed a batch of the table in another process."""
+        self.calendar = Calendar(*(new if new == table else own for own, new in zip(self.calendar, found, strict=True)))
+
     def fault_of_deaths(self) -> tuple[str, str] | None:
         """Return the problem and its fix, if subjects have dates of death in data that has no calendar."""
-        if not self._table_of_deaths or not self._undated_table:
+        undated_table = self.calendar.undated_table
+        if not self._table_of_deaths or not undated_table:
             return None
         return (
-            f"{self._table_of_deaths} has dates of death, but the offsets of {self._undated_table} count from no date.",
+            f"{self._table_of_deaths} has dates of death, but the offsets of {undated_table} count from no date.",
             "Give the stays a `start` date, or give `died` or `death_time` under [[data.stays]] in their place.",
         )
 
@@ -101,12 +113,12 @@ class StayClock:
 
     def _record_calendar(self, rows: Rows, *, is_dated: bool) -> None:
         if is_dated:
-            self._dated_table = rows.table
+            self.calendar = self.calendar._replace(dated_table=rows.table)
         else:
-            self._undated_table = rows.table
+            self.calendar = self.calendar._replace(undated_table=rows.table)
             rows.conventions.ledger.assume(f"The data has no calendar, so every stay starts on {NOMINAL_START:%F}.")
-        if self._dated_table and self._undated_table:
+        dated_table, undated_table = self.calendar
+        if dated_table and undated_table:
             raise InputError(
-                f"{self._dated_table} has dates, but the offsets of {self._undated_table} count from no date.",
-                _MIXED_FIX,
+                f"{dated_table} has dates, but the offsets of {undated_table} count from no date.", _MIXED_FIX
             )

@@ -1,6 +1,6 @@
 """Read any extract: a folder of long or wide tables, under the standard names or the user's own."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import polars as pl
 
@@ -10,7 +10,7 @@ from forechart.sources import table_deaths
 from forechart.sources.cell_values import decode
 from forechart.sources.context import SourceContext, warn_of_numeric_icd9
 from forechart.sources.note_lines import LineBuffer, has_lines
-from forechart.sources.stay_clock import StayClock
+from forechart.sources.stay_clock import Calendar, StayClock
 from forechart.sources.table_places import locate, locate_sql, mappings_by_table
 from forechart.sources.table_rows import (
     notes_of_lines,
@@ -22,6 +22,7 @@ from forechart.sources.table_rows import (
     stay_rows,
 )
 from forechart.sources.visits import ICU, as_icu_stays
+from forechart.sources.workers import map_rows
 from forechart.study.cell_values import CodedFiles
 from forechart.study.table_sections import EventFiles, NoteFiles, StayFiles, SubjectFiles
 from forechart.timeline.deaths import earliest_end
@@ -52,7 +53,7 @@ def read(context: SourceContext) -> None:
 
 def _read_subjects(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.subjects, SubjectFiles, "subjects").items():
-        for batch in _mapped_rows(context, table, mapping, ["subject_id"]):
+        for batch in context.rows_by_spec(table, _columns(context, table, mapping, ["subject_id"])):
             rows = decode(batch, mapping)
             subjects = parse_subjects(rows, mapping)
             context.add_attributes(table, subjects["subject_id"], context.attribute_cells(rows))
@@ -77,7 +78,7 @@ def _read_stays(context: SourceContext, clock: StayClock) -> None:
             required.append("end")
         if mapping.visit_classes:
             required.append("stay_type")
-        for batch in _mapped_rows(context, table, mapping, required):
+        for batch in context.rows_by_spec(table, _columns(context, table, mapping, required)):
             rows = stay_rows(batch, mapping)
             stays = parse_stays(rows, mapping, context.data)
             stays = stays.with_columns(died=table_deaths.add_deaths(rows, stays, mapping, context))
@@ -101,11 +102,17 @@ def _add_icu_stays(context: SourceContext, table: str, stays: pl.DataFrame) -> N
 def _read_events(context: SourceContext, clock: StayClock) -> None:
     for table, mapping in mappings_by_table(context.data.events, EventFiles, "events").items():
         required = ["subject_id", *(mapping.wide or ["code"])]
-        for rows in _mapped_rows(context, table, mapping, required):
-            events = parse_events(clock.place(rows, mapping), mapping, context.data)
-            context.count_systems(events["written_system"], events["code"])
-            warn_of_numeric_icd9(rows, "code", events["code"])
-            context.add_events(table, events)
+        spec = _columns(context, table, mapping, required)
+        for calendar in map_rows(context, table, spec, partial(_add_events, mapping, clock)):
+            clock.add_calendar(table, calendar)
+
+
+def _add_events(mapping: EventFiles, clock: StayClock, context: SourceContext, rows: Rows) -> Calendar:
+    events = parse_events(clock.place(rows, mapping), mapping, context.data)
+    context.count_systems(events["written_system"], events["code"])
+    warn_of_numeric_icd9(rows, "code", events["code"])
+    context.add_events(rows.table, events)
+    return clock.calendar
 
 
 def _read_notes(context: SourceContext, clock: StayClock) -> None:
@@ -116,18 +123,28 @@ def _read_notes(context: SourceContext, clock: StayClock) -> None:
         if "line" in mapping.columns:
             required.append("note_id")
         buffer = LineBuffer(context.writer.folder)
-        for batch in _mapped_rows(context, table, mapping, required):
-            rows = clock.place(batch, mapping)
-            if has_lines(rows):
-                buffer.add(parse_lines(rows, mapping))
-            else:
-                context.add_notes(table, parse_notes(rows, mapping, context.data))
+        spec = _columns(context, table, mapping, required)
+        for calendar, waiting in map_rows(context, table, spec, partial(_add_notes, mapping, clock)):
+            clock.add_calendar(table, calendar)
+            if waiting is not None:
+                buffer.add(waiting)
         for lines in buffer.batches():
             context.add_notes(table, notes_of_lines(lines, table, context.ledger.table(table), mapping, context.data))
 
 
-def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, required: list[str]) -> Iterator[Rows]:
-    """Return a table's batches, and record in the ledger which columns of its first file are not read."""
+def _add_notes(
+    mapping: NoteFiles, clock: StayClock, context: SourceContext, batch: Rows
+) -> tuple[Calendar, pl.DataFrame | None]:
+    """Add a batch of notes or, if it holds their lines, return those."""
+    rows = clock.place(batch, mapping)
+    if has_lines(rows):
+        return clock.calendar, parse_lines(rows, mapping)
+    context.add_notes(rows.table, parse_notes(rows, mapping, context.data))
+    return clock.calendar, None
+
+
+def _columns(context: SourceContext, table: str, mapping: CodedFiles, required: list[str]) -> ColumnSpec:
+    """Return a table's columns, and record in the ledger which of its first file's are not read."""
     required = list(dict.fromkeys([*required, *mapping.values]))
     optional = [name for name in mapping.COLUMNS if name not in required]
     end_marker = mapping.end_marker if isinstance(mapping, NoteFiles) else None
@@ -138,4 +155,4 @@ def _mapped_rows(context: SourceContext, table: str, mapping: CodedFiles, requir
         spec = context.with_attributes(table, spec)
     if unused := context.unused_columns(table, spec):
         context.writer.ledger.assume(f"{table}: these columns are not read: {', '.join(unused)}.")
-    return context.rows_by_spec(table, spec)
+    return spec

@@ -1,5 +1,6 @@
 """Which outcomes a source records, so that one that it never records is not taken for one that never happened."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from typing import Literal
 
@@ -22,6 +23,17 @@ class Coverage(BaseModel):
     # How to supply each, in the source's own terms.
     deaths_fix: str = "Add them to the data."
     icu_stays_fix: str = "Add them to the data."
+
+    def add(self, other: "Coverage") -> None:
+        """Add what further rows of the source have shown."""
+        if self.deaths != "all" and other.deaths != "none":
+            self.deaths = other.deaths
+        self.death_follow_up = other.death_follow_up or self.death_follow_up
+        self.icu_stays |= other.icu_stays
+        self.add_subject_columns(other.subject_columns)
+
+    def add_subject_columns(self, names: Iterable[str]) -> None:
+        self.subject_columns = list(dict.fromkeys([*self.subject_columns, *names]))
 
     def require_deaths(self) -> None:
         """Raise a StudyError if the source records no deaths, and an InputError if some could not be read."""

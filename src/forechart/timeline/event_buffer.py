@@ -41,6 +41,11 @@ class StagedShard:
         return pl.concat([*(segment.read() for segment in self.segments), self.in_memory])
 
 
+def _sample_hash() -> int:
+    """Return the hash of a fixed text, which may differ between releases of polars and between processors."""
+    return int(pl.Series(["subject"]).hash(0).item())
+
+
 class EventBuffer:
     """Collects batches of events, and gives them back by shard. With no folder, all stay in memory.
 
@@ -52,6 +57,21 @@ class EventBuffer:
         self._batches: list[pl.DataFrame] = []
         self._bytes = 0.0
         self._segments: dict[int, list[_Segment]] = defaultdict(list)
+        self._sample_hash = _sample_hash()
+
+    def fork(self) -> "EventBuffer":
+        """Return an empty buffer for another process, which `merge` takes back.
+
+        It writes to the same folder if it can tell each subject's shard as this one would.
+        """
+        knows_shards = self._shards is not None and self._sample_hash == _sample_hash()
+        return EventBuffer(self._folder if knows_shards else None, self._shards)
+
+    def merge(self, other: "EventBuffer") -> None:
+        for shard, segments in other._segments.items():
+            self._segments[shard] += segments
+        for events in other._batches:
+            self.add(events)
 
     def shard_of_subject(self) -> pl.Expr:
         return pl.col("subject_id").hash(0) % (self._shards or 1)

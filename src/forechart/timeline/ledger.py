@@ -96,14 +96,16 @@ class Ledger(BaseModel):
             self.tables[name] = TableAccount()
         return self.tables[name]
 
-    def add_counts(self, other: "Ledger") -> None:
-        """Add another ledger's counts of dropped rows and remarks, but not of rows read."""
+    def add(self, other: "Ledger") -> None:
+        """Add the ledger of further rows."""
         for name, account in other.tables.items():
-            for reason, rows in account.dropped.items():
-                self.table(name).count_dropped(reason, rows)
-            for remark, rows in account.remarks.items():
-                self.table(name).remark(remark, rows)
-            self.table(name).advice |= account.advice
+            self.table(name).add(account)
+        for field, values in other.mappings.items():
+            for written, counts in values.items():
+                for read_as, rows in counts.items():
+                    self.count_mapping(field, written, read_as, rows)
+        self.assume(*other.assumptions)
+        self.offsets |= other.offsets
 
     def count_mapping(self, field: str, written: str | None, read_as: str, rows: int) -> None:
         """Count rows in which a field's value, such as the visit class "IMP", was read as another."""

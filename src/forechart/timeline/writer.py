@@ -55,6 +55,26 @@ class TimelineWriter:
         if folder:
             (folder / "events").mkdir(parents=True)
 
+    def fork(self) -> "TimelineWriter":
+        """Return an empty writer for another process, which `merge` takes back."""
+        fork = TimelineWriter(None)
+        fork._events = self._events.fork()
+        return fork
+
+    def flush(self) -> None:
+        """Move the events to disk if there is a folder, so that they need not be sent to another process."""
+        self._events.flush()
+
+    def merge(self, fork: "TimelineWriter") -> None:
+        """Add all that was added to a fork."""
+        self.ledger.add(fork.ledger)
+        self.coverage.add(fork.coverage)
+        self._events.merge(fork._events)
+        self._marks_fatal_stays |= fork._marks_fatal_stays
+        for name, batches in vars(fork).items():
+            if isinstance(batches, list):  # of one of the tables, which starts with its empty frame
+                getattr(self, name).extend(batches[1:])
+
     def add_events(self, table: str, events: pl.DataFrame) -> None:
         """Add a batch of a table's events. `STAGED_EVENTS` has the columns that a source may give."""
         events = conform(events.with_columns(table=pl.lit(table)), STAGED_EVENTS)
@@ -178,7 +198,7 @@ class TimelineWriter:
     def _finalize_shards(self, stays: pl.DataFrame, subjects: pl.DataFrame) -> list[FinalizedShard]:
         """Apply the shared rules to each shard, add its counts to the ledger, and delete the staged files."""
         if worker_count():
-            self._events.flush()  # so that they need not be sent
+            self.flush()
         staged, ages, shard_of_subject = self._events.shards(), pl.concat(self._ages), self._events.shard_of_subject()
         raw_shards = [
             RawShard(number, events, *(table.filter(shard_of_subject == number) for table in (stays, subjects, ages)))
@@ -190,7 +210,7 @@ class TimelineWriter:
         with step("Building the timeline", len(raw_shards)) as advance:
             for shard in map_shards(finalize, raw_shards):
                 shards.append(shard)
-                self.ledger.add_counts(shard.ledger)
+                self.ledger.add(shard.ledger)
                 advance(1)
         self._events.delete_files()
         return shards

@@ -4,10 +4,10 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -18,6 +18,8 @@ FHIR_EXTENSION = re.compile(r"\.(ndjson|jsonl|json)(\.gz)?$", re.IGNORECASE)
 MAX_DOCUMENT_CHARACTERS = 256 * 2**20
 MAX_BUNDLE_DEPTH = 8
 DELETION = "deletions"  # the type of an entry that asks for a resource to be deleted
+_BATCH_CHARACTERS = 16 * 2**20
+_COMPRESSION_RATIO = 16
 _MAX_ERROR_PATH_KEYS = 6
 _RESOURCE_TYPE_SHAPE = re.compile(r"[A-Z][A-Za-z]{1,40}")
 
@@ -102,16 +104,60 @@ def _type_name(resource_type: Any) -> str:
     return "no resourceType"
 
 
-def read_entries(path: Path, encoding: str) -> Iterator[Entry]:
-    """Yield every resource in a file, which may be gzipped."""
+class FilePart(NamedTuple):
+    """A small file, or some of a large one's JSON documents."""
+
+    path: Path
+    texts: list[tuple[int, str]] | None  # each after its line number; None for all that the file has
+
+
+def in_batches(paths: Iterable[Path], encoding: str) -> Iterator[list[FilePart]]:
+    """Join small files and divide large ones, into batches that can be parsed in any process."""
+    batch: list[FilePart] = []
+    characters = 0
+    for path in paths:
+        for part, size in _parts(path, encoding):
+            batch.append(part)
+            characters += size
+            if characters >= _BATCH_CHARACTERS:
+                yield batch
+                batch, characters = [], 0
+    if batch:
+        yield batch
+
+
+def _parts(path: Path, encoding: str) -> Iterator[tuple[FilePart, int]]:
+    """Yield a file's parts, each with its size."""
+    size = path.stat().st_size * (_COMPRESSION_RATIO if path.suffix.lower() == ".gz" else 1)
+    if size <= _BATCH_CHARACTERS:
+        yield FilePart(path, None), size
+        return
+    texts, size = [], 0
+    for line_number, text in _read_texts(path, encoding):
+        texts.append((line_number, text))
+        size += len(text)
+        if size >= _BATCH_CHARACTERS:
+            yield FilePart(path, texts), size
+            texts, size = [], 0
+    yield FilePart(path, texts), size
+
+
+def read_entries(parts: Iterable[FilePart], encoding: str) -> Iterator[Entry]:
+    """Yield every resource in these parts of files."""
+    for path, texts in parts:
+        source = str(path)
+        for line_number, text in _read_texts(path, encoding) if texts is None else texts:
+            document = parse_json(text, f"{source}, line {line_number},")
+            for resource in document if isinstance(document, list) else [document]:
+                yield from entries(resource, source, line_number)
+
+
+def _read_texts(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Yield the JSON documents of a file, which may be gzipped."""
     open_file = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with open_file(path, "rt", encoding=encoding) as file:
-            for line_number, text in _json_texts(file, path):
-                document = parse_json(text, f"{path}, line {line_number},")
-                resources = document if isinstance(document, list) else [document]
-                for resource in resources:
-                    yield from entries(resource, str(path), line_number)
+            yield from _json_texts(file, path)
     except UnicodeError:
         raise InputError(f"{path} is not {encoding} text.", "Save it as UTF-8.") from None
     except (EOFError, gzip.BadGzipFile, zlib.error):

@@ -65,8 +65,8 @@ def wording_of(resource: r.Reported) -> str:
     return " ".join([*words, *(concept.text for concept in concepts)])
 
 
-class Links:
-    """An index of what resources refer to, built from one pass over an export's entries."""
+class LinkIndex:
+    """An index of what some of an export's entries refer to, and can be referred to by."""
 
     def __init__(self, entries: Iterable[Entry], encounter_types: Mapping[str, str]) -> None:
         self.classes = EncounterClasses(encounter_types)
@@ -89,19 +89,18 @@ class Links:
                 if not reason_to_drop(entry, resource):
                     self._index(entry, resource)
 
-        # References can be resolved only now that every entry has been seen.
-        merges = ((self.id_of(old, "Patient"), self.id_of(new, "Patient")) for old, new in self._merges)
-        self._survivors = {old: new for old, new in merges if new in self._patients}
-        self._encounters_of_diagnosis = defaultdict(list)
-        for reference, encounter_id in self._listed_diagnoses:
-            for resource_type in ("Condition", "Procedure"):
-                if target := self.id_of(reference, resource_type):
-                    self._encounters_of_diagnosis[resource_type, target].append(encounter_id)
-        # Of several reports that list a result, the last to be issued is taken.
-        by_issue = sorted(self._listed_results, key=lambda listed: timestamp(listed[1].issued) or 0)
-        self._reports = {self.id_of(reference, "Observation"): report for reference, report in by_issue}
-        self._reports.pop(None, None)
-        self.notes.resolve(self)
+    def _extend(self, later: "LinkIndex") -> None:
+        self.medications |= later.medications
+        self.questionnaires |= later.questionnaires
+        self.notes.extend(later.notes)
+        self._by_urn |= later._by_urn
+        self._by_identifier |= later._by_identifier
+        self._patients |= later._patients
+        self._encounters |= later._encounters
+        self._parent_encounters |= later._parent_encounters
+        self._listed_diagnoses += later._listed_diagnoses
+        self._listed_results += later._listed_results
+        self._merges += later._merges
 
     def _index(self, entry: Entry, resource: r.Resource) -> None:
         if isinstance(resource, r.Patient | r.Encounter):
@@ -137,6 +136,27 @@ class Links:
         self._listed_diagnoses += [(diagnosis.condition, encounter_id) for diagnosis in encounter.diagnosis]
         if encounter.part_of.is_given and stay_type != "emergency":
             self._parent_encounters[encounter_id] = encounter.part_of
+
+
+class Links(LinkIndex):
+    """The references of a whole export, which can be resolved only once the indexes of all its batches are joined."""
+
+    def __init__(self, indexes: Iterable[LinkIndex], encounter_types: Mapping[str, str]) -> None:
+        super().__init__((), encounter_types)
+        for index in indexes:
+            self._extend(index)
+        merges = ((self.id_of(old, "Patient"), self.id_of(new, "Patient")) for old, new in self._merges)
+        self._survivors = {old: new for old, new in merges if new in self._patients}
+        self._encounters_of_diagnosis = defaultdict(list)
+        for reference, encounter_id in self._listed_diagnoses:
+            for resource_type in ("Condition", "Procedure"):
+                if target := self.id_of(reference, resource_type):
+                    self._encounters_of_diagnosis[resource_type, target].append(encounter_id)
+        # Of several reports that list a result, the last to be issued is taken.
+        by_issue = sorted(self._listed_results, key=lambda listed: timestamp(listed[1].issued) or 0)
+        self._reports = {self.id_of(reference, "Observation"): report for reference, report in by_issue}
+        self._reports.pop(None, None)
+        self.notes.resolve(self)
 
     def id_of(self, reference: r.Reference, resource_type: str) -> str | None:
         """Return the id that a reference points to, or None if it does not point to a resource of this type."""

@@ -58,6 +58,12 @@ class NoteIndex:
             (resource.subject, resource.own_encounter, digest, _Copy(known_at or float("inf"), is_report))
         )
 
+    def extend(self, later: "NoteIndex") -> None:
+        """Add the index of later entries. Neither may have been resolved."""
+        self._unresolved += later._unresolved
+        self._linking += later._linking
+        self._binary_digests |= later._binary_digests
+
     def resolve(self, links: "Links") -> None:
         """Match the notes with their subjects, encounters and Binary resources, once all entries have been added."""
         for entry, resource in self._linking:

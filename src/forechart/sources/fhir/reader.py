@@ -41,9 +41,7 @@ class Reader:
         self._links, self._versions = links, versions
         self._types = set(tables_to_read(context.data, list(r.RESOURCES)))
         self._batches = BatchWriter(context, events_table)
-        self._coverage = coverage = context.writer.coverage
-        coverage.deaths_fix = "Export each Patient's deceasedDateTime, or each Encounter's dischargeDisposition."
-        coverage.icu_stays_fix = 'Name the class of their encounters under [data]: encounter_types = { ACUTE = "icu" }.'
+        self._coverage = context.writer.coverage
 
     def add(self, entry: Entry, position: int) -> None:
         """Add a resource to the timeline, or count in the ledger why it is dropped."""

@@ -1,6 +1,7 @@
 """Choose the current version of each resource, where an export holds several or deletes one."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -25,7 +26,11 @@ class _Version(NamedTuple):
     number: int | None
     updated: float | None
     finality: int
-    digest: int  # of what it says
+    digest: bytes  # of what it says
+
+
+# What an entry says of a resource: one of its versions, or when it was deleted.
+Mention = tuple[_Key, _Version | float]
 
 
 def timestamp(text: str | None) -> float | None:
@@ -45,8 +50,17 @@ def _version_of(entry: Entry, position: int) -> _Version:
         int(number[:30]) if number.isdecimal() else None,
         timestamp(field_of(entry.content, "meta", "lastUpdated")),
         _FINALITY.get(str(entry.content.get("status")), 0),
-        hash(tuple(facts)),
+        hashlib.blake2b(repr(facts).encode(), digest_size=8).digest(),
     )
+
+
+def mention_in(entry: Entry, position: int) -> Mention | None:
+    """Return what `Versions` needs of an entry, or None if it is of a resource with no id."""
+    if entry.type != DELETION:
+        return ((entry.type, entry.id), _version_of(entry, position)) if entry.id else None
+    path, _, resource_id = str(entry.content["url"]).split("/_history")[0].rpartition("/")
+    deleted_at = timestamp(field_of(entry.content, "meta", "lastUpdated")) or float("inf")
+    return (path.rpartition("/")[2], resource_id), deleted_at
 
 
 def _is_later(version: _Version, other: _Version) -> bool | None:
@@ -71,21 +85,14 @@ class Versions:
         self._unordered: set[_Key] = set()
         self._deleted_at: dict[_Key, float] = {}
 
-    def watching(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        """Yield the entries, and record their versions on the way."""
-        for position, entry in enumerate(entries):
-            if entry.type == DELETION:
-                self._add_deletion(entry)
-            elif entry.id:
-                self._add((entry.type, entry.id), _version_of(entry, position))
-            yield entry
-
-    def _add_deletion(self, entry: Entry) -> None:
-        self.all_are_current = False
-        path, _, resource_id = str(entry.content["url"]).split("/_history")[0].rpartition("/")
-        deleted_at = timestamp(field_of(entry.content, "meta", "lastUpdated")) or float("inf")
-        key = path.rpartition("/")[2], resource_id
-        self._deleted_at[key] = max(deleted_at, self._deleted_at.get(key, deleted_at))
+    def add(self, mentions: Iterable[Mention]) -> None:
+        """Record versions and deletions, in the order of the export."""
+        for key, said in mentions:
+            if isinstance(said, _Version):
+                self._add(key, said)
+            else:
+                self.all_are_current = False
+                self._deleted_at[key] = max(said, self._deleted_at.get(key, said))
 
     def _add(self, key: _Key, version: _Version) -> None:
         other = self._current.setdefault(key, version)
@@ -118,9 +125,6 @@ class Versions:
         if self._current[key].position == position:
             return None
         return "an earlier version of a resource" if key in self._revised else "repeats a resource"
-
-    def current(self, entries: Iterable[Entry]) -> Iterator[Entry]:
-        return (entry for position, entry in enumerate(entries) if not self.reason_to_drop(entry, position))
 
     def was_revised(self, entry: Entry) -> bool:
         """Check whether another version of the resource said something else."""
