@@ -121,11 +121,9 @@ def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame
         .with_row_index("chart")
     )
     # What no moment may see is not handed over at all, so that even a careless model cannot read it.
-    events = (
-        events.join(subjects, on="subject_id", maintain_order="left")
-        .filter(pl.col("known_at") <= pl.col("last_moment"))
-        .drop("last_moment")
-    )
+    of_events = _look_up_subjects(events["subject_id"], subjects)
+    is_known = events["known_at"] <= of_events["last_moment"]
+    events = events.filter(is_known).rechunk().with_columns(of_events["chart"].filter(is_known).rechunk())
     moments = moments.join(subjects.drop("last_moment"), on="subject_id")
 
     events, moments = _split_at_withdrawals(events, moments)
@@ -134,6 +132,13 @@ def open_charts(events: pl.DataFrame, stays: pl.DataFrame, moments: pl.DataFrame
     has_ended = pl.col("stay_end") <= pl.col("prediction_time")
     moments = moments.with_columns(stay_end=pl.when(has_ended).then("stay_end"))
     return Charts(events, moments.sort("chart", "prediction_time", "row"))
+
+
+def _look_up_subjects(subject_ids: pl.Series, subjects: pl.DataFrame) -> pl.DataFrame:
+    """Return the row of `subjects` for each id, or nulls. Equal ids are adjacent, so each is looked up only once."""
+    runs = subject_ids.rle().struct.field("value").to_frame("subject_id")
+    found = runs.join(subjects, on="subject_id", how="left", maintain_order="left")
+    return found.drop("subject_id")[subject_ids.rle_id()]
 
 
 def _with_stay_times(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
@@ -153,16 +158,17 @@ def _with_stay_times(moments: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame
 
 def _with_known_rows(moments: pl.DataFrame, events: pl.DataFrame, time_column: str = "prediction_time") -> pl.DataFrame:
     """Add `first` and `stop`: the range of rows of `events` that are in the moment's chart and known by its time."""
-    stops = events.select("chart", "known_at", stop=pl.int_range(1, pl.len() + 1))
-    firsts = stops.group_by("chart").agg(first=pl.col("stop").min() - 1)
-    return (
-        moments.sort(time_column)
-        .join_asof(stops, left_on=time_column, right_on="known_at", by="chart", check_sortedness=False)
-        .join(firsts, on="chart", how="left")
-        .with_columns(pl.col("first").fill_null(0))  # the chart has no events
-        .with_columns(pl.col("stop").fill_null(pl.col("first")))  # none of them is known yet
-        .drop("known_at")
-    )
+    charts, known_at = events["chart"].to_numpy(), events["known_at"].to_numpy()
+    own_charts, times = moments["chart"].to_numpy(), moments[time_column].to_numpy()
+    first = np.searchsorted(charts, own_charts, "left")
+    # A binary search within each moment's own chart, for all moments at once. Rows before `stop` are known.
+    stop, unknown_from = first.copy(), np.searchsorted(charts, own_charts, "right")
+    while len(undecided := np.flatnonzero(stop < unknown_from)):
+        middle = (stop[undecided] + unknown_from[undecided]) // 2
+        is_known = known_at[middle] <= times[undecided]
+        stop[undecided[is_known]] = middle[is_known] + 1
+        unknown_from[undecided[~is_known]] = middle[~is_known]
+    return moments.with_columns(stop=stop, first=first)
 
 
 def _next_chart(events: pl.DataFrame, moments: pl.DataFrame) -> int:
