@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 from pydantic import BaseModel
 
+from forechart.codes.icd import billable_under
 from forechart.codes.systems import (
     ICD_DIAGNOSES,
     ICD_SYSTEMS,
@@ -15,7 +16,7 @@ from forechart.codes.systems import (
     systems_of,
     undotted,
 )
-from forechart.codes.validity import billable_under, possible_systems
+from forechart.codes.validity import possible_systems
 from forechart.errors import InputError
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.reading.headers import normalise_name

@@ -1,12 +1,11 @@
 """Find the ICD codes that cannot be right, and say what most likely happened to them."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Sequence
 from enum import Enum
-from functools import cache
 
-from forechart.codes.icd import billable_values
+from forechart.codes.icd import billable_values, sorted_values
 from forechart.codes.systems import ICD_SYSTEMS
 
 _SHAPES = {
@@ -40,14 +39,9 @@ class Fault(Enum):
         self.remark, self.advice = remark, advice
 
 
-@cache
-def _sorted_values(system: str) -> list[str]:
-    return sorted(billable_values(system))
-
-
 def _begins_a_code(value: str, system: str) -> bool:
     """Check whether a value is a billable code, or a category or subcategory above one."""
-    values = _sorted_values(system)
+    values = sorted_values(system)
     following = values[min(bisect_left(values, value), len(values) - 1)]
     return len(value) >= _CATEGORY_LENGTHS[system] and following.startswith(value)
 
@@ -85,13 +79,6 @@ def possible_systems(value: str, systems: Sequence[str] = ICD_SYSTEMS) -> list[s
 def _dot_of(value: str, system: str) -> int:
     """Return the length of a value's category. That of an ICD-9 external cause has three digits after its E."""
     return _CATEGORY_LENGTHS[system] + (system == "ICD9CM" and value.startswith("E"))
-
-
-def billable_under(code: str) -> list[str]:
-    """Return the billable values, without their dots, that lie under a normalised code. A billable one has none."""
-    system, _, dotted = code.partition("/")
-    values, value = _sorted_values(system), dotted.replace(".", "")
-    return values[bisect_right(values, value) : bisect_left(values, value + "~")]
 
 
 def could_be_icd(value: str) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from forechart.codes.groups import UNDER, Groups
-from forechart.codes.icd import describe_categories
+from forechart.codes.icd import billable_under, describe_categories
 from forechart.codes.systems import ICD_DIAGNOSES, ICD_SYSTEMS, category_of, normalise_codes, system_of, undotted
-from forechart.codes.validity import billable_under, possible_systems
+from forechart.codes.validity import possible_systems
 from forechart.errors import StudyError
 from forechart.study.section import suggestion
 from forechart.tasks.stay_codes.settings import StayCodesSettings
