@@ -83,7 +83,14 @@ class Calendar:
         """Compare how often an input appears after a day with how often it did until then, per day of care."""
         is_after = pl.col("day") > last_day
         before, care_before = days.filter(~is_after), care.filter(~is_after)
-        later_care = care.filter(is_after).join(_rates(before, care_before), on="is_unfinished")
+        later_care = care.filter(is_after)
+        # No more days are expected than there were days of care. This rules out most inputs, before the slow part.
+        if (
+            days.height - before.height >= _HAS_STOPPED_BELOW * later_care.height
+            or later_care.height < MIN_SUBJECTS_AFTER
+        ):
+            return None
+        later_care = later_care.join(_rates(before, care_before), on="is_unfinished")
         rate = pl.col("rate")
         care_after = later_care.group_by("subject_id").agg(days=rate.sum(), chance=1 - (1 - rate).product())
         if care_after.height < MIN_SUBJECTS_AFTER or _quantile(later_care, 0.9) - last_day < _MIN_SILENCE:
