@@ -1,10 +1,11 @@
 """Find where the classes' events are recorded in different ways, such as with other delays or more digits."""
 
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forechart.results.leaks.finding import Classes, Finding
 from forechart.results.leaks.sample import DERIVED_KINDS, Sample
@@ -12,7 +13,7 @@ from forechart.timeline.schema import IS_NOTE
 
 _WARNING_AUROC, _STOPPING_AUROC = 0.75, 0.9
 _ROUTINE_FRACTION = 0.7  # of the subjects with a kind of event, who have a routine code
-_REPEAT_WITHIN = timedelta(minutes=5)
+_REPEAT_WITHIN = np.timedelta64(5, "m")
 _TIME, _VALUE = pl.col("time"), pl.col("numeric_value")
 
 
@@ -56,17 +57,26 @@ _STATISTICS = {
 
 def recording_statistics(sample: Sample) -> pl.DataFrame:
     """Return each recording statistic, for each `row` of the sample and each `kind` of event that it has."""
-    fact = ("row", "code", "numeric_value", "text_value")
     having = pl.col("row").n_unique()
     routine = sample.codes.filter(having.over("code") >= _ROUTINE_FRACTION * having.over("kind"))["code"].unique()
     parts = []
     for events in sample.events(_TIME.is_not_null(), ~pl.col("kind").is_in(DERIVED_KINDS)):
-        events = events.sort("row", "code", "time").with_columns(is_routine=pl.col("code").is_in(routine.implode()))
-        is_same_fact = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in fact)
-        events = events.with_columns(is_repeat=is_same_fact & (_TIME - _TIME.shift() <= _REPEAT_WITHIN))
+        events = events.with_columns(is_routine=pl.col("code").is_in(routine.implode()), is_repeat=_repeats(events))
         statistics = {name: statistic.expression.cast(pl.Float64) for name, statistic in _STATISTICS.items()}
         parts.append(events.group_by("row", "kind").agg(**statistics))
     return pl.concat(parts)
+
+
+def _repeats(events: pl.DataFrame) -> NDArray[np.bool_]:
+    """Mark each event that has the result of the one just before it, for the same subject and code."""
+    series, results = (events.select(pair).hash_rows().to_numpy() for pair in (("row", "code"), (_VALUE, "text_value")))
+    times = events["time"].to_numpy()
+    order = np.lexsort((times, series))
+    earlier, later = order[:-1], order[1:]
+    is_same_fact = (series[earlier] == series[later]) & (results[earlier] == results[later])
+    is_repeat = np.zeros(events.height, bool)
+    is_repeat[later] = is_same_fact & (times[later] - times[earlier] <= _REPEAT_WITHIN)
+    return is_repeat
 
 
 def check_recording(statistics: pl.DataFrame, classes: Classes) -> Iterator[Finding]:
