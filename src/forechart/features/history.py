@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from forechart.features.signals import Signal, SignalStats, signal_indices
-from forechart.features.sweep import LONG_AGO, STATISTICS, sweep
+from forechart.features.sweep import LONG_AGO, STATISTICS, new_scratch, sweep
 from forechart.study.models import TabularSettings
 from forechart.study.section import duration
 from forechart.timeline import Charts
@@ -91,18 +91,22 @@ class History(BaseModel, frozen=True):
         return features
 
     @cached_property
-    def _layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
+    def _layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32], NDArray[np.int64]]:
         """The column plan as arrays for `sweep`.
 
-        They hold the first column of each signal and window, the statistic of each column, and the value that each
-        column has when its window is empty.
+        They hold the first column of each signal and window, the statistic of each column, the value that each
+        column has when its window is empty, and each signal's column for the hours since its latest event.
         """
         edges_per_signal = len(self.windows) + 2  # the whole history, each window, and the end of the last
         column_keys = [signal * edges_per_signal + window for signal, window, _ in self._column_plan]
         first_columns = np.searchsorted(column_keys, np.arange(len(self.signals) * edges_per_signal))
         statistics = np.array([STATISTICS.index(statistic) for *_, statistic in self._column_plan], np.int64)
         empty_values = np.where(statistics == STATISTICS.index("count"), 0, np.nan).astype(np.float32)
-        return first_columns.reshape(-1, edges_per_signal), statistics, empty_values
+        since_latest = np.full(len(self.signals), -1)
+        for column, (signal, _, statistic) in enumerate(self._column_plan):
+            if statistic == "hours since latest":
+                since_latest[signal] = column
+        return first_columns.reshape(-1, edges_per_signal), statistics, empty_values, since_latest
 
     def series(self, charts: Charts) -> "Series":
         """Group the events of the chosen signals by chart and signal, each group in time order."""
@@ -139,6 +143,7 @@ class History(BaseModel, frozen=True):
             *self._layout,
             out,
             rows,
+            new_scratch(len(self.signals), len(self._column_plan)),
         )
 
     def _window_times(self, moments: pl.DataFrame) -> NDArray[np.int64]:

@@ -119,7 +119,9 @@ class PooledNotes:
             notes.chunk_counts,
             notes.sums,
             *self.visible_ranges(notes, moments),
-            len(self.names),
+            np.zeros((len(self.names), notes.sums.shape[1])),
+            np.zeros(len(self.names)),
+            np.zeros(len(self.names)),
             out,
             rows,
             first_column,
@@ -150,7 +152,9 @@ def _pool(
     sums: NDArray[np.float64],
     ranges: NDArray[np.int64],
     since: NDArray[np.int64],
-    type_count: int,
+    totals: NDArray[np.float64],  # this and the next two are working memory, with a row per note type
+    weights: NDArray[np.float64],
+    ranks: NDArray[np.float64],
     out: NDArray[np.float32],
     rows: NDArray[np.int64],
     first_column: int,
@@ -159,15 +163,17 @@ def _pool(
 
     A type with no note yet gives 0 / 0, which trees take as missing.
     """
-    dimensions = sums.shape[1]
-    totals, weights, ranks = np.zeros((type_count, dimensions)), np.zeros(type_count), np.zeros(type_count)
+    type_count, dimensions = totals.shape
     note = 0
     for moment in range(len(since)):
         first, stop = ranges[moment, 0], ranges[moment, 1]
         # The running totals carry over if this moment sees all that the one before it saw.
         has_same_start = moment > 0 and first == ranges[moment - 1, 0] and since[moment] == since[moment - 1]
         if not has_same_start or stop < note:
-            totals[:], weights[:], ranks[:] = 0, 0, 0
+            for note_type in range(type_count):  # slices would be slow to compile
+                weights[note_type] = ranks[note_type] = 0
+                for dimension in range(dimensions):
+                    totals[note_type, dimension] = 0
             note = first
         while note < stop:
             if times[note] > since[moment]:

@@ -3,7 +3,11 @@
 A series is one signal's events in one chart, in the order in which they happened. A moment sees only those
 that were known by then. So each series keeps a running accumulator over its longest prefix of known events,
 and any known result that overtook a slower one is added to a copy of that accumulator.
+
+The compiled code makes no array and assigns no slice, as numba would then take three times as long to compile it.
 """
+
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -16,7 +20,6 @@ STATISTICS = (
 )
 HOUR = 3_600_000_000  # in microseconds
 LONG_AGO = -(2**62)  # the time of a static fact
-_SINCE_LATEST = STATISTICS.index("hours since latest")
 _MAX_MAGNITUDE = 1e30  # a variance can pass float32's range, and XGBoost refuses infinity
 _ALL_HISTORY = 0  # the index of the window that has no start
 
@@ -30,7 +33,33 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+class Scratch(NamedTuple):
+    """The working memory of one `sweep`."""
+
+    # For each series of the current chart:
+    prefix_state: Floats  # the accumulator over the longest prefix of known events
+    prefix_stop: Integers  # the first event after that prefix
+    past_stop: Integers  # the first event that has not yet happened
+    latest_time: Floats  # of the latest known event
+    # For the current window and moment:
+    state: Floats
+    statistics: Floats
+    features: NDArray[np.float32]
+
+
+def new_scratch(signals: int, columns: int) -> Scratch:
+    return Scratch(
+        prefix_state=np.zeros((signals, _SLOTS)),
+        prefix_stop=np.zeros(signals, np.int64),
+        past_stop=np.zeros(signals, np.int64),
+        latest_time=np.zeros(signals),
+        state=np.zeros(_SLOTS),
+        statistics=np.zeros(len(STATISTICS)),
+        features=np.zeros(columns, np.float32),
+    )
+
+
+@numba.njit(cache=True, error_model="numpy")
 def _accumulate(state: Floats, time: float, value: float) -> None:
     """Add one event to an accumulator. Events must come in time order."""
     if state[_COUNT] == 0:
@@ -56,7 +85,7 @@ def _accumulate(state: Floats, time: float, value: float) -> None:
     state[_CO_MOMENT] += hours_delta * (value - state[_MEAN])
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+@numba.njit(cache=True, error_model="numpy")
 def _summarise(state: Floats, statistics: Floats) -> None:
     """Write an accumulator's statistics in the order of STATISTICS, except the last, which depends on the moment."""
     count, changes = state[_COUNT], state[_COUNT] - 1
@@ -78,21 +107,12 @@ def _summarise(state: Floats, statistics: Floats) -> None:
     statistics[14] = state[_LAST]
 
 
-@numba.njit(cache=True, inline="always", error_model="numpy")
+@numba.njit(cache=True, error_model="numpy")
 def _clip_magnitude(value: float) -> float:
     """Limit a value's magnitude, and leave NaN as it is."""
-    return np.sign(value) * _MAX_MAGNITUDE if abs(value) > _MAX_MAGNITUDE else value
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _since_latest_columns(column_starts: Integers, column_statistics: Integers) -> Integers:
-    """Return each signal's column for "hours since latest", or -1 if it has none."""
-    columns = np.full(len(column_starts), -1)
-    for signal in range(len(column_starts)):
-        for column in range(column_starts[signal, _ALL_HISTORY], column_starts[signal, _ALL_HISTORY + 1]):
-            if column_statistics[column] == _SINCE_LATEST:
-                columns[signal] = column
-    return columns
+    if value > _MAX_MAGNITUDE:
+        return _MAX_MAGNITUDE
+    return -_MAX_MAGNITUDE if value < -_MAX_MAGNITUDE else value
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -108,34 +128,26 @@ def sweep(
     column_starts: Integers,  # [signals, windows + 1] each window's first column; its columns are consecutive
     column_statistics: Integers,  # [columns] an index into STATISTICS
     when_empty: NDArray[np.float32],  # [columns] the value for a window with no events
+    since_latest_column: Integers,  # [signals] the column for "hours since latest", or -1
     out: NDArray[np.float32],
     out_rows: Integers,  # [moments]
+    scratch: Scratch,
 ) -> None:
     """Write each moment's statistics into its row of `out`.
 
     Moments must be ordered by chart and then by time. A moment's features start as those of the moment
     before it, and only the windows that have changed are computed again.
     """
-    # For each series of the current chart:
-    max_series = max(1, (chart_series[:, 1] - chart_series[:, 0]).max())
-    prefix_state = np.zeros((max_series, _SLOTS))  # the accumulator over the longest prefix of known events
-    prefix_stop = np.zeros(max_series, np.int64)  # the first event after that prefix
-    past_stop = np.zeros(max_series, np.int64)  # the first event that has not yet happened
-    latest_time = np.zeros(max_series)  # of the latest known event
-
-    state, statistics = np.zeros(_SLOTS), np.zeros(len(STATISTICS))
-    features = when_empty.copy()
-    since_latest_column = _since_latest_columns(column_starts, column_statistics)
-
+    prefix_state, prefix_stop, past_stop, latest_time, state, statistics, features = scratch
     for moment in range(len(moment_stops)):
-        first_series, stop_series = chart_series[moment]
+        first_series, stop_series = chart_series[moment, 0], chart_series[moment, 1]
         now, known_rows = since[moment, 0], moment_stops[moment]
         is_new_chart = (
             moment == 0 or first_series != chart_series[moment - 1, 0] or stop_series != chart_series[moment - 1, 1]
         )
         if is_new_chart:
-            features[:] = when_empty
-            prefix_state[: stop_series - first_series] = 0
+            for column in range(len(features)):
+                features[column] = when_empty[column]
 
         for series in range(first_series, stop_series):
             in_chart, signal = series - first_series, series_signal[series]
@@ -143,6 +155,8 @@ def sweep(
             if is_new_chart:
                 prefix_stop[in_chart] = past_stop[in_chart] = first_event
                 latest_time[in_chart] = np.nan
+                for slot in range(_SLOTS):
+                    prefix_state[in_chart, slot] = 0
 
             # Move past the events that have happened by now. Every window ends there.
             window_stop = past_stop[in_chart]
