@@ -66,7 +66,7 @@ class SignalStats:
 
     signals: list[Signal]
     subjects: dict[str, int]  # how many have each signal
-    values: dict[str, NDArray[np.float32]]  # a sample for each numeric signal
+    values: dict[str, NDArray[np.float32]]  # a sample for each numeric signal, if one was asked for
     distinct: dict[str, int]  # the number of signals per kind, rare ones included
     records: pl.DataFrame  # per moment: hours `in_stay` and `in_record`
 
@@ -95,31 +95,51 @@ def kinds_read(settings: ModelSettings) -> pl.Expr:
 
 def seen_events(charts: Charts) -> pl.DataFrame:
     """Return the events that at least one moment may see, with their row number in `event`."""
-    stops = charts.moments.group_by("chart").agg(pl.col("stop").max())
-    events = charts.events.with_row_index("event").join(stops, on="chart", maintain_order="left")
-    return events.filter(pl.col("event") < pl.col("stop")).drop("stop")
+    size = charts.events.height + 1
+    opening, closing = (np.bincount(charts.moments[end].to_numpy(), minlength=size) for end in ("first", "stop"))
+    return charts.events.with_row_index("event").filter(np.cumsum(opening - closing)[:-1] > 0)
+
+
+def distinct_events(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """Return one example of each sort of event, with its `signal`, and the row of each event's example.
+
+    Events of one sort agree in all that decides their signal. Building a key for every event takes five times as long.
+    """
+    is_numeric = pl.col("numeric_value").is_not_null()
+    result = pl.when(~is_numeric & _HAS_TEXT_RESULT).then("text_value")
+    sorts = events.select("kind", "code", "unit", result, is_numeric, pl.col("time").is_null()).hash_rows()
+    firsts = sorts.arg_unique()
+    examples = events.select("kind", "code", "unit", "text_value", "numeric_value", "time")[firsts]
+    example_rows = sorts.replace_strict(sorts[firsts], range(len(firsts)), return_dtype=pl.UInt32)
+    return examples.with_columns(SIGNAL), example_rows.alias("example")
 
 
 def signal_indices(events: pl.DataFrame, signals: Sequence[Signal]) -> NDArray[np.int32]:
     """Return each event's index in `signals`, or -1 if it is none of them."""
     keys = pl.Enum([signal.key for signal in signals])
-    indices = events.select(SIGNAL.cast(keys, strict=False).to_physical().cast(pl.Int32).fill_null(-1))
-    return indices.to_series().to_numpy()
+    examples, example_rows = distinct_events(events)
+    indices = examples["signal"].cast(keys, strict=False).to_physical().cast(pl.Int32).fill_null(-1)
+    return indices.to_numpy()[example_rows.to_numpy()]
 
 
-def collect_signal_stats(timeline: Timeline, moments: pl.DataFrame, reads: pl.Expr, suppress_up_to: int) -> SignalStats:
+def collect_signal_stats(
+    timeline: Timeline, moments: pl.DataFrame, reads: pl.Expr, suppress_up_to: int, *, sample_values: bool = True
+) -> SignalStats:
     """Count the signals that the moments may see among the events that `reads` selects, and sample their values.
 
     A signal that `suppress_up_to` or fewer subjects have is left out, since its name could identify them.
     """
     shard_counts, records = [], []
-    sample: pl.DataFrame | None = None
+    sample = pl.DataFrame(schema={"signal": pl.String, "numeric_value": pl.Float32, "hash": pl.UInt64})
     for charts in timeline.charts(moments, reads):
-        events = seen_events(charts).with_columns(SIGNAL)
+        events = seen_events(charts)
+        examples, example_rows = distinct_events(events)
         records.append(elapsed_hours(charts))
-        shard_counts.append(_count_subjects(events))
-        sample = _update_sample(sample, events)
-    if sample is None:
+        pairs = events.select("subject_id", example_rows).unique()
+        shard_counts.append(_count_subjects(examples[pairs["example"]].hstack(pairs)))
+        if sample_values:
+            sample = _update_sample(sample, events.with_columns(examples["signal"][example_rows]))
+    if not records:
         return SignalStats([], {}, {}, {}, pl.DataFrame())
     counts = (
         pl.concat(shard_counts)
@@ -149,23 +169,21 @@ def _count_subjects(events: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _update_sample(sample: pl.DataFrame | None, events: pl.DataFrame) -> pl.DataFrame:
+def _update_sample(sample: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
     """Merge a shard's numeric values into a running sample, which keeps those with the lowest hashes per signal.
 
     Drawing by hash keeps the sample the same however the subjects fall into shards.
     """
     event_hash = pl.struct("subject_id", "time", "numeric_value").hash(0)
     values = events.drop_nulls("numeric_value").select("signal", "numeric_value", hash=event_hash)
-    if sample is not None:
-        values = pl.concat([sample, values])
     lowest = pl.all().bottom_k_by("hash", _MAX_VALUES_PER_SIGNAL)
-    return values.group_by("signal").agg(lowest).explode("numeric_value", "hash")
+    return pl.concat([sample, values]).group_by("signal").agg(lowest).explode("numeric_value", "hash")
 
 
 def elapsed_hours(charts: Charts) -> pl.DataFrame:
     """Return each moment's hours since its stay began, since its first known event, and since its stay ended."""
-    timed = charts.events.filter(pl.col("time").is_not_null(), ~IS_NOTE)
-    firsts = timed.group_by("chart").agg(first_known=pl.col("known_at").min())
+    timed = charts.events.lazy().filter(pl.col("time").is_not_null(), ~IS_NOTE)
+    firsts = timed.group_by("chart").agg(first_known=pl.col("known_at").min()).collect()
 
     def since(start: str) -> pl.Expr:
         hours = (pl.col("prediction_time") - pl.col(start)).dt.total_microseconds() / _MICROSECONDS_PER_HOUR

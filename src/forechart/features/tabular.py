@@ -83,7 +83,7 @@ class TabularFeatures:
 
         `moments` is the size of the study's own training cohort, which decides whether note vectors are kept whole.
         """
-        stats = collect_signal_stats(timeline, train.moments, kinds_read(settings), suppress_up_to)
+        stats = collect_signal_stats(timeline, train.moments, kinds_read(settings), suppress_up_to, sample_values=False)
         clocks: list[Clock] = ["in_stay", "in_record"] if "events" in settings.inputs else []
         # Whatever else it reads, a model must be able to tell a short stay that has ended from one that has just begun.
         if OPEN_STAY in train.cutoffs:

@@ -173,7 +173,9 @@ def _vocabulary(estimator: Estimator, data: TrainingData) -> list[Signal]:
     if isinstance(estimator, HasVocabulary):
         return estimator.vocabulary()
     is_shown = pl.col("kind") != "address"
-    return collect_signal_stats(data.timeline, data.train.moments, is_shown, data.suppress_up_to).signals
+    return collect_signal_stats(
+        data.timeline, data.train.moments, is_shown, data.suppress_up_to, sample_values=False
+    ).signals
 
 
 def _save_artifacts(unseen: UnseenScores, result: FitResult, place: Path) -> None:

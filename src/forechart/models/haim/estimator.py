@@ -88,7 +88,9 @@ class VisitPatternEstimator(HaimEstimator):
 
     def fit(self, data: TrainingData) -> FitResult:
         is_visit = pl.col("code").str.starts_with("VISIT/")
-        visits = collect_signal_stats(data.timeline, data.train.moments, is_visit, data.suppress_up_to)
+        visits = collect_signal_stats(
+            data.timeline, data.train.moments, is_visit, data.suppress_up_to, sample_values=False
+        )
         history = History(signals=visits.signals, windows=[], lookback="0h", statistics=("count",))
         self.tabular = TabularFeatures(history, ["in_record", "date"])
         self.learners, result = fit_learners(self.settings, data, self.tabular)

@@ -32,7 +32,8 @@ def decisive_features(timeline: Timeline, train: Cohort, seed: int, suppress_up_
     cutoff = train.cutoffs[0]
     at_first_cutoff = np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy())
     sample = train.take(at_first_cutoff).sample(_MAX_MOMENTS, seed)
-    signals = collect_signal_stats(timeline, sample.moments, pl.lit(True), suppress_up_to).signals[:_MAX_SIGNALS]
+    stats = collect_signal_stats(timeline, sample.moments, pl.lit(True), suppress_up_to, sample_values=False)
+    signals = stats.signals[:_MAX_SIGNALS]
     if not signals:
         return
     history = History(signals=signals, windows=[], lookback="0h", statistics=("count", "latest"))
