@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from forechart.caches import redirect_unwritable_caches
 from forechart.errors import ForechartError, ForechartWarning, InputError, PromiseError, StudyError, TrainingError
-from forechart.threads import wait_passively
+from forechart.threads import avoid_rival_runtimes, wait_passively
 
 if TYPE_CHECKING:
     from forechart.models.estimator import Estimator, FitResult, TrainingData
@@ -103,6 +103,7 @@ class _Package(ModuleType):
 
 
 sys.modules[__name__].__class__ = _Package
+avoid_rival_runtimes()
 wait_passively()
 redirect_unwritable_caches()
 # Both libraries read these when they are imported. ONNX Runtime's own switch comes too late to stop its uploader.

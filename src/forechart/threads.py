@@ -1,20 +1,40 @@
-"""Makes idle OpenMP threads sleep.
-
-By default they spin while they wait for each other. On a machine whose cores are busy, a spinning thread uses up the
-time that the thread it waits for needs, and a run takes many times its fair share.
-"""
+"""Set up OpenMP's threads, which torch, XGBoost and scikit-learn use, before those libraries start any."""
 
 import ctypes
 import os
+import sys
 import threading
+from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
 _WAIT_SETTINGS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 
 
+def avoid_rival_runtimes() -> None:
+    """On macOS, keep OpenMP to one thread unless all libraries share one runtime, or the user has chosen a number.
+
+    torch's wheel brings its own libomp, and XGBoost's loads Homebrew's. With both in a process, their extra threads
+    crash. That has been reported for either order of import, so ordering the imports would not do.
+    """
+    if sys.platform != "darwin" or "OMP_NUM_THREADS" in os.environ or _has_shared_runtime():
+        return
+    os.environ["OMP_NUM_THREADS"] = "1"
+    ThreadpoolController().limit(limits=1, user_api="openmp")  # a runtime that is loaded has read the variable already
+
+
+def _has_shared_runtime() -> bool:
+    """Check for a libomp that every library loads: a conda environment's, or one that the user has put first."""
+    folders = [Path(sys.prefix, "lib"), *filter(None, os.environ.get("DYLD_LIBRARY_PATH", "").split(":"))]
+    return any(Path(folder, "libomp.dylib").exists() for folder in folders)
+
+
 def wait_passively() -> None:
-    """Make OpenMP's threads sleep while they wait, unless the user has chosen how they should wait."""
+    """Make OpenMP's threads sleep while they wait, unless the user has chosen how they should wait.
+
+    By default they spin. On a machine whose cores are busy, a spinning thread uses up the time that the thread it
+    waits for needs, and a run takes many times its fair share.
+    """
     if any(name in os.environ for name in _WAIT_SETTINGS):
         return
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
