@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo service-demo medplum-check test test-all quick lint bench accuracy
+.PHONY: demo service-demo medplum-check test test-all quick lint bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/forechart demo $(DEMO)
@@ -34,6 +34,9 @@ bench: $(INSTALLED)
 
 accuracy: $(INSTALLED)
 	$(BIN)/python benchmarks/accuracy.py $(ONLY)
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu_check.py $(GPU_CHECK)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
