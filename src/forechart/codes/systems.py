@@ -111,23 +111,27 @@ def _split_system_and_value(codes: pl.DataFrame) -> pl.DataFrame:
     """Add `system_name` and `bare_value`. A standard system at the start of `value` overrides the `system` column."""
     value, system = pl.col("value"), pl.col("system")
     uri, code_after_uri = (value.str.extract(_URI_WITH_CODE, group) for group in (1, 2))
-    system_in_value = _standard_system(pl.coalesce(uri, value.str.extract(_POSSIBLE_SYSTEM_PREFIX)))
+    prefixes = codes.select(pl.coalesce(uri, value.str.extract(_POSSIBLE_SYSTEM_PREFIX))).to_series()
+    system_in_value = _standard_systems(prefixes)
     without_prefix = pl.coalesce(code_after_uri, value.str.replace(_UP_TO_FIRST_SEPARATOR, ""))
     # A slash ends a code's system, so a local URI is known by its last part.
     last_part = system.str.strip_chars_end("/").str.extract(r"([^/:]+)$")
     local_system = pl.when(system.str.contains(_URI_OR_OID)).then(last_part).otherwise(system)
     return codes.with_columns(
-        system_name=pl.coalesce(system_in_value, _standard_system(system), local_system.str.to_uppercase()),
+        system_name=pl.coalesce(system_in_value, _standard_systems(codes["system"]), local_system.str.to_uppercase()),
         bare_value=pl.when(system_in_value.is_null()).then(value).otherwise(without_prefix),
     )
 
 
-def _standard_system(name: pl.Expr) -> pl.Expr:
-    """Return the standard system that a name such as "icd-10-cm", a URI or an OID stands for, or null."""
+def _standard_systems(names: pl.Series) -> pl.Series:
+    """Return the standard system that each name such as "icd-10-cm", URI or OID stands for, or null."""
+    name = pl.first()
     letters_and_digits = name.str.to_uppercase().str.replace_all(r"[^A-Z0-9]", "")
-    by_name = letters_and_digits.replace_strict(_SYSTEM_BY_NAME, default=None, return_dtype=pl.String)
-    by_uri = (pl.when(name.str.contains(f"(?i){uri}")).then(pl.lit(system)) for uri, system in SYSTEM_BY_URI.items())
-    return pl.coalesce(by_name, pl.when(name.str.contains(_URI_OR_OID)).then(pl.coalesce(by_uri)))
+    system = letters_and_digits.replace_strict(_SYSTEM_BY_NAME, default=None, return_dtype=pl.String)
+    if (is_uri := names.str.contains(_URI_OR_OID)).any():  # their patterns take long to compile
+        by_uri = (pl.when(name.str.contains(f"(?i){uri}")).then(pl.lit(found)) for uri, found in SYSTEM_BY_URI.items())
+        system = pl.coalesce(system, pl.when(is_uri).then(pl.coalesce(by_uri)))
+    return names.to_frame().select(system).to_series()
 
 
 def _with_icd_branch(system: pl.Expr, value: pl.Expr, kind: pl.Expr) -> pl.Expr:

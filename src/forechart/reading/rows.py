@@ -81,6 +81,8 @@ class Rows:
         """A number for each row's file, which tells it from every other file of the dataset."""
         numbers = self.frame[FILE]
         present = numbers.unique().to_list()
+        if len(present) == 1:
+            return pl.Series(FILE, [file_id(self.source)], pl.UInt32).new_from_index(0, len(numbers))
         return numbers.replace_strict(
             present, [file_id(self.origin.sources[n]) for n in present], return_dtype=pl.UInt32
         )
@@ -90,7 +92,7 @@ class Rows:
 
     def column(self, name: str) -> Column:
         """Return a column's raw cells, which are all null if the table lacks it."""
-        values = self.frame[name] if self.has(name) else pl.repeat(None, self.frame.height, eager=True)
+        values = self.frame[name] if self.has(name) else pl.Series(name).clear(self.frame.height)
         return Column(self.headers.get(name, name), values, self.frame[ROW], self.frame[FILE], self.origin)
 
     def drop(self, unwanted: pl.Series, reason: str) -> Self:

@@ -21,6 +21,8 @@ def settle_observation(
 
     Return none if they were derived from the records. Ending follow-up there would keep only those who came back.
     """
+    if periods.is_empty():
+        return periods
     ordered = periods.with_columns(_END.fill_null(NEVER)).sort("subject_id", "start")
     is_first = (pl.col("start") - _DAY >= _END.cum_max().shift().over("subject_id")).fill_null(True)
     joined = ordered.group_by(is_first.cum_sum().alias("run")).agg(pl.col("subject_id", "start").first(), _END.max())

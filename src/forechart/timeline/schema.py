@@ -100,8 +100,12 @@ IS_BILLING = pl.col("code").str.contains(f"^({'|'.join(BILLING_SYSTEMS)})/")
 
 def conform(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
     """Select and cast exactly the schema's columns, with nulls for those that the frame lacks."""
-    missing = [pl.lit(None).alias(name) for name in schema if name not in frame.columns]
-    return frame.with_columns(missing).select(pl.col(name).cast(dtype) for name, dtype in schema.items())
+    present = frame.schema
+    if present == schema:
+        return frame
+    missing = [pl.lit(None, dtype).alias(name) for name, dtype in schema.items() if name not in present]
+    casts = [pl.col(name).cast(dtype) for name, dtype in schema.items() if present.get(name, dtype) != dtype]
+    return frame.with_columns(*missing, *casts)[list(schema)]
 
 
 def end_of_day(time: pl.Expr) -> pl.Expr:
