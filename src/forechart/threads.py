@@ -25,7 +25,7 @@ def avoid_rival_runtimes() -> None:
 
 def _has_shared_runtime() -> bool:
     """Check for a libomp that every library loads: a conda environment's, or one that the user has put first."""
-    folders = [Path(sys.prefix, "lib"), *filter(None, os.environ.get("DYLD_LIBRARY_PATH", "").split(":"))]
+    folders = [f"{sys.prefix}/lib", *filter(None, os.environ.get("DYLD_LIBRARY_PATH", "").split(":"))]
     return any(Path(folder, "libomp.dylib").exists() for folder in folders)
 
 
