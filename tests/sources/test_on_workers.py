@@ -3,6 +3,7 @@
 import gzip
 import logging
 import threading
+from functools import partial
 
 import polars as pl
 import pyreadstat
@@ -20,6 +21,7 @@ from forechart.study.data import Data
 from forechart.timeline import TimelineWriter
 from support import assert_same_timeline, write_files
 
+slow = partial(pytest.param, marks=pytest.mark.slow)
 HEADER = "subject_id;time;code;numeric_value"
 CLEAR_DATE, AMBIGUOUS_DATE = "25/03/2020 08:00", "04/03/2020 08:00"
 
@@ -84,7 +86,7 @@ def rows_at(time, count, value="1"):
     return [f"{number % 5};{time};K;{value}" for number in range(count)]
 
 
-@pytest.mark.parametrize("suffix", ["csv", "csv.gz", "parquet", "xpt"])
+@pytest.mark.parametrize("suffix", ["csv", *(slow(other) for other in ("csv.gz", "parquet", "xpt"))])
 def test_one_file_is_shared_among_the_workers(compare, tmp_path, suffix):
     codes = ["a\nb", None, "death", *["K"] * 27]
     events = pl.DataFrame({"subject_id": list("123") * 10, "time": "2020-03-25 08:00", "code": codes})
@@ -102,6 +104,7 @@ def test_one_file_is_shared_among_the_workers(compare, tmp_path, suffix):
     assert not batches["here"]
 
 
+@pytest.mark.slow
 def test_some_subjects_of_many_files(compare, tmp_path):
     files = {f"events_{n}": "\n".join([HEADER, *rows_at(f"2020-03-0{n}", 5)]) for n in range(1, 7)}
     write_files(tmp_path / "data", **files)
@@ -113,12 +116,12 @@ def test_some_subjects_of_many_files(compare, tmp_path):
     ("rows", "problem"),
     [
         ([*rows_at(CLEAR_DATE, 5), *rows_at(AMBIGUOUS_DATE, 25)], None),
-        ([*rows_at("2020-03-01", 5, "1,5"), *rows_at("2020-03-01", 30, "1.500")], None),
-        ([*rows_at(CLEAR_DATE, 2), *rows_at(AMBIGUOUS_DATE, 28)], "and only 2 are clearly"),
+        slow([*rows_at("2020-03-01", 5, "1,5"), *rows_at("2020-03-01", 30, "1.500")], None),
+        slow([*rows_at(CLEAR_DATE, 2), *rows_at(AMBIGUOUS_DATE, 28)], "and only 2 are clearly"),
         ([*rows_at(CLEAR_DATE, 1), *rows_at("2020-03-01", 30), "1;03/25/2020;K;1"], "(first in row 33)"),
         (["1;2020-03-01 08:00Z;K;1", *rows_at("2020-03-01", 30), "1;2020-03-01 08:00;K;1"], "(first in row 33)"),
         ([*rows_at("2020-03-01", 20), "1;soon;K;1", *rows_at("2020-03-01", 40), "1;2;3;4;5"], "(first in row 22)"),
-        ([*rows_at("2020-03-01", 30), "1;2;3;4;5"], "row 32: 5 cells"),
+        slow([*rows_at("2020-03-01", 30), "1;2;3;4;5"], "row 32: 5 cells"),
     ],
 )
 def test_later_batches_are_read_with_what_earlier_ones_showed(compare, tmp_path, rows, problem):
@@ -127,6 +130,7 @@ def test_later_batches_are_read_with_what_earlier_ones_showed(compare, tmp_path,
     assert problem in outcome if problem else outcome.ledger.tables["events"].kept == len(rows)
 
 
+@pytest.mark.slow
 def test_an_omop_code_keeps_the_name_that_an_earlier_batch_gave_it(compare, tmp_path):
     header = "person_id,measurement_concept_id,measurement_datetime,measurement_source_value\n"
     write_files(
