@@ -17,7 +17,7 @@ from forechart.models.mihst.examples import cutoff_weights
 from forechart.models.mihst.network import label_attention, mihst
 from forechart.models.mihst.network.lab_encoders import CurveEncoder
 from forechart.models.mihst.network.label_attention import LabelAttention, running_softmax
-from forechart.models.mihst.network.transformer import Dropout
+from forechart.models.mihst.network.transformer import CausalLayer, Dropout
 from forechart.tasks.moments import cutoff_moments
 from support import read, tp_berta_folder
 
@@ -118,6 +118,17 @@ def test_folding_the_mapper_into_a_lab_encoder_changes_nothing(encoder, results)
     encoder, linear = randomised(encoder).double(), torch.nn.Linear(8, 5).double()
     labs = torch.randint(1, 4, (results,)), torch.randn(results).double(), torch.randint(-1, 256, (results,))
     torch.testing.assert_close(encoder.mapped(linear, *labs), linear(encoder(*labs)))
+
+
+def test_a_narrow_layer_is_a_whole_one_whose_other_heads_are_silent():
+    narrow = randomised(CausalLayer(16, 8, 2, 8, 0, pre_norm=True))
+    whole, state = CausalLayer(16, 16, 4, 8, 0, pre_norm=True), narrow.state_dict()
+    for name in ("projections.weight", "projections.bias"):
+        state[name] = torch.cat([torch.cat([part, torch.zeros_like(part)]) for part in state[name].chunk(3)])
+    whole.load_state_dict(state | {"output.weight": torch.cat([state["output.weight"], torch.zeros(16, 8)], dim=1)})
+    hidden, lengths = torch.randn(14, 16), [1, 4, 4, 5]
+    expected = torch.cat([literal.transformer_layer(whole, window) for window in hidden.split(lengths)])
+    torch.testing.assert_close(narrow(hidden, lengths), expected)
 
 
 @pytest.mark.parametrize("rate", [0.1, 0.75])

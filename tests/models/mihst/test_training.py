@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import forechart
+from forechart.features.vocabulary import Vocabulary
 from forechart.models.mihst import fit, training
 from forechart.models.mihst.estimator import MihstEstimator
 from forechart.models.mihst.lab_selection import LabVariables, score_labs
@@ -59,6 +60,7 @@ def test_killed_training_resumes_to_the_same_weights(prepared, encoder, tmp_path
 
 def test_training_that_was_killed_on_a_gpu_starts_again_without_one(prepared, encoder, tmp_path, monkeypatch):
     settings = {"fine_tune": None, "epochs": 1, "stays_per_update": 200, "text": ["vectors"], "max_chunks": 1}
+    settings |= {"inputs": ["notes"], "early_moments": False}
     save = training.Trainer._save_checkpoint
 
     def save_and_die(self):
@@ -73,6 +75,16 @@ def test_training_that_was_killed_on_a_gpu_starts_again_without_one(prepared, en
     resumed, result = fitted(prepared, tmp_path, encoder, **settings)
     assert not resumed.config.fine_tuned
     assert result.tables.epochs.height == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "stays", "attention_width"),
+    [({}, 900, 128), ({}, 9000, None), ({"heads": 1}, 900, None), ({"norm": "post"}, 900, None)],
+)
+def test_only_a_small_cohort_with_default_sizes_gets_a_narrow_transformer(settings, stays, attention_width):
+    settings = MihstSettings(family="mihst", width=384, **settings)
+    shape = fit._network_config(settings, 25, Vocabulary(signals=[], scales={}, note_types=[]), None)
+    assert fit._narrowed(shape, settings, stays).attention_width == attention_width
 
 
 def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(prepared, encoder, tmp_path, monkeypatch):

@@ -35,6 +35,7 @@ from forechart.storage import fingerprint
 from forechart.study.section import duration
 from forechart.timeline import Cohort
 from forechart.timeline.cohort import OPEN_STAY
+from forechart.timeline.schema import STAY_KEY
 
 _WINDOW_TOKENS = 16 * 512  # the paper's N_max chunks
 _FINE_TUNED_CHUNK_TOKENS = 512
@@ -42,6 +43,8 @@ _MAX_WIDTH_WITHOUT_NOTES = 256
 _CHANNELS_PER_SIGNAL = 4
 _WIDTH_MULTIPLE = 64
 _HEAD_WIDTH = 32
+_NARROW_WIDTH = 128
+_MAX_STAYS_IF_NARROW = 6000  # larger cohorts have not been compared
 _TP_BERTA_HEADS = 12
 _MAX_LABEL_HEADS = 2048  # over all labels
 _FEW_LABELS = 8
@@ -77,6 +80,8 @@ def train_network(
 
     torch.manual_seed(data.seed)
     shape = _network_config(settings, len(data.train.labels), vocabulary, encoder)
+    if encoder and not fine_tune:
+        shape = _narrowed(shape, settings, data.train.moments.select(STAY_KEY).n_unique())
     lab_encoder = _lab_encoder(settings, vocabulary, shape)
     network = Network(shape, lab_encoder)
     config = MihstConfig(
@@ -181,6 +186,17 @@ def _network_config(
         time_embedding=settings.time_embedding,
         label_bias=settings.label_bias,
     )
+
+
+def _narrowed(shape: NetworkConfig, settings: MihstSettings, stays: int) -> NetworkConfig:
+    """Give a small cohort a transformer that is narrower than its text, unless the settings give its sizes.
+
+    Text needs the whole width, but reaches the labels along the residual path. The layer learns only a correction.
+    """
+    is_chosen = settings.heads or settings.feed_forward or not shape.pre_norm
+    if is_chosen or stays > _MAX_STAYS_IF_NARROW or shape.width <= _NARROW_WIDTH:
+        return shape
+    return replace(shape, attention_width=_NARROW_WIDTH, heads=_NARROW_WIDTH // _HEAD_WIDTH, feed_forward=_NARROW_WIDTH)
 
 
 def _default_width(settings: MihstSettings, vocabulary: Vocabulary, encoder: TextEncoder | None) -> int:

@@ -17,6 +17,7 @@ _VECTOR_LR = 2e-3
 _MATRIX_LR_TIMES_WIDTH = 0.06
 _MATRIX_LR_TIMES_WIDTH_IF_ADDITIVE = 0.02  # for a network that can start as an additive model of its signals
 _VECTOR_PARAMETERS = ("points", "queries", "readout", "recency", "label_attention.bias")  # per label or per signal
+_FROM_NARROW_WIDTH = ("output.weight", "contract.weight")  # of a transformer that is narrower than the network
 
 _MIN_SCHEDULE_STEPS = 20
 _WARMUP_FRACTION = {"cosine": 0.1, "three_phase": 0.3}
@@ -60,16 +61,18 @@ def _parameter_groups(learner: Learner, settings: MihstSettings) -> list[dict[st
 
     By default the vectors that belong to one label or one signal learn fast, and the shared matrices slowly.
     """
-    vectors, matrices = [], []
+    shape = learner.network.shape
+    vectors, matrices, narrow_matrices = [], [], []
     for name, parameter in learner.network.named_parameters():
         if not parameter.requires_grad:
             continue
         if name.endswith(_VECTOR_PARAMETERS):
             vectors.append(parameter)
+        elif shape.attention_width and name.startswith("layers.") and name.endswith(_FROM_NARROW_WIDTH):
+            narrow_matrices.append(parameter)
         else:
             matrices.append(parameter)
 
-    shape = learner.network.shape
     lr_times_width = (
         _MATRIX_LR_TIMES_WIDTH_IF_ADDITIVE if shape.has_one_head_per_channel_pair else _MATRIX_LR_TIMES_WIDTH
     )
@@ -77,6 +80,10 @@ def _parameter_groups(learner: Learner, settings: MihstSettings) -> list[dict[st
         {"params": vectors, "lr": settings.learning_rate or _VECTOR_LR},
         {"params": matrices, "lr": settings.learning_rate or lr_times_width / shape.width},
     ]
+    if shape.attention_width:  # these sum over fewer inputs, and need larger steps to move the output as far
+        groups.append(
+            {"params": narrow_matrices, "lr": settings.learning_rate or lr_times_width / shape.attention_width}
+        )
     if learner.text_network:
         text_lr = min(settings.learning_rate or _TEXT_ENCODER_LR, _TEXT_ENCODER_LR)
         groups.append({"params": list(learner.text_network.parameters()), "lr": text_lr})

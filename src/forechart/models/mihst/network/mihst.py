@@ -33,6 +33,7 @@ class NetworkConfig:
     dropout: float
     time_embedding: bool
     label_bias: bool
+    attention_width: int | None = None  # of the transformer's heads together, if that is not `width`
 
     @property
     def has_one_head_per_channel_pair(self) -> bool:
@@ -85,8 +86,9 @@ class Network(nn.Module):
         self.empty_state = nn.Parameter(torch.zeros(width))
         self.times = nn.Parameter(torch.zeros(_TIME_RAMPS, width), requires_grad=shape.time_embedding)
         self.dropout = Dropout(shape.dropout if shape.pre_norm else 0)
+        attention_width = shape.attention_width or width
         self.layers = nn.ModuleList(
-            CausalLayer(width, shape.heads, shape.feed_forward, shape.dropout, shape.pre_norm)
+            CausalLayer(width, attention_width, shape.heads, shape.feed_forward, shape.dropout, shape.pre_norm)
             for _ in range(shape.layers)
         )
         self.label_attention = LabelAttention(shape.labels, width, shape.label_heads, shape.label_bias)

@@ -27,11 +27,13 @@ class CausalLayer(nn.Module):
     Windows lie end to end with no padding, which would be a third of the work for stays of mixed lengths.
     """
 
-    def __init__(self, width: int, heads: int, feed_forward: int, dropout: float, pre_norm: bool) -> None:
+    def __init__(
+        self, width: int, attention_width: int, heads: int, feed_forward: int, dropout: float, pre_norm: bool
+    ) -> None:
         super().__init__()
         self.heads, self.pre_norm = heads, pre_norm
-        self.projections = nn.Linear(width, 3 * width)  # queries, keys and values
-        self.output = nn.Linear(width, width)
+        self.projections = nn.Linear(width, 3 * attention_width)  # queries, keys and values
+        self.output = nn.Linear(attention_width, width)
         self.expand = nn.Linear(width, feed_forward)
         self.contract = nn.Linear(feed_forward, width)
         self.attention_norm = nn.LayerNorm(width)
