@@ -10,6 +10,7 @@ from forechart.features.vocabulary import Vocabulary
 from forechart.models.mihst import fit, training
 from forechart.models.mihst.estimator import MihstEstimator
 from forechart.models.mihst.lab_selection import LabVariables, score_labs
+from forechart.models.mihst.optimization import Plan, patience
 from forechart.models.mihst.settings import LabSelection, MihstSettings
 from forechart.pipeline.folder import claimed
 from forechart.pipeline.preparation import prepare_study
@@ -85,6 +86,23 @@ def test_only_a_small_cohort_with_default_sizes_gets_a_narrow_transformer(settin
     settings = MihstSettings(family="mihst", width=384, **settings)
     shape = fit._network_config(settings, 25, Vocabulary(signals=[], scales={}, note_types=[]), None)
     assert fit._narrowed(shape, settings, stays).attention_width == attention_width
+
+
+@pytest.mark.parametrize(
+    ("settings", "stays", "losses", "expected"),
+    [
+        ({}, 900, [0.3, 0.2, 0.201, 0.204], 2),
+        ({}, 900, [0.3, 0.2, 0.2005, 0.201], 5),  # a plateau
+        ({}, 900, [0.3, 0.2, 0.22, 0.21], 5),  # falling again
+        ({}, 900, [None] * 4, 5),  # no tuning split
+        ({}, 90, [0.3, 0.2, 0.21, 0.22], 5),
+        ({"average_weights": False}, 900, [0.3, 0.2, 0.21, 0.22], 5),
+        ({"patience": 7}, 900, [0.3, 0.2, 0.21, 0.22], 7),
+    ],
+)
+def test_patience_is_short_only_when_a_smooth_loss_clearly_rises(settings, stays, losses, expected):
+    settings = MihstSettings(family="mihst", **settings)
+    assert patience(settings, Plan.of(settings, stays), losses) == expected
 
 
 def test_a_loss_that_turns_nan_stops_training_and_keeps_the_best_epoch(prepared, encoder, tmp_path, monkeypatch):

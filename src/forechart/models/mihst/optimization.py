@@ -1,4 +1,4 @@
-"""The optimizer, learning rates, schedule and weight averaging with which MIHST is trained."""
+"""The optimizer, learning rates, schedule, weight averaging and patience with which MIHST is trained."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -30,6 +30,10 @@ _STAYS_PER_UPDATE_RANGE = (4, 16)
 _MIN_UPDATES = 1000  # that the default number of epochs aims for
 _EPOCHS_RANGE = (20, 60)
 
+_PATIENCE, _PATIENCE_IF_OVERFITTING = 5, 2
+_CLEAR_RISE = 1.01  # times the lowest tuning loss
+_MIN_UPDATES_FOR_SMOOTH_LOSS = 50  # per epoch
+
 
 class Plan(NamedTuple):
     """How long training lasts at most, and in what steps."""
@@ -49,6 +53,21 @@ class Plan(NamedTuple):
     @property
     def updates(self) -> int:
         return self.epochs * self.updates_per_epoch
+
+
+def patience(settings: MihstSettings, plan: Plan, tuning_losses: list[float | None]) -> int:
+    """Return how many epochs training may go on after its best one.
+
+    The loss of weights that are averaged over many updates is smooth. Once it clearly rises, it does not come back.
+    """
+    if settings.patience:
+        return settings.patience
+    losses = [loss for loss in tuning_losses if loss is not None]
+    is_smooth = settings.average_weights and plan.updates_per_epoch >= _MIN_UPDATES_FOR_SMOOTH_LOSS
+    if not is_smooth or settings.stop_on != "loss" or len(losses) <= _PATIENCE_IF_OVERFITTING:
+        return _PATIENCE
+    keeps_rising = all(np.diff(losses)[-_PATIENCE_IF_OVERFITTING:] > 0)
+    return _PATIENCE_IF_OVERFITTING if keeps_rising and losses[-1] > _CLEAR_RISE * min(losses) else _PATIENCE
 
 
 def make_optimizer(learner: Learner, settings: MihstSettings) -> AdamW:

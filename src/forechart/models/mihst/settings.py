@@ -80,7 +80,7 @@ class MihstSettings(ModelSettings):
     loss_weights: Literal["last", "equal", "first", "none"] | dict[str, NonNegativeFloat] = "last"
     early_moments: bool = True
     epochs: PositiveInt | None = None
-    patience: PositiveInt = 5
+    patience: PositiveInt | None = None
     stop_on: Literal["loss", "last_f1"] = "loss"
     stays_per_update: PositiveInt | None = None
     learning_rate: float | None = Field(None, gt=0)

@@ -22,7 +22,7 @@ from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.examples import Examples
 from forechart.models.mihst.learner import TOKENS_PER_PASS, Learner
 from forechart.models.mihst.network.mihst import weighted_temporal_loss
-from forechart.models.mihst.optimization import Plan, make_ema, make_optimizer, make_schedule
+from forechart.models.mihst.optimization import Plan, make_ema, make_optimizer, make_schedule, patience
 from forechart.models.mihst.settings import MihstSettings
 from forechart.progress import step
 from forechart.storage import atomic_write
@@ -100,8 +100,9 @@ class Trainer:
 
     def _should_stop(self) -> bool:
         """Return whether all epochs are done, or the early-stopping patience has run out."""
-        epochs_done = len(self.progress.history)
-        return epochs_done >= self.plan.epochs or epochs_done - self.progress.best_epoch >= self.settings.patience
+        losses = [epoch["tuning_loss"] for epoch in self.progress.history]
+        epochs_since_best = len(losses) - self.progress.best_epoch
+        return len(losses) >= self.plan.epochs or epochs_since_best >= patience(self.settings, self.plan, losses)
 
     def _remaining_updates(self, epoch: int) -> Iterator[NDArray[np.int64]]:
         """Yield the indices of the stays in each update of this epoch that is not yet done."""
