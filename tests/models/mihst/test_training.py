@@ -1,4 +1,5 @@
 import tomllib
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -79,13 +80,20 @@ def test_training_that_was_killed_on_a_gpu_starts_again_without_one(prepared, en
 
 
 @pytest.mark.parametrize(
-    ("settings", "stays", "attention_width"),
-    [({}, 900, 128), ({}, 9000, None), ({"heads": 1}, 900, None), ({"norm": "post"}, 900, None)],
+    ("settings", "stays", "chunks", "attention_width"),
+    [
+        ({}, 900, 4, 128),
+        ({}, 900, 5, None),
+        ({}, 9000, 4, None),
+        ({"heads": 1}, 900, 4, None),
+        ({"norm": "post"}, 900, 4, None),
+    ],
 )
-def test_only_a_small_cohort_with_default_sizes_gets_a_narrow_transformer(settings, stays, attention_width):
+def test_only_a_small_cohort_of_mostly_events_gets_a_narrow_transformer(settings, stays, chunks, attention_width):
     settings = MihstSettings(family="mihst", width=384, **settings)
     shape = fit._network_config(settings, 25, Vocabulary(signals=[], scales={}, note_types=[]), None)
-    assert fit._narrowed(shape, settings, stays).attention_width == attention_width
+    sequences = [SimpleNamespace(hours=range(11), chunks=range(chunks))] * stays
+    assert fit._narrowed(shape, settings, sequences).attention_width == attention_width
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,6 @@ from forechart.storage import fingerprint
 from forechart.study.section import duration
 from forechart.timeline import Cohort
 from forechart.timeline.cohort import OPEN_STAY
-from forechart.timeline.schema import STAY_KEY
 
 _WINDOW_TOKENS = 16 * 512  # the paper's N_max chunks
 _FINE_TUNED_CHUNK_TOKENS = 512
@@ -80,10 +79,7 @@ def train_network(
 
     torch.manual_seed(data.seed)
     shape = _network_config(settings, len(data.train.labels), vocabulary, encoder)
-    if encoder and not fine_tune:
-        shape = _narrowed(shape, settings, data.train.moments.select(STAY_KEY).n_unique())
     lab_encoder = _lab_encoder(settings, vocabulary, shape)
-    network = Network(shape, lab_encoder)
     config = MihstConfig(
         shape=shape,
         vocabulary=vocabulary,
@@ -101,6 +97,9 @@ def train_network(
     train = _examples(settings, data, data.train, sequencer)
     tuning = _examples(settings, data, data.tuning, sequencer)
     with closing(train.sequences), closing(tuning.sequences):
+        if encoder and not fine_tune:
+            config = config.model_copy(update={"shape": _narrowed(shape, settings, train.sequences)})
+        network = Network(config.shape, lab_encoder)
         warm_start(network, data, train.sequences, encoder, describe_labels=settings.describe_labels)
         learner = Learner(network, encoder if fine_tune else None)
         epochs, warnings = Trainer(
@@ -188,13 +187,18 @@ def _network_config(
     )
 
 
-def _narrowed(shape: NetworkConfig, settings: MihstSettings, stays: int) -> NetworkConfig:
-    """Give a small cohort a transformer that is narrower than its text, unless the settings give its sizes.
+def _narrowed(shape: NetworkConfig, settings: MihstSettings, stays: SequenceStore) -> NetworkConfig:
+    """Give a small cohort whose positions are mostly events a transformer that is narrower than its text.
 
-    Text needs the whole width, but reaches the labels along the residual path. The layer learns only a correction.
+    Events need few channels, and text still reaches the labels at its whole width along the residual path.
     """
     is_chosen = settings.heads or settings.feed_forward or not shape.pre_norm
-    if is_chosen or stays > _MAX_STAYS_IF_NARROW or shape.width <= _NARROW_WIDTH:
+    if is_chosen or len(stays) > _MAX_STAYS_IF_NARROW or shape.width <= _NARROW_WIDTH:
+        return shape
+    # A stay's first position is its empty state.
+    sizes = [(len(stay.hours) - 1, len(stay.chunks)) for stay in map(stays.__getitem__, range(len(stays)))]
+    positions, chunks = np.sum(sizes, axis=0)
+    if positions - chunks <= chunks:
         return shape
     return replace(shape, attention_width=_NARROW_WIDTH, heads=_NARROW_WIDTH // _HEAD_WIDTH, feed_forward=_NARROW_WIDTH)
 
