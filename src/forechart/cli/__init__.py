@@ -1,6 +1,8 @@
 """The `forechart` command: arguments, printing and exit codes."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import traceback
@@ -8,6 +10,7 @@ from typing import NoReturn
 
 from forechart.errors import ForechartError
 
+_OBJECTS_PER_COLLECTION = 100_000  # Python's own is 700, or 2,000 from version 3.13
 _EXIT_BUG = 1
 _EXIT_USER_ERROR = 2
 _FULL_DISK_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -24,6 +27,10 @@ _FULL_DISK_PHRASES = (
 
 def main() -> None:
     """Run the command line, and turn any exception into a message and an exit code."""
+    # The libraries make about a million lasting objects as they load. Looking through them for garbage, again and again
+    # and once more at exit, would take a tenth of a short command.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     from forechart.cli.commands import app
 
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
