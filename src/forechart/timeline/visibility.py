@@ -90,7 +90,7 @@ class Charts:
 
     def only(self, reads: pl.Expr) -> tuple["Charts", NDArray[np.intp]]:
         """Return the charts with only the events that `reads` selects, and the rows that those have here."""
-        rows = self.events.with_row_index("kept").filter(reads)["kept"].to_numpy().astype(np.intp)
+        rows = np.flatnonzero(self.events.with_columns(is_read=reads.fill_null(False))["is_read"].to_numpy())
         ends = (
             pl.Series(name, np.searchsorted(rows, self.moments[name].to_numpy()), self.moments.schema[name])
             for name in ("first", "stop")
