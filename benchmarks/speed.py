@@ -4,6 +4,7 @@ import sys
 
 import speed_cohort
 import speed_networks
+import speed_runs
 import speed_scale
 import speed_service
 import speed_shared
@@ -12,6 +13,8 @@ import speed_terms
 import speed_warehouse
 
 BENCHMARKS = {
+    "end-to-end": speed_runs.end_to_end,
+    "first-run": speed_runs.first_run,
     "windows": speed_tables.windows,
     "cohort": speed_cohort.cohort,
     "matching": speed_tables.matching,

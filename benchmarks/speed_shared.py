@@ -1,44 +1,31 @@
-"""A run on a machine whose cores are all busy, against the same run alone."""
+"""`forechart demo` on a machine whose cores are all busy, against the same command alone."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
-from pathlib import Path
-from unittest import mock
 
-from forechart.synthetic.hospital import simulate_hospital
-from timing import in_a_process
+from timing import command, in_a_process
 
-_GNU_DEFAULT_SPINS = "300000"
+_THREAD_SETTINGS = ("OMP_WAIT_POLICY", "OMP_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
 def busy_machine() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        simulate_hospital(Path(scratch) / "data", patients=400, seed=0)
-        models = {family: {"family": family, "inputs": ["events"]} for family in ("haim", "mihst")}
-        study = {
-            "data": {"format": "mimic3", "path": f"{scratch}/data"},
-            "task": {"kind": "stay_codes", "top_codes": 12},
-            "models": models,
-        }
 
-        def seconds(imports: str = "forechart", **settings: str) -> float:
-            with mock.patch.dict(os.environ, settings):
-                os.environ.pop("OMP_WAIT_POLICY", None)  # this process's own import of forechart set it
-                return in_a_process(f"import {imports}; forechart.run({study!r}, {tempfile.mkdtemp(dir=scratch)!r})")[0]
+        def seconds(*arguments: str) -> float:
+            # A user has set none of these, but importing forechart into this process set the first.
+            unset = f"import os; [os.environ.pop(name, None) for name in {_THREAD_SETTINGS}]\n"
+            return in_a_process(unset + command("demo", *arguments, "--out", tempfile.mkdtemp(dir=scratch)))[0]
 
-        seconds()  # compiles and fills the file cache
+        seconds("screen", "--patients", "600")  # compiles, and fetches the encoder
         alone = seconds()
         with ExitStack() as stack:
             for _ in range(os.cpu_count() or 1):
                 stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
-            ratios = {
-                "by default": seconds() / alone,
-                "with torch and XGBoost imported first": seconds("torch, xgboost, forechart") / alone,
-                "with OpenMP's threads left spinning": seconds(GOMP_SPINCOUNT=_GNU_DEFAULT_SPINS) / alone,
-            }
-    print(f"A run takes {alone:.0f} s alone. With a busy process on every core (a fair share is twice as long):")
-    for case, ratio in ratios.items():
-        print(f"  {ratio:.1f} times as long {case}")
+            shared = seconds()
+    print(
+        f"forechart demo: {alone:.0f} s alone, and {shared:.0f} s with a busy process on every core, "
+        f"{shared / alone:.1f} times (target: at most 3)"
+    )

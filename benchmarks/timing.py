@@ -50,6 +50,14 @@ def in_a_process(code: str) -> tuple[float, float]:
     return time.perf_counter() - started, int(done.stdout.split()[-1]) / 1e6
 
 
+def command(*arguments: object) -> str:
+    """Return the code that runs a `forechart` command, and goes on if it succeeds."""
+    return (
+        f"import sys\nsys.argv = {['forechart', *map(str, arguments)]!r}\nfrom forechart.cli import main\n"
+        "try:\n    main()\nexcept SystemExit as end:\n    assert not end.code"
+    )
+
+
 def cpu_seconds(code: str, source: Path | None = None, **environment: str) -> float:
     """Run code in its own process, on one thread, and return its CPU seconds. It imports forechart from `source`."""
     environment = {**os.environ, **_ONE_THREAD, "PYTHONPATH": str(source or _ROOT / "src"), **environment}
