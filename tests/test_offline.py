@@ -11,9 +11,9 @@ import pytest
 
 import forechart
 from forechart import caches
-from forechart.notes import quantised
 from forechart.notes.config import EncoderConfig
 from forechart.notes.encoder import TextEncoder
+from forechart.notes.hub import download_folder
 from ward import moments_of, ward_of
 
 
@@ -27,7 +27,7 @@ def locked_home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "file/home"))
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.setattr(tempfile, "tempdir", None)
-    monkeypatch.setattr(quantised, "HF_ASSETS_CACHE", str(tmp_path / "file/home/assets"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "file/home/assets"))
     caches.spare_folder.cache_clear()
     yield tmp_path / "tmp" / f"forechart-cache-{os.getuid()}"
     caches.spare_folder.cache_clear()
@@ -74,7 +74,18 @@ def test_a_moved_model_scores_with_its_own_encoder(ward_run, encoder, locked_hom
     ward = ward_of(30, seed=5)
     assert forechart.predict(tmp_path / "moved", ward, at=moments_of(ward))["score"].count() == 30
     TextEncoder.load(EncoderConfig(source=encoder, precision="int8")).encode([(0, 5, 2)])
-    assert list(locked_home.glob("*.onnx")) and not connections
+    assert list(locked_home.glob("*.safetensors")) and not connections
+
+
+def test_a_user_with_no_home_gets_the_spare_folder(locked_home, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", "~no-such-user/hub")
+    assert download_folder() == locked_home
+
+
+def test_no_service_is_asked_to_convert_an_encoders_weights(encoder, monkeypatch):
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    TextEncoder.load(EncoderConfig(source=encoder, precision="float32"))
+    assert os.environ["DISABLE_SAFETENSORS_CONVERSION"] == "1"
 
 
 def test_an_encoder_in_the_hubs_cache_is_not_asked_for(encoder, connections, tmp_path, monkeypatch):

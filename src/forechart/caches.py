@@ -29,16 +29,22 @@ def redirect_unwritable_caches() -> None:
 
 
 def _is_writable(variable: str, default: str) -> bool:
-    try:
-        return can_write(Path(os.environ.get(variable) or Path.home() / default))
-    except RuntimeError:  # the user has no home
-        return False
+    return can_write(Path(os.environ.get(variable) or f"~/{default}"))
 
 
 def can_write(folder: Path) -> bool:
     """Return whether a folder can be written to, or else made."""
+    try:
+        folder = folder.expanduser()
+    except RuntimeError:  # the user has no home
+        return False
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     return os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()
+
+
+def usable_folder(usual: str) -> Path:
+    """Return a library's usual cache folder if it can be written to, and otherwise `spare_folder`."""
+    return Path(usual).expanduser() if can_write(Path(usual)) else spare_folder()
 
 
 @cache

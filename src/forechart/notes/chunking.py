@@ -3,7 +3,10 @@
 import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from typing import Any
+
+from tokenizers import Tokenizer
+
+from forechart.errors import StudyError
 
 # Short chunks are meant to hold one statement, so they end with a sentence where they can.
 _SENTENCE_CHUNKS_BELOW = 256
@@ -15,34 +18,29 @@ _MIN_FILL = 0.25  # a chunk ends with a sentence only if it is then more than th
 class Chunk:
     """A run of a note's tokens, and the characters of the note that it covers."""
 
-    tokens: tuple[int, ...]  # with the encoder's special tokens
+    tokens: tuple[int, ...]  # with the encoder's special tokens and prompt
     start: int
     stop: int
 
 
 class Chunker:
-    """Splits notes into chunks of at most `chunk_tokens` tokens, special tokens included."""
+    """Splits notes into chunks of at most `chunk_tokens` tokens, special tokens and the prompt included."""
 
-    def __init__(self, tokenizer: Any, chunk_tokens: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, chunk_tokens: int, prompt: str = "") -> None:
         self._tokenizer = tokenizer
-        self._prefix, self._suffix = _special_tokens(tokenizer)
+        before, self._suffix = _special_tokens(tokenizer)
+        self._prefix = before + prompt_tokens(tokenizer, prompt)
+        self.prefix_length = len(self._prefix)
         self._capacity = chunk_tokens - len(self._prefix) - len(self._suffix)  # in tokens of text
+        if self._capacity < 1:
+            raise StudyError(f"The encoder's prompt fills a chunk of {chunk_tokens} tokens.", "Raise chunk_tokens.")
         self._ends_with_sentences = chunk_tokens < _SENTENCE_CHUNKS_BELOW
 
     def __call__(self, texts: list[str]) -> list[list[Chunk]]:
         """Return the chunks of each text, in order."""
-        if not texts:
-            return []
-        encoded = self._tokenizer(
-            texts,
-            add_special_tokens=False,
-            return_offsets_mapping=True,
-            return_attention_mask=False,
-            split_special_tokens=True,  # "[SEP]" in a note is text
-            truncation=False,
-            verbose=False,
-        )
-        return [self._split(*note) for note in zip(texts, encoded["input_ids"], encoded["offset_mapping"], strict=True)]
+        self._tokenizer.encode_special_tokens = True  # "[SEP]" in a note is text; pickling forgets this setting
+        encoded = self._tokenizer.encode_batch(texts, add_special_tokens=False)
+        return [self._split(text, note.ids, note.offsets) for text, note in zip(texts, encoded, strict=True)]
 
     def _split(self, text: str, tokens: list[int], offsets: list[tuple[int, int]]) -> list[Chunk]:
         """Split one tokenized note. `offsets` holds each token's start and stop in the text."""
@@ -69,9 +67,15 @@ class Chunker:
         return full_at
 
 
-def _special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
+def prompt_tokens(tokenizer: Tokenizer, prompt: str) -> list[int]:
+    """Return a prompt's tokens, less a last space, which most tokenizers count as part of the next word."""
+    tokenizer.encode_special_tokens = False
+    return list(tokenizer.encode(prompt.rstrip(" "), add_special_tokens=False).ids)
+
+
+def _special_tokens(tokenizer: Tokenizer) -> tuple[list[int], list[int]]:
     """Return the tokens that a tokenizer puts before and after a text, by encoding one with and without them."""
-    plain = tokenizer("a", add_special_tokens=False)["input_ids"]
-    with_special = tokenizer("a")["input_ids"]
+    plain = tokenizer.encode("a", add_special_tokens=False).ids
+    with_special = tokenizer.encode("a").ids
     start = with_special.index(plain[0])
     return with_special[:start], with_special[start + len(plain) :]

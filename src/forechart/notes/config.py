@@ -1,13 +1,15 @@
 """The settings that decide how note vectors are computed."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from forechart.errors import StudyError
 
 ENCODER_FOLDER = "encoder"  # within a model folder
+
+Pooling = Literal["mean", "first", "last", "max", "weighted_mean", "sum_over_sqrt_length"]
 
 
 class EncoderConfig(BaseModel, frozen=True):
@@ -19,10 +21,23 @@ class EncoderConfig(BaseModel, frozen=True):
     source: str  # a Hugging Face model name, or a folder
     is_local: bool = False  # if so, a saved config names no folder: the model's folder has a copy of the encoder
     revision: str | None = None
-    weights: str | None = None  # a fingerprint of the weights and the vocabulary
+    weights: str | None = None  # a fingerprint of the weights and the tokenizer
     chunk_tokens: int | None = None
-    pooling: Literal["mean", "first", "last"] = "mean"
+    pooling: Pooling | None = None  # if None, the encoder's own is used, with its normalisation
+    normalise: bool = False  # whether each vector is scaled to length 1
+    prompt: str | None = None  # the text before each chunk; if None, the encoder's own
+    pools_prompt: bool = True
     precision: Literal["float32", "bfloat16", "int8"] | None = None  # if None, it is chosen when the encoder loads
+    # Version 1, of format-1 models, has one int8 scale per chunk, and computes bfloat16 from float32 weights.
+    version: Literal[1, 2] = 2
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_format_1(cls, fields: Any) -> Any:
+        """Complete a config that was saved before it had a version."""
+        if isinstance(fields, dict) and fields.get("weights") and "version" not in fields:
+            return {"version": 1, "prompt": "", **fields}
+        return fields
 
     def with_source(self, source: str | None) -> Self:
         """Return a config that loads the same weights from another source, or this config if `source` is None."""

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 from forechart.notes.cache import MemoryCache, StoredNote, VectorCache, current_use
 from forechart.notes.chunking import Chunk
 from forechart.notes.config import ENCODER_FOLDER, EncoderConfig
+from forechart.notes.summary import package_fingerprint
 from forechart.progress import step
-from forechart.storage import file_fingerprint, fingerprint
+from forechart.storage import fingerprint
 from forechart.study.models import ModelSettings
 
 if TYPE_CHECKING:
@@ -65,6 +66,7 @@ def encoder_config(settings: ModelSettings) -> EncoderConfig:
         revision=settings.encoder_revision,
         chunk_tokens=settings.chunk_tokens,
         pooling=settings.text_pooling,
+        prompt=settings.text_prompt,
         precision=settings.precision,
     )
 
@@ -76,8 +78,7 @@ class NoteVectors:
         self.encoder = encoder
         self._own_cache = VectorCache(folder) if folder else MemoryCache()
         settings = encoder.config.model_dump(exclude={"source", "is_local", "revision"})
-        code_fingerprints = [file_fingerprint(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
-        self._key_prefix = fingerprint(settings, code_fingerprints).encode()
+        self._key_prefix = fingerprint(settings, package_fingerprint()).encode()
         self._lock = threading.Lock()  # held while the tokenizer or the network runs
 
     @property

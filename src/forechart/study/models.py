@@ -50,7 +50,8 @@ class ModelSettings(ModelSection):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     encoder_revision: str | None = None
     chunk_tokens: int | None = Field(None, ge=8)
-    text_pooling: Literal["mean", "first", "last"] = "mean"
+    text_pooling: Literal["mean", "first", "last"] | None = None
+    text_prompt: str | None = None
     precision: Literal["float32", "bfloat16", "int8"] | None = None
 
     @field_validator("encoder")
