@@ -3,6 +3,7 @@
 import sys
 
 import speed_cohort
+import speed_encoding
 import speed_networks
 import speed_runs
 import speed_scale
@@ -19,6 +20,8 @@ BENCHMARKS = {
     "cohort": speed_cohort.cohort,
     "matching": speed_tables.matching,
     "bootstrap": speed_tables.bootstrap,
+    "encoding": speed_encoding.encoding,
+    "encoder-start": speed_encoding.encoder_start,
     "terms": speed_terms.terms,
     "mihst": speed_networks.mihst,
     "attention": speed_networks.attention,
