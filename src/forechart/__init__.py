@@ -106,6 +106,8 @@ sys.modules[__name__].__class__ = _Package
 avoid_rival_runtimes()
 wait_passively()
 redirect_unwritable_caches()
+# polars gives freed memory back to the system within a second, and then pays to get it again for the next shard.
+os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000,oversize_threshold:0")
 # Both libraries read these when they are imported. ONNX Runtime's own switch comes too late to stop its uploader.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
