@@ -12,13 +12,14 @@ from forechart.models.haim.learners import BINS
 from forechart.models.linear import Outcomes
 
 MIN_GROUPS_PER_CLASS = 10  # subjects or matched sets of each class, below which a comparison is noise
+_MAX_CELLS_COPIED = 50_000_000
 
 
 class Block(NamedTuple):
     """Some of the dense columns, binned for XGBoost."""
 
     columns: Columns
-    binned: xgboost.QuantileDMatrix
+    binned: xgboost.DMatrix
 
 
 @dataclass
@@ -46,6 +47,8 @@ class FeatureSet:
         dense = self.rows.dense
         values = dense if len(columns) == dense.shape[1] else dense.take(columns, axis=1)
         weights = None if self.column_weights is None else self.column_weights[columns]
+        if dense.size <= _MAX_CELLS_COPIED:  # a plain matrix is binned in half the time, but keeps a copy of the values
+            return Block(columns, xgboost.DMatrix(values, feature_weights=weights))
         return Block(columns, xgboost.QuantileDMatrix(values, max_bin=BINS, feature_weights=weights))
 
     def __getstate__(self) -> dict[str, Any]:
