@@ -23,9 +23,8 @@ from forechart.timeline.schema import MIN_SUBJECTS
 
 _EVEN_WEIGHT_TOLERANCE = 0.05  # weights count as even if their range is under this fraction of the largest
 
-_LEARNING_RATE_WITHOUT_SEARCH = 0.1
+_QUICK_LEARNING_RATE = 0.1  # for the default search, and where there is none
 _FINAL_LEARNING_RATE = 0.025
-_ROUNDS_FACTOR_FOR_FINAL_RATE = 2  # the final learning rate is half that of the search
 _ROUNDS_FACTOR_FOR_ALL_FOLDS = 1.15  # the final fit has more moments than a training fold
 
 
@@ -78,10 +77,13 @@ def fit_label(
         chosen = _settings_without_search(settings.learner, grid)
         return LabelFit(fit_model(settings.learner, chosen, train, tuning, seed), [])
 
+    is_default_boosting = settings.search == "default" and settings.learner == "xgboost"
+    if is_default_boosting:
+        grid = [{**candidate, "learning_rate": _QUICK_LEARNING_RATE} for candidate in grid]
     trials = cross_validate(settings, grid, (sample, outcomes[rows]), seed)
     best = max(trials, key=lambda trial: trial.auroc)
     chosen = best.settings
-    if settings.search == "default" and settings.learner == "xgboost" and "n_estimators" in chosen:
+    if is_default_boosting and "n_estimators" in chosen:
         chosen = _with_final_learning_rate(chosen)
         # A fit on many more moments than the search saw finds its number of rounds by early stopping.
         if len(rows) < len(known) / 2 and can_stop_early(tuning):
@@ -101,11 +103,11 @@ def _settings_without_search(learner: str, grid: list[Hyperparameters]) -> Hyper
     if len(grid) == 1:
         return grid[0]
     if not grid and learner == "xgboost":
-        return {"learning_rate": _LEARNING_RATE_WITHOUT_SEARCH}
+        return {"learning_rate": _QUICK_LEARNING_RATE}
     return {}
 
 
 def _with_final_learning_rate(chosen: Hyperparameters) -> Hyperparameters:
     """Lower the learning rate and add rounds to match. Smaller steps do a little better, and are affordable once."""
-    rounds = chosen["n_estimators"] * _ROUNDS_FACTOR_FOR_FINAL_RATE * _ROUNDS_FACTOR_FOR_ALL_FOLDS
+    rounds = chosen["n_estimators"] * _QUICK_LEARNING_RATE / _FINAL_LEARNING_RATE * _ROUNDS_FACTOR_FOR_ALL_FOLDS
     return {**chosen, "learning_rate": _FINAL_LEARNING_RATE, "n_estimators": round(rounds)}
