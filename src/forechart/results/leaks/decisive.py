@@ -18,6 +18,7 @@ _DECISIVE_PRECISION = 0.95
 _MIN_RECALL = 0.25  # of a feature that is reported for its precision
 _MIN_SUBJECTS = 10  # with each outcome
 _MAX_MOMENTS = 5000
+_MOMENTS_PER_CLASS, _MARGIN_OVER_SUPPRESSION = 200, 20
 _MAX_SIGNALS = 3000
 _MAX_LABELS = 200
 _ERASURE_SIGNIFICANCE = 0.01
@@ -32,7 +33,9 @@ def decisive_features(timeline: Timeline, train: Cohort, seed: int, suppress_up_
     cutoff = train.cutoffs[0]
     at_first_cutoff = np.flatnonzero((train.moments["cutoff"] == cutoff).to_numpy())
     sample = train.take(at_first_cutoff).sample(_MAX_MOMENTS, seed)
-    stats = collect_signal_stats(timeline, sample.moments, pl.lit(True), suppress_up_to, sample_values=False)
+    labels = np.argsort(-sample.class_counts()[0], kind="stable")[:_MAX_LABELS]
+    some = _some_of_each_class(sample, labels, seed, max(_MOMENTS_PER_CLASS, _MARGIN_OVER_SUPPRESSION * suppress_up_to))
+    stats = collect_signal_stats(timeline, some, pl.lit(True), suppress_up_to, sample_values=False)
     signals = stats.signals[:_MAX_SIGNALS]
     if not signals:
         return
@@ -44,11 +47,20 @@ def decisive_features(timeline: Timeline, train: Cohort, seed: int, suppress_up_
     subjects = sample.moments["subject_id"].rank("dense").to_numpy()
 
     min_subjects = max(_MIN_SUBJECTS, suppress_up_to + 1)
-    positives_per_label = sample.class_counts()[0]
-    for label in np.argsort(-positives_per_label, kind="stable")[:_MAX_LABELS]:
+    for label in labels:
         for column, finding in _decisive_columns(sample.outcome(label), subjects, ranks, is_present, min_subjects):
             text = f"For '{sample.labels[label]}', this {finding}. {_FIX}"
             yield Finding("warn", "decisive_feature", features.columns[column].source, text)
+
+
+def _some_of_each_class(sample: Cohort, labels: NDArray[np.intp], seed: int, count: int) -> pl.DataFrame:
+    """Return up to `count` moments with each label's outcome, and as many without.
+
+    A decisive signal is common in one class, so these few show which signals are worth testing.
+    """
+    shuffled = np.random.default_rng(seed).permutation(sample.moments.height)
+    by_class = [shuffled[sample.outcome(label)[shuffled] == outcome][:count] for label in labels for outcome in (0, 1)]
+    return sample.moments[np.unique(np.concatenate(by_class))]
 
 
 def uneven_erasures(erased: pl.DataFrame, train: Cohort) -> Iterator[Finding]:
