@@ -44,7 +44,7 @@ class Calendar:
         """
         if self._census.subjects < MIN_SUBJECTS_AFTER:
             return None
-        days = _days_of(self._census.rows.filter(pl.col("signal").is_in(list(keys))))
+        days = _days_of(self._census.rows, pl.col("signal").is_in(list(keys)))
         if days.is_empty():
             return None
         stops = (
@@ -72,7 +72,7 @@ class Calendar:
     def _care_days(self, kind: str | None) -> pl.DataFrame:
         """Return the days of care, with whether each `is_unfinished` at its subject's moment."""
         if kind not in self._care:
-            days, now = _days_of(self._census.rows.filter(kind=kind) if kind else self._census.rows), pl.col("now")
+            days, now = _days_of(self._census.rows, pl.col("kind") == kind if kind else pl.lit(True)), pl.col("now")
             is_unfinished = pl.col("day").dt.combine(_LAST_MINUTE_OF_THE_DAY) > now
             with_moments = days.join(self._census.records, on="subject_id")
             self._care[kind] = with_moments.select("subject_id", "day", is_unfinished=is_unfinished)
@@ -121,9 +121,10 @@ def _rates(days: pl.DataFrame, care: pl.DataFrame) -> pl.DataFrame:
     return rates.filter(is_measured, pl.col("rate") > 0).drop("len")
 
 
-def _days_of(rows: pl.DataFrame) -> pl.DataFrame:
-    """Return a row per subject and day on which any of some census rows appeared."""
-    return rows.select("subject_id", day="days").explode("day").drop_nulls().unique()
+def _days_of(rows: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
+    """Return a row per subject and day on which any of the census rows that meet a condition appeared."""
+    days = rows.lazy().filter(condition).select("subject_id", day="days")
+    return days.explode("day").drop_nulls().unique().collect()
 
 
 def _quantile(days: pl.DataFrame, quantile: float) -> date:
