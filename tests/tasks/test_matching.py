@@ -8,11 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
+from scipy.stats import ks_2samp
 
 from forechart import InputError, StudyError, match
+from forechart.tasks.screening import transport
 from forechart.tasks.screening.balance import balance
 from forechart.tasks.screening.covariates import Covariates
-from forechart.tasks.screening.matching import candidate_pool, fit_weights
+from forechart.tasks.screening.matching import fit_weights
+from forechart.tasks.screening.pool import candidate_pool
 
 WEIGHTS = {"race": {"a": 0.3, "b": 1.1, "c": 0.05}, "ethnicity": {"x": 0.4, "y": 0.2}}
 people = st.fixed_dictionaries(
@@ -24,10 +27,8 @@ def table(rows, prefix):
     return pl.DataFrame(rows).with_columns(subject_id=prefix + pl.int_range(pl.len()).cast(pl.String))
 
 
-def distance(case, control):
-    return sum(
-        weights[case[name]] + weights[control[name]] for name, weights in WEIGHTS.items() if case[name] != control[name]
-    )
+def distance(case, control, weights=WEIGHTS):
+    return sum(own[case[name]] + own[control[name]] for name, own in weights.items() if case[name] != control[name])
 
 
 def merit(counts, total):
@@ -57,13 +58,15 @@ def test_matching_equals_brute_force(cases, controls, per_case):
     assert pairs["distance"].sum() == pytest.approx(total)
 
 
-def dated(count, prefix, random):
+def dated(count, prefix, random, step=1, races="abc"):
     def days(first, span):
-        return [datetime(first, 1, 1) + timedelta(days=int(day)) for day in random.integers(span, size=count)]
+        return [
+            datetime(first, 1, 1) + timedelta(days=int(day) // step * step) for day in random.integers(span, size=count)
+        ]
 
     columns = {"birth_date": days(1970, 5000), "index_date": days(2018, 1000), "first_seen": days(2015, 2000)}
     return table(
-        {**columns, "race": random.choice(list("abc"), count), "ethnicity": random.choice(list("xy"), count)},
+        {**columns, "race": random.choice(list(races), count), "ethnicity": random.choice(list("xy"), count)},
         prefix,
     )
 
@@ -72,23 +75,49 @@ def age(birth, day):
     return day.year - birth.year - ((day.month, day.day) < (birth.month, birth.day))
 
 
-@pytest.mark.parametrize("candidates", [100, 170, 330])
-def test_dated_matching_reaches_the_dense_optimum(candidates):
-    random = np.random.default_rng(0)
-    cases, controls = dated(40, "k", random), dated(candidates, "c", random)
+@pytest.mark.parametrize("seed", range(60))
+def test_dated_matching_reaches_the_dense_optimum(seed, monkeypatch):
+    monkeypatch.setattr(transport, "_INITIAL_STEPS", 4)  # so that searches run out of room, and are tried again
+    random = np.random.default_rng(seed)
+    count, per_case, band = int(random.integers(1, 50)), int(random.choice([1, 3, 6])), int(random.choice([1, 5, 30]))
+    candidates = 1 + int(count * per_case * random.choice([0.4, 1, 1.5, 3]))
+    # A few distinct dates make groups of subjects, and equal weights make ties.
+    step, races = int(random.choice([1, 900])), list("abcdefghijkl")[: random.choice([1, 3, 12])]
+    weights = {"race": dict(zip(races, random.choice([0.5, *random.random(seed % 9)], len(races)), strict=True))}
+    weights["ethnicity"] = WEIGHTS["ethnicity"]
+    cases, controls = dated(count, "k", random, step, races), dated(candidates, "c", random, step, races)
 
     def cost(case, control):
-        bands = {age(person["birth_date"], case["index_date"]) // 5 for person in (case, control)}
-        return distance(case, control) if len(bands) == 1 and control["first_seen"] < case["index_date"] else 1e6
+        bands = {age(person["birth_date"], case["index_date"]) // band for person in (case, control)}
+        is_eligible = len(bands) == 1 and control["first_seen"] < case["index_date"]
+        return distance(case, control, weights) if is_eligible else np.inf
 
-    costs = np.array([[cost(case, control) for control in controls.to_dicts()] for case in cases.to_dicts()])
-    empty = np.where(np.eye(120, dtype=bool), np.tile([1e3, 2e3, 3e3], 40), 1e6)  # each further empty place costs more
-    dense = np.hstack([np.repeat(costs, 3, axis=0), empty])
+    control_rows = controls.to_dicts()
+    costs = np.array([[cost(case, control) for control in control_rows] for case in cases.to_dicts()])
+    empty = np.where(np.eye(count * per_case), np.tile(1e3 * np.arange(1, per_case + 1), count), np.inf)
+    dense = np.hstack([np.repeat(costs, per_case, axis=0), empty])  # each further empty place costs more
     optimum = dense[linear_sum_assignment(dense)].sum()
-    pairs = match(cases, controls, controls_per_case=3, weights=WEIGHTS)
+    pairs = match(cases, controls, controls_per_case=per_case, weights=weights, band_years=band, seed=seed)
     found = sum(costs[int(case[1:]), int(control[1:])] for case, control, _ in pairs.iter_rows())
-    short = [3 - pairs["case_id"].to_list().count(case) for case in cases["subject_id"]]
-    assert found + sum(1e3 * places * (places + 1) / 2 for places in short) == pytest.approx(optimum, abs=1e-6)
+    short = [per_case - pairs["case_id"].to_list().count(case) for case in cases["subject_id"]]
+    assert pairs["control_id"].is_unique().all() and min(short) >= 0
+    assert found + sum(1e3 * places * (places + 1) / 2 for places in short) == pytest.approx(optimum, abs=1e-5)
+
+
+def test_equally_near_controls_are_taken_at_random():
+    """A leaning to one end of the band or to short records would set the controls apart from the cases."""
+    random = np.random.default_rng(0)
+    cases = dated(100, "k", random, races="z").with_columns(
+        birth_date=datetime(1975, 6, 1), index_date=datetime(2019, 3, 1)
+    )
+    controls = dated(20_000, "c", random, races="ab")
+    pairs = match(cases, controls, on=["race"], weights={"race": dict.fromkeys("abz", 1)})
+    in_band = pl.col("birth_date").is_between(datetime(1974, 3, 2), datetime(1979, 3, 1))
+    eligible = controls.filter(in_band, pl.col("first_seen") < datetime(2019, 3, 1))
+    taken = controls.join(pairs, left_on="subject_id", right_on="control_id")
+    for column in ("birth_date", "first_seen"):
+        assert ks_2samp(taken[column].to_physical(), eligible[column].to_physical()).pvalue > 0.01
+    assert 0.35 < (taken["race"] == "a").mean() < 0.65
 
 
 def test_ties_fall_by_the_seed_and_not_by_the_order_of_rows():
@@ -110,6 +139,21 @@ def test_the_candidate_pool_prefers_the_same_race():
     cases = dated(5, "k", random).with_columns(race=pl.lit("a"))
     pool = candidate_pool(cases, dated(900, "c", random), 10, seed=0)
     assert pool["race"].to_list() == ["a"] * 50
+
+
+@pytest.mark.parametrize("per_case", [2, 300, 2000])
+def test_the_candidate_pool_takes_only_the_eligible_and_other_races_last(per_case):
+    random = np.random.default_rng(0)
+    cases = dated(2, "k", random, races="a").with_columns(
+        birth_date=datetime(1970, 6, 1), index_date=datetime(2018, 1, 1)
+    )
+    controls = dated(3000, "c", random)
+    eligible = controls.filter(
+        pl.col("birth_date") <= datetime(1980, 6, 1), pl.col("first_seen") < datetime(2018, 1, 1)
+    )
+    pool = candidate_pool(cases, controls, per_case, seed=0)
+    assert pool.height == min(2 * per_case, eligible.height) == pool.join(eligible, on="subject_id").height
+    assert pool.filter(race="a").height == min(2 * per_case, eligible.filter(race="a").height)
 
 
 def test_a_subject_cannot_be_both_case_and_control():

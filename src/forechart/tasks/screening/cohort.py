@@ -16,7 +16,8 @@ from forechart.tasks.redaction.detector import Detector
 from forechart.tasks.screening.balance import balance
 from forechart.tasks.screening.covariates import Covariates
 from forechart.tasks.screening.disclosure import index_dates, read_enrolments, visit_moments
-from forechart.tasks.screening.matching import Weights, candidate_pool, fit_weights, match
+from forechart.tasks.screening.matching import Weights, fit_weights, match
+from forechart.tasks.screening.pool import candidate_pool
 from forechart.tasks.screening.settings import CaseSource, ScreeningSettings
 from forechart.tasks.screening.signs import (
     CODE,

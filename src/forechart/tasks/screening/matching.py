@@ -10,18 +10,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 
 from forechart.errors import InputError
-from forechart.tasks.screening.transport import Groups, Integers, transport
+from forechart.tasks.screening.control_trees import Integers
+from forechart.tasks.screening.transport import CaseGroups, ControlGroups, transport
 
 Weights = Mapping[str, Mapping[str, float]]  # by column and value
 
 DEMOGRAPHICS = ("race", "ethnicity", "sex")
 UNKNOWN = "unknown"
-_POOL_AGE_RANGE_YEARS = 10
 _COST_SCALE = 10**9  # distances become whole numbers up to this, which makes ties exact
 _MIN_DISTANCE_SCALE = 1e-9  # avoids dividing by zero where all distances are zero
 _MIN_WEIGHT = 0.01  # so that like is preferred to unlike even where the regression sees no difference
 _WEIGHT_DECIMALS = 4
-_ONE_YEAR = 10_000  # in a date written as the number YYYYMMDD
+ONE_YEAR = 10_000  # in a date written as the number YYYYMMDD
 _BEFORE_ANY_DATE = -(2**62)
 
 
@@ -111,8 +111,7 @@ def match(
     random = np.random.default_rng(seed)
     case_groups = _group_interchangeable(cases, eligibility.case_columns, on, random)
     control_groups = _group_interchangeable(controls, eligibility.control_columns, on, random)
-    tie_breakers = random.random(cases.height * controls_per_case)
-    pairs = _match_groups(case_groups, control_groups, on, weights, controls_per_case, tie_breakers)
+    pairs = _match_groups(case_groups, control_groups, on, weights, controls_per_case, random)
 
     # Deal each group's controls to its cases in turn, nearest first, which keeps the numbers even within the group.
     pairs = pairs.sort("case_group", "distance", "control_group")
@@ -123,31 +122,6 @@ def match(
             "distance": pairs["distance"],
         }
     ).sort("case_id", "distance", "control_id")
-
-
-def candidate_pool(cases: pl.DataFrame, controls: pl.DataFrame, per_case: int, seed: int) -> pl.DataFrame:
-    """Draw `per_case` random controls for each case, within ten years of age and of the same race where possible.
-
-    This is the paper's first step. Each control is drawn once at most, and was seen before the case's index date.
-    """
-    random = np.random.default_rng(seed)
-    controls = controls.sort("birth_date", "subject_id")
-    births = controls.select(_yyyymmdd("birth_date")).to_series().to_numpy()
-    first_seen = controls["first_seen"].to_physical().to_numpy()
-    races = controls["race"].fill_null(UNKNOWN).to_numpy()
-    is_free = np.ones(controls.height, bool)
-    age_range = _POOL_AGE_RANGE_YEARS * _ONE_YEAR
-    case_rows = cases.sort("subject_id").select(
-        _yyyymmdd("birth_date"), pl.col("race").fill_null(UNKNOWN), _microseconds("index_date")
-    )
-    for birth, race, index_date in case_rows.iter_rows():
-        start, stop = np.searchsorted(births, [birth - age_range, birth + age_range + 1])
-        of_similar_age = np.arange(start, stop)
-        is_eligible = is_free[of_similar_age] & (first_seen[of_similar_age] < index_date)
-        shuffled = random.permutation(of_similar_age[is_eligible])
-        same_race_first = np.argsort(races[shuffled] != race, kind="stable")
-        is_free[shuffled[same_race_first[:per_case]]] = False
-    return controls.filter(~is_free)
 
 
 def _eligibility_by_age(band_years: int) -> _Eligibility:
@@ -166,29 +140,29 @@ def _eligibility_by_birth_date(band_years: int, *, has_first_seen: bool) -> _Eli
 
     With dates written as YYYYMMDD, a band of ages on a given day is a range of birth dates.
     """
-    band_width = band_years * _ONE_YEAR
-    band = (_yyyymmdd("index_date") - _yyyymmdd("birth_date")) // band_width
-    latest_birth = _yyyymmdd("index_date") - band * band_width
+    band_width = band_years * ONE_YEAR
+    band = (yyyymmdd("index_date") - yyyymmdd("birth_date")) // band_width
+    latest_birth = yyyymmdd("index_date") - band * band_width
     earliest_birth = latest_birth - band_width + 1
-    first_seen = _microseconds("first_seen") if has_first_seen else pl.lit(_BEFORE_ANY_DATE)
+    first_seen = microseconds("first_seen") if has_first_seen else pl.lit(_BEFORE_ANY_DATE)
     return _Eligibility(
         case_inputs=["birth_date", "index_date"],
         control_inputs=["birth_date", "first_seen"] if has_first_seen else ["birth_date"],
         case_columns=[
             earliest_birth.alias("low"),
             latest_birth.alias("high"),
-            _microseconds("index_date").alias("until"),
+            microseconds("index_date").alias("until"),
         ],
-        control_columns=[_yyyymmdd("birth_date").alias("key"), first_seen.alias("seen")],
+        control_columns=[yyyymmdd("birth_date").alias("key"), first_seen.alias("seen")],
     )
 
 
-def _yyyymmdd(column: str) -> pl.Expr:
+def yyyymmdd(column: str) -> pl.Expr:
     date = pl.col(column).dt
-    return date.year().cast(pl.Int64) * _ONE_YEAR + date.month().cast(pl.Int64) * 100 + date.day()
+    return date.year().cast(pl.Int64) * ONE_YEAR + date.month().cast(pl.Int64) * 100 + date.day()
 
 
-def _microseconds(column: str) -> pl.Expr:
+def microseconds(column: str) -> pl.Expr:
     return pl.col(column).cast(pl.Datetime("us")).to_physical()
 
 
@@ -233,7 +207,7 @@ def _match_groups(
     on: list[str],
     weights: Weights,
     controls_per_case: int,
-    tie_breakers: NDArray[np.float64],
+    random: np.random.Generator,
 ) -> pl.DataFrame:
     """Solve the matching between groups. Return `case_group`, `control_group` and `distance` per matched pair."""
     case_profiles, profile_of_case_group = _distinct_profiles(case_groups, on)
@@ -241,24 +215,21 @@ def _match_groups(
     distances = _profile_distances(case_profiles, control_profiles, on, weights)
     costs = np.rint(distances / max(distances.max(), _MIN_DISTANCE_SCALE) * _COST_SCALE).astype(np.int64)
 
-    # The control groups are sorted by key, so those in a case's age band are consecutive.
-    keys = control_groups["key"].to_numpy()
-    band_starts = np.searchsorted(keys, case_groups["low"])
-    band_stops = np.searchsorted(keys, case_groups["high"], "right")
-    flows = transport(
-        Groups(_group_sizes(case_groups), profile_of_case_group, case_groups["until"].to_numpy().astype(np.int64)),
-        Groups(
-            _group_sizes(control_groups), profile_of_control_group, control_groups["seen"].to_numpy().astype(np.int64)
+    case_group, control_group = transport(
+        CaseGroups(_group_sizes(case_groups), profile_of_case_group, *_integers(case_groups, "low", "high", "until")),
+        ControlGroups(
+            _group_sizes(control_groups), profile_of_control_group, *_integers(control_groups, "key", "seen")
         ),
-        np.stack([band_starts, band_stops], axis=1),
         costs,
         controls_per_case,
-        tie_breakers,
+        random,
     )
-    group_pairs, pair_counts = flows[:, :2], flows[:, 2]
-    case_group, control_group = np.repeat(group_pairs, pair_counts, axis=0).T
     distance = distances[profile_of_case_group[case_group], profile_of_control_group[control_group]]
     return pl.DataFrame({"case_group": case_group, "control_group": control_group, "distance": distance})
+
+
+def _integers(groups: pl.DataFrame, *columns: str) -> list[Integers]:
+    return [groups[column].to_numpy().astype(np.int64) for column in columns]
 
 
 def _distinct_profiles(groups: pl.DataFrame, on: list[str]) -> tuple[pl.DataFrame, Integers]:
