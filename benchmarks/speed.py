@@ -4,6 +4,7 @@ import sys
 
 import speed_cohort
 import speed_encoding
+import speed_matching
 import speed_networks
 import speed_runs
 import speed_scale
@@ -18,7 +19,7 @@ BENCHMARKS = {
     "first-run": speed_runs.first_run,
     "windows": speed_tables.windows,
     "cohort": speed_cohort.cohort,
-    "matching": speed_tables.matching,
+    "matching": speed_matching.matching,
     "bootstrap": speed_tables.bootstrap,
     "encoding": speed_encoding.encoding,
     "encoder-start": speed_encoding.encoder_start,

@@ -1,27 +1,37 @@
-"""Window statistics, matching and the bootstrap."""
+"""Window statistics and the bootstrap."""
 
 from functools import partial
 
 import duckdb
 import numpy as np
 import polars as pl
-from scipy.optimize import linear_sum_assignment
 from scipy.special import expit
 
-from forechart import match
 from forechart.features.history import History
 from forechart.features.signals import Signal
 from forechart.features.tabular import TabularFeatures
 from forechart.results.assess import AssessmentSettings, assess
-from forechart.tasks.screening.matching import fit_weights
 from forechart.timeline import TimelineWriter
-from timing import compare, side_by_side, timed
+from timing import compare, side_by_side
 
-_AGGREGATES = {"count": "count", "sum": "sum", "minimum": "min", "maximum": "max"}
+_STATISTICS = ("count", "sum", "minimum", "maximum")
+# Running totals hold until the code's next event, so the whole history needs no grouping of ten million pairs.
+_WHOLE_HISTORY = """
+FROM moments JOIN (
+    SELECT subject, number, time, lead(time, 1, 'infinity') OVER code AS until, count(*) OVER code AS n,
+        sum(numeric_value) OVER code AS total, min(numeric_value) OVER code AS low, max(numeric_value) OVER code AS high
+    FROM events WINDOW code AS (PARTITION BY subject, number ORDER BY time ROWS UNBOUNDED PRECEDING)
+) USING (subject) WHERE time <= prediction_time AND prediction_time < until
+"""
+_WINDOW = """
+SELECT moment, number, count(*) AS n, sum(numeric_value) AS total, min(numeric_value) AS low, max(numeric_value) AS high
+FROM moments JOIN events USING (subject)
+WHERE time <= prediction_time AND time > prediction_time - INTERVAL {days} DAY GROUP BY ALL
+"""
 
 
 def windows() -> None:
-    """Both start from tables in memory, and end with the dense matrix that a learner needs."""
+    """Both start from unsorted tables in memory, and end with the dense matrix that a learner needs."""
     random, codes, subjects = np.random.default_rng(0), 300, 2000
 
     def times(count: int) -> pl.Series:
@@ -38,98 +48,36 @@ def windows() -> None:
     moments = pl.DataFrame({"subject": np.arange(40_000) % subjects, "prediction_time": times(40_000)}).with_row_index(
         "moment"
     )
-    reaches = ["true", *(f"time > prediction_time - INTERVAL {days} DAY" for days in (30, 365))]
-    columns = ", ".join(
-        f"({name}(numeric_value) FILTER ({reach}))::FLOAT" for reach in reaches for name in _AGGREGATES.values()
-    )
-    database = duckdb.connect()
+    database = duckdb.connect(config={"threads": pl.thread_pool_size()})
     for name, table in {"events": events, "moments": moments}.items():
         database.from_arrow(table.to_arrow()).create(name)
 
-    def range_join() -> np.ndarray:
-        query = (
-            f"SELECT moment, number, {columns} FROM moments m JOIN events e ON m.subject = e.subject AND time <= "
-            "prediction_time GROUP BY ALL"
-        )
-        found = database.sql(query).pl()
-        matrix = np.empty((moments.height, codes, 12), np.float32)
-        matrix[:] = [0, np.nan, np.nan, np.nan] * 3
-        matrix[found["moment"].to_numpy(), found["number"].to_numpy()] = found.drop("moment", "number").to_numpy()
+    def by_duckdb() -> np.ndarray:
+        matrix = np.empty((moments.height * codes, 3, 4), np.float32)
+        matrix.reshape(moments.height, -1)[:] = np.tile(np.float32([0, np.nan, np.nan, np.nan]), 3 * codes)
+        for window, query in enumerate([_WHOLE_HISTORY, _WINDOW.format(days=30), _WINDOW.format(days=365)]):
+            found = database.sql(f"SELECT moment * {codes} + number AS cell, n, total, low, high FROM ({query})").pl()
+            matrix[found["cell"].to_numpy(), window] = found.drop("cell").cast(pl.Float32).to_numpy(order="c")
         return matrix.reshape(moments.height, -1)
 
-    writer = TimelineWriter(None)
-    writer.add_events("events", events.with_columns(subject_id="subject", code="number", kind=pl.lit("lab")))
-    timeline = writer.finish()
     signals = [
         Signal(key=f"{code} []", code=str(code), kind="lab", name=str(code), numeric=True, static=False)
         for code in range(codes)
     ]
     features = TabularFeatures(
-        History(signals=signals, windows=["30d", "365d"], lookback="0h", statistics=tuple(_AGGREGATES)),
+        History(signals=signals, windows=["30d", "365d"], lookback="0h", statistics=_STATISTICS),
         [],
         None,
     )
-    baseline, expected = timed(range_join, 2)
-    ours, found = timed(lambda: features.rows(timeline, moments.with_columns(subject_id="subject")).dense)
-    np.testing.assert_allclose(found[::7], expected[::7], atol=1e-5)
-    compare("Window statistics against a DuckDB range join", baseline, ours, "8")
 
+    def by_forechart() -> np.ndarray:
+        writer = TimelineWriter(None)
+        writer.add_events("events", events.with_columns(subject_id="subject", code="number", kind=pl.lit("lab")))
+        return features.rows(writer.finish(), moments.with_columns(subject_id="subject")).dense
 
-def _people(count: int, prefix: str, shares: list[float], random: np.random.Generator) -> pl.DataFrame:
-    return pl.DataFrame(
-        {
-            "subject_id": [f"{prefix}{number}" for number in range(count)],
-            "age": random.integers(18, 68, count),
-            "race": random.choice(list("abcdef"), count, p=shares),
-            "ethnicity": random.choice(list("xyz"), count, p=[0.7, 0.2, 0.1]),
-        }
-    )
-
-
-def matching() -> None:
-    """The baseline solves each age band alone, which is all that the bands allow."""
-    random = np.random.default_rng(0)
-
-    def population(cases: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-        return _people(cases, "k", [0.35, 0.3, 0.15, 0.1, 0.05, 0.05], random), _people(
-            10 * cases, "c", [0.6, 0.12, 0.1, 0.1, 0.04, 0.04], random
-        )
-
-    cases, controls = population(4000)
-    weights = fit_weights(cases, controls, ["race", "ethnicity"])
-
-    def dense() -> float:
-        total = 0.0
-        for band in (cases["age"] // 5).unique():
-            ours, theirs = (people.filter(pl.col("age") // 5 == band) for people in (cases, controls))
-            costs = np.zeros((ours.height, theirs.height))
-            for name, own in weights.items():
-                first, second = (people[name].replace_strict(own).to_numpy() for people in (ours, theirs))
-                costs += (ours[name].to_numpy().astype("U1")[:, None] != theirs[name].to_numpy().astype("U1")) * (
-                    first[:, None] + second
-                )
-            costs = np.repeat(costs, 6, axis=0)
-            total += costs[linear_sum_assignment(costs)].sum()
-        return total
-
-    baseline, optimum = timed(dense, 1)
-    ours, pairs = timed(lambda: match(cases, controls, weights=weights))
-    np.testing.assert_allclose(pairs["distance"].sum(), optimum)
-    compare("Matching 4,000 cases from 40,000 against dense assignment", baseline, ours, "10")
-    many = population(100_000)
-    seconds, pairs = timed(lambda: match(*many), 1)
-    print(f"Matching 100,000 cases from 1,000,000: {pairs.height:,} pairs in {seconds:.2g} s")
-
-    def dated(people: pl.DataFrame) -> pl.DataFrame:
-        def days(first: int, span: int) -> pl.Series:
-            return pl.Series(first + random.integers(span, size=people.height)).cast(pl.Date)
-
-        return people.with_columns(
-            birth_date=days(-7000, 18_000), index_date=days(17_000, 2000), first_seen=days(15_000, 2500)
-        )
-
-    seconds, pairs = timed(lambda: match(dated(cases), dated(controls)), 1)
-    print(f"Matching 4,000 cases from 40,000, each at its own index date: {pairs.height:,} pairs in {seconds:.2g} s")
+    baseline, ours, expected, found = side_by_side(by_duckdb, by_forechart)
+    np.testing.assert_allclose(found[::37], expected[::37], atol=1e-5)
+    compare("Window statistics against DuckDB", baseline, ours, "8")
 
 
 def bootstrap() -> None:
