@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forechart.features import term_counts, tokens
+from forechart import batching
+from forechart.features import term_counts
 from forechart.features.terms import Terms
 from forechart.features.tokens import find_terms
 from support import moments_at, note, stay, timeline_of
@@ -64,7 +65,7 @@ def cohort_of(texts, shards=1):
 
 @pytest.mark.parametrize("shards", [1, 3])
 def test_a_term_is_kept_only_if_more_subjects_than_the_limit_share_it(shards, monkeypatch):
-    monkeypatch.setattr(tokens, "_BYTES_PER_BATCH", 20)
+    monkeypatch.setattr(batching, "_BYTES_PER_BATCH", 20)
     # Four have "rare", one of them many times over. All would have "late", but after their moments.
     texts = [["seen", *["rare" if subject < 4 else "ok"] * 5, "late"] for subject in range(5)]
     assert Terms.fit(*cohort_of(texts, shards), 4, "0h", recency=True).terms == ["seen"]
@@ -73,7 +74,7 @@ def test_a_term_is_kept_only_if_more_subjects_than_the_limit_share_it(shards, mo
 
 
 def test_counting_in_bounded_memory_keeps_the_common_terms_and_no_rare_one(monkeypatch):
-    monkeypatch.setattr(tokens, "_BYTES_PER_BATCH", 200)
+    monkeypatch.setattr(batching, "_BYTES_PER_BATCH", 200)
     monkeypatch.setattr(term_counts, "_MAX_TERMS_COUNTED", 40)
     texts = [[f"ill. {subject}. {subject // 4 + 1000}"] for subject in range(200)]
     assert Terms.fit(*cohort_of(texts), 10, "0h", recency=True).terms == ["ill"]

@@ -12,6 +12,7 @@ import pytest
 import tomli_w
 
 import forechart
+from forechart import batching
 from forechart.features import tokens
 from forechart.results.leaks import confined, sample
 from forechart.results.leaks.enrichment import count_phrases
@@ -133,7 +134,7 @@ def test_codes_beyond_those_with_a_finding_of_their_own_are_listed_for_each_clas
 
 def test_phrases_are_counted_as_by_an_obvious_loop_from_one_reading_of_the_notes(monkeypatch):
     read = []
-    monkeypatch.setattr(tokens, "_BYTES_PER_BATCH", 30)
+    monkeypatch.setattr(batching, "_BYTES_PER_BATCH", 30)
     monkeypatch.setattr(
         sample, "find_terms", lambda texts, **how: read.extend(texts) or tokens.find_terms(texts, **how)
     )

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from forechart import batching
 from forechart.tasks.redaction import notes, splitting, verdicts
 from forechart.tasks.redaction.condition import Condition, NoteRules
 from forechart.tasks.redaction.detector import Detector, any_of
@@ -230,3 +231,11 @@ def test_a_long_run_with_no_stops_loses_only_the_pieces_that_hold_the_disclosure
 def test_redaction_leaves_no_gap_and_no_empty_note():
     redacted = notes.redact(notes_of("Pain.\n\nReports abuse.\n\nIce.", "Abuse."), DETECTOR)
     assert redacted["text_value"].to_list() == ["Pain. Ice."]
+
+
+def test_batches_of_notes_are_judged_as_all_at_once(monkeypatch):
+    several = notes_of("Any abuse:", "No.", "", "Seen.\n- abuse\n- cough", "INDICATION: fall", "Any abuse?\nYes. Well.")
+    at_once = notes.sentences(several, DETECTOR)
+    monkeypatch.setattr(batching, "_BYTES_PER_BATCH", 12)
+    assert notes.sentences(several, DETECTOR).equals(at_once)
+    assert notes.sentences(several.clear(), DETECTOR).schema == at_once.schema

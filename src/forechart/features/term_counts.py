@@ -21,12 +21,18 @@ class TermCounts:
         subjects = np.bincount(has_term.indices, minlength=len(terms)).astype(np.int64)
         self._parts.append(pl.DataFrame({"term": terms, "subjects": subjects}))
         if sum(part.height for part in self._parts) > _MAX_TERMS_COUNTED:
-            counts = self.table()
-            self._parts = [commonest(counts, _MAX_TERMS_COUNTED // 2) if counts.height > _MAX_TERMS_COUNTED else counts]
+            self._parts = [_without_rarest(self.table(), _MAX_TERMS_COUNTED // 2)]
 
     def table(self) -> pl.DataFrame:
         """Return each `term` with its number of `subjects`."""
         return pl.concat(self._parts).group_by("term").sum()
+
+
+def _without_rarest(counts: pl.DataFrame, most: int) -> pl.DataFrame:
+    """Keep at most so many terms. Those with equal counts stay or go together, which needs no sorting of text."""
+    if counts.height <= most:
+        return counts
+    return counts.filter(pl.col("subjects") > counts["subjects"].top_k(most + 1).min())
 
 
 def commonest(counts: pl.DataFrame, most: int) -> pl.DataFrame:

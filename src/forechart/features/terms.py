@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy import sparse
 
+from forechart.batching import text_batches
 from forechart.features.history import stay_window
 from forechart.features.signals import seen_events
 from forechart.features.spans import HOUR
 from forechart.features.sweep import LONG_AGO
 from forechart.features.term_counts import JOINED_NOTES, TermCounts, commonest
-from forechart.features.tokens import PIECE_MARK, batches, find_terms, with_columns_of
+from forechart.features.tokens import PIECE_MARK, find_terms, with_columns_of
 from forechart.progress import step
 from forechart.timeline import Charts, Timeline
 from forechart.timeline.schema import IS_NOTE
@@ -80,7 +81,7 @@ class Terms(BaseModel, frozen=True):
     def mentions(self, texts: pl.Series) -> sparse.csr_array:
         """Return a boolean matrix of which text has which term."""
         parts = [sparse.csr_array((0, len(self.terms)), dtype=bool)]
-        parts += [with_columns_of(self._vocabulary, *find_terms(texts[batch])) for batch in batches(texts)]
+        parts += [with_columns_of(self._vocabulary, *find_terms(texts[batch])) for batch in text_batches(texts)]
         return sparse.vstack(parts, format="csr")
 
     def read(self, charts: Charts) -> NoteTerms:
@@ -141,6 +142,6 @@ def _count_subjects(timeline: Timeline, moments: pl.DataFrame) -> pl.DataFrame:
     counts = TermCounts()
     for charts in timeline.charts(moments, IS_NOTE):
         texts = seen_events(charts).group_by("subject_id", maintain_order=True).agg(JOINED_NOTES)["text_value"]
-        for batch in batches(texts):
+        for batch in text_batches(texts):
             counts.add(*find_terms(texts[batch]))
     return counts.table()

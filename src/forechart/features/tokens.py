@@ -3,8 +3,6 @@
 Pieces stand in for a stemmer in any language, and let rare words that share a root count together.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -17,7 +15,6 @@ _PIECE_LETTERS = 5
 _MAX_WORD_LETTERS = 40
 _BREAKS = ".!?;:,|()\n\r"  # a pair of words has none of these between them
 _TOKEN = rf"\p{{L}}[\p{{L}}\p{{M}}]*|\p{{N}}+|[{_BREAKS}]"
-_BYTES_PER_BATCH = 8_000_000
 _COLUMN_BITS = 32
 _BREAK = -1
 
@@ -42,13 +39,6 @@ def find_terms(texts: pl.Series, *, pieces: bool = True) -> tuple[sparse.csr_arr
         found.append(has_word @ word_has_piece)
         terms.append(piece_terms)
     return sparse.hstack(found, format="csr"), pl.concat(terms)
-
-
-def batches(texts: pl.Series) -> Iterator[slice]:
-    """Divide texts into runs that are small enough for `find_terms`."""
-    ends = np.cumsum(texts.str.len_bytes().fill_null(0).to_numpy(), dtype=np.int64)
-    starts = np.flatnonzero(np.diff(ends // _BYTES_PER_BATCH, prepend=-1)).tolist()
-    return map(slice, starts, [*starts[1:], len(texts)])
 
 
 def with_columns_of(vocabulary: pl.Series, has_term: sparse.csr_array, terms: pl.Series) -> sparse.csr_array:

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from forechart.batching import text_batches
 from forechart.features.term_counts import JOINED_NOTES, TermCounts
-from forechart.features.tokens import batches, find_terms, incidence, with_columns_of
+from forechart.features.tokens import find_terms, incidence, with_columns_of
 from forechart.results.leaks.finding import Classes, Flags
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS, STAY_KEY
@@ -77,7 +78,7 @@ class Sample:
         for notes in self.events(IS_NOTE):
             texts = notes.group_by("row", maintain_order=True).agg(JOINED_NOTES.str.tail(_MAX_CHARACTERS_PER_SUBJECT))
             rows += texts["row"].to_list()
-            for batch in batches(texts["text_value"]):
+            for batch in text_batches(texts["text_value"]):
                 has_phrase, phrases = find_terms(texts["text_value"][batch], pieces=False)
                 counts.add(has_phrase, phrases)
                 found.append((has_phrase, phrases.hash()))  # most are rare, and their text would fill the memory

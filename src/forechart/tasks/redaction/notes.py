@@ -1,6 +1,6 @@
 """Remove from notes their boilerplate, and any text that would give the outcome away.
 
-`sentences` runs the steps in order. The first steps work on one row per line, and the last on one row per sentence.
+`_sentences_of_batch` runs the steps in order. The first work on one row per line, and the last on one row per sentence.
 In both, the column `note` is the row number of the note that the text came from.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from forechart.batching import text_batches
 from forechart.tasks.redaction.condition import NoteRules
 from forechart.tasks.redaction.detector import Detector, any_of
 from forechart.tasks.redaction.splitting import PROTECTED_DOT, carry_forward, is_blank, split_into_sentences
@@ -97,6 +98,13 @@ def sentences(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     Returns one row per sentence, with its `note`, its `text`, the `rule` that removes it (null if it is kept),
     and whether it `affirms` that the patient has the condition.
     """
+    batches = list(text_batches(notes["text_value"])) or [slice(0, 0)]
+    return pl.concat(
+        _sentences_of_batch(notes[batch], detector).with_columns(pl.col("note") + batch.start) for batch in batches
+    )
+
+
+def _sentences_of_batch(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     rules = detector.condition.notes
     lines = _split_into_lines(notes, detector)
     lines = _find_headers(lines)
