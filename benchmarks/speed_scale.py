@@ -1,21 +1,25 @@
 """Time and memory on large inputs, each in a process of its own."""
 
 import gzip
+import os
 import shutil
 import tempfile
 from datetime import datetime
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
 import transformers
 
-import forechart
 from forechart.codes.icd import icd_descriptions
+from forechart.synthetic.community import simulate_community
 from open_data import data_folder, write
 from speed_networks import MINILM
 from timing import in_a_process
 
+_FEW_PATIENTS, _PATIENTS = 300, 2000
+_VOCABULARY, _WORDS_PER_SENTENCE = 500_000, 10
 _READ = """
 from pathlib import Path
 from forechart.sources import read_timeline
@@ -65,24 +69,62 @@ def reading() -> None:
             )
 
 
+def _write_screening_extract(folder: Path, patients: int) -> None:
+    """The demo's community, with two more sentences in each note. As in real notes, new words never stop coming."""
+    simulate_community(folder, patients, seed=0)
+    notes = pl.read_csv(folder / "notes.csv", infer_schema=False)
+    random = np.random.default_rng(0)
+    letters = random.choice(list("aabcdeefghiiklmnooprsttu"), (_VOCABULARY, 7))
+    vocabulary = pl.Series(letters.view("U7").ravel())
+    ranks = (30 * random.pareto(0.6, (2, _WORDS_PER_SENTENCE, notes.height)) % _VOCABULARY).astype(int)  # Zipf's law
+    sentences = [pl.concat_str([vocabulary[row] for row in sentence], separator=" ") + "." for sentence in ranks]
+    notes.with_columns(pl.concat_str("text", *sentences, separator=" ")).write_csv(folder / "notes.csv")
+
+
+def _screening_study(data: Path) -> dict[str, object]:
+    """Both sizes fill the training matrix to its cap. There is no search, whose fixed cost would hide the growth."""
+    linear = {"family": "haim", "learner": "logistic", "text": ["terms"], "max_moments": 1000, "search": "none"}
+    return {
+        "data": {"format": "tables", "path": str(data)},
+        "task": {"kind": "screening", "condition": "ipv", "cases": f"{data}/enrolments_north.csv"},
+        "models": {"linear": linear},
+    }
+
+
 def growth() -> None:
+    """A screening study with redaction and a linear model on terms and events, and then the scoring of everyone.
+
+    Fixed costs flatter the ratio of the whole times. So a tiny study shows what each further patient costs.
+    """
     with tempfile.TemporaryDirectory() as scratch:
-        study = {
-            "data": {"format": "mimic3", "path": data_folder() / "mimic-iii-demo"},
-            "task": {"kind": "stay_codes", "top_codes": 5},
-        }
-        forechart.run({**study, "models": {"trees": {"family": "haim", "inputs": "events"}}}, f"{scratch}/run")
-        measured = []
-        for copies in (25, 250):
-            model, data = f"{scratch}/run/models/trees", f"{scratch}/{copies}"
-            _copies_of_the_demo(Path(data), copies)
-            measured.append(in_a_process(f"import forechart; forechart.predict({model!r}, {data!r})"))
-        (seconds, memory), (more_seconds, more_memory) = measured
+
+        def measure(patients: int) -> dict[str, list[float]]:
+            data = Path(tempfile.mkdtemp(dir=scratch))
+            _write_screening_extract(data, patients)
+            out = f"{data}-run"
+            calls = {"run": (_screening_study(data), out), "predict": (f"{out}/models/linear", str(data))}
+            return {verb: _cpu_and_memory(f"forechart.{verb}{arguments!r}") for verb, arguments in calls.items()}
+
+        measure(_FEW_PATIENTS)  # compiles and fills the file cache
+        tiny, small, large = map(measure, (_FEW_PATIENTS, _PATIENTS, 10 * _PATIENTS))
+    for verb in small:
+        (fixed, _), (seconds, memory), (more_seconds, more_memory) = tiny[verb], small[verb], large[verb]
         print(
-            f"Reading and scoring 2,500 and 25,000 patients: {seconds:.0f} and {more_seconds:.0f} s, "
-            f"{more_seconds / seconds:.1f} times (target: 12); "
-            f"{memory:.1f} and {more_memory:.1f} GB, {more_memory / memory:.1f} times (target: 2)"
+            f"{verb} on {_PATIENTS:,} and {10 * _PATIENTS:,} patients: {seconds:.0f} and {more_seconds:.0f} "
+            f"CPU-seconds, {more_seconds / seconds:.1f} times (target: 12); "
+            f"{memory:.2f} and {more_memory:.2f} GB, {more_memory / memory:.1f} times (target: 2). "
+            f"A further patient costs {1000 * (seconds - fixed) / (_PATIENTS - _FEW_PATIENTS):.1f} ms up to the "
+            f"first size, and {1000 * (more_seconds - seconds) / (9 * _PATIENTS):.1f} ms beyond it."
         )
+
+
+def _cpu_and_memory(call: str) -> list[float]:
+    """CPU seconds on one thread, and peak memory in GB."""
+    before = os.times()
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1"):
+        _, memory = in_a_process(f"import forechart; {call}")
+    after = os.times()
+    return [after.children_user + after.children_system - before.children_user - before.children_system, memory]
 
 
 def _run(study: dict[str, object], out: str) -> tuple[float, float]:
