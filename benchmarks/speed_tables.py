@@ -35,7 +35,7 @@ def windows() -> None:
     random, codes, subjects = np.random.default_rng(0), 300, 2000
 
     def times(count: int) -> pl.Series:
-        return pl.Series(random.integers(5 * 365 * 86_400, size=count) * 10**6).cast(pl.Datetime("us"))
+        return pl.Series((1_500_000_000 + random.integers(5 * 365 * 86_400, size=count)) * 10**6).cast(pl.Datetime("us"))
 
     events = pl.DataFrame(
         {
@@ -49,6 +49,7 @@ def windows() -> None:
         "moment"
     )
     database = duckdb.connect(config={"threads": pl.thread_pool_size()})
+    database.execute("SET enable_progress_bar = false")
     for name, table in {"events": events, "moments": moments}.items():
         database.from_arrow(table.to_arrow()).create(name)
 
