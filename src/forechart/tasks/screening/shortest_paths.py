@@ -66,6 +66,7 @@ _OUT_OF_ROOM = -2
 SHIFTS = 2**30
 
 _compiled = register_jitable(_nrt=False, error_model="numpy")  # counting references would take most of the time
+_int64: Any = np.int64  # numba compiles a function again for each type of argument, and a literal has its own
 
 
 class Network(NamedTuple):
@@ -87,7 +88,7 @@ class Network(NamedTuple):
     heap: Records  # the longer ones
 
 
-@numba.njit(cache=True, _nrt=False, error_model="numpy")
+@numba.njit(cache=True, error_model="numpy")
 def fill_slots(network: Network, sources: Integers, chances: NDArray[np.float64]) -> int:
     """Try to fill one more slot for each of the `sources`, with a random number from 0 to 1 for each.
 
@@ -109,11 +110,11 @@ def _search(network: Network, source: int, chance: float) -> tuple[int, int]:
     length abound, so those are searched depth first, which finds a distant free control after few steps.
     """
     cases, nodes, stack, heap = network.cases, network.nodes, network.stack, network.heap
-    shortest, last_case, last_control = np.int64(INFINITY), source, np.int64(NONE)
+    shortest, last_case, last_control = _int64(INFINITY), source, _int64(NONE)
     length = cases[source].floor
     cases[source].base, cases[source].is_reached, network.reached_cases[0] = 0, True, source
-    reached = np.int64(1)
-    expanded = offered = stacked = heaped = np.int64(0)  # with a plain 0 or an int32, numba would compile helpers twice
+    reached = _int64(1)
+    expanded = offered = stacked = heaped = _int64(0)
     room = len(stack) - 2 * network.choices.shape[1]
 
     while shortest > length:
@@ -277,12 +278,12 @@ def _augment(network: Network, source: int, case: int, last_control: int) -> Non
     """Walk a chain back from its last `case`, handing one control on at each step."""
     if last_control != NONE:
         _take_free(network, network.controls[last_control])
-        _hold(network, case, last_control, np.int64(1))
+        _hold(network, case, last_control, _int64(1))
     while case != source:
-        control = np.int64(network.cases[case].hands_on)
-        _hold(network, case, control, np.int64(-1))
-        case = np.int64(network.controls[control].taker)
-        _hold(network, case, control, np.int64(1))
+        control = _int64(network.cases[case].hands_on)
+        _hold(network, case, control, _int64(-1))
+        case = _int64(network.controls[control].taker)
+        _hold(network, case, control, _int64(1))
 
 
 @_compiled
@@ -294,7 +295,7 @@ def _take_free(network: Network, control: Record) -> None:
         cell.free -= 1
         network.free[control.place] = network.free[cell.start + cell.free]
         network.controls[network.free[control.place].control].place = control.place
-        _set_price(network.nodes, network.nodes[control.leaf], np.int64(0))
+        _set_price(network.nodes, network.nodes[control.leaf], _int64(0))
 
 
 @_compiled
