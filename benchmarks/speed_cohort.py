@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from forechart.sources import read_timeline
 from forechart.tasks.context import CohortContext
 from forechart.timeline import Timeline
 from open_data import data_folder
+from timing import compare, side_by_side
 
 _COPIES, _IDS_PER_COPY = 10, 100_000_000
 _DAY = timedelta(hours=24)
@@ -30,24 +30,26 @@ def cohort() -> None:
             ids = pl.col("subject_id", "hadm_id", "icustay_id").cast(pl.Int64) + copy * _IDS_PER_COPY
             events.with_columns(ids).write_parquet(folder / "data" / f"{copy}.parquet")
         data = {"format": "meds", "path": folder}
-        read_timeline(forechart.load_study({"data": data}).data, Path(scratch) / "timeline")
-        timeline = Timeline.open(Path(scratch) / "timeline")
+        place = Path(scratch) / "timeline"
 
-        baseline, expected = _cpu_seconds(lambda: _plain_query(folder))
-        ours, found = _cpu_seconds(lambda: _labels(timeline, data, _ICU_DEATH))
-        assert found.sort(found.columns).equals(expected.sort(found.columns))
-        print(
-            f"ICU death, {found.height} moments: a plain polars query {baseline:.2f} CPU-seconds, "
-            f"forechart {ours:.2f} (target: under 2)"
-        )
-        ours, found = _cpu_seconds(lambda: _labels(timeline, data, _CREATININE))
-        print(f"Creatinine every 6 hours, {found.height:,} moments: forechart {ours:.2f} CPU-seconds")
+        def from_timeline(task: dict[str, object] = _ICU_DEATH) -> pl.DataFrame:
+            return _labels(Timeline.open(place), data, task)
 
+        def from_files() -> pl.DataFrame:
+            read_timeline(forechart.load_study({"data": data}).data, place)
+            return from_timeline()
 
-def _cpu_seconds(work: Callable[[], pl.DataFrame]) -> tuple[float, pl.DataFrame]:
-    started = time.process_time()
-    result = work()
-    return time.process_time() - started, result
+        # A study reads all events once, for its features too. The query reads only the few that it needs.
+        for start, work, runs, target in (
+            ("the files", from_files, 1, "none"),
+            ("a timeline", from_timeline, 3, "2 s"),
+        ):
+            baseline, ours, expected, found = side_by_side(lambda: _plain_query(folder), work, runs)
+            assert found.sort(found.columns).equals(expected.sort(found.columns))
+            compare(f"ICU death, {found.height} moments, from {start}, against a polars query", baseline, ours, target)
+        started = time.process_time()
+        found = from_timeline(_CREATININE)
+        print(f"Creatinine every 6 hours, {found.height:,} moments: {time.process_time() - started:.2f} CPU-seconds")
 
 
 def _labels(timeline: Timeline, data: dict[str, object], task: dict[str, object]) -> pl.DataFrame:

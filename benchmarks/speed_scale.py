@@ -43,6 +43,7 @@ def _copies_of_the_demo(folder: Path, copies: int) -> int:
 
 
 def reading() -> None:
+    """The baseline only copies the labs into Parquet, with known types and with the timeline's own compression."""
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch) / "data"
         rows, labs = _copies_of_the_demo(data, 368), data / "LABEVENTS.csv"
@@ -57,13 +58,13 @@ def reading() -> None:
                 labs = data / "LABEVENTS.csv.gz"
             bare = (
                 f"import polars as pl; pl.scan_csv({str(labs)!r}, "
-                f"schema_overrides={{'value': pl.String, 'valuenum': pl.Float64, 'hadm_id': pl.Int64}}, "
-                f"try_parse_dates=True).sink_parquet({scratch + '/bare.parquet'!r})"
+                "schema_overrides={'value': pl.String, 'valuenum': pl.Float64, 'hadm_id': pl.Int64, "
+                f"'charttime': pl.Datetime}}).sink_parquet({scratch + '/bare.parquet'!r}, compression='lz4')"
             )
-            baseline, _ = in_a_process(bare)
-            ours, memory = in_a_process(_READ.format(data=str(data), out=f"{scratch}/{form}", rows=rows))
+            baseline, _ = _cpu_and_memory(bare)
+            ours, memory = _cpu_and_memory(_READ.format(data=str(data), out=f"{scratch}/{form}", rows=rows))
             print(
-                f"Reading {rows:,} labs, {form}: bare polars {baseline:.1f} s, forechart {ours:.1f} s, "
+                f"Reading {rows:,} labs, {form}: bare polars {baseline:.1f} CPU-seconds, forechart {ours:.1f}, "
                 f"{ours / baseline:.1f} times its time, {memory:.1f} GB (target: 3 times, 3 GB)",
                 flush=True,
             )
@@ -103,7 +104,7 @@ def growth() -> None:
             _write_screening_extract(data, patients)
             out = f"{data}-run"
             calls = {"run": (_screening_study(data), out), "predict": (f"{out}/models/linear", str(data))}
-            return {verb: _cpu_and_memory(f"forechart.{verb}{arguments!r}") for verb, arguments in calls.items()}
+            return {verb: _cpu_and_memory(f"import forechart; forechart.{verb}{calls[verb]!r}") for verb in calls}
 
         measure(_FEW_PATIENTS)  # compiles and fills the file cache
         tiny, small, large = map(measure, (_FEW_PATIENTS, _PATIENTS, 10 * _PATIENTS))
@@ -118,11 +119,11 @@ def growth() -> None:
         )
 
 
-def _cpu_and_memory(call: str) -> list[float]:
+def _cpu_and_memory(code: str) -> list[float]:
     """CPU seconds on one thread, and peak memory in GB."""
     before = os.times()
     with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1"):
-        _, memory = in_a_process(f"import forechart; {call}")
+        _, memory = in_a_process(code)
     after = os.times()
     return [after.children_user + after.children_system - before.children_user - before.children_system, memory]
 

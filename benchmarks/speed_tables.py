@@ -35,7 +35,9 @@ def windows() -> None:
     random, codes, subjects = np.random.default_rng(0), 300, 2000
 
     def times(count: int) -> pl.Series:
-        return pl.Series((1_500_000_000 + random.integers(5 * 365 * 86_400, size=count)) * 10**6).cast(pl.Datetime("us"))
+        return pl.Series((1_500_000_000 + random.integers(5 * 365 * 86_400, size=count)) * 10**6).cast(
+            pl.Datetime("us")
+        )
 
     events = pl.DataFrame(
         {
