@@ -129,15 +129,18 @@ class TpBertaEncoder(nn.Module):
         # A softmax over the name's tokens and one more token gives that token this weight.
         magnitude_weight = (magnitude_scores - name_logsumexp[signal_index]).sigmoid()  # [results, heads]
         magnitude_weight = magnitude_weight * (bins >= 0)[:, None]  # no value, no magnitude token
-        name_output = name_output[signal_index]  # [results, heads, head width]
-        attended = name_output + magnitude_weight[..., None] * (magnitude_values - name_output)
+        name_output = name_output.index_select(0, signal_index)  # [results, heads, head width]
+        attended = name_output.addcmul(magnitude_weight[..., None], magnitude_values - name_output)
         return attended.flatten(1)
 
     def _cls_query(self) -> Tensor:
-        """Return CLS's scaled query with shape [heads, head width]. It is the same for every signal."""
+        """Return CLS's scaled query, with the key projection folded in, with shape [heads, width].
+
+        It is the same for every signal. The keys' bias is left out, as it moves all of a head's scores alike.
+        """
         cls = self.words(self.names[0, 0]) + self.types.weight[0] + self.positions.weight[0]
         query: Tensor = self._split_heads(self.query(self.norm(cls))) * (self.width // self.heads) ** -0.5
-        return query
+        return torch.einsum("hp,hpd->hd", query, self.key.weight.unflatten(0, (self.heads, -1)))
 
     def _attend_to_names(self, query: Tensor, signals: Tensor) -> tuple[Tensor, Tensor]:
         """Attend to CLS and the name tokens of each signal, leaving out the magnitude token.
@@ -147,9 +150,9 @@ class TpBertaEncoder(nn.Module):
         """
         names = self.names[signals]  # [signals, tokens]
         embedded = self.words(names.clamp(min=0)) + self.types.weight[0]  # [signals, tokens, width]
-        keys = self._split_heads(self.key(self.norm(embedded + self.positions.weight)))
         values = self._split_heads(self.value(self.norm(embedded)))  # [signals, tokens, heads, head width]
-        scores = (keys * query).sum(-1).masked_fill(names[..., None] < 0, -torch.inf)  # [signals, tokens, heads]
+        scores = self.norm(embedded + self.positions.weight) @ query.T  # [signals, tokens, heads]
+        scores = scores.masked_fill(names[..., None] < 0, -torch.inf)
         return scores.logsumexp(1), (scores.softmax(1)[..., None] * values).sum(1)
 
     def _magnitude_terms(self, query: Tensor, values: Tensor, bins: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,12 +163,12 @@ class TpBertaEncoder(nn.Module):
         """
         distinct_bins, bin_index = bins.clamp(min=0).unique(return_inverse=True)
         embedded = self.magnitudes(distinct_bins) + self.types.weight[1]  # [bins, width]
-        bin_keys = self._split_heads(self.norm(embedded + self.positions.weight[0]) @ self.key.weight.T)
-        bin_scores = (bin_keys * query).sum(-1)  # [bins, heads]
+        bin_scores = self.norm(embedded + self.positions.weight[0]) @ query.T  # [bins, heads]
         bin_values = self.norm(embedded) @ self.value.weight.T  # [bins, width]
-        bias_score = (self._split_heads(self.key.bias) * query).sum(-1)  # [heads]
-        scores = values[:, None] * bin_scores[bin_index] + bias_score
-        return scores, self._split_heads(values[:, None] * bin_values[bin_index] + self.value.bias)
+        scores = values[:, None] * bin_scores[bin_index]
+        return scores, self._split_heads(
+            self.value.bias.addcmul(values[:, None], bin_values.index_select(0, bin_index))
+        )
 
     def _split_heads(self, vectors: Tensor) -> Tensor:
         return torch.unflatten(vectors, -1, (self.heads, -1))
