@@ -31,7 +31,6 @@ from forechart.tasks.moments import cutoff_moments
 from forechart.timeline import Timeline, TimelineWriter
 from timing import compare, cpu_seconds, released_source, side_by_side
 
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _IS_RESULT = (pl.col("kind") == "lab") & pl.col("numeric_value").is_not_null()
 
 

@@ -15,7 +15,7 @@ import transformers
 from forechart.codes.icd import icd_descriptions
 from forechart.synthetic.community import simulate_community
 from open_data import data_folder, write
-from speed_networks import MINILM
+from speed_encoding import MINILM
 from timing import in_a_process
 
 _FEW_PATIENTS, _PATIENTS = 300, 2000
