@@ -14,7 +14,7 @@ import tomli_w
 import forechart
 from forechart import batching
 from forechart.features import tokens
-from forechart.results.leaks import confined, sample
+from forechart.results.leaks import confined, phrases, sample
 from forechart.results.leaks.enrichment import count_phrases
 from forechart.results.leaks.finding import Classes
 from support import command, moments_at, note, timeline_of
@@ -136,7 +136,7 @@ def test_phrases_are_counted_as_by_an_obvious_loop_from_one_reading_of_the_notes
     read = []
     monkeypatch.setattr(batching, "_BYTES_PER_BATCH", 30)
     monkeypatch.setattr(
-        sample, "find_terms", lambda texts, **how: read.extend(texts) or tokens.find_terms(texts, **how)
+        phrases, "find_terms", lambda texts, **how: read.extend(texts) or tokens.find_terms(texts, **how)
     )
     words = np.random.default_rng(0).choice(["fever", "coughing", "rash"], (30, 2)).tolist()
     notes = {str(n): [f"{first} {second}", f"{first}. {n}"] for n, (first, second) in enumerate(words) if n % 7}
@@ -156,6 +156,8 @@ def test_phrases_are_counted_as_by_an_obvious_loop_from_one_reading_of_the_notes
             for phrase, who in having.items()
             if len(who) >= 3
         }
+    columns = drawn.phrases.columns(np.arange(len(drawn.phrases.names))).T
+    assert [set(np.flatnonzero(column)) for column in columns] == [having[name] for name in drawn.phrases.names]
     assert len(read) == len(notes)
 
 

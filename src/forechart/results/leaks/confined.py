@@ -82,7 +82,7 @@ class ConfinedItems:
         confined = confined.filter(~adds_to_a_word).sort("p_value", *PLAINEST_FIRST).head(_MAX_PHRASES)
         if confined.is_empty():
             return
-        has_phrase = self.sample.phrases[0][:, confined["column"].to_numpy()].toarray()
+        has_phrase = self.sample.phrases.columns(confined["column"].to_numpy())
         for members in _same_subjects(has_phrase[self.classes.positive]):
             group = confined[members]
             shown = _without_repeated_words(group["phrase"].to_list())[:_MAX_PHRASES_PER_FINDING]

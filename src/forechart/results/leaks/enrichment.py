@@ -1,6 +1,5 @@
 """Count the subjects of each class who have each code, worded result and phrase."""
 
-import numpy as np
 import polars as pl
 
 from forechart.results.leaks.finding import Classes, excess_p_values
@@ -31,11 +30,9 @@ def count_codes(items: pl.DataFrame, classes: Classes) -> pl.DataFrame:
 
 def count_phrases(sample: Sample, classes: Classes) -> pl.DataFrame:
     """Count the `positives` and `negatives` with each `phrase`, and give its `column` in the sample's phrases."""
-    has_phrase, phrases = sample.phrases
-    positives, negatives = (
-        np.bincount(has_phrase[rows].indices, minlength=len(phrases)) for rows in (classes.positive, classes.negative)
-    )
-    return pl.DataFrame({"phrase": phrases, "positives": positives, "negatives": negatives}).with_row_index("column")
+    phrases = sample.phrases
+    counts = {"positives": phrases.count(classes.positive), "negatives": phrases.count(classes.negative)}
+    return pl.DataFrame({"phrase": phrases.names, **counts}).with_row_index("column")
 
 
 def with_enrichment(counts: pl.DataFrame, classes: Classes) -> pl.DataFrame:

@@ -7,18 +7,14 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from forechart.batching import text_batches
-from forechart.features.term_counts import JOINED_NOTES, TermCounts
-from forechart.features.tokens import find_terms, incidence, with_columns_of
 from forechart.results.leaks.finding import Classes, Flags
+from forechart.results.leaks.phrases import Phrases
 from forechart.timeline import Cohort, Timeline
-from forechart.timeline.schema import IS_NOTE, MIN_SUBJECTS, STAY_KEY
+from forechart.timeline.schema import IS_NOTE, STAY_KEY
 
 DERIVED_KINDS = ("group", "site")  # made from other events by a task, so they follow the illness
 _MAX_SUBJECTS_PER_CLASS = 4000
-_MAX_CHARACTERS_PER_SUBJECT = 200_000  # of their latest notes
 
 
 @dataclass(frozen=True)
@@ -72,22 +68,8 @@ class Sample:
         )
 
     @cached_property
-    def phrases(self) -> tuple[sparse.csr_array, pl.Series]:
-        """A boolean matrix of which row has which phrase, and the phrases: words and pairs that several rows have."""
-        counts, found, rows = TermCounts(), [], []
-        for notes in self.events(IS_NOTE):
-            texts = notes.group_by("row", maintain_order=True).agg(JOINED_NOTES.str.tail(_MAX_CHARACTERS_PER_SUBJECT))
-            rows += texts["row"].to_list()
-            for batch in text_batches(texts["text_value"]):
-                has_phrase, phrases = find_terms(texts["text_value"][batch], pieces=False)
-                counts.add(has_phrase, phrases)
-                found.append((has_phrase, phrases.hash()))  # most are rare, and their text would fill the memory
-        shared = counts.table().filter(pl.col("subjects") >= MIN_SUBJECTS)["term"].sort()
-        hashes, parts = shared.hash(), [sparse.csr_array((0, len(shared)), dtype=bool)]
-        while found:
-            parts.append(with_columns_of(hashes, *found.pop(0)))
-        row_has_text = incidence(np.array(rows, np.int64), np.arange(len(rows)), (self.size, len(rows)))
-        return row_has_text @ sparse.vstack(parts, format="csr"), shared
+    def phrases(self) -> Phrases:
+        return Phrases.of(self.events(IS_NOTE), self.size)
 
 
 def first_moments(cohort: Cohort, label: int, seed: int) -> pl.DataFrame:
