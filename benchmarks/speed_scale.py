@@ -122,7 +122,7 @@ def growth() -> None:
 def _cpu_and_memory(code: str) -> list[float]:
     """CPU seconds on one thread, and peak memory in GB."""
     before = os.times()
-    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1"):
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1", PYTHONWARNINGS="ignore"):
         _, memory = in_a_process(code)
     after = os.times()
     return [after.children_user + after.children_system - before.children_user - before.children_system, memory]
