@@ -6,6 +6,7 @@ dict of frames would let a section of the report vanish.
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,7 +18,8 @@ TEXT, COUNT, NUMBER, FLAG = pl.String(), pl.Int64(), pl.Float64(), pl.Boolean()
 def table(**columns: pl.DataType) -> Any:
     """Declare a field of a `Tables` class, with its columns."""
     schema = pl.Schema(columns)
-    return field(default_factory=lambda: pl.DataFrame(schema=schema), metadata={"schema": schema})
+    empty = cache(lambda: pl.DataFrame(schema=schema))  # making one is slow, and a run needs hundreds
+    return field(default_factory=lambda: empty().clone(), metadata={"schema": schema, "empty": empty})
 
 
 def where(rows: pl.DataFrame, **values: str | None) -> pl.DataFrame:
@@ -36,7 +38,7 @@ class Tables:
     def __post_init__(self) -> None:
         for declared in fields(self):
             given, schema = getattr(self, declared.name), declared.metadata["schema"]
-            typed = given.select(list(schema)).cast(schema) if given.height else pl.DataFrame(schema=schema)
+            typed = given.select(list(schema)).cast(schema) if given.height else declared.metadata["empty"]().clone()
             object.__setattr__(self, declared.name, typed)
 
     @classmethod
