@@ -202,14 +202,15 @@ def following() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         simulate_hospital(Path(scratch) / "data", 60, 0)
         study = {
-            "data": {"format": "mimic3", "path": Path(scratch) / "data"},
+            "data": {"format": "mimic3", "path": Path(scratch) / "data", "lab_delay": "0h"},
             "task": {"kind": "stay_codes", "codes": "mihst-50"},
         }
         model = forechart.run(
             {**study, "models": {"mihst": {"family": "mihst", "epochs": 1, "fine_tune": False}}},
             Path(scratch) / "run",
         ).model("mihst")
-    start, text = datetime(2020, 1, 1), " ".join(_case_reports(12))
+    # A time of exactly midnight would be read as a date, and known only at the end of its day.
+    start, text = datetime(2020, 1, 1, 8, 30), " ".join(_case_reports(12))
     chunks = model.estimator.vectors.encoder.chunk([text])[0]
     live, hours = forechart.follow(model, "p", start=start), itertools.count(1)
     rows = []
