@@ -119,7 +119,7 @@ def signal_indices(events: pl.DataFrame, signals: Sequence[Signal]) -> NDArray[n
     keys = pl.Enum([signal.key for signal in signals])
     examples, example_rows = distinct_events(events)
     indices = examples["signal"].cast(keys, strict=False).to_physical().cast(pl.Int32).fill_null(-1)
-    return indices.to_numpy()[example_rows.to_numpy()]
+    return indices[example_rows].to_numpy()
 
 
 def collect_signal_stats(
