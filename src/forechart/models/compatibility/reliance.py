@@ -78,11 +78,19 @@ class Ablation:
         return {key: effect for key, effect in reliance.items() if effect >= NOTICEABLE_RELIANCE}
 
     def _effect_of_removing(self, is_removed: pl.Series) -> float:
-        return self._effect(self._charts.only(~pl.lit(is_removed))[0]) if is_removed.any() else 0.0
+        """Score again just the charts that lose an event, as no other score can change."""
+        losing = self._charts.events["chart"].filter(is_removed).unique().implode()
+        is_changed = self._charts.moments["chart"].is_in(losing)
+        if not is_changed.any():
+            return 0.0
+        changed = replace(self._charts, moments=self._charts.moments.filter(is_changed))
+        kept, _ = changed.only(pl.col("chart").is_in(losing) & ~pl.lit(is_removed))
+        return self._effect(kept, is_changed.to_numpy())
 
-    def _effect(self, charts: Charts) -> float:
-        squared_changes = (self._score(charts) - self._logits) ** 2
-        return float((squared_changes.mean(axis=0) / self._variances).max())
+    def _effect(self, charts: Charts, moments: NDArray[np.bool_] | slice = slice(None)) -> float:
+        """Return how far the logits move, where `charts` are these of the moments and the others stay as they were."""
+        squared_changes = (self._score(charts) - self._logits[moments]) ** 2
+        return float((squared_changes.sum(axis=0) / len(self._logits) / self._variances).max())
 
     def _score(self, charts: Charts) -> NDArray[np.float64]:
         scores = checked_scores(self._estimator, charts, self._labels).astype(np.float64)
