@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _CHARACTERS_PER_COMMIT = 400_000
 _CHARACTERS_PER_WARMING_COMMIT = 40_000
 _TOKENS_PER_WARMING_STEP = 2048
+_MAX_RECENT_CHUNKS = 30_000
 
 _Sized = TypeVar("_Sized", bound=Sized)
 _ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tokens
@@ -79,6 +80,7 @@ class NoteVectors:
         self._own_cache = VectorCache(folder) if folder else MemoryCache()
         settings = encoder.config.model_dump(exclude={"source", "is_local", "revision"})
         self._key_prefix = fingerprint(settings, package_fingerprint()).encode()
+        self._recent_chunks: _ChunkVectors = {}  # many notes repeat a chunk of another
         self._lock = threading.Lock()  # held while the tokenizer or the network runs
 
     @property
@@ -144,10 +146,12 @@ class NoteVectors:
 
     def _encode(self, texts: list[str]) -> dict[str, EncodedNote]:
         """Encode the texts in batches. Each batch is cached at once, so an interruption loses little."""
-        chunk_vectors: _ChunkVectors = {}  # so that a repeated chunk is encoded only once
+        chunk_vectors = self._recent_chunks
         notes: dict[str, EncodedNote] = {}
         with step("Encoding notes", sum(map(len, texts))) as advance:
             for batch in _batches(texts, _CHARACTERS_PER_COMMIT):
+                if len(chunk_vectors) > _MAX_RECENT_CHUNKS:
+                    chunk_vectors.clear()
                 chunked = self.encoder.chunk(batch)
                 unseen = _unseen(chunked, chunk_vectors)
                 chunk_vectors.update(zip(unseen, self.encoder.encode(unseen), strict=True))
