@@ -1,5 +1,6 @@
 """The features of some moments: a dense matrix, and beside it the sparse one of their notes' terms."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ Columns = NDArray[np.integer]
 
 SELECTED_TERMS = 200  # per label
 NO_COLUMNS: Columns = np.zeros(0, np.int32)
+_CELLS_PER_BLOCK = 2**24
 _MIN_CHI_SQUARED = 3.84  # the 5% level
 _PRIOR_MOMENTS = 2  # of each class, which have a term at its overall rate
 
@@ -46,6 +48,20 @@ class FeatureRows:
     def with_terms(self, columns: Columns | Sequence[int]) -> Matrix:
         """Return the dense matrix, with these terms as further columns."""
         return np.hstack([self.dense, self.terms[:, columns].toarray()]) if len(columns) else self.dense
+
+    def column_blocks(self) -> list[slice]:
+        """Divide the dense columns, so that working on them needs no large temporary array."""
+        width = max(1, _CELLS_PER_BLOCK // max(1, len(self)))
+        return [slice(first, first + width) for first in range(0, max(1, self.dense.shape[1]), width)]
+
+    @cached_property
+    def means_and_stds(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Each dense column's mean and standard deviation. A constant or empty column has a deviation of 1."""
+        blocks = [self.dense[:, columns] for columns in self.column_blocks()]
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            means = np.concatenate([np.nanmean(block, 0, dtype=np.float64) for block in blocks])
+            stds = np.concatenate([np.nanstd(block, 0, dtype=np.float64) for block in blocks])
+        return np.nan_to_num(means), np.where(stds > 0, stds, 1)
 
     @cached_property
     def unit_terms(self) -> sparse.csr_array:

@@ -67,7 +67,7 @@ class Linear:
         row_weights = row_weights * (outcomes >= 0)
         if not (outcomes == 0).any() or not (outcomes == 1).any() or not rows.dense.shape[1] + rows.terms.shape[1]:
             return [cls.constant(outcomes)] * len(grid)
-        means, stds = means_and_stds(rows.dense)
+        means, stds = rows.means_and_stds
         selected, _, log_ratios = rows.select_terms(outcomes, row_weights, distinct=False)
         inverse_frequencies = _inverse_frequencies(rows, row_weights)
         design = standardise(rows.dense, means, stds, _MAX_Z_SCORE)
@@ -164,16 +164,9 @@ def _inverse_frequencies(rows: FeatureRows, weights: NDArray[np.float64]) -> NDA
     return inverse / np.sqrt(np.average(inverse**2, weights=counts)) if len(counts) else inverse
 
 
-def means_and_stds(matrix: Matrix) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return each column's mean and standard deviation. A constant or empty column has a deviation of 1."""
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        means = np.nan_to_num(np.nanmean(matrix, 0, dtype=np.float64))
-        stds = np.nan_to_num(np.nanstd(matrix, 0, dtype=np.float64))
-    return means, np.where(stds > 0, stds, 1)
-
-
 def standardise(matrix: Matrix, means: NDArray[np.float64], stds: NDArray[np.float64], limit: float) -> Matrix:
     """Return clipped z-scores, in which a missing value takes its column's mean."""
     z_scores = (matrix - means.astype(np.float32)) / stds.astype(np.float32).clip(_MIN_STD)
-    clipped: Matrix = np.nan_to_num(z_scores, copy=False).clip(-limit, limit)
+    np.copyto(z_scores, 0, where=np.isnan(z_scores))
+    clipped: Matrix = z_scores.clip(-limit, limit, out=z_scores)
     return clipped

@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from forechart.features.rows import Columns, FeatureRows, Matrix
 from forechart.models.haim.feature_set import FeatureSet, Labelled
 from forechart.models.haim.learners import Selection
-from forechart.models.linear import Outcomes, means_and_stds, standardise
+from forechart.models.linear import Outcomes, standardise
 
 _MIN_EVENT_COLUMNS = 100  # or one per positive
 _MIN_VECTOR_COLUMNS = 8
 _POSITIVES_PER_VECTOR_COLUMN = 8
 _MAX_Z_SCORE = 2
-_CELLS_PER_BLOCK = 2**24
 
 
 def with_selected_columns(train: Labelled) -> tuple[Selection | None, Labelled]:
@@ -25,7 +24,7 @@ def with_selected_columns(train: Labelled) -> tuple[Selection | None, Labelled]:
     if not part.rows.terms.shape[1]:
         return None, train
     weights = part.weights * (outcomes >= 0)
-    strengths = _chi_squared(part.rows.dense, outcomes, weights)
+    strengths = _chi_squared(part.rows, outcomes, weights)
     positives = int(min(weights @ (outcomes == 1), weights @ (outcomes == 0)))
     events = len(strengths) - part.vector_columns
     of_events = _strongest(strengths[:events], max(_MIN_EVENT_COLUMNS, positives))
@@ -44,7 +43,7 @@ def _strongest(strengths: NDArray[np.float64], most: int) -> Columns:
     return np.sort(np.argsort(-strengths, kind="stable")[:most])
 
 
-def _chi_squared(dense: Matrix, outcomes: Outcomes, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+def _chi_squared(rows: FeatureRows, outcomes: Outcomes, weights: NDArray[np.float64]) -> NDArray[np.float64]:
     """Return each column's score test for the outcome: of its value or of its being missing, whichever is higher."""
     total = weights.sum()
     residuals = (outcomes == 1) - weights @ (outcomes == 1) / total
@@ -55,7 +54,7 @@ def _chi_squared(dense: Matrix, outcomes: Outcomes, weights: NDArray[np.float64]
         statistics: NDArray[np.float64] = (pull @ values) ** 2 / (scatter * (pull @ residuals) / total).clip(1e-4)
         return statistics
 
-    blocks = np.array_split(dense, 1 + dense.size // _CELLS_PER_BLOCK, axis=1)
-    of_values = [test(standardise(block, *means_and_stds(block), _MAX_Z_SCORE)) for block in blocks]
-    of_gaps = [test(np.isnan(block).astype(np.float32)) for block in blocks]
+    (means, stds), blocks = rows.means_and_stds, rows.column_blocks()
+    of_values = [test(standardise(rows.dense[:, block], means[block], stds[block], _MAX_Z_SCORE)) for block in blocks]
+    of_gaps = [test(np.isnan(rows.dense[:, block]).astype(np.float32)) for block in blocks]
     return np.maximum(np.concatenate(of_values), np.concatenate(of_gaps))
