@@ -19,7 +19,7 @@ import open_data
 from forechart.features.tokens import PASSAGE
 from timing import compare
 
-_STAYS, _SENTENCES_PER_NOTE, _NOTES_PER_STAY = 1500, 10, 5
+_STAYS, _SENTENCES_PER_NOTE, _NOTES_PER_STAY = 600, 10, 5
 _WARM_UP_STAYS = 40
 
 
