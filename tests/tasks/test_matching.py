@@ -161,6 +161,30 @@ def test_a_subject_cannot_be_both_case_and_control():
         match(table([{"age": 30}], "k"), table([{"age": 30}], "k"))
 
 
+@pytest.mark.parametrize("column", ["plan", "key", "members"])  # the matching has columns of those names too
+@pytest.mark.parametrize("weights", [{1: 1, 2.0: 5, None: 2}, {"1.0": 1, "2": 5, "unknown": 2}])
+def test_a_number_is_one_value_as_an_integer_and_as_a_float(column, weights):
+    cases, controls = table({"age": 30, column: [1]}, "k"), table({"age": 30, column: [1.0, 2.0, np.nan]}, "c")
+    pairs = match(cases, controls, on=column, weights={column: weights})
+    assert pairs.select("control_id", "distance").rows() == [("c0", 0), ("c2", 3), ("c1", 6)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "weight", "problem"),
+    [
+        ({}, -1, "weights of 'sex'"),
+        ({}, np.nan, "weights of 'sex'"),
+        ({"age": np.nan}, 1, "a number in each row of 'age'"),
+        ({"age": "30"}, 1, "a number in each row of 'age'"),
+        ({"birth_date": "1990-01-01", "index_date": "2020-01-01"}, 1, "dates in 'birth_date'"),
+    ],
+)
+def test_an_unusable_column_or_weight_is_named(columns, weight, problem):
+    rows = [{"age": 30, "sex": "female"} | columns]
+    with pytest.raises(InputError, match=problem):
+        match(table(rows, "k"), table(rows, "c"), weights={"sex": {"female": weight}})
+
+
 def covariates_of(cases, **columns):
     """Return a timeline's covariates, with the first so many subjects as its cases, and the others as candidates."""
     people = table(columns, "").with_columns(age=30, **dict.fromkeys(["race", "ethnicity", "sex"], pl.lit("same")))

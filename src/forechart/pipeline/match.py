@@ -30,8 +30,9 @@ def match(
     on : list of str, optional
         The columns to match on. By default, those of race, ethnicity and sex that both tables have.
     weights : dict, optional
-        A weight for each value of each column. The distance between two subjects adds up the weights of the values
-        in which they differ. By default, a value's weight is the size of its logistic regression coefficient.
+        A weight of 0 or more for each value of each column, such as ``{"sex": {"female": 1, "male": 1}}``. A missing
+        value is "unknown". The distance between two subjects adds up the weights of the values in which they differ.
+        By default, a value's weight is the size of its logistic regression coefficient.
     band_years : int, default 5
         The width of an age band.
     seed : int, default 0

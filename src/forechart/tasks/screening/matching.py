@@ -1,7 +1,8 @@
 """Match controls to cases in the same age band, at the least total demographic distance."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,7 +14,7 @@ from forechart.errors import InputError
 from forechart.tasks.screening.control_trees import Integers
 from forechart.tasks.screening.transport import CaseGroups, ControlGroups, transport
 
-Weights = Mapping[str, Mapping[str, float]]  # by column and value
+Weights = Mapping[str, Mapping[Any, float]]  # by column and value
 
 DEMOGRAPHICS = ("race", "ethnicity", "sex")
 UNKNOWN = "unknown"
@@ -64,38 +65,11 @@ def match(
 ) -> pl.DataFrame:
     """Match controls to cases without replacement, within age bands and at the least total distance.
 
-    Parameters
-    ----------
-    cases, controls : polars.DataFrame
-        One row per subject, with `subject_id` and either `age` or `birth_date`. With birth dates, cases need an
-        `index_date` at which both ages are taken, and a control with a `first_seen` must have been seen before it.
-    controls_per_case : int
-        The number of controls to find for each case. If there are too few, they are spread evenly.
-    on : sequence of str, optional
-        The columns to match on. The default is those of race, ethnicity and sex that both tables have.
-    weights : mapping, optional
-        The weight of each value, by column. The distance between two subjects adds up the weights of the values
-        in which they differ. By default the weights come from a logistic regression of cases against controls.
-    band_years : int
-        The width of an age band.
-    seed : int
-        The seed for breaking ties.
-
-    Returns
-    -------
-    polars.DataFrame
-        One row per matched pair, with `case_id`, `control_id` and `distance`.
-
-    Examples
-    --------
-    >>> cases = pl.DataFrame({"subject_id": ["a"], "age": [31], "sex": ["female"]})
-    >>> controls = pl.DataFrame({"subject_id": ["b", "c"], "age": [33, 34], "sex": ["male", "female"]})
-    >>> match(cases, controls, controls_per_case=1).rows()
-    [('a', 'c', 0.0)]
+    `forechart.match` describes the parameters and the result.
     """
     if on is None:
         on = [name for name in DEMOGRAPHICS if name in cases.columns and name in controls.columns]
-    on = list(on)
+    on = [on] if isinstance(on, str) else list(dict.fromkeys(on))
     if "index_date" in cases.columns and "birth_date" in controls.columns:
         eligibility = _eligibility_by_birth_date(band_years, has_first_seen="first_seen" in controls.columns)
     else:
@@ -107,6 +81,15 @@ def match(
         id_types = {"case_id": cases["subject_id"].dtype, "control_id": controls["subject_id"].dtype}
         return pl.DataFrame(schema={**id_types, "distance": pl.Float64})
 
+    # Under names of our own, these columns cannot clash with those that the matching adds.
+    names = {column: f"(on {number})" for number, column in enumerate(on)}
+    if weights:
+        weights = {name: _weights_by_text(weights.get(column, {}), cases[column]) for column, name in names.items()}
+    cases, controls = (
+        people.with_columns(_as_text(people[column]).alias(name) for column, name in names.items())
+        for people in (cases, controls)
+    )
+    on = list(names.values())
     weights = weights or fit_weights(cases, controls, on)
     random = np.random.default_rng(seed)
     case_groups = _group_interchangeable(cases, eligibility.case_columns, on, random)
@@ -167,15 +150,37 @@ def microseconds(column: str) -> pl.Expr:
 
 
 def _check_tables(cases: pl.DataFrame, controls: pl.DataFrame, eligibility: _Eligibility, on: list[str]) -> None:
-    """Raise an InputError for a missing column or a repeated subject. Only the columns `on` may have nulls."""
+    """Raise an InputError for an unusable column or a repeated subject. Only the columns `on` may have nulls."""
     tables = (("cases", cases, eligibility.case_inputs), ("controls", controls, eligibility.control_inputs))
     for name, table, inputs in tables:
         for column in ("subject_id", *inputs, *on):
             if column not in table.columns or (column not in on and table[column].has_nulls()):
                 raise InputError(f"The {name} need a filled column '{column}'.", "See help(forechart.match).")
+        for values in table.select(inputs) if table.height else ():
+            if values.name == "age" and not (values.dtype.is_numeric() and values.cast(pl.Float64).is_finite().all()):
+                raise InputError(f"The {name} need a number in each row of 'age'.", "Convert it, and fill its gaps.")
+            if values.name != "age" and values.dtype not in (pl.Date, pl.Datetime):
+                raise InputError(f"The {name} need dates in '{values.name}'.", "Convert it to a type for dates.")
     subject_ids = pl.concat([cases["subject_id"].cast(pl.String), controls["subject_id"].cast(pl.String)])
     if subject_ids.is_duplicated().any():
         raise InputError("A subject is listed twice among the cases and controls.", "Keep one row a subject.")
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    """Write a column's values as text, with 1.0 as 1. pandas turns whole numbers into floats if one is missing."""
+    if values.dtype.is_float():
+        values = values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return values.cast(pl.String).fill_null(UNKNOWN)
+
+
+def _weights_by_text(weights: Mapping[Any, float], column: pl.Series) -> dict[str, float]:
+    """Return a column's weights by the text of each value. Raise an InputError for one that gives no distance."""
+    if not all(0 <= weight < math.inf for weight in weights.values()):
+        raise InputError(f"The weights of '{column.name}' must be finite, and at least 0.")
+    texts = (value if isinstance(value, str) else _as_text(pl.Series([value])).item() for value in weights)
+    if column.dtype.is_numeric():
+        texts = (text.removesuffix(".0") for text in texts)
+    return dict(zip(texts, weights.values(), strict=True))
 
 
 def _profiles(people: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:
@@ -183,15 +188,14 @@ def _profiles(people: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:
 
     A constant column keeps the rows in the frame even if `on` is empty.
     """
-    return people.select(pl.repeat(0, pl.len()).alias("(all)"), pl.col(list(on)).cast(pl.String).fill_null(UNKNOWN))
+    return people.select(pl.repeat(0, pl.len()).alias("(all)"), *(_as_text(people[column]) for column in on))
 
 
 def _group_interchangeable(
     people: pl.DataFrame, eligibility_columns: list[pl.Expr], on: list[str], random: np.random.Generator
 ) -> pl.DataFrame:
     """Group the subjects that the matching cannot tell apart, with each group's `members` in a seeded random order."""
-    profile_columns = pl.col(on).cast(pl.String).fill_null(UNKNOWN)
-    subjects = people.select(*eligibility_columns, profile_columns, members="subject_id").sort("members")
+    subjects = people.select(*eligibility_columns, pl.col(on), members="subject_id").sort("members")
     keys = subjects.drop("members").columns
     shuffled = subjects[random.permutation(subjects.height)]
     return shuffled.group_by(keys).agg("members").sort(keys)
