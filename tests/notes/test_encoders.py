@@ -72,6 +72,17 @@ def test_the_cache_is_by_content_and_recipe_and_outlives_its_process(encoder, tm
         NoteVectors(loaded.with_config(pooling="first"), tmp_path)(NOTES)
 
 
+@pytest.mark.parametrize(("chunk_tokens", "is_remembered"), [(24, True), (64, False)])
+def test_the_chunks_kept_for_reuse_are_bounded_by_their_tokens(encoder, monkeypatch, chunk_tokens, is_remembered):
+    monkeypatch.setattr("forechart.notes.vectors._MAX_RECENT_TOKENS", 50)
+    vectors = NoteVectors(TextEncoder.load(EncoderConfig(source=encoder, chunk_tokens=chunk_tokens)))
+    vectors(["Stable."])
+    encoded, encode = [], vectors.encoder.encode
+    monkeypatch.setattr(vectors.encoder, "encode", lambda chunks: encoded.extend(chunks) or encode(chunks))
+    vectors(["Stable. "])  # another note, with the same chunk
+    assert len(encoded) == (0 if is_remembered else 1)
+
+
 def resaved(encoder, folder, file, change):
     """Copy an encoder, with a change to one of its JSON files."""
     shutil.copytree(encoder, folder)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _CHARACTERS_PER_COMMIT = 400_000
 _CHARACTERS_PER_WARMING_COMMIT = 40_000
 _TOKENS_PER_WARMING_STEP = 2048
-_MAX_RECENT_CHUNKS = 30_000
+_MAX_RECENT_TOKENS = 720_000  # about 25 MB, as tuples
 
 _Sized = TypeVar("_Sized", bound=Sized)
 _ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tokens
@@ -150,7 +150,7 @@ class NoteVectors:
         notes: dict[str, EncodedNote] = {}
         with step("Encoding notes", sum(map(len, texts))) as advance:
             for batch in _batches(texts, _CHARACTERS_PER_COMMIT):
-                if len(chunk_vectors) > _MAX_RECENT_CHUNKS:
+                if len(chunk_vectors) * self.encoder.chunk_tokens > _MAX_RECENT_TOKENS:
                     chunk_vectors.clear()
                 chunked = self.encoder.chunk(batch)
                 unseen = _unseen(chunked, chunk_vectors)
