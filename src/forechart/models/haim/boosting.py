@@ -1,8 +1,8 @@
 """Gradient boosting on blocks of columns, with XGBoost growing each tree.
 
 XGBoost builds a histogram of every column for every tree, even of those that the tree may not use. So the columns of a
-wide matrix are dealt into a few blocks at random, and the trees take the blocks in turn. That samples columns as
-`colsample_bytree` does, for a fraction of the work.
+wide matrix are dealt into a few blocks at random, and the trees take the blocks in turn. That samples columns for a
+fraction of the work of `colsample_bytree`, but the blocks are fixed, so columns of different blocks never share a tree.
 """
 
 import json
@@ -23,7 +23,7 @@ Margins = NDArray[np.float32]  # scores before the link function: logits, for bo
 MAX_ROUNDS = 2000
 _ROUNDS_PER_CHECK = 6  # of early stopping; as many as the blocks of a wide matrix by default
 _MIN_IMPROVEMENT = 1e-5  # in log loss
-_MIN_COLUMNS_PER_BLOCK = 200  # so that each block has some statistics of every signal, and any two can interact
+_MIN_COLUMNS_PER_BLOCK = 200  # so that each block has some statistics of every numeric signal
 _MIN_HESSIAN = 1e-16  # as in XGBoost's own logistic loss
 
 
