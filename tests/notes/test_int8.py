@@ -21,11 +21,11 @@ from forechart.notes.int8.weights import Weights
 GROUPS = [np.random.default_rng(0).integers(3, 50, shape) for shape in [(5, 3), (3, 21), (2, 100)]]
 
 
-def random_network(architecture):
+def random_network(architecture, **settings):
     """Two layers, with weights that are large enough for every part to matter."""
     torch.manual_seed(0)
     sizes = {"hidden_size": 44, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 70}
-    config = transformers.AutoConfig.for_model(architecture, vocab_size=50, hidden_dim=70, **sizes)
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=50, hidden_dim=70, **sizes, **settings)
     network = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
     for weights in network.parameters():
         weights += 0.2 * torch.randn_like(weights)
@@ -42,10 +42,15 @@ def test_the_network_rounds_as_its_simulation_does_and_alike_in_any_batch(archit
         assert np.array_equal(next(fast([tokens[1:2]])), hidden[1:2])
 
 
-def test_format_1_arithmetic_is_that_of_onnx_runtimes_quantiser(tmp_path):
+@pytest.mark.parametrize("activation", ["gelu", "relu", "silu"])
+def test_format_1_arithmetic_is_that_of_onnx_runtimes_quantiser(tmp_path, activation):
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
-    network, plain, int8 = random_network("bert"), tmp_path / "plain.onnx", tmp_path / "int8.onnx"
+    network, plain, int8 = (
+        random_network("bert", hidden_act=activation),
+        tmp_path / "plain.onnx",
+        tmp_path / "int8.onnx",
+    )
     with warnings.catch_warnings(action="ignore"):
         options = {"dynamo": False, "input_names": ["tokens"], "dynamic_axes": {"tokens": {1: "length"}}}
         torch.onnx.export(HiddenStates(network).eval(), (torch.zeros(1, 9, dtype=torch.long),), plain, **options)

@@ -34,7 +34,9 @@ class Int8Encoder:
             weights = Weights.quantise(load_network())
             with suppress(OSError, SafetensorError), atomic_write(path) as draft:  # a full disk only slows a start
                 weights.save(draft)
-        self._network = Format1Network(weights) if version == 1 else Network(weights)
+        # The quicker network has one GELU, as the two forms differ by far less than int8 can show.
+        is_quick = version > 1 and weights.activation.endswith("gelu")
+        self._network = Network(weights) if is_quick else Format1Network(weights)
         self._width = weights["words"].shape[1]
 
     def encode(self, chunks: Sequence[tuple[int, ...]], pool: Callable[[Any, Any], Any]) -> NDArray[np.float16]:

@@ -27,6 +27,13 @@ class Format1Network:
             projected = linear(rows, layer, "qkv", slice(third * width, (third + 1) * width))
             return node("Transpose", node("Reshape", projected, [0, -1, head_width]), perm=axes)
 
+        def activate(rows: str) -> str:
+            if weights.activation == "relu":
+                return node("Relu", rows)
+            if weights.activation == "silu":
+                return node("Mul", rows, node("Sigmoid", rows))
+            return node("Gelu", rows, approximate="tanh" if weights.activation == "tanh gelu" else "none")
+
         hidden = node("LayerNormalization", "embedded", *weights["first_norm"], epsilon=epsilon)
         for layer in range(weights["layers"]):
             query, key = by_head(hidden, layer, 0, 1, 0, 2), by_head(hidden, layer, 1, 1, 2, 0)
@@ -34,8 +41,7 @@ class Format1Network:
             attended = node("Transpose", node("MatMul", attention, by_head(hidden, layer, 2, 1, 0, 2)), perm=(1, 0, 2))
             hidden = node("Add", linear(node("Reshape", attended, [0, -1]), layer, "output"), hidden)
             hidden = node("LayerNormalization", hidden, *weights[f"{layer}.attention_norm"], epsilon=epsilon)
-            form = "tanh" if weights["has_tanh_gelu"] else "none"
-            update = linear(node("Gelu", linear(hidden, layer, "expand"), approximate=form), layer, "contract")
+            update = linear(activate(linear(hidden, layer, "expand")), layer, "contract")
             hidden = node("SkipLayerNormalization", update, hidden, *weights[f"{layer}.last_norm"], epsilon=epsilon)
         self._session = graph.session(hidden, np.float32)
 

@@ -35,8 +35,13 @@ _DISTILBERT_MODULES = {
 }
 # Each matrix product, with the layers that it computes side by side
 PRODUCTS = {"qkv": ("query", "key", "value"), "output": ("output",), "expand": ("expand",), "contract": ("contract",)}
-# The tanh form of GELU differs from the exact one by far less than int8 can show.
-_ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh")
+_FORMS = ("gelu", "tanh gelu", "relu", "silu")
+_ACTIVATIONS = {  # the form of each of Transformers' names
+    **dict.fromkeys(["gelu", "gelu_python"], "gelu"),
+    **dict.fromkeys(["gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh"], "tanh gelu"),
+    **dict.fromkeys(["silu", "swish"], "silu"),
+    "relu": "relu",
+}
 
 
 class Linear(NamedTuple):
@@ -78,7 +83,7 @@ class Weights:
             "layers": np.array(len(layers)),
             "heads": np.array(network.config.num_attention_heads),
             "epsilon": np.array(embeddings.LayerNorm.eps),
-            "has_tanh_gelu": np.array(_activation(network.config) != "gelu"),
+            "activation": np.array(_FORMS.index(_ACTIVATIONS[_activation(network.config)])),
             "words": words + _array(types.weight)[0] if types else words,
             "positions": _array(embeddings.position_embeddings.weight)[first_position:],
             "first_norm": _norm(embeddings.LayerNorm),
@@ -99,6 +104,10 @@ class Weights:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         return self.arrays[name]
+
+    @property
+    def activation(self) -> str:
+        return _FORMS[int(self["activation"])]
 
     def embed(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
         """Return the embeddings of tokens with shape [chunks, tokens], before their norm."""
