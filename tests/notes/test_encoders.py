@@ -207,3 +207,15 @@ def test_the_studys_pooling_and_prompt_come_before_the_encoders(encoder, tmp_pat
     own = TextEncoder.load(EncoderConfig(source=source, pooling="last")).config
     assert (own.pooling, own.normalise, own.prompt) == ("last", False, "query: ")
     assert TextEncoder.load(EncoderConfig(source=source, pooling="last", prompt="")).config.prompt == ""
+
+
+def test_a_lists_items_stay_whole_except_in_format_1(encoder):
+    items = ["chest pain and fever", "no cough at night", "fever with chest pain"]
+    text = "\n".join(items)
+
+    def chunks(version):
+        (found,) = TextEncoder.load(EncoderConfig(source=encoder, chunk_tokens=8, version=version)).chunk([text])
+        return [text[chunk.start : chunk.stop] for chunk in found]
+
+    assert chunks(2) == items
+    assert chunks(1) == ["chest pain and fever\nno cough", "at night\nfever with chest pain"]

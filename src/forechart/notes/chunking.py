@@ -11,7 +11,9 @@ from forechart.errors import StudyError
 # Short chunks are meant to hold one statement, so they end with a sentence where they can.
 _SENTENCE_CHUNKS_BELOW = 256
 _SENTENCE_END = re.compile(r"[.!?;](?=\s)|\n\s*\n")
-_MIN_FILL = 0.25  # a chunk ends with a sentence only if it is then more than this full
+# Failing that they end with a line. A list's items then stay whole, and one that many notes have is encoded once.
+_LINE_END = re.compile(r"\n")
+_MIN_FILL = 0.25  # a chunk ends at a boundary only if it is then more than this full
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,12 @@ class Chunk:
 
 
 class Chunker:
-    """Splits notes into chunks of at most `chunk_tokens` tokens, special tokens and the prompt included."""
+    """Splits notes into chunks of at most `chunk_tokens` tokens, special tokens and the prompt included.
 
-    def __init__(self, tokenizer: Tokenizer, chunk_tokens: int, prompt: str = "") -> None:
+    Models of format 1 do not split `at_lines`.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, chunk_tokens: int, prompt: str = "", *, at_lines: bool = True) -> None:
         self._tokenizer = tokenizer
         before, self._suffix = _special_tokens(tokenizer)
         self._prefix = before + prompt_tokens(tokenizer, prompt)
@@ -34,7 +39,8 @@ class Chunker:
         self._capacity = chunk_tokens - len(self._prefix) - len(self._suffix)  # in tokens of text
         if self._capacity < 1:
             raise StudyError(f"The encoder's prompt fills a chunk of {chunk_tokens} tokens.", "Raise chunk_tokens.")
-        self._ends_with_sentences = chunk_tokens < _SENTENCE_CHUNKS_BELOW
+        boundaries = [_SENTENCE_END, _LINE_END] if at_lines else [_SENTENCE_END]
+        self._boundaries = boundaries if chunk_tokens < _SENTENCE_CHUNKS_BELOW else []
 
     def __call__(self, texts: list[str]) -> list[list[Chunk]]:
         """Return the chunks of each text, in order."""
@@ -44,26 +50,28 @@ class Chunker:
 
     def _split(self, text: str, tokens: list[int], offsets: list[tuple[int, int]]) -> list[Chunk]:
         """Split one tokenized note. `offsets` holds each token's start and stop in the text."""
-        sentence_stops = []
-        if self._ends_with_sentences and len(tokens) > self._capacity:
+        boundaries = []
+        if len(tokens) > self._capacity:
             token_starts = [start for start, _ in offsets]
-            sentence_stops = [bisect_left(token_starts, match.end()) for match in _SENTENCE_END.finditer(text)]
+            for pattern in self._boundaries:
+                boundaries.append([bisect_left(token_starts, match.end()) for match in pattern.finditer(text)])
         chunks, first = [], 0
         while first < len(tokens):
-            stop = self._chunk_stop(first, len(tokens), sentence_stops)
+            stop = self._chunk_stop(first, len(tokens), boundaries)
             chunk_tokens = (*self._prefix, *tokens[first:stop], *self._suffix)
             chunks.append(Chunk(chunk_tokens, offsets[first][0], offsets[stop - 1][1]))
             first = stop
         return chunks
 
-    def _chunk_stop(self, first: int, note_length: int, sentence_stops: list[int]) -> int:
-        """Return where the chunk that starts at token `first` stops: after a sentence if it can, or when full."""
+    def _chunk_stop(self, first: int, note_length: int, boundaries: list[list[int]]) -> int:
+        """Return where the chunk that starts at token `first` stops: at the best kind of boundary, or when full."""
         full_at = first + self._capacity
         if full_at >= note_length:
             return note_length
-        last_sentence = bisect_right(sentence_stops, full_at) - 1
-        if last_sentence >= 0 and sentence_stops[last_sentence] - first > _MIN_FILL * self._capacity:
-            return sentence_stops[last_sentence]
+        for stops in boundaries:
+            last = bisect_right(stops, full_at) - 1
+            if last >= 0 and stops[last] - first > _MIN_FILL * self._capacity:
+                return stops[last]
         return full_at
 
 

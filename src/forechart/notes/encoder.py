@@ -52,7 +52,7 @@ class TextEncoder:
             raise StudyError(
                 f"The encoder '{config.source}' takes at most {self.context_length} tokens.", "Lower chunk_tokens."
             )
-        self.chunk = Chunker(tokenizer, self.chunk_tokens, prompt)
+        self.chunk = Chunker(tokenizer, self.chunk_tokens, prompt, at_lines=config.version > 1)
         self.config = config.model_copy(update={"weights": summary.fingerprint, "chunk_tokens": self.chunk_tokens})
 
     @classmethod
