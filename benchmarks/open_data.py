@@ -20,7 +20,7 @@ FOLDS = 5
 
 def data_folder() -> Path:
     if "FORECHART_DATA" not in os.environ:
-        sys.exit("Set FORECHART_DATA to the folder of open data that docs/benchmarks.md describes.")
+        sys.exit("Set FORECHART_DATA to the folder of open data that docs/methods/benchmarks.md describes.")
     return Path(os.environ["FORECHART_DATA"])
 
 

@@ -66,7 +66,7 @@ def test_a_tutorial(name, request, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("without_figures")
 def test_a_model_a_task_and_a_source_each_cost_a_module_and_a_line(tmp_path, monkeypatch):
-    page = (DOCS / "architecture.md").read_text()
+    page = (DOCS / "methods/architecture.md").read_text()
     for file, _, text in BLOCK.findall(page):
         (tmp_path / file).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
@@ -101,9 +101,9 @@ def keys_of(annotation):
 @pytest.mark.parametrize(
     ("settings", "pages"),
     [
-        (forechart.Study, ["study.md", "formats/tables.md"]),
-        (Config, ["service.md", "fhir-servers.md"]),
-        (Condition, ["conditions.md"]),
+        (forechart.Study, ["reference/study.md", "reference/formats/tables.md"]),
+        (Config, ["how-to/service.md", "how-to/fhir-servers.md"]),
+        (Condition, ["reference/conditions.md"]),
     ],
 )
 def test_every_key_is_documented_and_every_documented_key_exists(settings, pages):
@@ -123,7 +123,7 @@ def test_every_key_is_documented_and_every_documented_key_exists(settings, pages
 
 
 def test_the_command_reference_has_exactly_the_commands_and_their_options():
-    text = (DOCS / "commands.md").read_text()
+    text = (DOCS / "reference/commands.md").read_text()
     documented = {
         name: set(re.findall(r"--[\w-]+", usage))
         for name, usage in re.findall(r"^\| `forechart (\w+)(.*?)`", text, re.MULTILINE)
@@ -136,12 +136,12 @@ def test_the_command_reference_has_exactly_the_commands_and_their_options():
 
 
 def test_the_python_reference_has_every_public_name():
-    text = (DOCS / "python.md").read_text()
+    text = (DOCS / "reference/python.md").read_text()
     assert [name for name in forechart.__all__ if not re.search(rf"`{name}\b", text)] == []
 
 
 def test_the_studies_in_the_format_pages_and_the_service_template_are_valid(tmp_path):
-    for page in set((DOCS / "formats").iterdir()) - {DOCS / "formats/drafts.md"}:
+    for page in (DOCS / "reference/formats").iterdir():
         study = tomllib.loads(BLOCK.findall(page.read_text())[0][2])
         assert forechart.load_study(study).data.format.startswith(page.stem.removeprefix("README"))
     config = validated(Config, tomllib.loads(template("service")), folder=tmp_path, source="")
