@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+AXE := .venv/node_modules/axe-core/axe.min.js
 
 .PHONY: demo service-demo medplum-check test test-all quick lint bench accuracy gpu-check
 
@@ -13,10 +14,10 @@ service-demo: $(INSTALLED)
 medplum-check: $(INSTALLED)
 	$(BIN)/python examples/medplum_check.py build/medplum
 
-test: $(INSTALLED)
+test: $(INSTALLED) $(AXE)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
 
-test-all: $(INSTALLED)
+test-all: $(INSTALLED) $(AXE)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 quick: $(INSTALLED)
@@ -41,3 +42,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# Without npm, the accessibility tests are skipped.
+$(AXE): | $(INSTALLED)
+	-npm install --silent --no-save --prefix .venv axe-core@4.14.1

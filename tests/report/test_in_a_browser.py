@@ -1,42 +1,8 @@
-import os
-import shutil
-from contextlib import contextmanager
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 import forechart
+from pages import opened
 from support import command, small_mihst, write_files
-
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if path is None:
-        (pytest.fail if os.environ.get("FORECHART_NEEDS_BROWSER") else pytest.skip)("no Chromium is on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
-
-
-@contextmanager
-def opened(browser, path):
-    """A page that must stay silent and offline, and fit a narrow screen."""
-    page, complaints = browser.new_page(), []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on(
-        "request",
-        lambda request: request.url.startswith(("data:", path.as_uri())) or complaints.append(request.url),
-    )
-    page.goto(path.as_uri())
-    yield page
-    page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_timeout(100)
-    assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert complaints == []
-    page.close()
 
 
 def exercise_both_pages(browser, run, model, data, subject, folder):
