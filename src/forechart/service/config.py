@@ -52,76 +52,157 @@ Clinician = Annotated[str, Field(pattern=r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-
 class Client(Section):
     """A trusted EHR: the issuer of its tokens, its public keys, and the FHIR servers that it may name."""
 
-    issuer: str
-    tenant: str | None = Field(None, min_length=1)  # where several hospitals share the issuer
-    keys: StudyPath
-    key_urls: tuple[str, ...] = ()
-    fhir_servers: Annotated[tuple[SafeUrl, ...], OneOrMore] = ()
+    issuer: str = Field(description="The `iss` claim of the client's tokens. Each client needs an issuer of its own.")
+    tenant: str | None = Field(
+        None,
+        min_length=1,
+        description="The value that a token's `tenant` claim must have. Set it where several hospitals share the "
+        "issuer.",
+    )
+    keys: StudyPath = Field(
+        description="A JWK Set file with the client's public keys. To rotate a key, change the file and restart the "
+        "service."
+    )
+    key_urls: tuple[str, ...] = Field(
+        (),
+        description="The URLs that a token may name in its `jku` header. They are only compared, and keys are never "
+        "fetched from them.",
+    )
+    fhir_servers: Annotated[tuple[SafeUrl, ...], OneOrMore] = Field(
+        (), description="The base URLs of the FHIR servers from which the service may fetch a chart for this client."
+    )
 
 
 class Link(Section):
     """A link that is shown on each card."""
 
-    label: str
-    url: Annotated[str, Field(pattern=r"^https?://\S+$")]
+    label: str = Field(description="The text of the link.")
+    url: Annotated[str, Field(pattern=r"^https?://\S+$")] = Field(description="The address that the link opens.")
 
 
 class Service(Section):
     """The settings of one served model."""
 
-    model: StudyPath
-    encoder: StudyPath | None = None
-    rename: StudyPath | None = None  # a file with a [data.rename] section
-    title: str | None = None
-    hooks: Annotated[tuple[Hook, ...], OneOrMore] = Field(("patient-view", "encounter-start"), min_length=1)
-    silent: bool | None = None  # by default, a screening service is silent and a forecast is not
-    clinicians: tuple[Clinician, ...] | None = None
-    opt_outs: StudyPath | None = None
-
-    # For forecasts: how many of the likeliest labels a card lists.
-    codes: int = Field(5, ge=1, le=20)
-
-    # For screening: how long a repeated prompt is suppressed, and the prompt's words.
-    repeat_after: Duration = "30d"
-    summary: str = Field("Consider a private conversation about health and well-being", max_length=110)
-    detail: str = (
-        "See the patient alone, and explain the limits of confidentiality. Offer the information and support "
-        "that you would offer everyone. This prompt is not a finding: do not copy it into the record."
+    model: StudyPath = Field(description='The model\'s folder, such as `"runs/first/models/trees"`.')
+    encoder: StudyPath | None = Field(
+        None, description="The folder of the model's text encoder, if the model's own folder has no copy of it."
     )
-    resources: tuple[Link, ...] = ()
+    rename: StudyPath | None = Field(
+        None,
+        description="A file that maps the EHR's codes, units and note types to the names that the model was trained "
+        "on. It may be a table, or a TOML file with a `[data.rename]` section.",
+    )
+    title: str | None = Field(
+        None,
+        description="The name under which the service is listed, and the source that its cards show. By default, the "
+        "service is listed under its id, and its cards name forechart.",
+    )
+    hooks: Annotated[tuple[Hook, ...], OneOrMore] = Field(
+        ("patient-view", "encounter-start"), min_length=1, description="The hooks that the service answers."
+    )
+    silent: bool | None = Field(
+        None,
+        description="Whether the service only records its scores, and shows no cards. By default, a screening service "
+        "is silent and a forecast is not.",
+    )
+    clinicians: tuple[Clinician, ...] | None = Field(
+        None,
+        description="The users who may see cards, as `userId` values exactly as the EHR sends them, such as "
+        '`"Practitioner/123"`. A screening service requires this list. By default, a forecast is shown to any '
+        "practitioner.",
+    )
+    opt_outs: StudyPath | None = Field(None, description="A file that lists the patients who get no card.")
+
+    codes: int = Field(5, ge=1, le=20, description="How many of the likeliest labels a forecast's card lists.")
+
+    repeat_after: Duration = Field(
+        "30d", description="How long a patient gets no new screening card after the previous one has gone."
+    )
+    summary: str = Field(
+        "Consider a private conversation about health and well-being",
+        max_length=110,
+        description="The headline of the screening card, in at most 110 characters. Every patient's card has the same "
+        "words.",
+    )
+    detail: str = Field(
+        "See the patient alone, and explain the limits of confidentiality. Offer the information and support "
+        "that you would offer everyone. This prompt is not a finding: do not copy it into the record.",
+        description="The body of the screening card.",
+    )
+    resources: tuple[Link, ...] = Field(
+        (),
+        description="The links that each card shows, as in "
+        '`[{ label = "Referral pathway", url = "https://example.org" }]`.',
+    )
 
 
 class Limits(Section):
     """The most that one call may take in size, FHIR pages and time, and the most calls at once."""
 
-    request_megabytes: PositiveFloat = 20
-    chart_megabytes: PositiveFloat = 50
-    pages: PositiveInt = 200
-    seconds: PositiveFloat = 10
-    calls: PositiveInt = 32
+    request_megabytes: PositiveFloat = Field(
+        20, description="The largest request body that the service accepts, in megabytes."
+    )
+    chart_megabytes: PositiveFloat = Field(
+        50, description="The most data that one call may fetch from the FHIR server, in megabytes."
+    )
+    pages: PositiveInt = Field(
+        200, description="The most pages of search results that one call may fetch from the FHIR server."
+    )
+    seconds: PositiveFloat = Field(
+        10, description="The most time that one call may take, from its arrival to its answer."
+    )
+    calls: PositiveInt = Field(
+        32, description="The most calls that may be under way at once. A further call is answered with the status 503."
+    )
 
 
 class Tls(Section):
     """The files with which the service itself serves https."""
 
-    certificate: StudyPath
-    key: StudyPath
+    certificate: StudyPath = Field(description="The PEM file with the service's certificate chain.")
+    key: StudyPath = Field(description="The PEM file with the certificate's private key.")
 
 
 class Config(Section):
     """The whole settings file."""
 
-    host: str = "127.0.0.1"
-    port: int = Field(8080, ge=1, le=65535)
-    base_url: SafeUrl | None = None
-    tls: Tls | None = None
-    origins: Annotated[tuple[Origin, ...], OneOrMore] = ()  # of the clients that run in a browser
-    timezone: Zone
-    audit: StudyPath = Field(Path("audit.sqlite"), validate_default=True)
-    clients: Annotated[tuple[Client, ...], OneOrMore] = ()
-    services: dict[Name, Service] = Field(min_length=1)
-    limits: Limits = Limits()
-    fhir: FhirSettings = FhirSettings()
+    host: str = Field(
+        "127.0.0.1",
+        description="The address on which the service listens. Any address other than the machine's own loopback "
+        "requires an https `base_url`.",
+    )
+    port: int = Field(8080, ge=1, le=65535, description="The port on which the service listens.")
+    base_url: SafeUrl | None = Field(
+        None,
+        description="The address that clients call, with which each token's audience must start. By default, it is "
+        "made from `host` and `port`.",
+    )
+    tls: Tls | None = Field(
+        None,
+        description="The files with which the service itself serves https. Leave this section out behind a proxy on "
+        "the same machine that ends TLS.",
+    )
+    origins: Annotated[tuple[Origin, ...], OneOrMore] = Field(
+        (),
+        description='The sites of the clients that run in a browser, such as `"https://ehr.example.org"`. Only these '
+        "sites pass the CORS check.",
+    )
+    timezone: Zone = Field(description='The hospital\'s time zone, such as `"America/New_York"`.')
+    audit: StudyPath = Field(
+        Path("audit.sqlite"),
+        validate_default=True,
+        description="The SQLite file in which calls and feedback are recorded.",
+    )
+    clients: Annotated[tuple[Client, ...], OneOrMore] = Field(
+        (), description="The EHRs that the service trusts, each in a `[[clients]]` section. At least one is required."
+    )
+    services: dict[Name, Service] = Field(
+        min_length=1,
+        description="The models to serve, each in a `[services.ID]` section. The id becomes the last part of the "
+        "service's URL.",
+    )
+    limits: Limits = Field(Limits(), description="The limits on the size and the duration of calls.")
+    fhir: FhirSettings = Field(FhirSettings(), description="How the EHR's FHIR server is searched.")
 
     @model_validator(mode="after")
     def _refuse_unsafe_settings(self) -> Self:

@@ -40,16 +40,28 @@ class Study(Section):
     ('stay_codes', ['trees', 'mihst'])
     """
 
-    seed: int = Field(0, ge=0, lt=2**31)
-    data: Data
-    task: Annotated[SerializeAsAny[TaskSettings], chosen_by("kind", TASKS)] | None = None
-    split: Split = Split()
-    models: dict[Name, Annotated[SerializeAsAny[ModelSection], chosen_by("family", FAMILIES)]] = Field(
-        DEFAULT_MODELS, validate_default=True
+    seed: int = Field(
+        0,
+        ge=0,
+        lt=2**31,
+        description="The random seed for splits, matching, training and resampling. On one machine, the same seed "
+        "gives the same result.",
     )
-    leaks: Leaks = Leaks()
-    evaluation: Evaluation = Evaluation()
-    report: Report = Report()
+    data: Data = Field(description="Where the records are, and how they are written.")
+    task: Annotated[SerializeAsAny[TaskSettings], chosen_by("kind", TASKS)] | None = Field(
+        None,
+        description="What to predict, for whom and when. The commands `check` and `export` also work without a task.",
+    )
+    split: Split = Field(Split(), description="Which patients are held out for evaluation.")
+    models: dict[Name, Annotated[SerializeAsAny[ModelSection], chosen_by("family", FAMILIES)]] = Field(
+        DEFAULT_MODELS,
+        validate_default=True,
+        description="The models to train, each in a `[models.NAME]` section. A study with no such section trains "
+        "`linear`, `trees`, `mihst` and `ensemble`.",
+    )
+    leaks: Leaks = Field(Leaks(), description="The leak findings that a person has reviewed.")
+    evaluation: Evaluation = Field(Evaluation(), description="How intervals, thresholds and subgroups are computed.")
+    report: Report = Field(Report(), description="The report's title, and which counts it suppresses.")
 
     _frames: Frames = PrivateAttr(default_factory=dict)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from forechart.study.mapping import MappedFiles
 from forechart.study.section import suggestion
@@ -55,8 +55,17 @@ class CodedFiles(MappedFiles):
     # The columns that `values` may name, each with the meanings that it can have. An empty tuple allows any.
     CODED_COLUMNS: ClassVar[dict[str, tuple[str, ...]]] = {}
 
-    values: dict[str, Annotated[dict[str, str], AsValueMap]] = {}
-    missing: Annotated[tuple[str, ...] | dict[str, tuple[str, ...]], BeforeValidator(_as_placeholders)] = ()
+    values: dict[str, Annotated[dict[str, str], AsValueMap]] = Field(
+        {},
+        description='What the coded values of each column mean, as in `values.sex = { 1 = "female", 2 = "male" }`. '
+        'The meaning `"ignore"` discards a value, and the key `"(blank)"` stands for an empty cell.',
+    )
+    missing: Annotated[tuple[str, ...] | dict[str, tuple[str, ...]], BeforeValidator(_as_placeholders)] = Field(
+        (),
+        description='The placeholders that the table writes where it has no value, such as `[-1, "Not done"]`. Those '
+        "cells are read as empty, and are counted. To give each column its own list, write "
+        "`{ ph = [-1], stay_id = [0] }`.",
+    )
 
     @model_validator(mode="after")
     def _refuse_unknown_columns_and_meanings(self) -> Self:

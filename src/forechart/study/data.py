@@ -49,36 +49,96 @@ Zone = Annotated[str, AfterValidator(_known_zone)]
 class Data(Section):
     """The [data] section of a study."""
 
-    format: Format
-    path: StudyPath | None = None
-    url: DatabaseUrl | None = Field(None, repr=False)
-    schemas: Annotated[tuple[str, ...], OneOrMore] = ()
-    synthetic: bool = False
+    format: Format = Field(
+        description='The format of the data: `"mimic3"`, `"mimic4"`, `"meds"`, `"omop"`, `"fhir"` or `"tables"`.'
+    )
+    path: StudyPath | None = Field(None, description="The folder that holds the data. Give either `path` or `url`.")
+    url: DatabaseUrl | None = Field(
+        None,
+        repr=False,
+        description='The SQLAlchemy URL of a database that holds the data. Write `"${WAREHOUSE_URL}"` to take the URL '
+        "from that environment variable.",
+    )
+    schemas: Annotated[tuple[str, ...], OneOrMore] = Field(
+        (),
+        description='The database schemas in which to look for tables, such as `["cdm", "vocabulary"]`. By default, '
+        "the database user's own default schema is used.",
+    )
+    synthetic: bool = Field(
+        False,
+        description="Whether the data is simulated. If so, the report, the models and the service's cards are marked "
+        "as synthetic.",
+    )
 
     # How values are written.
-    encoding: str = "utf-8"
-    date_order: Literal["dmy", "mdy"] | None = None
-    decimal: Literal[".", ","] | None = None
-    midnight: Literal["date", "time"] = "date"
-    timezone: Zone | None = None
-    summary_types: tuple[str, ...] = ()
-    rename: Renames = Renames()
+    encoding: str = Field("utf-8", description='The encoding of text files, such as `"cp1252"` or `"utf-16"`.')
+    date_order: Literal["dmy", "mdy"] | None = Field(
+        None,
+        description="Whether the day or the month comes first in a date such as 03/04/2020. By default, the order is "
+        "inferred from each file.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        None, description="The decimal mark in a number such as 1,234. By default, the mark is inferred from each file."
+    )
+    midnight: Literal["date", "time"] = Field(
+        "date",
+        description='How to read a time of exactly 00:00. With `"date"`, it is read as a date with no time, so the '
+        'fact counts as known at the end of that day. Choose `"time"` if your midnights are real times.',
+    )
+    timezone: Zone | None = Field(
+        None, description='The time zone to which times with a UTC offset are converted, such as `"America/New_York"`.'
+    )
+    summary_types: tuple[str, ...] = Field(
+        (),
+        description="Your note types that are discharge summaries, in addition to those that are recognised by name.",
+    )
+    rename: Renames = Field(
+        Renames(), description="New names for the data's code systems, codes, units, results and note types."
+    )
 
-    # How long after its specimen a result is known, where the data does not say.
-    lab_delay: Duration = "3h"
-    culture_delay: Duration = "150h"
+    lab_delay: Duration = Field(
+        "3h",
+        description="How long after its own time a lab result or a report counts as known, where the data gives no "
+        "result time.",
+    )
+    culture_delay: Duration = Field(
+        "150h",
+        description="How long after its own time a culture or a pathology result counts as known, where the data "
+        "gives no result time.",
+    )
 
     # Settings that only some formats use.
-    skip_tables: tuple[str, ...] = ()
-    admission_codes: Annotated[tuple[str, ...], OneOrMore] = ("HOSPITAL_ADMISSION", "ADMISSION")
-    discharge_codes: Annotated[tuple[str, ...], OneOrMore] = ("HOSPITAL_DISCHARGE", "DISCHARGE")
-    encounter_types: VisitClasses = {}
+    skip_tables: tuple[str, ...] = Field(
+        (),
+        description="The MIMIC tables, OMOP tables or FHIR resource types to leave unread. In the `tables` format, "
+        'listing `"events"`, `"notes"`, `"stays"` or `"subjects"` stops a table of that name from being read without '
+        "a mapping.",
+    )
+    admission_codes: Annotated[tuple[str, ...], OneOrMore] = Field(
+        ("HOSPITAL_ADMISSION", "ADMISSION"), description="The prefixes of the MEDS codes that start a stay."
+    )
+    discharge_codes: Annotated[tuple[str, ...], OneOrMore] = Field(
+        ("HOSPITAL_DISCHARGE", "DISCHARGE"), description="The prefixes of the MEDS codes that end a stay."
+    )
+    encounter_types: VisitClasses = Field(
+        {},
+        description="The type of stay that each of your visit classes stands for, as in "
+        '`{ "Day case" = "outpatient" }`.',
+    )
 
     # The user's own files, for `format = "tables"`.
-    events: Annotated[tuple[EventFiles, ...], OneOrMore] = ()
-    notes: Annotated[tuple[NoteFiles, ...], OneOrMore] = ()
-    stays: Annotated[tuple[StayFiles, ...], OneOrMore] = ()
-    subjects: Annotated[tuple[SubjectFiles, ...], OneOrMore] = ()
+    events: Annotated[tuple[EventFiles, ...], OneOrMore] = Field(
+        (), description="The mappings of your tables of events, each in a `[[data.events]]` section."
+    )
+    notes: Annotated[tuple[NoteFiles, ...], OneOrMore] = Field(
+        (), description="The mappings of your tables of notes, each in a `[[data.notes]]` section."
+    )
+    stays: Annotated[tuple[StayFiles, ...], OneOrMore] = Field(
+        (), description="The mappings of your tables of stays, each in a `[[data.stays]]` section."
+    )
+    subjects: Annotated[tuple[SubjectFiles, ...], OneOrMore] = Field(
+        (), description="The mappings of your tables of subjects, each in a `[[data.subjects]]` section."
+    )
 
     @field_validator("path", mode="before")
     @classmethod

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from forechart.study.section import OneOrMore, Section, suggestion
 
@@ -22,7 +22,9 @@ class ColumnMapping(Section):
 
     COLUMNS: ClassVar[tuple[str, ...]] = ()
 
-    columns: dict[str, str] = {}
+    columns: dict[str, str] = Field(
+        {}, description='Your names for the table\'s columns, as in `{ subject_id = "MRN" }`.'
+    )
 
     @model_validator(mode="after")
     def _refuse_unknown_columns(self) -> Self:
@@ -36,9 +38,17 @@ class ColumnMapping(Section):
 class MappedFiles(ColumnMapping):
     """One kind of table, for `format = "tables"`: in files, under a name, or as the result of a query."""
 
-    files: Annotated[tuple[str, ...], OneOrMore] = ()
-    table: str | None = None
-    query: str | None = None
+    files: Annotated[tuple[str, ...], OneOrMore] = Field(
+        (),
+        description='The files that hold the table, as names or patterns such as `"labs_*.csv"` within the data\'s '
+        "folder. Give one of `files`, `table` and `query`.",
+    )
+    table: str | None = Field(None, description="The name of the table in the study's database.")
+    query: str | None = Field(
+        None,
+        description="A SELECT statement whose result is the table. The statement reads the study's database, or the "
+        "files in the study's data folder.",
+    )
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

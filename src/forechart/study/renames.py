@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import PositiveFloat, StringConstraints, model_validator
+from pydantic import Field, PositiveFloat, StringConstraints, model_validator
 
 from forechart.errors import StudyError
 from forechart.study.section import Section, read_toml, validated
@@ -16,19 +16,33 @@ NewName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 class Conversion(Section):
     """Another unit for a result, which becomes `value * factor + offset`."""
 
-    unit: str
-    factor: PositiveFloat
-    offset: float = 0.0
+    unit: str = Field(description="The unit after the conversion.")
+    factor: PositiveFloat = Field(description="The number by which each value is multiplied.")
+    offset: float = Field(0.0, description="The number that is added to each value after the multiplication.")
 
 
 class Renames(Section):
     """Each key is a name in the data, in any case, and its value is the name to read it as."""
 
-    systems: dict[str, str] = {}  # "" stands for no system
-    codes: dict[str, NewName] = {}
-    units: dict[str, str | Conversion] = {}  # a key is a unit, or "CODE [unit]" for that code alone
-    results: dict[str, NewName] = {}  # a key is a worded result, or "CODE = result"
-    note_types: dict[str, NewName] = {}
+    systems: dict[str, str] = Field(
+        {}, description='New names for code systems, as in `{ LIS = "LAB" }`. The empty name `""` stands for no system.'
+    )
+    codes: dict[str, NewName] = Field(
+        {}, description='New names for codes, each written with its system, as in `{ "LOINC/2160-0" = "LAB/50912" }`.'
+    )
+    units: dict[str, str | Conversion] = Field(
+        {},
+        description='New names for units, or conversions to other units. A key such as `"umol/L"` applies to every '
+        'code, and a key such as `"LAB/50912 [umol/L]"` applies to that code alone.',
+    )
+    results: dict[str, NewName] = Field(
+        {},
+        description='New names for worded results. A key such as `"POS"` applies to every code, and a key such as '
+        '`"LAB/screen = POS"` applies to that code alone.',
+    )
+    note_types: dict[str, NewName] = Field(
+        {}, description='New names for note types, as in `{ "Progress note" = "Progress" }`.'
+    )
 
     @model_validator(mode="after")
     def _refuse_keys_that_differ_only_in_case(self) -> Self:

@@ -4,7 +4,8 @@ import pkgutil
 import re
 import tomllib
 from collections.abc import Mapping
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -71,28 +72,37 @@ def duration(text: str) -> timedelta:
     raise ValueError(f"'{text}' is no duration. Write it like '12h', '2d', '4w' or '1y'.")
 
 
-def _checked_duration(text: str) -> str:
-    duration(text)
-    return text
+@dataclass(frozen=True)
+class DurationCheck:
+    """Accepts text that is a duration, or one of the `words`."""
+
+    words: tuple[str, ...]
+
+    def __call__(self, text: str) -> str:
+        if text not in self.words:
+            try:
+                duration(text)
+            except ValueError as error:
+                alternatives = f" It may also be {' or '.join(map(repr, self.words))}." if self.words else ""
+                raise ValueError(f"{error}{alternatives}") from None
+        return text
 
 
 def duration_or(*words: str) -> AfterValidator:
     """Return a validator of text that is a duration, or one of these words."""
-
-    def check(text: str) -> str:
-        if text not in words:
-            try:
-                duration(text)
-            except ValueError as error:
-                raise ValueError(f"{error} It may also be {' or '.join(map(repr, words))}.") from None
-        return text
-
-    return AfterValidator(check)
+    return AfterValidator(DurationCheck(words))
 
 
 def _resolve_from_study_folder(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).resolve()
+
+
+def _refuse_a_number(given: Any, info: ValidationInfo) -> Any:
+    """Refuse a date such as 2021, which pydantic would read as seconds since 1970."""
+    if isinstance(given, int | float) or (isinstance(given, str) and given.isdigit()):
+        raise ValueError(f"write a whole date, as in {info.field_name} = 2021-01-01.")
+    return given
 
 
 def checked_name(name: str) -> str:
@@ -107,7 +117,8 @@ def as_list(given: Any) -> Any:
     return [given] if isinstance(given, str | int | Path | Mapping) else given
 
 
-Duration = Annotated[str, AfterValidator(_checked_duration)]
+Duration = Annotated[str, duration_or()]
+Day = Annotated[date, BeforeValidator(_refuse_a_number)]
 StudyPath = Annotated[Path, AfterValidator(_resolve_from_study_folder)]
 Name = Annotated[str, AfterValidator(checked_name)]
 OneOrMore = BeforeValidator(as_list)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Discriminator, PlainSerializer, Tag, ValidationInfo, model_validator
+from pydantic import AfterValidator, Discriminator, Field, PlainSerializer, Tag, ValidationInfo, model_validator
 
 from forechart.study.section import OneOrMore, Section, StudyPath
 
@@ -44,9 +44,19 @@ DatabaseUrl = Annotated[str, AfterValidator(_checked_url), PlainSerializer(_as_s
 class Sql(Section):
     """A table by its name, or a query. Either is taken from the study's database or from its folder's files."""
 
-    table: str | None = None
-    query: str | None = None
-    files: Annotated[tuple[StudyPath, ...], OneOrMore] = ()  # from elsewhere, which the query reads as tables
+    table: str | None = Field(
+        None,
+        description="The name of a table in the study's database, or of a file in the study's data folder. Give "
+        "either `table` or `query`.",
+    )
+    query: str | None = Field(
+        None, description="A SELECT statement that reads the study's database, or the files in the study's data folder."
+    )
+    files: Annotated[tuple[StudyPath, ...], OneOrMore] = Field(
+        (),
+        description="Further files that the query reads as tables, such as an enrolment list that is kept outside the "
+        "warehouse.",
+    )
 
     @model_validator(mode="after")
     def _table_or_query(self) -> Self:

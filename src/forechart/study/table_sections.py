@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from forechart.study.cell_values import AsValueMap, CodedFiles
 from forechart.study.mapping import written_names
-from forechart.study.section import Duration
+from forechart.study.section import Day, Duration
 
 StayType = Literal["inpatient", "emergency", "outpatient"]
 StayClass = Literal[StayType, "icu"]
@@ -29,7 +28,11 @@ _NAME_OF_OTHERS = re.compile(r"lab|vital|med|order|result|event", re.IGNORECASE)
 class TimedFiles(CodedFiles):
     """A mapped table with times, which may count from the start of a stay."""
 
-    offsets: Literal["seconds", "minutes", "hours", "days"] | None = None
+    offsets: Literal["seconds", "minutes", "hours", "days"] | None = Field(
+        None,
+        description="The unit of the table's times, if they are numbers that count from the start of the stay. By "
+        "default, times are read as calendar dates and times.",
+    )
 
     def _can_be_any_value(self, column: str) -> bool:
         return super()._can_be_any_value(column) or (
@@ -44,11 +47,30 @@ class EventFiles(TimedFiles):
     )
     CODED_COLUMNS: ClassVar = {"code": (), "code_system": (), "text_value": (), "kind": get_args(EventKind)}
 
-    kind: EventKind | None = None
-    code_system: str | None = None
-    wide: tuple[str, ...] = ()
-    delay: Duration | None = None
-    billed: bool | None = None  # by default, diagnoses and procedures are
+    kind: EventKind | None = Field(
+        None,
+        description="The kind of the table's events. By default, the kind comes from the `kind` column, or else is "
+        "inferred from each event's code system and result.",
+    )
+    code_system: str | None = Field(
+        None, description='The code system of the table\'s codes, such as `"ICD10CM"`, `"LOINC"` or a name of your own.'
+    )
+    wide: tuple[str, ...] = Field(
+        (),
+        description='The columns that each hold the results of one measurement, such as `["HR", "BP"]`. Each column\'s '
+        "name becomes the code of its events.",
+    )
+    delay: Duration | None = Field(
+        None,
+        description="How long after its `time` an event counts as known, where the table has no `known_at`. This "
+        "delay replaces `lab_delay` and `culture_delay` for the table.",
+    )
+    billed: bool | None = Field(
+        None,
+        description="Whether the table's rows are billing codes. By default, diagnoses and procedures count as "
+        "billed. Set `false` for a problem list, or for procedures that are charted as they are done: those codes are "
+        "then known at their own time, and are never labels.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -78,18 +100,42 @@ class NoteFiles(TimedFiles):
     COLUMNS = ("subject_id", "time", "note_type", "text", "known_at", "stay_id", "note_id", "line")
     CODED_COLUMNS: ClassVar = {"note_type": ()}
 
-    note_type: str | None = None
-    line_separator: str = ""
-    end_marker: str | None = Field(None, pattern=r"^\S(.*\S)?$")
-    delay: Duration | None = None
+    note_type: str | None = Field(
+        None,
+        description='The type of the table\'s notes, such as `"radiology"`, for a table with no `note_type` column.',
+    )
+    line_separator: str = Field(
+        "",
+        description='The text to put between the rows of a note that is split over several rows. Set `"\\n"` if each '
+        "row is one line of the page.",
+    )
+    end_marker: str | None = Field(
+        None,
+        pattern=r"^\S(.*\S)?$",
+        description="The text that ends each note in a text file whose last column may hold line breaks, delimiters "
+        "and quotes. RPDR's `[report_end]` is recognised without this key.",
+    )
+    delay: Duration | None = Field(
+        None,
+        description="How long after its `time` a note counts as known, where the table has no `known_at`. This delay "
+        "replaces `lab_delay` and `culture_delay` for the table.",
+    )
 
 
 class StayFiles(TimedFiles):
     COLUMNS = ("subject_id", "stay_id", "start", "end", "stay_type", "status", "age", "died", "death_time", "site")
     CODED_COLUMNS: ClassVar = {"stay_type": get_args(StayClass), "status": (), "died": _YES_OR_NO, "site": ()}
 
-    stay_type: StayClass | None = None
-    types: VisitClasses = {}  # short for `values.stay_type`
+    stay_type: StayClass | None = Field(
+        None,
+        description='The type of the stays whose row gives none. By default, such stays are inpatient. With `"icu"`, '
+        "the table lists ICU stays within the stays of the other tables.",
+    )
+    types: VisitClasses = Field(
+        {},
+        description="The type of stay that each value of the `stay_type` column stands for, as in "
+        '`{ "Day case" = "outpatient" }`. This key is short for `values.stay_type`.',
+    )
 
     @model_validator(mode="after")
     def _refuse_two_mappings_of_types(self) -> Self:
@@ -116,5 +162,9 @@ class SubjectFiles(CodedFiles):
         "deceased": _YES_OR_NO,
     }
 
-    site: str | None = None
-    age_at: date | None = None  # the day on which the ages held, where no column says
+    site: str | None = Field(None, description="The site of the table's subjects, for a table with no `site` column.")
+    age_at: Day | None = Field(
+        None,
+        description="The day on which the subjects had the ages in the `age` column, for a table with no `age_at` "
+        "column.",
+    )

@@ -1,13 +1,12 @@
 """What the [task] sections share, and the [split], [leaks], [evaluation] and [report] sections."""
 
-from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from forechart.study.mapping import ColumnMapping
-from forechart.study.section import OneOrMore, Section, StudyPath
+from forechart.study.section import Day, OneOrMore, Section, StudyPath
 from forechart.study.sql import Sql
 
 SPLITS = ("train", "tuning", "held_out")
@@ -30,7 +29,7 @@ ConditionName = Annotated[str, AfterValidator(_condition_beside_the_study)]
 class TaskSettings(Section):
     """The base of every kind of [task] section."""
 
-    kind: str
+    kind: str = Field(description="The kind of task, which decides the section's other keys.")
 
     @classmethod
     def task_class(cls) -> type[Any]:
@@ -58,7 +57,11 @@ class TaskSettings(Section):
 class RedactableSettings(TaskSettings):
     """The settings of a task that may hide a condition's codes and disclosures from its models."""
 
-    redact: ConditionName | None = None
+    redact: ConditionName | None = Field(
+        None,
+        description='A condition whose codes and disclosures are hidden from the models: `"ipv"`, or the path of your '
+        "own condition file.",
+    )
 
     def input_files(self) -> list[Path]:
         return [Path(self.redact)] if self.redact else []
@@ -73,19 +76,29 @@ class Split(ColumnMapping):
 
     COLUMNS = ("subject_id", "stay_id", "split")
 
-    path: StudyPath | None = None
-    folds: int | None = Field(None, ge=2, le=20)
-    held_out_after: date | None = None
-    held_out_sites: Annotated[tuple[SiteName, ...], OneOrMore] | None = Field(None, min_length=1)
-    held_out: Fraction = _HELD_OUT_FRACTION
-    tuning: Fraction = 0.15
-
-    @field_validator("held_out_after", mode="before")
-    @classmethod
-    def _refuse_a_number(cls, given: Any) -> Any:
-        if isinstance(given, int | float) or (isinstance(given, str) and given.isdigit()):
-            raise ValueError("write a whole date, as in held_out_after = 2021-01-01.")
-        return given
+    path: StudyPath | None = Field(
+        None,
+        description="A table with the columns `subject_id` (or `stay_id`) and `split`, whose values are `train`, "
+        "`tuning` and `held_out`. CAML's folder of three files, and a Feather file with `_id` and `split`, are also "
+        "accepted. A file that puts a subject in two splits is refused.",
+    )
+    folds: int | None = Field(None, ge=2, le=20, description="The number of folds with which to cross-validate.")
+    held_out_after: Day | None = Field(
+        None, description="The patients who enter the cohort on or after this date are held out."
+    )
+    held_out_sites: Annotated[tuple[SiteName, ...], OneOrMore] | None = Field(
+        None, min_length=1, description="The subjects of these sites are held out."
+    )
+    held_out: Fraction = Field(
+        _HELD_OUT_FRACTION,
+        description="The fraction of subjects that is held out at random. It has no effect where a split file or a "
+        "MEDS dataset gives the splits.",
+    )
+    tuning: Fraction = Field(
+        0.15,
+        description="The fraction of the remaining subjects that form the tuning split. If a split file has no tuning "
+        "split, this fraction is taken from its training split.",
+    )
 
     @model_validator(mode="after")
     def _one_design(self) -> Self:
@@ -103,16 +116,35 @@ class Split(ColumnMapping):
 
 
 class Leaks(Section):
-    accept: Annotated[tuple[str, ...], OneOrMore] = ()
+    accept: Annotated[tuple[str, ...], OneOrMore] = Field(
+        (),
+        description="The findings that a person has reviewed, each named by its `source` in `leaks.csv`. An accepted "
+        "finding no longer stops the run.",
+    )
 
 
 class Evaluation(Section):
-    resamples: int = Field(1000, ge=0, le=10_000)
-    sensitivity: Fraction | None = None
-    alerts_per_1000: float | None = Field(None, gt=0, lt=1000)
-    threshold: Fraction | None = None
-    prevalence: Fraction | None = None
-    subgroups: Annotated[tuple[str, ...], OneOrMore] = ()
+    resamples: int = Field(
+        1000,
+        ge=0,
+        le=10_000,
+        description="The number of bootstrap resamples of patients from which the 95% intervals are computed.",
+    )
+    sensitivity: Fraction | None = Field(
+        None, description="The sensitivity that the threshold is chosen to reach on the tuning split."
+    )
+    alerts_per_1000: float | None = Field(
+        None, gt=0, lt=1000, description="The most alerts per 1,000 moments that the threshold may give."
+    )
+    threshold: Fraction | None = Field(None, description="The probability from which a moment is flagged.")
+    prevalence: Fraction | None = Field(
+        None,
+        description="The rate of the outcome where the model will be used. Probabilities are rescaled to this rate, "
+        "which matters for a model that was trained on matched cases and controls.",
+    )
+    subgroups: Annotated[tuple[str, ...], OneOrMore] = Field(
+        (), description='Further columns of the subjects table by which results are reported, such as `["insurance"]`.'
+    )
 
     @model_validator(mode="after")
     def _one_threshold_rule(self) -> Self:
@@ -122,5 +154,10 @@ class Evaluation(Section):
 
 
 class Report(Section):
-    title: str | None = None
-    suppress_up_to: int = Field(10, ge=0)
+    title: str | None = Field(None, description="The report's title. By default, the title describes the task.")
+    suppress_up_to: int = Field(
+        10,
+        ge=0,
+        description="Counts from 1 up to this number are suppressed in the report. A model also keeps only the terms, "
+        "codes and worded results that more than this number of training subjects share.",
+    )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import polars as pl
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from scipy import sparse
 
 from forechart.errors import InputError
@@ -46,10 +46,20 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
 
     COLUMNS = (*_REQUIRED_COLUMNS, *_OPTIONAL_COLUMNS)
 
-    kind: Literal["labels"]
-    path: Place
-    within: Annotated[str, duration_or(STAY)] | None = None
-    at_risk_only: bool = True
+    kind: Literal["labels"] = Field(description="Predicts any outcome for which you give a table of labelled moments.")
+    path: Place = Field(
+        description="The label table, as a CSV, Parquet or Excel file, a folder of Parquet shards, or a table or query."
+    )
+    within: Annotated[str, duration_or(STAY)] | None = Field(
+        None,
+        description="The window in which the outcome occurs. It decides whether moments after discharge are kept, and "
+        "which moments a split by date may train on.",
+    )
+    at_risk_only: bool = Field(
+        True,
+        description="Whether the moments after the outcome's onset, the end of the stay or death are left out. With "
+        "`false`, they are scored too, and the report warns of it.",
+    )
 
     @model_validator(mode="before")
     @classmethod

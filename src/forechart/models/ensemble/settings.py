@@ -10,9 +10,14 @@ from forechart.study.section import OneOrMore, suggestion
 
 
 class EnsembleSettings(ModelSection):
-    family: Literal["ensemble"]
+    family: Literal["ensemble"] = Field(description="Blends the scores of other models of the study.")
 
-    of: Annotated[tuple[str, ...], OneOrMore] | None = Field(None, min_length=1)
+    of: Annotated[tuple[str, ...], OneOrMore] | None = Field(
+        None,
+        min_length=1,
+        description="The names of the models to blend, each with all of its seeds. By default, the ensemble blends "
+        "every model that is not itself an ensemble.",
+    )
 
     @model_validator(mode="before")
     @classmethod

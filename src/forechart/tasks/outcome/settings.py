@@ -1,12 +1,12 @@
 """The [task] section for `kind = "outcome"`: the outcome, its moments and its window."""
 
 from collections.abc import Mapping
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from forechart.study.section import Duration, OneOrMore, Section, as_list, duration, duration_or, suggestion
+from forechart.study.section import Day, Duration, OneOrMore, Section, as_list, duration, duration_or, suggestion
 from forechart.study.table_sections import StayType
 from forechart.study.tasks import RedactableSettings
 
@@ -23,10 +23,24 @@ class Event(Section):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    code: Annotated[tuple[Annotated[str, Field(pattern=r"\S")], ...], OneOrMore] = Field(min_length=1)
-    above: float | None = None
-    below: float | None = None
-    unit: str | None = None
+    code: Annotated[tuple[Annotated[str, Field(pattern=r"\S")], ...], OneOrMore] = Field(
+        min_length=1, description="The codes that count as the event. An ICD code includes the codes below it."
+    )
+    above: float | None = Field(
+        None,
+        description="The event counts only if its value is strictly above this number. If `above` is greater than "
+        "`below`, a value may meet either bound.",
+    )
+    below: float | None = Field(
+        None,
+        description="The event counts only if its value is strictly below this number. If `below` is greater than "
+        "`above`, a value must lie between the two.",
+    )
+    unit: str | None = Field(
+        None,
+        description="The unit in which the bounds are given. It is required if the code's values come in several "
+        "units.",
+    )
 
     @model_validator(mode="after")
     def _sensible_bounds(self) -> Self:
@@ -70,17 +84,57 @@ def _name_or_events(given: Any) -> Any:
 class Definition(Section):
     """What is predicted and when. A key that is None takes the default that suits the outcome."""
 
-    outcome: NamedOutcome | tuple[Event, ...]
-    name: str | None = Field(None, min_length=1)
-    at: Annotated[tuple[Annotated[str, duration_or(DISCHARGE)], ...], OneOrMore] | None = Field(None, min_length=1)
-    every: Duration | None = None
-    within: Annotated[str, duration_or(STAY, HOSPITAL_STAY)] | None = None
-    gap: Duration = "0h"
-    until_discharge: bool = False
-    longer_than: Duration | None = None
-    washout: Duration | None = None
-    stay_types: Annotated[tuple[Literal[StayType, "icu"], ...], OneOrMore] = Field(("inpatient",), min_length=1)
-    at_risk_only: bool = True
+    outcome: NamedOutcome | tuple[Event, ...] = Field(
+        description="The outcome to predict. Give one of the four names, an event such as "
+        '`{ code = "LAB/50912", above = 1.5 }`, or a list of events of which any one counts.'
+    )
+    name: str | None = Field(
+        None,
+        min_length=1,
+        description="The outcome's label in predictions and reports. By default, the label is made from `outcome`.",
+    )
+    at: Annotated[tuple[Annotated[str, duration_or(DISCHARGE)], ...], OneOrMore] | None = Field(
+        None,
+        min_length=1,
+        description='When to predict, as durations from the start of the stay or as `"discharge"`. Each time is '
+        'reported separately. The default is `"24h"`, or `"discharge"` for readmission.',
+    )
+    every: Duration | None = Field(
+        None,
+        description="An interval at which to predict, in place of `at`. The first moment is one interval after the "
+        "start of the stay, and all moments are reported together.",
+    )
+    within: Annotated[str, duration_or(STAY, HOSPITAL_STAY)] | None = Field(
+        None,
+        description='The window in which the outcome must occur. `"stay"` is the rest of the stay, and '
+        '`"hospital_stay"` is the rest of the admission that holds an ICU stay or follows an emergency visit. The '
+        'default is `"30d"` for readmission or for a prediction at discharge, and otherwise `"stay"`.',
+    )
+    gap: Duration = Field("0h", description="The time between the moment of prediction and the start of the window.")
+    until_discharge: bool = Field(
+        False, description="Whether a window that is a duration also ends when the stay does."
+    )
+    longer_than: Duration | None = Field(
+        None,
+        description="The length that a stay must exceed to count as a long stay. By default, it is the duration in "
+        '`within` if there is one, and otherwise `"7d"`.',
+    )
+    washout: Duration | None = Field(
+        None,
+        description="For an outcome that is an event, a patient is also left out if they had the event within this "
+        "time before they arrived.",
+    )
+    stay_types: Annotated[tuple[Literal[StayType, "icu"], ...], OneOrMore] = Field(
+        ("inpatient",),
+        min_length=1,
+        description='The types of stay to study. The type `"icu"` follows ICU stays, and cannot be listed with other '
+        "types.",
+    )
+    at_risk_only: bool = Field(
+        True,
+        description="Whether the moments after the outcome's onset are left out. With `false`, an event or an ICU "
+        "transfer is predicted again after it has happened.",
+    )
 
     @field_validator("outcome", mode="wrap")
     @classmethod
@@ -188,15 +242,14 @@ class Definition(Section):
 class OutcomeSettings(Definition, RedactableSettings):
     """The [task] section for `kind = "outcome"`."""
 
-    kind: Literal["outcome"]
-    data_ends: date | None = None  # the last day that the extract covers
-
-    @field_validator("data_ends", mode="before")
-    @classmethod
-    def _refuse_a_number(cls, given: Any) -> Any:
-        if isinstance(given, int | float) or (isinstance(given, str) and given.isdigit()):
-            raise ValueError("write a whole date, as in data_ends = 2023-12-31.")
-        return given
+    kind: Literal["outcome"] = Field(
+        description="Predicts death, readmission, a long stay, an ICU transfer or any event that the data records."
+    )
+    data_ends: Day | None = Field(
+        None,
+        description="The last day that the extract covers. A moment whose window runs past that day is left out. By "
+        "default, the day is found from the data's latest records.",
+    )
 
     @classmethod
     def task_class(cls) -> type[Any]:

@@ -35,11 +35,15 @@ Expressions = Annotated[tuple[str, ...], AfterValidator(_checked_expressions)]
 class Screen(Section):
     """A screening questionnaire for the condition, and the results that count as positive."""
 
-    name: str
-    codes: CodeSet = {}
-    names: Expressions = ()
-    positive_from: float | None = None
-    positive_answers: tuple[str, ...] = ()
+    name: str = Field(description="The questionnaire's name, for your own reference.")
+    codes: CodeSet = Field({}, description="The questionnaire's codes, by code system.")
+    names: Expressions = Field(
+        (),
+        description="Regular expressions for the questionnaire's code or description. An expression must match the "
+        "whole text, in any case, with punctuation read as spaces.",
+    )
+    positive_from: float | None = Field(None, description="The lowest score that counts as positive.")
+    positive_answers: tuple[str, ...] = Field((), description="The worded results that count as positive, in any case.")
 
     def is_result(self) -> pl.Expr:
         """Return whether an event is a result of this screen: its code is listed, or it has one of the `names`."""
@@ -60,47 +64,114 @@ class Screen(Section):
 class NoteRules(Section):
     """The note types, sections and exact phrases that are redacted from notes."""
 
-    leave_out: tuple[str, ...] = ()
-    reports: tuple[str, ...] = ()
-    safe_sections: Expressions = ()
-    reason_sections: Expressions = ()
-    disclosures: Expressions = ()
-    harmless: Expressions = ()
-    not_affirming: Expressions = ()
+    leave_out: tuple[str, ...] = Field(
+        (),
+        description="The note types that are left out whole, each given by a part of its name. A part of up to three "
+        "letters must match a whole word.",
+    )
+    reports: tuple[str, ...] = Field(
+        (), description="The note types of which only the `safe_sections` are kept, such as radiology reports."
+    )
+    safe_sections: Expressions = Field(
+        (), description="Regular expressions for the headers of the sections that are kept in those `reports`."
+    )
+    reason_sections: Expressions = Field(
+        (),
+        description="Regular expressions for the headers of the sections that are removed from every note, such as "
+        "the reason for an exam.",
+    )
+    disclosures: Expressions = Field(
+        (),
+        description="Regular expressions for exact phrases. A sentence or an event that matches is removed, whatever "
+        "the classifier says.",
+    )
+    harmless: Expressions = Field(
+        (),
+        description="Regular expressions for phrases that only resemble a disclosure. The classifier and "
+        "`disclosures` both skip these phrases.",
+    )
+    not_affirming: Expressions = Field(
+        (),
+        description="Regular expressions for text that never counts as a sign of the condition, such as advice or a "
+        "blank form.",
+    )
 
 
 class Examples(Section):
     """The sentences that teach the disclosure classifier: bundled sets, and a site's own."""
 
-    bundled: Annotated[tuple[Literal["ipv"], ...], OneOrMore] = ()
-    affirms: tuple[str, ...] = ()
-    mentions: tuple[str, ...] = ()
-    harmless: tuple[str, ...] = ()
+    bundled: Annotated[tuple[Literal["ipv"], ...], OneOrMore] = Field(
+        (), description="The bundled sets of examples to train on."
+    )
+    affirms: tuple[str, ...] = Field(
+        (),
+        description="Examples which say that the patient has the condition, as sentences or as rows written like "
+        '`"NAME: answer"`. Text like this is removed, and counts as a sign.',
+    )
+    mentions: tuple[str, ...] = Field(
+        (),
+        description="Examples that are about the condition but do not affirm it, such as a denial, a question or a "
+        "referral. Text like this is removed, but is not a sign.",
+    )
+    harmless: tuple[str, ...] = Field(
+        (),
+        description="Examples that resemble a disclosure but are unrelated to the condition. Text like this is kept.",
+    )
 
 
 class Wording(Section):
     """What pages say about a score for the condition."""
 
-    use: str = "A score is a prompt for a private, supportive conversation, and no diagnosis."
-    danger: str = "It may harm the patient if the wrong person sees it."
-    low_score: str = "A low score does not rule the condition out."
-    controls: str = "Controls may include people who never disclosed it."
+    use: str = Field(
+        "A score is a prompt for a private, supportive conversation, and no diagnosis.",
+        description="The sentence that says what a score is for.",
+    )
+    danger: str = Field(
+        "It may harm the patient if the wrong person sees it.",
+        description="The sentence that says why a score must stay private.",
+    )
+    low_score: str = Field(
+        "A low score does not rule the condition out.",
+        description="The sentence that warns against relying on a low score.",
+    )
+    controls: str = Field(
+        "Controls may include people who never disclosed it.",
+        description="The report's caveat about who the controls are.",
+    )
 
 
 class Condition(Section):
     """The contents of a condition file."""
 
-    name: str
-    min_age: int | None = None
-    max_age: int | None = None
-    sexes: tuple[Literal["female", "male", "other"], ...] = ()
-    case_codes: CodeSet = {}
-    screens: tuple[Screen, ...] = ()
-    hidden_codes: CodeSet = {}
-    notes: NoteRules = NoteRules()
-    examples: Examples = Field(Examples(), exclude=True)  # they may come from charts, so no model folder has them
-    wording: Wording = Wording()
-    groups: dict[str, IcdPatterns] = {}
+    name: str = Field(description="The condition's name, which pages show and which is the label in predictions.")
+    min_age: int | None = Field(
+        None,
+        description="The youngest eligible age, in years. A model gives no score for a patient who is not eligible.",
+    )
+    max_age: int | None = Field(None, description="The oldest eligible age, in years.")
+    sexes: tuple[Literal["female", "male", "other"], ...] = Field(
+        (), description="The eligible sexes. By default, every sex is eligible."
+    )
+    case_codes: CodeSet = Field(
+        {},
+        description="The codes that make a subject a case, by code system. These codes are also hidden from the "
+        "models.",
+    )
+    screens: tuple[Screen, ...] = Field(
+        (), description="The screening questionnaires that have a rule of their own, each in a `[[screens]]` section."
+    )
+    hidden_codes: CodeSet = Field({}, description="Further codes to hide from the models, by code system.")
+    notes: NoteRules = Field(
+        NoteRules(), description="The note types, sections and exact phrases that are removed from notes."
+    )
+    # The examples may come from charts, so no model folder has them.
+    examples: Examples = Field(
+        Examples(), exclude=True, description="The sentences from which the disclosure classifier is trained."
+    )
+    wording: Wording = Field(Wording(), description="What the pages say about a score for the condition.")
+    groups: dict[str, IcdPatterns] = Field(
+        {}, description="Named groups of ICD-10-CM codes that always become features, however rare they are."
+    )
 
     def is_eligible_age(self, age: pl.Expr) -> pl.Expr:
         old_enough = age >= (self.min_age or 0)

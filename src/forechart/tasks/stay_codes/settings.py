@@ -16,20 +16,54 @@ DEFAULT_TOP_CODES = 50
 
 
 class StayCodesSettings(ColumnMapping, RedactableSettings):
-    """Which stays are studied, when they are scored, and what their labels are. `columns` are those of `groups`."""
+    """Which stays are studied, when they are scored, and what their labels are."""
 
     COLUMNS = groups.COLUMNS
 
-    kind: Literal["stay_codes"]
-    top_codes: int | Literal["all"] = DEFAULT_TOP_CODES
-    codes: Literal["caml-50", "mihst-50"] | tuple[str, ...] | None = None
-    level: Literal["code", "category"] = "code"
-    groups: Annotated[tuple[StudyPath, ...], OneOrMore] = ()
-    icd_version: Literal[9, 10] | None = None
-    procedure_gem: Annotated[tuple[StudyPath, ...], OneOrMore] = ()
-    cutoffs: tuple[str, ...] = Field(("2d", "5d", "13d", "before_summary", "end"), min_length=1)
-    clock: Literal["admission", "first_note"] = "admission"
-    stay_types: Annotated[tuple[StayType, ...], OneOrMore] = ("inpatient",)
+    kind: Literal["stay_codes"] = Field(
+        description="Forecasts the ICD diagnoses and procedures with which each stay will be billed."
+    )
+    top_codes: int | Literal["all"] = Field(
+        DEFAULT_TOP_CODES,
+        description='How many of the training split\'s commonest labels to predict, or `"all"` for every label.',
+    )
+    codes: Literal["caml-50", "mihst-50"] | tuple[str, ...] | None = Field(
+        None,
+        description="The labels to predict, in place of the commonest. Give a list of codes, categories or groups, "
+        'such as `["I50", "ICD9PCS/38.93"]`, or the name of a published list.',
+    )
+    level: Literal["code", "category"] = Field(
+        "code", description="Whether a label is a whole code, such as I50.22, or its category, such as I50."
+    )
+    groups: Annotated[tuple[StudyPath, ...], OneOrMore] = Field(
+        (),
+        description="Tables that put codes into groups, such as CCSR or a phecode map. The groups then become the "
+        "labels.",
+    )
+    columns: dict[str, str] = Field(
+        {}, description='Your names for the columns of the `groups` tables, as in `{ code = "ICD" }`.'
+    )
+    icd_version: Literal[9, 10] | None = Field(
+        None,
+        description="The one version of ICD to study. Stays that are coded in the other version are left out and "
+        "counted. A stay with both is kept if at least half of its other codes are translations. By default, both "
+        "versions are studied through the General Equivalence Mappings (GEMs).",
+    )
+    procedure_gem: Annotated[tuple[StudyPath, ...], OneOrMore] = Field(
+        (), description="The GEM files from CMS that translate procedures between ICD-9 and ICD-10."
+    )
+    cutoffs: tuple[str, ...] = Field(
+        ("2d", "5d", "13d", "before_summary", "end"),
+        min_length=1,
+        description='When each stay is scored for evaluation. A cutoff is a duration, `"before_summary"` or `"end"`.',
+    )
+    clock: Literal["admission", "first_note"] = Field(
+        "admission",
+        description="Whether a cutoff that is a duration counts from the admission or from the stay's first note.",
+    )
+    stay_types: Annotated[tuple[StayType, ...], OneOrMore] = Field(
+        ("inpatient",), description="The types of stay to study."
+    )
 
     @field_validator("cutoffs")
     @classmethod
