@@ -6,18 +6,20 @@ import re
 import runpy
 import shlex
 import tomllib
-from typing import get_args
+from typing import Annotated, Literal, get_args
 
 import pytest
 import typer.main
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, PositiveInt
 
 import forechart
+import reference_pages
 from forechart import registry
 from forechart.cli.commands import app
 from forechart.pipeline.templates import template
 from forechart.service.config import Config
-from forechart.study.section import validated
+from forechart.study.section import Duration, OneOrMore, Section, duration_or, validated
+from forechart.study.tasks import TaskSettings
 from forechart.tasks.redaction.condition import Condition
 from support import REPOSITORY, command, hour, write_files
 
@@ -88,38 +90,54 @@ def test_a_model_a_task_and_a_source_each_cost_a_module_and_a_line(tmp_path, mon
     assert forechart.predict(run.model("count"), data).height == 80
 
 
-def keys_of(annotation):
+def sections_in(annotation):
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        for key, field in annotation.model_fields.items():
-            yield key
-            yield from keys_of(field.annotation)
+        yield annotation
+        for field in annotation.model_fields.values():
+            yield from sections_in(field.annotation)
     else:
         for part in get_args(annotation):
-            yield from keys_of(part)
+            yield from sections_in(part)
 
 
 @pytest.mark.parametrize(
     ("settings", "pages"),
     [
-        (forechart.Study, ["reference/study.md", "reference/formats/tables.md"]),
-        (Config, ["how-to/service.md", "how-to/fhir-servers.md"]),
-        (Condition, ["reference/conditions.md"]),
+        (forechart.Study, ["study.md", "table-mappings.md"]),
+        (Config, ["service-settings.md"]),
+        (Condition, ["conditions.md"]),
     ],
 )
-def test_every_key_is_documented_and_every_documented_key_exists(settings, pages):
-    text, keys = "".join((DOCS / page).read_text() for page in pages), set(keys_of(settings))
+def test_every_key_has_a_description_that_the_reference_shows(settings, pages):
+    text, sections = "".join((DOCS / "reference" / page).read_text() for page in pages), set(sections_in(settings))
     if settings is forechart.Study:
-        sections = map(pkgutil.resolve_name, [*registry.TASKS.values(), *registry.FAMILIES.values()])
-        keys.update(*map(keys_of, sections))
-    assert {key for key in keys if not re.search(rf"`{key}`|\b{key} = ", text)} == set()
-    tables = re.findall(r"^\| Key \|.*?\n\n", text + "\n", re.DOTALL | re.MULTILINE)
-    listed = {
-        key
-        for table in tables
-        for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE)
-        for key in re.findall(r"`(\w+)`", cell)
-    }
-    assert listed - keys <= {"like", "extend"}
+        kinds = map(pkgutil.resolve_name, [*registry.TASKS.values(), *registry.FAMILIES.values()])
+        sections = sections.union(*map(sections_in, kinds)) - {TaskSettings}  # each kind describes itself
+    for section in sections:
+        for key, field in section.model_fields.items():
+            assert re.fullmatch(r"[A-Z].*\.", field.description or ""), f"{section.__name__}.{key} needs a description"
+            assert re.search(rf"`{key}`.*\n +{re.escape(field.description)}", text), f"{section.__name__}.{key}"
+
+
+@pytest.mark.parametrize("page", reference_pages.PAGES, ids=lambda page: page.name)
+def test_the_generated_reference_matches_the_code(page):
+    text = page.read_text()
+    assert text == reference_pages.regenerated(text), "Run `make docs`, and commit the pages that it rewrites."
+
+
+def test_the_reference_gives_each_keys_real_type_and_default():
+    class Example(Section):
+        delay: Duration = Field("3h", description="One.")
+        folds: int | None = Field(None, ge=2, le=20, description="Two.")
+        at: Annotated[tuple[Annotated[str, duration_or("discharge")], ...], OneOrMore] = Field(description="Three.")
+        size: PositiveInt | Literal["all"] = Field("all", description="Four.")
+
+    assert reference_pages.key_entries(Example) == [
+        '- **`at`** (one or more durations or `"discharge"`; required)<br>\n  Three.',
+        '- **`delay`** (duration; default `"3h"`)<br>\n  One.',
+        "- **`folds`** (integer from 2 to 20)<br>\n  Two.",
+        '- **`size`** (integer above 0 or `"all"`; default `"all"`)<br>\n  Four.',
+    ]
 
 
 def test_the_command_reference_has_exactly_the_commands_and_their_options():
