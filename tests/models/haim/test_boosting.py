@@ -37,7 +37,7 @@ def test_boosting_is_xgboosts_own_on_each_block_in_turn(learner, columns, blocks
 
     expected = [np.full(300, logit(0.3) if learner == "xgboost" else 0.3)] * 2
     for index in range(rounds):
-        block = part.blocks(blocks)[index % blocks].columns
+        block = part.blocks(blocks, 0)[index % blocks].columns
         matrices = [
             xgboost.DMatrix(each.rows.dense[:, block], base_margin=margins)
             for each, margins in zip((part, unseen), expected, strict=True)
@@ -56,7 +56,7 @@ def test_boosting_is_xgboosts_own_on_each_block_in_turn(learner, columns, blocks
 
 def test_every_column_is_in_one_block():
     part, _ = labelled(0, 50)
-    assert sorted(np.concatenate([block.columns for block in part.blocks(3)])) == list(range(50))
+    assert sorted(np.concatenate([block.columns for block in part.blocks(3, 0)])) == list(range(50))
 
 
 def test_early_stopping_returns_the_best_round_and_ignores_unknown_outcomes():
@@ -86,3 +86,15 @@ def test_a_folds_own_outcomes_do_not_move_its_scores(learner, monkeypatch):
     )
     np.testing.assert_array_equal(before[unseen], after[unseen])
     assert np.abs(before[seen] - after[seen]).max() > 0.01
+
+
+def test_the_seed_decides_which_columns_can_share_a_tree():
+    train = labelled(0, 400)
+
+    def columns_of_the_first_tree(seed):
+        settings = {"subsample": 1, "colsample_bytree": 0.5}
+        boosting = Boosting(tree_parameters("xgboost", settings, 400, 0.3, seed, selected=False), train)
+        boosting.grow_to(1)
+        return set(boosting.booster(1).get_score())
+
+    assert columns_of_the_first_tree(0) == columns_of_the_first_tree(0) != columns_of_the_first_tree(1)

@@ -36,7 +36,7 @@ class Boosting:
         self._width = part.rows.dense.shape[1]
         self._is_logistic = parameters["objective"] == "binary:logistic"  # or else a forest, grown in one round
         blocks = min(int(1 / fraction), self._width // _MIN_COLUMNS_PER_BLOCK) if self._is_logistic else 1
-        self._blocks = part.blocks(max(1, blocks))
+        self._blocks = part.blocks(max(1, blocks), parameters["seed"])
         within_block = parameters | {"colsample_bytree": min(1, fraction * len(self._blocks))}
         self._boosters = [
             xgboost.Booster(within_block | {"seed": parameters["seed"] + number}, [block.binned])

@@ -34,14 +34,15 @@ class FeatureSet:
     weights: NDArray[np.float64]
     vector_columns: int = 0  # how many of the last dense columns are note vectors
     column_weights: NDArray[np.float64] | None = None  # how often each is tried, where columns were selected
-    _blocks: dict[int, list[Block]] = field(default_factory=dict, init=False, repr=False)
+    _blocks: dict[tuple[int, int], list[Block]] = field(default_factory=dict, init=False, repr=False)
 
-    def blocks(self, count: int) -> list[Block]:
+    def blocks(self, count: int, seed: int) -> list[Block]:
         """Deal the dense columns into blocks at random, and bin each. All labels, folds and candidates share them."""
-        if count not in self._blocks:
-            shuffled = np.random.default_rng(0).permutation(self.rows.dense.shape[1])
-            self._blocks[count] = [self._block(np.sort(columns)) for columns in np.array_split(shuffled, count)]
-        return self._blocks[count]
+        key = count, seed
+        if key not in self._blocks:
+            shuffled = np.random.default_rng(seed).permutation(self.rows.dense.shape[1])
+            self._blocks[key] = [self._block(np.sort(columns)) for columns in np.array_split(shuffled, count)]
+        return self._blocks[key]
 
     def _block(self, columns: Columns) -> Block:
         dense = self.rows.dense
