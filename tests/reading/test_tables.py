@@ -53,7 +53,6 @@ FORMS = {
     ),
     "a code that lost its zero": CLEAN.replace("038.9", "38.9"),
     "full-width digits": CLEAN.replace("140.5", "\uff11\uff14\uff10\uff0e\uff15"),
-    "a bound": CLEAN.replace("140.5", "<140.5"),
     "iso": times("2020-03-25T14:05", "2020-03-04T09:00:00.000", "2020/03/26 23:30", "20200326 0800"),
     "month first": times("3/25/2020 2:05 PM", "3/4/2020 9:00 AM", "03/26/20 11:30 pm", "3/26/2020 8:00:00 AM"),
     "day first": times("25.03.2020 14:05", "04/03/2020 09:00", "26-03-2020 23:30", "26/3/2020 8:00"),

@@ -153,7 +153,8 @@ def test_a_result_takes_its_times_from_the_report_that_lists_or_holds_it(tmp_pat
         ({"valueRatio": {"numerator": {"value": 1}, "denominator": {"value": 640}}}, (None, "1:640")),
         ({"valueRatio": {"numerator": {"value": 30, "unit": "mg"}, "denominator": {"value": 2}}}, (15, None)),
         ({"valueRange": {"low": {"value": 50}, "high": {"value": 100}}}, (None, "50-100")),
-        ({"valueString": "< 0.5"}, (0.5, None)),
+        ({"valueString": "< 0.5"}, (0.5, "<0.5")),
+        ({"valueQuantity": {"value": 60, "comparator": ">="}}, (60, ">=60")),
         ({"interpretation": [concept("", "POS")]}, (None, "POS")),
     ],
 )
@@ -164,7 +165,7 @@ def test_kinds_of_value(tmp_path, content, expected):
 def test_what_no_event_can_hold_is_counted(tmp_path):
     bound = lab(name="b", valueQuantity={"value": 5, "comparator": "<"})
     remarks = read_export(tmp_path, bound, lab(valueDateTime="2022")).ledger.tables["Observation"].remarks
-    assert [count for remark, count in remarks.items() if "bounds" in remark or "not read" in remark] == [1, 1]
+    assert [count for remark, count in remarks.items() if "censored" in remark or "not read" in remark] == [1, 1]
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_results_in_comments_and_typed_pain_scores(tmp_path):
         vitalsign="subject_id,stay_id,charttime,temperature,pain\n"
         '1,3,2150-01-01 05:00,98.5,"7,8"\n1,3,2150-01-01 06:00,,2.5',
     )
-    assert timeline.select(pl.col("kind") == "lab")["text_value"].to_list() == ["NEG", "POS", None, "E. COLI", None]
+    assert timeline.select(pl.col("kind") == "lab")["text_value"].to_list() == ["NEG", "POS", "<0.01", "E. COLI", None]
     assert timeline.ledger.tables["labevents"].remarks["results have no value"] == 1
     vitals = timeline.select(pl.col("kind") == "vital").select("numeric_value", "text_value")
     assert vitals.rows() == [(None, "7,8"), (98.5, None), (2.5, None)]

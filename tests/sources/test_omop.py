@@ -163,8 +163,8 @@ def test_ids_written_as_floats_and_answers_with_no_name(tmp_path):
         """,
     )
     labs = timeline.select(pl.col("kind") == "lab").select("text_value", "unit", "stay_id")
-    assert labs.rows() == [(None, "mmol/L", "5"), ("Positive", None, None), ("OMOP/9189", None, None)]
-    assert timeline.ledger.tables["measurement"].remarks["results are bounds, such as <5: read as their limit"] == 1
+    assert labs.rows() == [("<4", "mmol/L", "5"), ("Positive", None, None), ("OMOP/9189", None, None)]
+    assert timeline.ledger.tables["measurement"].remarks["results are censored, such as <5: models read the limit"] == 1
 
 
 def test_sexes_and_births_as_all_of_us_writes_them(tmp_path):

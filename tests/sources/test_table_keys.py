@@ -95,7 +95,8 @@ def test_a_placeholder_is_no_value_and_makes_nothing_known_early(tmp_path):
     timeline = read(tmp_path, events={"files": "x", "missing": [-1, 9999999, "not done", "1901-01-01"]})
     events = timeline.select()
     assert events.select("code", "numeric_value").rows() == [("A", None), ("B", 6), ("C", -1.5), ("D", None)]
-    assert events.select("known_at", "text_value").unique().rows() == [(datetime(2022, 3, 1, 11), None)]
+    assert events["known_at"].unique().to_list() == [datetime(2022, 3, 1, 11)]
+    assert events["text_value"].to_list() == [None, "<6", None, None]
     assert only_account(timeline).dropped == {"a placeholder date": 1}
     assert only_account(timeline).remarks["cells of numeric_value are listed under `missing`: read as empty"] == 2
     assert not timeline.ledger.warnings()
@@ -108,7 +109,7 @@ def test_a_placeholder_is_no_value_and_makes_nothing_known_early(tmp_path):
 def test_a_placeholder_matches_however_its_number_is_written(tmp_path, cell, value):
     write_files(tmp_path, x=f'subject_id,time,code,numeric_value\na,2022-03-01 08:00,K,"{cell}"\n')
     events = read(tmp_path, events={"files": "x", "missing": [-99.9, 8888888]}).select()
-    assert events.select("numeric_value", "text_value").row(0) == (value, None)
+    assert events.select("numeric_value", "text_value").row(0) == (value, cell if value else None)
 
 
 @pytest.mark.parametrize(
@@ -137,3 +138,9 @@ def test_several_races_are_multiple_and_the_other_table_is_kept(tmp_path):
     assert timeline.subjects["race"].to_list() == ["multiple", "asian", "unknown"]
     assert timeline.subjects.select("birth_date", "sex").row(0) == (datetime(1985, 1, 1), "female")
     assert timeline.select(pl.col("subject_id") == "a")["code"].to_list() == ["RACE/multiple", "SEX/female"]
+
+
+def test_a_comparator_in_the_text_column_censors_the_number_beside_it(tmp_path):
+    rows = "".join(f"a,2022-03-01 0{hour}:30,K,40,{text}\n" for hour, text in enumerate(["<40", ">=", "<see note>"]))
+    write_files(tmp_path, events="subject_id,time,code,numeric_value,text_value\n" + rows)
+    assert read(tmp_path).select()["numeric_value", "text_value"].rows() == [(40, "<40"), (40, ">=40"), (40, None)]

@@ -127,6 +127,7 @@ def row(name, text=None, value=None, code="FLO/3040001"):
         (row("HARK TOTAL", value=3), True, "positive screen"),
         (row("HARK TOTAL", value=0), True, None),
         (row("HITS TOTAL", value=4), True, None),
+        (row("HITS TOTAL", "<11", value=11), True, None),
         (row("HITS TOTAL", "15/20"), True, "positive screen"),
         (row("POLIOVIRUS IPV", "Given"), False, None),
         (event("FLO/R HARK TOTAL", 1, 3), True, "positive screen"),

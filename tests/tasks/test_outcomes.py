@@ -126,6 +126,28 @@ def test_bounds_are_strict_and_compared_in_their_own_unit():
     assert "never count" in outcomes(mixed, HIGH | {"unit": "mg/dL"}).warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("bound", "expected"),
+    [
+        ({"below": 40}, ["<40", "< 30", "39"]),
+        ({"above": 40}, [">40", ">60"]),
+        ({"above": 35}, [">40", "≥40", ">60", "39", "40"]),
+        ({"above": 20, "below": 70}, ["39", "40"]),
+    ],
+)
+def test_a_censored_result_counts_only_if_its_true_value_must_meet_the_bound(bound, expected, tmp_path):
+    cells = ["<40", "<=40", "< 30", "<50", ">40", "≥40", ">60", "39", "40"]
+    write_files(
+        tmp_path,
+        events="subject_id,time,code,numeric_value\n"
+        + "".join(f"{n},2020-01-03 08:00,glucose,{cell}\n" for n, cell in enumerate(cells)),
+        stays="subject_id,stay_id,start,end\n"
+        + "".join(f"{n},{n},2020-01-01 08:00,2020-01-05 08:00\n" for n in range(len(cells))),
+    )
+    rows = rows_of(outcomes(read(tmp_path), {"code": "glucose", **bound}))
+    assert [cells[subject] for subject, _, outcome in rows if outcome] == expected
+
+
 def test_a_code_may_be_written_as_the_data_writes_it():
     codes = ["LAB//50912//mg/dL", "LAB//509121//mg/dL", "ICD10CM/I50.9", "ICD10CM/I51.0"]
     timeline = hospital_of(*(Patient([(0, 99)], events=[event(code, 50)]) for code in codes))

@@ -63,7 +63,6 @@ _TABLES = (
 
 # These change what a fact means, in ways that no event can hold.
 _FIELDS_THAT_ARE_ONLY_COUNTED = {
-    "operator_concept_id": "results are bounds, such as <5: read as their limit",
     "qualifier_concept_id": "have a qualifier, which is not read",
     "modifier_concept_id": "have a modifier, which is not read",
     "value_as_datetime": "have a time as their value, which is not read",
@@ -333,6 +332,7 @@ def _read_domain(context: SourceContext, concepts: Concepts, table: str, domain:
         *("visit_occurrence_id", "condition_status_concept_id", "measurement_time"),
         *("procedure_end_date", "procedure_end_datetime", "unit_concept_id", "unit_source_value"),
         *("value_as_number", "value_as_string", "value_as_concept_id", "value_source_value"),
+        "operator_concept_id",
         *_FIELDS_THAT_ARE_ONLY_COUNTED,
     ]
     spec = _columns(["person_id", f"{domain.prefix}_concept_id"], optional, domain.time_prefix)
@@ -402,7 +402,7 @@ def _with_time_of_day(times: pl.DataFrame, rows: Rows) -> pl.DataFrame:
 def _count_unread_fields(rows: Rows) -> None:
     for name, remark in _FIELDS_THAT_ARE_ONLY_COUNTED.items():
         if rows.has(name):
-            rows.account.remark(remark, (~rows.ids(name).is_in(["0", ids.EQUALS])).sum())
+            rows.account.remark(remark, (rows.ids(name) != "0").sum())
     is_preliminary = rows.ids("condition_status_concept_id").is_in(ids.PRELIMINARY_STATUSES)
     rows.account.remark("are preliminary diagnoses: read as diagnoses", is_preliminary.sum())
 
@@ -423,6 +423,8 @@ def _results(rows: Rows, concepts: Concepts) -> dict[str, pl.Series | pl.Expr]:
         (numbers.is_not_null() & concept["id"].is_not_null()).sum(),
     )
     numbers = numbers.fill_null(numbers_in_text(texts))
+    comparators = rows.ids("operator_concept_id").replace_strict(ids.COMPARATORS, default=None, return_dtype=pl.String)
+    texts = comparators.zip_with(comparators.is_not_null() & numbers.is_not_null(), texts)
     return result_columns(numbers, texts.fill_null("OMOP/" + concept["id"].cast(pl.String)), rows.account)
 
 

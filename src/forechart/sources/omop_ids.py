@@ -42,4 +42,4 @@ NOTE_TYPES = {
     **dict.fromkeys(_ids(32841, 44814641), "radiology report"),
     **dict.fromkeys(_ids(32835, 44814642), "pathology report"),
 }
-EQUALS = "4172703"  # the operator that changes nothing
+COMPARATORS = {"4171756": "<", "4171754": "<=", "4172704": ">", "4171755": ">="}  # by operator concept

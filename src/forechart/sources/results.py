@@ -35,6 +35,8 @@ _VITAL_NAME = (
     r"((systolic|diastolic).)?blood.?pressure|spo2|o2.?sat|weight|height|bmi|gcs|pain(.?score)?)"
     r"( systolic| diastolic)?$"
 )
+COMPARATOR = r"^\s*([<>\uff1c\uff1e]=?|[≤≥])\s*(?:[-+\u2212.,\d]|$)"
+_ASCII_COMPARATORS = {"≤": "<=", "≥": ">=", "\uff1c": "<", "\uff1e": ">"}
 _NUMBER_PAIR = r"(?i)^(\d{1,3}) ?/ ?(\d{1,3})( ?mm ?hg)?$"
 _LOWEST_SYSTOLIC, _LOWEST_DIASTOLIC = 25, 5  # of the pulmonary artery
 _RATING_SCALES = [5.0, 10.0, 15.0, 30.0]  # the tops of the usual scales of strength, pain, coma and cognition
@@ -58,9 +60,9 @@ _SLOW_CULTURES = {
 
 
 def result_columns(numbers: pl.Series, texts: pl.Series, account: TableAccount) -> dict[str, pl.Series | pl.Expr]:
-    """Return the `numeric_value` and `text_value` of results. The text is kept only where there is no number.
+    """Return the `numeric_value` and `text_value` of results.
 
-    A placeholder such as 9999999 gives way to the result's text.
+    A number keeps a text only if it is censored, as in "<40". A placeholder such as 9999999 gives way to the text.
     """
     is_placeholder = numbers.is_in(PLACEHOLDER_NUMBERS).fill_null(False)
     if is_placeholder.any():
@@ -73,7 +75,18 @@ def result_columns(numbers: pl.Series, texts: pl.Series, account: TableAccount) 
         is_repeated = in_text.is_in(PLACEHOLDER_NUMBERS)
         texts = pl.select(pl.when(is_placeholder & is_repeated).then(None).otherwise(texts)).to_series()
         numbers = pl.select(pl.when(~is_placeholder).then(numbers).when(~is_repeated).then(in_text)).to_series()
-    return {"numeric_value": numbers, "text_value": pl.when(numbers.is_null()).then(texts)}
+    censored = _censored_results(numbers, texts)
+    account.remark("results are censored, such as <5: models read the limit", censored.count())
+    return {"numeric_value": numbers, "text_value": pl.when(numbers.is_null()).then(texts).otherwise(censored)}
+
+
+def _censored_results(numbers: pl.Series, texts: pl.Series) -> pl.Series:
+    """Write each number whose text starts with a comparator in one form, such as "<=0.5". Any other row is null."""
+    texts = texts.cast(pl.String)
+    if not texts.str.contains(COMPARATOR).any():
+        return texts.clear(len(texts))
+    comparators = texts.str.extract(COMPARATOR).str.replace_many(_ASCII_COMPARATORS)
+    return comparators + numbers.cast(pl.Float32).cast(pl.String).str.strip_suffix(".0")
 
 
 def has_value() -> pl.Expr:

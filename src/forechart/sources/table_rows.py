@@ -17,6 +17,7 @@ from forechart.sources.facts import UNKNOWN_SEXES, normalise_names, sexes
 from forechart.sources.note_lines import join_lines, line_columns, numbered_notes
 from forechart.sources.renaming import with_renamed_reports
 from forechart.sources.results import (
+    COMPARATOR,
     has_value,
     is_report,
     is_vital_sign,
@@ -225,9 +226,10 @@ def _wide_events(rows: Rows, common_columns: pl.DataFrame, value_columns: Sequen
 def _long_events(rows: Rows, common_columns: pl.DataFrame) -> pl.DataFrame:
     """Make one event per row, from its `code` and its result."""
     texts, numbers_as_written = rows.text("text_value"), rows.text("numeric_value")
-    # Words beside a number that is only a placeholder are the result.
+    # A text such as "<40" says more than the number beside it, as do words beside a placeholder.
     is_placeholder = numbers_as_written.str.contains(r"^-?9+(\.0+)?$").fill_null(False)
-    result_texts = texts.zip_with(is_placeholder, numbers_as_written).fill_null(texts)
+    is_censored = texts.str.contains(COMPARATOR).fill_null(False)
+    result_texts = texts.zip_with(is_placeholder | is_censored, numbers_as_written).fill_null(texts)
     description = rows.text("description")
     events = common_columns.with_columns(
         code=rows.codes("code"),

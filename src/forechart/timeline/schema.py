@@ -17,7 +17,7 @@ EVENTS = pl.Schema(
         "kind": pl.String(),
         "code": pl.String(),  # SYSTEM/value, where the code has a system
         "numeric_value": pl.Float32(),
-        "text_value": pl.String(),
+        "text_value": pl.String(),  # a censored result has both: 40 and "<40"
         "unit": pl.String(),
         "stay_id": pl.String(),
         "billed_with": pl.String(),  # the stay whose closing releases a billing code
@@ -94,6 +94,9 @@ UNCLASSIFIED = "unclassified"  # the type of a stay whose class is blank or not 
 SUMMARY = "NOTE/discharge summary"
 BILLING_SYSTEMS = ("ICD[^/]*", "DRG", "HCPCS", "CPT")
 IS_NOTE = pl.col("kind") == "note"
+# Beside a number, these mark a censored result, whose true value is at most or at least that number.
+IS_UPPER_LIMIT = pl.col("text_value").str.starts_with("<").fill_null(False)
+IS_LOWER_LIMIT = pl.col("text_value").str.starts_with(">").fill_null(False)
 IS_STANDING = pl.col("withdrawn_at").is_null()
 IS_BILLING = pl.col("code").str.contains(f"^({'|'.join(BILLING_SYSTEMS)})/")
 

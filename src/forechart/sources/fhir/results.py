@@ -25,8 +25,7 @@ def value_columns(value: r.Value) -> Row:
     """Return a value as a number with its unit, or as text. Its `remark` says what was lost on the way."""
     quantity = value.value_quantity
     if quantity and quantity.value is not None:
-        remark = "results are bounds, such as <5: read as their limit" if quantity.comparator else None
-        return {"numeric_value": quantity.value, "unit": _unit(quantity), "remark": remark}
+        return {"numeric_value": quantity.value, "unit": _unit(quantity), "text_value": quantity.comparator or None}
     for number in (value.value_integer, value.value_decimal):
         if number is not None:
             return {"numeric_value": number}

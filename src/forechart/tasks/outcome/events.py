@@ -10,6 +10,7 @@ from forechart.codes.systems import ICD_SYSTEMS, normalise_codes, system_of, und
 from forechart.errors import StudyError
 from forechart.tasks.outcome.settings import Event
 from forechart.timeline import Timeline
+from forechart.timeline.schema import IS_LOWER_LIMIT, IS_UPPER_LIMIT
 
 _CODE = pl.col("code")
 _MEDS_ICD = r"(?i)^(DIAGNOSIS|PROCEDURE)//ICD//(9|10)//"
@@ -108,13 +109,19 @@ def _has_unit(event: Event) -> pl.Expr:
 
 
 def _meets_bound(event: Event) -> pl.Expr:
-    """Return whether a value lies strictly beyond the bound, which is rounded as the values were."""
+    """Return whether a result surely lies strictly beyond the bound, which is rounded as the values were.
+
+    So the censored result "<40" is below 40, but it is neither below 30 nor above 20.
+    """
     value = pl.col("numeric_value")
+    excludes_its_limit = pl.col("text_value").str.contains("^[<>][^=]").fill_null(False)
     sides = []
     if event.above is not None:
-        sides.append(value > pl.lit(event.above, pl.Float32))
+        above = pl.lit(event.above, pl.Float32)
+        sides.append(~IS_UPPER_LIMIT & ((value > above) | ((value == above) & excludes_its_limit)))
     if event.below is not None:
-        sides.append(value < pl.lit(event.below, pl.Float32))
+        below = pl.lit(event.below, pl.Float32)
+        sides.append(~IS_LOWER_LIMIT & ((value < below) | ((value == below) & excludes_its_limit)))
     if not sides:
         return pl.lit(True)
     return (pl.all_horizontal(sides) if event.is_a_range else pl.any_horizontal(sides)) & _has_unit(event)

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, ValidationInfo
 from forechart.errors import StudyError
 from forechart.study.section import OneOrMore, Section, read_toml, validated
 from forechart.tasks.redaction.code_sets import LAST_PART, CodeSet, IcdPatterns, any_test, matches
+from forechart.timeline.schema import IS_UPPER_LIMIT
 
 # A list adds to that of the file that is extended. These say who is eligible, so they replace it.
 _REPLACED_LISTS = ("sexes",)
@@ -58,7 +59,7 @@ class Screen(Section):
         answers = [answer.lower() for answer in self.positive_answers]
         has_positive_answer = pl.col("text_value").str.to_lowercase().is_in(answers)
         has_positive_score = pl.coalesce("numeric_value", _SCORE_IN_TEXT) >= pl.lit(self.positive_from, pl.Float32)
-        return has_positive_answer | has_positive_score
+        return has_positive_answer | (has_positive_score & ~IS_UPPER_LIMIT)
 
 
 class NoteRules(Section):
