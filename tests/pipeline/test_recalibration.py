@@ -104,6 +104,8 @@ def test_one_persons_subjects_lie_on_one_side(ward_run, tmp_path):
     run = forechart.validate(ward_run.model("events"), study, tmp_path, recalibrate=True)
     sides = run.cohort.select("subject_id", "split").join(subjects, on="subject_id").unique(["person_id", "split"])
     assert sides["split"].value_counts()["count"].to_list() == [60, 60]
+    written = pl.read_parquet(run.path / "predictions.parquet").join(subjects, on="subject_id")
+    assert written["person_id"].equals(written["person_id_right"].cast(pl.String))  # by which intervals resample
 
 
 def test_too_few_cases_are_refused(ward_run, tmp_path):

@@ -1,10 +1,13 @@
 """Intervals of the statistics that resampling biases."""
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy.special import expit
 from scipy.stats import binomtest
 
+import forechart
+from forechart.results import bootstrap
 from forechart.results.bootstrap import Resamples, interval
 from forechart.results.one_label import calibration_metrics, threshold_metrics
 from forechart.results.scored import Scored
@@ -45,3 +48,19 @@ def test_finding_every_one_of_a_few_cases_is_no_certainty():
     metrics = threshold_metrics(scored, Resamples(50, 1000, seed=0), 0.5, None)
     assert interval(metrics["sensitivity"]) == pytest.approx(binomtest(12, 12).proportion_ci(), abs=1e-3)
     assert interval(metrics["specificity"]) == pytest.approx(binomtest(0, 38).proportion_ci(), abs=1e-3)
+
+
+@pytest.mark.parametrize("stored_weights", [2**25, 1], ids=["all resamples stored", "in blocks"])
+def test_copies_of_one_person_do_not_narrow_an_interval(stored_weights, monkeypatch):
+    monkeypatch.setattr(bootstrap, "_MAX_STORED_WEIGHTS", stored_weights)
+    random = np.random.default_rng(0)
+    people = pl.DataFrame({"subject_id": range(100, 160), "score": random.random(60), "outcome": np.arange(60) < 20})
+    people = people.with_columns(flag=pl.col("outcome") | (pl.col("score") > 0.5), ward=pl.lit("a"))
+    copies = pl.concat([people] * 9).with_columns(person_id="subject_id", subject_id=pl.int_range(pl.len()))
+
+    def intervals(table):
+        metrics = forechart.evaluate(table, by="ward", resamples=200)
+        return metrics.filter(pl.col("metric").is_in(["auroc", "sensitivity"])).select("low", "high").to_numpy()
+
+    assert intervals(copies) == pytest.approx(intervals(people))
+    assert (np.diff(intervals(copies.drop("person_id"))) < np.diff(intervals(people)) / 2).all()

@@ -140,6 +140,7 @@ def test_a_persons_stays_share_a_split_and_nothing_else(tmp_path):
     assert prepared.timeline.stays["end"].unique().to_list() == [NOMINAL_START + timedelta(hours=50)]
     splits = prepared.cohort.moments.join(prepared.timeline.subjects, on="subject_id").unique(["person_id", "split"])
     assert (splits.height, splits["split"].n_unique()) == (40, 3)
+    assert prepared.cohort.moments["group"].n_unique() == 40  # so inner folds keep a person whole too
 
     write_files(tmp_path, splits="subject_id,split\n0,train\n40,test\n")
     with pytest.raises(InputError, match="1 persons in more"):

@@ -73,8 +73,9 @@ def evaluate(
     predictions : frame, path, Run, list or dict
         Tables, folders of tables, or runs. Each needs ``subject_id``, ``score`` and, without `outcomes`, ``outcome``.
         It may have ``model``, ``split``, ``cutoff``, ``label``, ``stay_id``, ``prediction_time``, ``probability``,
-        ``flag``, ``unscored_reason``, ``onset_time``, ``seed`` and ``fold``. The keys of a dict name the inputs, which
-        tells apart models that have one name.
+        ``flag``, ``unscored_reason``, ``onset_time``, ``seed``, ``fold`` and ``person_id``. Subjects who share a
+        ``person_id`` are resampled together. The keys of a dict name the inputs, which tells apart models that have
+        one name.
     outcomes : frame or path, optional
         ``subject_id`` with an ``outcome`` per subject, ``stay_id`` or ``prediction_time``, and perhaps its
         ``outcome_time``. Or only the subjects who had the outcome, with its ``outcome_time``.

@@ -106,6 +106,7 @@ def read_predictions(
     texts = {subgroup_column(name): name for name in subgroups} | ({"group": by} if by else {})
     required = ["subject_id", "score", *([by] if by else []), *(["outcome"] * (with_outcomes and len(sources) == 1))]
     optional = [*DEFAULTS, "stay_id", "prediction_time", "probability", "unscored_reason", "seed", "fold", *subgroups]
+    optional += ["person_id"]
     optional += ["outcome", "onset_time"] * with_outcomes + ["flag"] * with_flags
     wanted = ColumnSpec(
         list(dict.fromkeys(required)),
@@ -155,7 +156,7 @@ def _typed(rows: Rows, texts: Mapping[str, str], with_outcomes: bool, with_flags
         is_worklist=rows.has("unscored_reason"),
         **{name: rows.exact_times(name).earliest for name in ("prediction_time", "onset_time")},
         **{name: rows.codes(name) for name in DEFAULTS},
-        **{name: rows.ids(name) for name in ("seed", "fold")},
+        **{name: rows.ids(name) for name in ("person_id", "seed", "fold")},
         **{ours: rows.text(theirs) for ours, theirs in texts.items()},
     )
 

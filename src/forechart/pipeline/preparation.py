@@ -23,6 +23,7 @@ from forechart.study.data import Data
 from forechart.study.section import without_paths
 from forechart.tasks.context import CohortContext, TableCache
 from forechart.tasks.folds import with_folds
+from forechart.tasks.splits import grouped_by_person
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.codebook import Codebook
@@ -206,7 +207,7 @@ def _cache(data: _OpenData, folder: RunFolder) -> TableCache:
 
 def _build_cohort(task: Task, context: CohortContext) -> Cohort:
     with step("Building the cohort"):
-        cohort = task.build_cohort(context)
+        cohort = grouped_by_person(task.build_cohort(context), context.timeline)
     study = context.study
     if study.split.held_out_after and study.data.format in _FORMATS_WITH_SHIFTED_DATES and not context.single_split:
         return replace(cohort, warnings=(*cohort.warnings, _SHIFTED_DATES))

@@ -17,6 +17,7 @@ from forechart.results.bootstrap import Undefined
 from forechart.results.participants import subgroup_names, with_subgroups
 from forechart.results.tables import MetricTables
 from forechart.study.section import duration
+from forechart.tasks.splits import persons_of
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import MOMENTS, STAY_KEY
 
@@ -39,7 +40,8 @@ def require_applicable_evaluation(prepared: PreparedStudy) -> None:
 
 
 def write_predictions(model: Model, prepared: Timeline, cohort: Cohort, path: Path) -> None:
-    """Write the model's predictions for the cohort, each with its split and outcome."""
+    """Write the model's predictions for the cohort, each with its split, its outcome and any shared `person_id`."""
+    persons = persons_of(cohort.moments, prepared.subjects) if prepared.has_shared_persons else None
 
     def batches() -> Iterable[pl.DataFrame]:
         with step(f"Scoring with {model.card.name}", cohort.moments.height * len(model.card.labels)) as advance:
@@ -47,12 +49,16 @@ def write_predictions(model: Model, prepared: Timeline, cohort: Cohort, path: Pa
                 rows, place_of_row = np.unique(batch["row"].to_numpy(), return_inverse=True)
                 outcomes = cohort.outcomes[rows].toarray()[place_of_row, batch["column"].to_numpy()]
                 batch = batch.with_columns(split=cohort.moments["split"][batch["row"]])
+                if persons is not None:
+                    batch = batch.with_columns(person_id=persons[batch["row"]])
                 yield batch.with_columns(outcome=pl.when(pl.Series(outcomes >= 0)).then(pl.Series(outcomes == 1)))
                 advance(batch.height)
                 if cohort.unseen.height:
                     yield _unseen_codes(batch, cohort)
 
     columns = {"model": pl.String(), "split": pl.String(), **model.columns, "outcome": pl.Boolean()}
+    if persons is not None:
+        columns["person_id"] = pl.String()
     if "description" in columns:
         columns["description"] = columns.pop("description")  # it goes last
     write_batches(batches(), pl.Schema(columns), path)

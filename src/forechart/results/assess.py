@@ -101,7 +101,7 @@ class _Sample:
 
     @cached_property
     def resamples(self) -> Resamples:
-        return Resamples(len(self.subjects), self.settings.resamples, self.settings.seed)
+        return Resamples.of(self.predictions, self.settings.resamples, self.settings.seed)
 
     @property
     def has_one_label(self) -> bool:

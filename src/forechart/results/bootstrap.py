@@ -5,9 +5,11 @@ Every estimate is an array: the value on the data itself, and then its value in 
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numba
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -79,19 +81,34 @@ class Resamples:
     """Bootstrap resamples of subjects, held as the number of times that each subject is drawn in each.
 
     Each method takes `subjects`, which gives the subject number of each row, and computes its statistic on the data
-    and on all resamples at once.
+    and on all resamples at once. `persons` numbers each subject's person from 0, and one person's subjects are drawn
+    together.
 
     With tens of thousands of subjects, only a block of resamples is stored. Each further block deals the same weights
     to the subjects in a new random order, which again gives draws with replacement.
     """
 
-    def __init__(self, subjects: int, count: int, seed: int) -> None:
+    def __init__(self, subjects: int, count: int, seed: int, persons: Integers | None = None) -> None:
         random = np.random.default_rng(seed)
-        self.count = count if subjects > 1 else 0
-        stored = min(self.count, max(_MIN_STORED_RESAMPLES, _MAX_STORED_WEIGHTS // max(subjects, 1)))
-        self._weights = _draw_weights(subjects, stored, random)
+        self._persons = (np.arange(subjects) if persons is None else persons).astype(np.int32)
+        drawn = self.count_persons(np.arange(subjects))
+        self.count = count if drawn > 1 else 0
+        stored = min(self.count, max(_MIN_STORED_RESAMPLES, _MAX_STORED_WEIGHTS // max(drawn, 1)))
+        self._weights = _draw_weights(drawn, stored, random)
         further_blocks = (self.count - 1) // stored if stored else 0
-        self._shuffles = [random.permutation(subjects).astype(np.int32) for _ in range(further_blocks)]
+        self._shuffles = [random.permutation(drawn).astype(np.int32)[self._persons] for _ in range(further_blocks)]
+
+    @classmethod
+    def of(cls, predictions: pl.LazyFrame, count: int, seed: int) -> Self:
+        """Resample a table's subjects, numbered in the order of their ids, by `person_id` where they have one."""
+        person = pl.col("person_id") if "person_id" in predictions.collect_schema() else pl.lit(None, pl.String)
+        subjects = predictions.select("subject_id", person_id=person).unique().group_by("subject_id").min().collect()
+        persons = subjects.sort("subject_id").select(pl.coalesce("person_id", "subject_id").rank("dense") - 1)
+        return cls(subjects.height, count, seed, persons.to_series().to_numpy())
+
+    def count_persons(self, subjects: Integers) -> int:
+        """Count the distinct persons behind some rows."""
+        return int(np.count_nonzero(np.bincount(self._persons[subjects])))
 
     def total(self, subjects: Integers, values: NDArray[np.number | np.bool_] | None = None) -> Floats:
         """Sum the values, or count the rows if there are none."""
@@ -102,8 +119,8 @@ class Resamples:
 
     def counts_by(self, groups: Integers, size: int, subjects: Integers) -> Floats:
         """Count the rows in each of `size` groups, giving one estimate per group."""
-        pairs, rows = np.unique(groups.astype(np.int64) * len(self._weights) + subjects, return_counts=True)
-        group_of_pair, subject_of_pair = np.divmod(pairs, len(self._weights))
+        pairs, rows = np.unique(groups.astype(np.int64) * len(self._persons) + subjects, return_counts=True)
+        group_of_pair, subject_of_pair = np.divmod(pairs, len(self._persons))
         return self._sums(group_of_pair, size, subject_of_pair, rows.astype(np.float64))
 
     def median(self, subjects: Integers, values: Floats) -> Floats:
@@ -146,7 +163,7 @@ class Resamples:
 
     def _in_each_block(self, subjects: Integers, statistic: Callable[[NDArray[np.int32], Weights], Floats]) -> Floats:
         """Join a statistic's values in all blocks. It is given each subject's row of the weights, and the weights."""
-        first = statistic(subjects.astype(np.int32), self._weights)
+        first = statistic(self._persons[subjects], self._weights)
         further = [statistic(shuffle[subjects], self._weights)[..., 1:] for shuffle in self._shuffles]
         return np.concatenate([first, *further], axis=-1)[..., : 1 + self.count]
 

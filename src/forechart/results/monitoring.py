@@ -27,7 +27,7 @@ def _of_each_group(rows: pl.DataFrame, headline: str, settings: AssessmentSettin
         *PLACE, "subgroup", maintain_order=True
     ):
         scored = Scored.of(group.with_columns(subject=pl.col("subject_id").rank("dense") - 1, moment=0, label_number=0))
-        resamples = Resamples(group["subject_id"].n_unique(), settings.resamples, settings.seed)
+        resamples = Resamples.of(group.lazy(), settings.resamples, settings.seed)
         estimates = {
             **_observed_and_expected(scored, resamples),
             headline: one_label.ranking_metrics(scored, resamples)["auroc"],

@@ -117,7 +117,7 @@ def threshold_metrics(
         if not denominator.any():
             metrics[metric] = Undefined(reason)
         elif metric in ("sensitivity", "specificity"):
-            metrics[metric] = off_the_boundary(fractions[metric], len(np.unique(scored.subject[denominator])))
+            metrics[metric] = off_the_boundary(fractions[metric], resamples.count_persons(scored.subject[denominator]))
     return metrics
 
 

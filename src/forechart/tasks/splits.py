@@ -1,5 +1,6 @@
 """Splitting by subject: by a seeded draw, by date, by site, or as a file says."""
 
+from dataclasses import replace
 from datetime import date, datetime, time
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from forechart.tasks.context import CohortContext
 from forechart.tasks.draws import move_from_train
 from forechart.tasks.flow import Flow, among
 from forechart.tasks.split_files import read_splits, split_files
+from forechart.timeline import Cohort, Timeline
 
 _NO_LABELS = pl.lit([], pl.List(pl.String))
 _IS_HELD_OUT = pl.col("split") == "held_out"
@@ -78,6 +80,14 @@ def persons_of(members: pl.DataFrame, subjects: pl.DataFrame) -> pl.Series:
     """Return each row's `person_id`, or its `subject_id` where it has none."""
     ids = members.select("subject_id").join(subjects, on="subject_id", how="left", maintain_order="left")
     return ids["person_id"].fill_null(ids["subject_id"])
+
+
+def grouped_by_person(cohort: Cohort, timeline: Timeline) -> Cohort:
+    """Put one person's subjects in one `group`, which inner folds keep whole. A task's own wider groups are kept."""
+    moments = cohort.moments
+    if not timeline.has_shared_persons or not moments["group"].equals(moments["subject_id"]):
+        return cohort
+    return replace(cohort, moments=moments.with_columns(group=persons_of(moments, timeline.subjects)))
 
 
 def _with_splits(members: pl.DataFrame, subjects: pl.DataFrame) -> pl.DataFrame:

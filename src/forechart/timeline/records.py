@@ -141,6 +141,11 @@ class Timeline:
     def with_shards_in(self, folder: Path) -> Self:
         return replace(self, shards=_shards_in(folder))
 
+    @property
+    def has_shared_persons(self) -> bool:
+        """Whether some subjects share a `person_id`."""
+        return self.subjects["person_id"].drop_nulls().is_duplicated().any()
+
     def only(self, subjects: pl.Series) -> Self:
         """Return the timeline of these subjects alone, without outcomes or the counts that were made over everyone."""
         is_included = pl.col("subject_id").is_in(subjects.implode())

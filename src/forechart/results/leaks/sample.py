@@ -10,6 +10,7 @@ import polars as pl
 
 from forechart.results.leaks.finding import Classes, Flags
 from forechart.results.leaks.phrases import Phrases
+from forechart.tasks.splits import persons_of
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import IS_NOTE, STAY_KEY
 
@@ -26,10 +27,11 @@ class Sample:
 
     @classmethod
     def of_last_moments(cls, timeline: Timeline, cohort: Cohort, seed: int) -> Self:
-        """Take each subject's last moment with an outcome, or else their last. It shows the most of the chart."""
+        """Take each person's last moment with an outcome, or else their last. It shows the most of the chart."""
         has_outcome = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
         moments = cohort.moments.with_row_index("row").with_columns(has_outcome=has_outcome)
-        last = moments.sort("has_outcome", "prediction_time", "row").unique("subject_id", keep="last")
+        moments = moments.with_columns(person=persons_of(moments, timeline.subjects))
+        last = moments.sort("has_outcome", "prediction_time", "row").unique("person", keep="last")
         return cls(timeline, cohort.take(_capped(last, seed)))
 
     @property

@@ -91,7 +91,7 @@ def _check_data(task: OutcomeSettings, timeline: Timeline) -> list[str]:
         timeline.coverage.require_icu_stays()
     if not task.in_icu:
         require_classified(timeline)
-    if task.outcome == "readmission" and timeline.subjects["person_id"].drop_nulls().is_duplicated().any():
+    if task.outcome == "readmission" and timeline.has_shared_persons:
         raise StudyError(
             "Some subjects share a person_id, so a patient's return would be missed.",
             "Readmission needs each person's whole record. Map the person's id to subject_id.",

@@ -106,7 +106,7 @@ def _subject_histories(timeline: Timeline, signs: pl.DataFrame, moments: pl.Data
     `report_index` is what the `index_date` would be without screens and notes, and `first_seen` is the first moment
     at an eligible age.
     """
-    if timeline.subjects["person_id"].drop_nulls().is_duplicated().any():
+    if timeline.has_shared_persons:
         raise StudyError(
             "Some subjects share a person_id, so one person could be both a case and a control.",
             "Screening needs each person's whole record. Map the person's id to subject_id.",
