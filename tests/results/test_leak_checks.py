@@ -329,3 +329,34 @@ def timed_study(folder, hours_of):
 def test_a_time_of_prediction_that_depends_on_the_outcome(hours_of, is_stopped, tmp_path):
     stops = [finding for finding in findings(timed_study(tmp_path, hours_of)) if finding[0] == "stop"]
     assert stops == [("stop", "prediction_time", "prediction_time")] * is_stopped
+
+
+def returning_study(folder, *, names_stays, leaks):
+    """A study with random labels, in which a fifth of the patients return monthly and get a drug from then on."""
+    rng = np.random.default_rng(0)
+    stays = pl.DataFrame(
+        [
+            (str(subject), f"{subject}-{number}", datetime(2020, 1, 1, 8) + timedelta(days=30 * number), number > 0)
+            for subject in range(800)
+            for number in range(1 if subject % 5 else 12)
+        ],
+        ["subject_id", "stay_id", "start", "is_return"],
+        orient="row",
+    )
+    stays = stays.with_columns(end=pl.col("start") + timedelta(days=3), boolean_value=rng.random(stays.height) < 0.3)
+    given = {"saline": pl.lit(True), "heparin": pl.col("is_return"), "antidote": pl.col("boolean_value") & leaks}
+    events = pl.concat(
+        stays.filter(who).select("subject_id", time="start", code=pl.lit(drug), kind=pl.lit("medication"))
+        for drug, who in given.items()
+    )
+    labels = stays.select("subject_id", "stay_id", "boolean_value", prediction_time=pl.col("start") + timedelta(days=1))
+    stays.select("subject_id", "stay_id", "start", "end").write_csv(folder / "stays.csv")
+    events.write_csv(folder / "events.csv")
+    (labels if names_stays else labels.drop("stay_id")).write_csv(folder / "labels.csv")
+    return {"data": {"format": "tables", "path": folder}, "task": {"kind": "labels", "path": folder / "labels.csv"}}
+
+
+@pytest.mark.parametrize(("names_stays", "leaks"), [(True, False), (False, False), (True, True)])
+def test_returning_often_is_no_leak_in_a_label_table_and_hides_none(names_stays, leaks, tmp_path):
+    found = findings(returning_study(tmp_path, names_stays=names_stays, leaks=leaks))
+    assert ("warn", "confined_code", "antidote") in found if leaks else not found

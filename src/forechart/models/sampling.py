@@ -27,8 +27,7 @@ def minority_subjects(outcomes: NDArray[np.int8] | sparse.csr_array, subjects: N
 
 def weighted_sample(cohort: Cohort, at_cutoffs: Cohort, most: int, seed: int) -> tuple[Cohort, NDArray[np.float64]]:
     """Subsample a cohort to at most `most` moments, with weights that add up to about one per stay or subject."""
-    has_a_positive = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
-    rows, sampling_weights = subsample(has_a_positive, most, seed)
+    rows, sampling_weights = subsample(cohort.has_any_outcome(), most, seed)
     sample = cohort.take(rows)
     is_at_a_cutoff = sample.moments["cutoff"].is_in(at_cutoffs.cutoffs).to_numpy()
     cutoff_weight = at_cutoffs.count_stays() / max(1, at_cutoffs.moments.height)

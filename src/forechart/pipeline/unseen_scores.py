@@ -96,7 +96,7 @@ def needs_cross_fitting(data: TrainingData) -> bool:
 def cross_fit(fit: Callable[[TrainingData], Estimator], data: TrainingData) -> tuple[Cohort, Scores]:
     """Score each training moment with a model that was fitted without its subject or matched set."""
     train, labels = data.train, len(data.labels)
-    has_a_positive = (np.asarray((train.outcomes > 0).sum(axis=1)) > 0).astype(np.int8)
+    has_a_positive = train.has_any_outcome().astype(np.int8)
     groups = train.moments["group"]
     scores = np.empty((train.moments.height, labels), np.float32)
     folds = grouped_folds(has_a_positive, groups.rank("dense").to_numpy(), _FOLDS, data.seed)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import numpy as np
 import polars as pl
 
 from forechart.progress import step
@@ -52,7 +51,7 @@ def with_subgroups(moments: pl.DataFrame, timeline: Timeline, columns: Sequence[
 
 
 def _sizes(cohort: Cohort) -> pl.DataFrame:
-    moments = cohort.moments.with_columns(positive=np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0)
+    moments = cohort.moments.with_columns(positive=cohort.has_any_outcome())
     sizes = moments.group_by("split").agg(
         subjects=pl.col("subject_id").n_unique(),
         moments=pl.len(),

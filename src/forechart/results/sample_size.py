@@ -119,7 +119,7 @@ def _by_label(labels: tuple[str, ...], sums: _ClassSums, is_evaluated: bool) -> 
 def _together(cohort: Cohort, sums: _ClassSums, by_label: pl.DataFrame, is_evaluated: bool) -> pl.DataFrame:
     """Summarise one split and cutoff in one row. With several labels, a positive is one that has any of them."""
     subjects = cohort.moments["subject_id"]
-    is_positive = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
+    is_positive = cohort.has_any_outcome()
     counts = {
         "moments": len(subjects),
         "positive_moments": int(is_positive.sum()),

@@ -102,6 +102,10 @@ class Cohort:
         column: NDArray[np.int8] = self.outcomes[:, [label]].toarray().ravel()
         return column
 
+    def has_any_outcome(self) -> NDArray[np.bool_]:
+        """Return whether each moment is positive for any label."""
+        return np.asarray((self.outcomes > 0).sum(axis=1)) > 0
+
     def count_stays(self) -> int:
         """Count the stays that the moments name. A subject whose moments name none counts as one."""
         return self.moments.n_unique(["subject_id", "stay_id"]) if self.moments.height else 0

@@ -12,7 +12,7 @@ from forechart.results.leaks.decisive import decisive_features, uneven_erasures
 from forechart.results.leaks.extract import check_extract
 from forechart.results.leaks.finding import Finding, as_table
 from forechart.results.leaks.recording import check_recording, recording_statistics
-from forechart.results.leaks.sample import Sample, first_moments, first_stays
+from forechart.results.leaks.sample import Sample, first_moments, first_stays, outcomes_vary_by_stay
 from forechart.results.leaks.timing import check_timing
 from forechart.study import VISIT_BASELINE, Study
 from forechart.tasks.task import Task
@@ -100,8 +100,8 @@ def draw_sample(task: Task, prepared: Timeline, cohort: Cohort, seed: int) -> Sa
     if task.labels_are_billing_codes:
         is_first = (cohort.moments["cutoff"] == cohort.cutoffs[0]).to_numpy()
         cohort = cohort.take(np.flatnonzero(is_first)) if is_first.any() else cohort
-    if task.outcome_recurs:
-        cohort = first_stays(cohort)
+    if task.outcome_recurs or (task.moments_are_given and outcomes_vary_by_stay(cohort, prepared.stays)):
+        cohort = first_stays(cohort, prepared.stays)
     return Sample.of_last_moments(prepared, cohort, seed)
 
 

@@ -10,12 +10,14 @@ import polars as pl
 
 from forechart.results.leaks.finding import Classes, Flags
 from forechart.results.leaks.phrases import Phrases
+from forechart.tasks.moments import name_current_stays
 from forechart.tasks.splits import persons_of
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import IS_NOTE, STAY_KEY
 
 DERIVED_KINDS = ("group", "site")  # made from other events by a task, so they follow the illness
 _MAX_SUBJECTS_PER_CLASS = 4000
+_MAX_STRAY_RETURNS = 0.05  # as a fraction of the subjects with the outcome
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,7 @@ class Sample:
     @classmethod
     def of_last_moments(cls, timeline: Timeline, cohort: Cohort, seed: int) -> Self:
         """Take each person's last moment with an outcome, or else their last. It shows the most of the chart."""
-        has_outcome = np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0
-        moments = cohort.moments.with_row_index("row").with_columns(has_outcome=has_outcome)
+        moments = cohort.moments.with_row_index("row").with_columns(has_outcome=cohort.has_any_outcome())
         moments = moments.with_columns(person=persons_of(moments, timeline.subjects))
         last = moments.sort("has_outcome", "prediction_time", "row").unique("person", keep="last")
         return cls(timeline, cohort.take(_capped(last, seed)))
@@ -85,7 +86,7 @@ def first_moments(cohort: Cohort, label: int, seed: int) -> pl.DataFrame:
     return shuffled.unique("subject_id", keep="first", maintain_order=True)
 
 
-def first_stays(cohort: Cohort) -> Cohort:
+def first_stays(cohort: Cohort, stays: pl.DataFrame) -> Cohort:
     """Keep each subject's first stay, and leave out those whose outcome comes only in a later one.
 
     A later stay follows earlier outcomes and a longer history, so it differs by class in a sound extract too.
@@ -93,8 +94,28 @@ def first_stays(cohort: Cohort) -> Cohort:
     stay, has_outcome = pl.col("stay_id"), pl.col("has_outcome")
     is_first = stay.eq_missing(stay.sort_by("prediction_time", "stay_id").first())
     is_kept = is_first & ((has_outcome & is_first).any() | ~has_outcome.any())
-    moments = cohort.moments.with_columns(has_outcome=np.asarray((cohort.outcomes > 0).sum(axis=1)) > 0)
-    return cohort.take(np.flatnonzero(moments.select(is_kept.over("subject_id")).to_series().to_numpy()))
+    kept = _with_stays_and_outcomes(cohort, stays).select(is_kept.over("subject_id")).to_series()
+    return cohort.take(np.flatnonzero(kept.to_numpy()))
+
+
+def outcomes_vary_by_stay(cohort: Cohort, stays: pl.DataFrame) -> bool:
+    """Return whether subjects with the outcome often go on to a stay without it, unlike after a death or a diagnosis.
+
+    Those who come often are then more likely to have had it at some time, whatever it is.
+    """
+    has_outcome = pl.col("has_outcome")
+    moments = _with_stays_and_outcomes(cohort, stays)
+    by_stay = moments.group_by(STAY_KEY).agg(pl.col("prediction_time").min(), has_outcome.any()).sort("prediction_time")
+    subjects = by_stay.group_by("subject_id").agg(
+        has_outcome.any(), returns=(has_outcome.cum_max() & ~has_outcome).any()
+    )
+    return bool(subjects.select(pl.col("returns").sum() > _MAX_STRAY_RETURNS * has_outcome.sum()).item())
+
+
+def _with_stays_and_outcomes(cohort: Cohort, stays: pl.DataFrame) -> pl.DataFrame:
+    """Return the moments with whether each `has_outcome`. A moment that names no stay gets the latest one."""
+    moments = name_current_stays(cohort.moments, stays, even_if_closed=True)
+    return moments.with_columns(has_outcome=cohort.has_any_outcome())
 
 
 def _capped(moments: pl.DataFrame, seed: int) -> np.ndarray:
