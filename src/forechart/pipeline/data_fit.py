@@ -6,7 +6,7 @@ from functools import cache, partial
 import polars as pl
 
 from forechart.models.compatibility.census import sample_of_subjects
-from forechart.models.compatibility.findings import Comparison
+from forechart.models.compatibility.comparison import Comparison
 from forechart.models.compatibility.known import DERIVED_KINDS
 from forechart.models.compatibility.verdict import Verdict
 from forechart.models.compatibility.wording import needs_a_feed, notes_of

@@ -11,7 +11,7 @@ from typing import TypeVar
 import polars as pl
 
 from forechart.models.compatibility.census import Census
-from forechart.models.compatibility.findings import Comparison
+from forechart.models.compatibility.comparison import Comparison
 from forechart.models.compatibility.verdict import Expectations, Verdict
 from forechart.models.compatibility.wording import MIN_SUBJECTS_WITH_NOTES
 from forechart.timeline import Timeline

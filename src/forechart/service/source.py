@@ -9,7 +9,7 @@ import httpx
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.models.compatibility.findings import outweighs
+from forechart.models.compatibility.comparison import outweighs
 from forechart.models.compatibility.profile import NOTES
 from forechart.models.compatibility.verdict import Verdict
 from forechart.models.model import Model

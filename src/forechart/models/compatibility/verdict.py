@@ -8,7 +8,8 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.features.signals import Signal
 from forechart.models.compatibility.census import Census
-from forechart.models.compatibility.findings import Comparison, Fault, Finding
+from forechart.models.compatibility.comparison import Comparison
+from forechart.models.compatibility.findings import Fault, Finding, Rules
 from forechart.models.compatibility.guesses import guess_matches
 from forechart.models.compatibility.known import DERIVED_KINDS, KnownSignal, KnownSignals, bare_code
 from forechart.models.compatibility.profile import NOTES, DataProfile, KindProfile, SignalProfile
@@ -107,9 +108,8 @@ class Expectations:
         lacking_elsewhere: Mapping[str, float] | None = None,
         feed: Comparison | None = None,
     ) -> Verdict:
-        """Decide whether the compared charts may be scored. `Comparison.findings` explains the other arguments."""
-        feed = feed or comparison
-        findings = comparison.findings(lacking_elsewhere or {}, feed)
+        """Decide whether the compared charts may be scored. `Rules` explains the other arguments."""
+        findings = Rules(comparison, feed or comparison, lacking_elsewhere or {}).findings()
         fatal = [finding for finding in findings if finding.is_fatal]
         problems = self._lines(fatal, comparison, is_shared=False)
         if comparison.recognises_next_to_nothing and not problems:
