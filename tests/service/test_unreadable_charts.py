@@ -43,6 +43,17 @@ def test_a_chart_under_other_names_is_not_scored_until_the_audits_lines_are_appl
     assert json.loads(mended["scores"]) == pytest.approx(json.loads(expected["scores"]), abs=1e-3)
 
 
+def test_a_chart_whose_results_all_lack_values_is_not_scored(ward_run, tmp_path):
+    chart = chart_of(timeline_of(NEW, tmp_path / "whole"))
+    emptied = [{key: value for key, value in one.items() if key != "valueQuantity"} for one in chart]
+    first_lab = next(at for at, one in enumerate(chart) if "valueQuantity" in one)
+    one_has_a_value = [*emptied[:first_lab], chart[first_lab], *emptied[first_lab + 1 :]]
+    with service(ward_run.path / "models/events", tmp_path) as call:
+        refused, scored = call(emptied), call(one_has_a_value)
+    assert (refused["result"], scored["result"]) == (UNRECOGNISED_CHART, SHOWN)
+    assert "Labs: none of the results has a value" in refused["detail"]
+
+
 def test_a_sparse_chart_is_scored_and_a_feed_of_them_is_not(ward_run, tmp_path):
     whole, no_notes = timeline_of(NEW, tmp_path / "whole"), timeline_of(without(NEW, "notes"), tmp_path / "no notes")
     model = ward_run.model("terms")

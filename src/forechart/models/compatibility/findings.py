@@ -32,6 +32,8 @@ _NEARLY_ALL = 0.9
 _IS_UNRECOGNISED_BELOW = 0.25  # as a fraction of the signals that would have been recognised in training
 _MAX_CHANCE = 1e-6  # that so many signals are all unknown merely because each is rare
 
+_MIN_NEW_EMPTY_RESULTS = 3  # of codes that always had a number in training
+_MIN_EMPTY_RESULTS = 30  # of codes that sometimes had none; more than one set of pending orders
 _SCALE_SLACK = 1.5  # a median this many times beyond the usual range suggests another unit
 
 
@@ -39,6 +41,7 @@ class Fault(Enum):
     RESPELT = auto()  # it is there under another spelling or unit
     UNRECOGNISED = auto()  # the data has unknown codes or note types in its place
     ABSENT = auto()
+    NO_VALUES = auto()  # its measurements are there, but none has a value
     REPLACED = auto()  # it stops partway through the feed, and an unknown signal begins
     STOPPED = auto()  # it stops, and nothing takes its place
     RARE = auto()
@@ -92,10 +95,21 @@ class Rules:
     def _judge_kind(self, kind: KindProfile) -> Finding | None:
         findings = []
         if kind.names_matter and kind.kind not in DERIVED_KINDS:
-            findings += [self._judge_unknown_names(kind), self._judge_minor_spellings(kind)]
+            findings += [self._judge_unknown_names(kind), self._judge_minor_spellings(kind), self._judge_values(kind)]
         if fault := self._scarcity(kind, _MIN_EXPECTED, _KIND_IS_ABSENT_BELOW):
             findings.append(Finding(fault, kind))
         return _gravest(findings)
+
+    def _judge_values(self, kind: KindProfile) -> Finding | None:
+        """Judge whether every measurement of a kind has lost its value. A few may just be pending or spoilt."""
+        data = self._data
+        signals = [*data.known_of[kind.kind], *data.unknown_of[kind.kind]]
+        if any(found.median is not None or found.result for found in signals) or not data.census.subjects_due(kind):
+            return None
+        empty = [found for found in signals if data.known.is_numeric(found.code)]
+        unlike_training = [found for found in empty if found.key not in data.known.by_key]
+        is_lost = count_events(unlike_training) >= _MIN_NEW_EMPTY_RESULTS or count_events(empty) >= _MIN_EMPTY_RESULTS
+        return Finding(Fault.NO_VALUES, kind, is_fatal=True) if is_lost else None
 
     def _judge_wording(self, one: KindProfile | SignalProfile) -> Finding | None:
         if one.wording is None or self._data.measured_notes is None or self._feed.measured_notes is None:

@@ -53,6 +53,10 @@ class KnownSignals:
                 for spelling in folded_spellings(signal.code):
                     self.by_folded_code[spelling].append(signal)
 
+    def is_numeric(self, code: str) -> bool:
+        """Return whether the model reads a number for this code."""
+        return any(signal.unit is not None for signal in self.by_code.get(code, ()))
+
 
 def system_name(code: str) -> str:
     """Return the part of a code before its first slash, or "" if it has none."""

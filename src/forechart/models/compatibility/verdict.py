@@ -38,6 +38,7 @@ _FAULTS = {
     Fault.RESPELT: "present under another name or unit",
     Fault.UNRECOGNISED: "not found, while the data has others that the model does not know",
     Fault.ABSENT: "absent from all or nearly all charts",
+    Fault.NO_VALUES: "none of the results has a value",
     Fault.REPLACED: "it stops partway through the data, and one that the model does not know begins",
     Fault.STOPPED: "it stops partway through the data, while other care goes on",
     Fault.RARE: "in far fewer charts than in training",
