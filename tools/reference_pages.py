@@ -8,9 +8,11 @@ A page marks each such part, and everything outside the marks is written by hand
 `keys CLASS BASE` leaves out the keys that the class shares with that base, and `command NAME` describes a command.
 """
 
+import argparse
 import json
 import pkgutil
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import Path
@@ -29,6 +31,8 @@ from forechart.study.sql import Sql
 PAGES = sorted((Path(__file__).parents[1] / "docs" / "reference").glob("*.md"))
 
 _PART = re.compile(r"(<!-- generated: (\w+) (.*?) -->\n).*?(<!-- end generated -->)", re.DOTALL)
+# What a command's help writes plainly and a page sets in code type: options, variables, sections, columns and paths.
+_LITERAL = re.compile(r"--[\w-]+|'\$\{\w+\}'|\[[\w.]+\]|(?<= )\.\w+|[\w/-]*\w[_/=:.]\w[\w/=]*")
 _NOUNS = {
     str: "string",
     int: "integer",
@@ -126,25 +130,15 @@ def describe_command(name: str) -> str:
     usage, entries = ["forechart", name], []
     for parameter in command.params:
         is_argument = parameter.param_type_name == "argument"
-        spelling = parameter.metavar if is_argument else _option_spelling(parameter)
+        spelling = parameter.metavar if is_argument else f"{parameter.opts[0]} {parameter.metavar or ''}".strip()
         if parameter.required or is_argument:
             usage.append(spelling if parameter.required else f"[{spelling}]")
         has_default = parameter.default is not None and parameter.default is not False
-        facts = [
-            "required" if parameter.required else "",
-            "may be repeated" if parameter.multiple else "",
-            f"default {_code(parameter.default)}" if has_default else "",
-        ]
-        entries.append(_entry(spelling, facts, parameter.help))
+        facts = ["required" if parameter.required else "", f"default {_code(parameter.default)}" if has_default else ""]
+        entries.append(_entry(spelling, facts, _LITERAL.sub(r"`\g<0>`", parameter.help)))
     if any(parameter.param_type_name == "option" and not parameter.required for parameter in command.params):
         usage.append("[OPTIONS]")
-    return "\n\n".join([f"```text\n{' '.join(usage)}\n```", command.help, "\n".join(entries)])
-
-
-def _option_spelling(option: Any) -> str:
-    if option.is_flag:
-        return option.opts[0]
-    return f"{option.opts[0]} {option.metavar or '|'.join(option.type.choices)}"
+    return "\n\n".join([command.help, f"```text\n{' '.join(usage)}\n```", "\n".join(entries)])
 
 
 def _entry(name: str, facts: list[str], description: str) -> str:
@@ -166,6 +160,19 @@ def _listed(items: Iterable[str], conjunction: str) -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Rewrite the generated parts of the reference pages.")
+    parser.add_argument("--check", action="store_true", help="Write nothing, and fail if a page is out of date.")
+    only_checks = parser.parse_args().check
     for page in PAGES:
-        page.write_text(regenerated(page.read_text(encoding="utf-8")), encoding="utf-8")
+        text = page.read_text(encoding="utf-8")
+        if (current := regenerated(text)) == text:
+            continue
+        if only_checks:
+            sys.exit(f"{page} is out of date. Run `make docs`, and commit the result.")
+        page.write_text(current, encoding="utf-8")
+        print(f"Rewrote {page}")
+
+
+if __name__ == "__main__":
+    main()

@@ -51,10 +51,15 @@ def _global_options(
 
 @app.command()
 def demo(
-    name: Annotated[Demo | None, typer.Argument(help="By default, both.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, forechart-demo/NAME.")] = None,
+    name: Annotated[
+        Demo | None,
+        typer.Argument(metavar="NAME", help="The demo to run: forecast or screen. By default, both are run."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder to write. By default, it is forechart-demo/NAME.")
+    ] = None,
     patients: Annotated[
-        int | None, typer.Option(min=20, max=1_000_000, metavar="N", help="How many to simulate.")
+        int | None, typer.Option(min=20, max=1_000_000, metavar="N", help="The number of patients to simulate.")
     ] = None,
 ) -> None:
     """Simulate a hospital, run a study on it, and print the report's path."""
@@ -73,17 +78,31 @@ def demo(
 @app.command()
 def init(
     template: Annotated[
-        str | None, typer.Argument(help="icd-forecast, ipv-screen, outcome, labels, service or condition.")
+        str | None,
+        typer.Argument(
+            metavar="TEMPLATE",
+            help="The template to write: icd-forecast, ipv-screen, outcome, labels, service or condition.",
+        ),
     ] = None,
     source: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FOLDER", help="Draft [data] from this folder, or from '${WAREHOUSE_URL}'."),
+        typer.Option(
+            "--from",
+            metavar="FOLDER",
+            help="Draft the study's [data] section from the files in this folder. For a database, give '${VARIABLE}', "
+            "which names the environment variable that holds its URL.",
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default, study.toml, service.toml or condition.toml.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The file to write, which must not exist yet. By default, it is study.toml, service.toml or "
+            "condition.toml.",
+        ),
     ] = None,
 ) -> None:
-    """Write a commented study, a service's settings or a condition file."""
+    """Write a study, a service's settings or a condition file to edit."""
     from forechart.pipeline import templates
 
     kind = template if template in ("service", "condition") else "study"
@@ -114,10 +133,14 @@ def check(
     study: StudyFile,
     removed_text: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write the text that redaction removes to this owner-only table."),
+        typer.Option(
+            metavar="FILE",
+            help="Write the text that redaction removes to this .csv or .parquet file. The file holds patient data, "
+            "and only you can read it.",
+        ),
     ] = None,
 ) -> None:
-    """Show what a study reads, drops and assumes. Trains nothing."""
+    """Show what a study reads, drops and assumes, without training."""
     from forechart.cli.printing import print_check
     from forechart.pipeline.check import check as check_study
 
@@ -130,7 +153,10 @@ def check(
 
 @app.command()
 def run(study: StudyFile, out: OutFolder, cluster: Cluster = None) -> None:
-    """Build the cohort, train and evaluate the models, and write the report. Resumes."""
+    """Train and evaluate a study's models, and write the report.
+
+    The command first builds the cohort and checks it for leaks. If a run is interrupted, the same command resumes it.
+    """
     from forechart.cli.printing import print_run
     from forechart.pipeline.distributed import assist, is_assistant
     from forechart.pipeline.run import run as run_study
@@ -145,10 +171,23 @@ def run(study: StudyFile, out: OutFolder, cluster: Cluster = None) -> None:
 
 @app.command()
 def review(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.", show_default=False)],
-    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")] = Path("review.html"),
+    run: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RUN",
+            help="The folder of a run, which may be a run that the leak checks stopped.",
+            show_default=False,
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write. It holds patient data.")] = Path(
+        "review.html"
+    ),
 ) -> None:
-    """Write the page that a clinician reads before a model is trusted: give-aways, redactions and errors."""
+    """Write the page on which a clinician reviews a model.
+
+    The page shows the codes and phrases that may give the outcome away, what redaction removed and kept, and a sample
+    of the model's errors.
+    """
     from forechart.pipeline.review import review as review_run
 
     with showing_progress():
@@ -162,7 +201,7 @@ for command in (predict, explain, validate, evaluate):
 
 @app.command()
 def export(study: StudyFile, out: OutFolder) -> None:
-    """Write the timeline, labels and splits as MEDS."""
+    """Write a study's data, labels and splits as a MEDS dataset."""
     from forechart.pipeline.export import export as export_study
 
     with showing_progress():
@@ -182,9 +221,9 @@ def serve(config: ConfigFile) -> None:
 @app.command()
 def audit(
     config: ConfigFile,
-    days: Annotated[float | None, typer.Option(min=0, metavar="N", help="Only the last N days.")] = None,
+    days: Annotated[float | None, typer.Option(min=0, metavar="N", help="Summarise only the last N days.")] = None,
 ) -> None:
-    """Summarise a service's alert rates, overrides and score drift."""
+    """Summarise a service's alerts, overrides and score drift."""
     from forechart.cli.printing import print_audit
     from forechart.service.monitoring import summarise
 

@@ -31,39 +31,76 @@ class Schema(StrEnum):
 def predict(
     model: ModelFolder,
     data: DataPath,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="A .parquet or .csv file.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The .parquet or .csv file to write. Give either --out or --out-table."),
+    ] = None,
     out_table: Annotated[
-        str | None, typer.Option(metavar="NAME", help="In place of --out, a database's table whose rows are replaced.")
+        str | None, typer.Option(metavar="NAME", help="The database table to write. The predictions replace its rows.")
     ] = None,
     out_url: Annotated[
-        str | None, typer.Option(metavar="'${VARIABLE}'", help="That table's database. By default, the data's.")
+        str | None,
+        typer.Option(
+            metavar="'${VARIABLE}'",
+            help="The environment variable that holds the URL of the database for --out-table. By default, the data's "
+            "own database is used.",
+        ),
     ] = None,
-    append: Annotated[bool, typer.Option("--append", help="Add to that table's rows instead.")] = False,
+    append: Annotated[
+        bool,
+        typer.Option("--append", help="Add the predictions to the rows of --out-table, and keep the earlier rows."),
+    ] = False,
     data_format: DataFormat = None,
     at: Moments = None,
-    every_event: Annotated[bool, typer.Option("--every-event", help="Score whenever something became known.")] = False,
+    every_event: Annotated[
+        bool,
+        typer.Option(
+            "--every-event",
+            help="Score every moment of the kind that the model was trained for, and not only each subject's latest.",
+        ),
+    ] = False,
     top: Annotated[
-        int | None, typer.Option(metavar="N", help="List only the N subjects of highest probability, in order.")
+        int | None,
+        typer.Option(metavar="N", help="List only the N subjects with the highest probability, from the highest down."),
     ] = None,
     exclude: Annotated[
         str | None,
-        typer.Option(metavar="TABLE", help="The subject_id of those to leave out: a file, table:NAME or a query."),
+        typer.Option(
+            metavar="TABLE",
+            help="The subjects to leave out, in a column subject_id. Give a file, table:NAME or a query.",
+        ),
     ] = None,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="CODE", help="A label to score; repeat for more. By default, all.")
+        list[str] | None,
+        typer.Option(
+            metavar="CODE",
+            help="A label to score. Repeat the option for several labels. By default, every label is scored.",
+        ),
     ] = None,
     cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A folder that keeps note vectors between runs.")
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="A folder that keeps note vectors between runs, so that no note is encoded twice. It holds patient "
+            "data.",
+        ),
     ] = None,
     schema: Annotated[
-        Schema, typer.Option(help="meds writes one outcome as meds-evaluation reads it.")
+        Schema,
+        typer.Option(
+            metavar="forechart|meds",
+            help="The layout of the output. With meds, one outcome is written in the form that meds-evaluation reads.",
+        ),
     ] = Schema.forechart,
     timezone: Timezone = None,
     rename: Rename = None,
     encoder: Encoder = None,
     cluster: Cluster = None,
 ) -> None:
-    """Score new data with a saved model: by default, each subject's latest moment."""
+    """Score new data with a trained model.
+
+    By default, the command scores each subject's latest moment.
+    """
     from forechart.cluster import on_cluster
     from forechart.pipeline.predict import Request, write_predictions
     from forechart.pipeline.sql_arguments import OutTable, refuse_url_in_command
@@ -91,34 +128,53 @@ def predict(
 def explain(
     model: ModelFolder,
     data: Annotated[Path | None, DATA_OPTION] = None,
-    subject: Annotated[str | None, typer.Option(metavar="ID", help="The subject to explain.")] = None,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="The id of the subject to explain.")] = None,
     note: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="In place of --data and --subject, a text file with one note.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A text file with one note to code, in place of --data and --subject."),
     ] = None,
     note_type: Annotated[
         str | None,
         typer.Option(
-            metavar="TYPE", help="That note's type. By default, a discharge summary or the model's main type."
+            metavar="TYPE",
+            help="The type of that note. By default, it is a discharge summary for a model of stay codes, and "
+            "otherwise the type that the model relies on most.",
         ),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The .html page to write or, for a note, a .csv or .parquet table."),
+        typer.Option(
+            metavar="FILE",
+            help="The .html page to write, which is required for a subject. For a note, you may give a .csv or "
+            ".parquet file instead.",
+        ),
     ] = None,
     data_format: DataFormat = None,
     at: Moments = None,
     label: Annotated[
         list[str] | None,
-        typer.Option(metavar="CODE", help="A label to explain; repeat for more. By default, the likeliest."),
+        typer.Option(
+            metavar="CODE",
+            help="A label to explain. Repeat the option for several labels. By default, the likeliest labels are "
+            "explained.",
+        ),
     ] = None,
     top: Annotated[
-        int | None, typer.Option(metavar="N", help="How many of the likeliest. By default 5, or 10 for a note.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="How many of the likeliest labels to explain. The default is 5 for a subject and 10 for a note.",
+        ),
     ] = None,
     timezone: Timezone = None,
     rename: Rename = None,
     encoder: Encoder = None,
 ) -> None:
-    """Write a page of one subject's predictions and what drove them, or code one note and give its passages."""
+    """Explain the predictions for one subject or one note.
+
+    For a subject, the command writes the patient page. For a note, it lists the likeliest labels with the passages
+    that support them.
+    """
     from forechart.pipeline.explain import explain as explain_one
 
     if subject is not None and note is None and out is None:

@@ -33,19 +33,22 @@ def validate(
     recalibrate: Annotated[
         bool,
         typer.Option(
-            "--recalibrate", help="Write DIR/models/NAME with this site's calibration, prevalence and threshold."
+            "--recalibrate",
+            help="Fit the calibration and the threshold to this cohort, and write the new model to DIR/models/NAME.",
         ),
     ] = False,
     new_subjects: Annotated[
         bool,
         typer.Option(
-            "--new-subjects", help="The study has no subject that the model was trained on, whatever its ids."
+            "--new-subjects",
+            help="Declare that the model was not trained or tuned on any subject of this study, even if some ids are "
+            "the same.",
         ),
     ] = False,
     rename: Rename = None,
     encoder: Encoder = None,
 ) -> None:
-    """Evaluate a frozen model on another study's cohort, and perhaps recalibrate it there."""
+    """Evaluate a trained model on another study's cohort."""
     from forechart.cli.printing import print_run
     from forechart.models.card import read_card
     from forechart.pipeline.validate import validate as validate_model
@@ -64,54 +67,109 @@ def evaluate(
         list[str],
         typer.Argument(
             metavar="PREDICTIONS...",
-            help="Tables of predictions, folders of them, or runs. NAME=PATH tells apart models that have one name.",
+            help="The tables of predictions, folders of such tables, or runs to evaluate. Write NAME=PATH to tell "
+            "apart models that have the same name.",
             show_default=False,
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, or an earlier evaluation's.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="DIR", help="The folder to write. Give a new folder, or that of an earlier evaluation."),
+    ],
     outcomes: Annotated[
         str | None,
-        typer.Option(metavar="TABLE", help="subject_id with an outcome, or with the outcome_time of those who had it."),
+        typer.Option(
+            metavar="TABLE",
+            help="The table of outcomes. It has the columns subject_id and outcome, or else subject_id and outcome_time for only "
+            "the subjects who had the outcome.",
+        ),
     ] = None,
     data: Annotated[
         Path | None,
-        typer.Option(metavar="STUDY", help="A study or '${VARIABLE}', for tables given as table:NAME or as a query."),
+        typer.Option(
+            metavar="STUDY",
+            help="The study file or '${VARIABLE}' that says where to find a table that is given as table:NAME or as a "
+            "query.",
+        ),
     ] = None,
     by: Annotated[
-        str | None, typer.Option(metavar="GROUP", help="month, quarter, year, or a column of the predictions.")
+        str | None,
+        typer.Option(
+            metavar="GROUP", help="Report results by month, quarter or year, or by a column of the predictions."
+        ),
     ] = None,
     within: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="How soon an outcome must follow, such as 30d or 1y.")
+        str | None,
+        typer.Option(metavar="DURATION", help="How soon after a prediction the outcome must occur, such as 30d or 1y."),
     ] = None,
     until: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The last day that the outcomes cover. By default, their latest.")
+        str | None,
+        typer.Option(
+            metavar="DATE",
+            help="The last day that the table of outcomes covers. By default, it is found from the table's latest "
+            "dates.",
+        ),
     ] = None,
     recurring: Annotated[
-        bool, typer.Option("--recurring", help="The outcome can happen again, as a readmission can.")
+        bool,
+        typer.Option(
+            "--recurring",
+            help="Keep the predictions that follow a subject's first outcome, for an outcome that can happen again.",
+        ),
     ] = False,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="OURS=YOURS", help="Your name for a column of the outcomes. It may be repeated."),
+        typer.Option(
+            metavar="OURS=YOURS",
+            help="Your name for a column of the outcomes, as in subject_id=MRN. Repeat the option for several columns.",
+        ),
     ] = None,
-    keep: Annotated[Keep | None, typer.Option(help="Which score counts, if a moment was given several.")] = None,
+    keep: Annotated[
+        Keep | None,
+        typer.Option(
+            metavar="first|last",
+            help="Which score counts if a model gave one moment several scores. By default, such scores are an error.",
+        ),
+    ] = None,
     threshold: Annotated[
-        float | None, typer.Option(metavar="P", help="Flag from this probability. By default, the flag column decides.")
+        float | None,
+        typer.Option(
+            metavar="P", help="The probability from which a moment is flagged. By default, the column flag decides."
+        ),
     ] = None,
     subgroup: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="A column of the predictions or of --subjects. It may be repeated."),
+        typer.Option(
+            metavar="COLUMN",
+            help="A column of the predictions or of --subjects by which to report results. Repeat the option for "
+            "several columns.",
+        ),
     ] = None,
     subjects: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="One row per subject_id, with the columns of --subgroup.")
+        str | None,
+        typer.Option(
+            metavar="TABLE", help="A table with one row per subject_id, which holds the columns that --subgroup names."
+        ),
     ] = None,
-    resamples: Annotated[int, typer.Option(min=0, max=10_000, metavar="N", help="Of subjects, for intervals.")] = 1000,
+    resamples: Annotated[
+        int,
+        typer.Option(
+            min=0, max=10_000, metavar="N", help="The number of bootstrap resamples of subjects for the 95% intervals."
+        ),
+    ] = 1000,
     suppress_up_to: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The report shows no count of so few subjects.")
+        int, typer.Option(min=0, metavar="N", help="The report suppresses counts from 1 up to this number.")
     ] = 10,
     timezone: Timezone = None,
-    date_order: Annotated[str | None, typer.Option(metavar="dmy|mdy", help="For dates such as 01/02/2024.")] = None,
+    date_order: Annotated[
+        str | None,
+        typer.Option(metavar="dmy|mdy", help="Whether the day or the month comes first in a date such as 01/02/2024."),
+    ] = None,
 ) -> None:
-    """Show whether scores came true, by month or otherwise, and compare runs or other tools."""
+    """Evaluate saved predictions against their outcomes.
+
+    Use this command to monitor a model once its outcomes have arrived, or to compare runs and other tools.
+    """
     from forechart.cli.printing import print_evaluation
     from forechart.pipeline.evaluate import evaluate as evaluate_predictions
 
