@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AXE := .venv/node_modules/axe-core/axe.min.js
 
-.PHONY: demo service-demo medplum-check test test-all quick lint bench accuracy gpu-check
+.PHONY: demo service-demo medplum-check test test-all quick lint docs bench accuracy gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/forechart demo $(DEMO)
@@ -28,6 +28,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the site to build/site. With DOCS=--check, a generated page that is out of date fails and is not rewritten.
+docs: $(INSTALLED)
+	$(BIN)/python tools/reference_pages.py $(DOCS)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/speed.py $(ONLY)

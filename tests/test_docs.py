@@ -140,22 +140,14 @@ def test_the_reference_gives_each_keys_real_type_and_default():
     ]
 
 
-def test_the_command_reference_has_exactly_the_commands_and_their_options():
+def test_the_command_reference_has_every_command():
     text = (DOCS / "reference/commands.md").read_text()
-    documented = {
-        name: set(re.findall(r"--[\w-]+", usage))
-        for name, usage in re.findall(r"^\| `forechart (\w+)(.*?)`", text, re.MULTILINE)
-    }
-    commands = typer.main.get_command(app).commands
-    assert documented == {
-        name: {option for own in one.params for option in own.opts if option.startswith("--")}
-        for name, one in commands.items()
-    }
+    assert re.findall(r"<!-- generated: command (\w+)", text) == list(typer.main.get_command(app).commands)
 
 
 def test_the_python_reference_has_every_public_name():
     text = (DOCS / "reference/python.md").read_text()
-    assert [name for name in forechart.__all__ if not re.search(rf"`{name}\b", text)] == []
+    assert sorted(re.findall(r"^::: [\w.]*\.(\w+)$", text, re.MULTILINE)) == sorted(forechart.__all__)
 
 
 def test_the_studies_in_the_format_pages_and_the_service_template_are_valid(tmp_path):
