@@ -80,8 +80,8 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="TABLE",
-            help="The table of outcomes. It has the columns subject_id and outcome, or else subject_id and outcome_time for only "
-            "the subjects who had the outcome.",
+            help="The table of outcomes. It has the columns subject_id and outcome, or else subject_id and "
+            "outcome_time for only the subjects who had the outcome.",
         ),
     ] = None,
     data: Annotated[
