@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class ForechartError(Exception):
-    """A failure with a known cause, which the user can mend. The other errors derive from it.
+    """The base class of errors that have a known cause, which the user can mend.
 
     Parameters
     ----------
@@ -42,7 +42,7 @@ class StudyError(ForechartError):
 
 
 class InputError(ForechartError):
-    """A file is missing, unreadable or ambiguous.
+    """An input is missing, unreadable or ambiguous, or new data lacks what the model relies on.
 
     Examples
     --------
@@ -65,7 +65,7 @@ class TrainingError(ForechartError):
 
 
 class PromiseError(ForechartError, AssertionError):
-    """An estimator broke one of the promises, such as that later facts cannot change a score.
+    """An estimator failed one of the tests of `check_estimator`, for example because later facts changed a score.
 
     Examples
     --------
@@ -77,7 +77,10 @@ class PromiseError(ForechartError, AssertionError):
 
 
 class ForechartWarning(UserWarning):
-    """Something was left unscored or ignored. The Python API warns where a command would print.
+    """A warning that something was left unscored or was ignored, or that probabilities are uncalibrated.
+
+    A function issues this warning where a command would print a notice. `validate` puts its warnings in `Run.warnings`
+    instead.
 
     Examples
     --------

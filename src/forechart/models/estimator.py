@@ -33,25 +33,34 @@ EVIDENCE = pl.Schema(
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that an estimator may learn from. Held-out subjects are not in it.
+    """The data from which an estimator may learn. It holds no held-out subjects.
+
+    The simplest way to read it is `examples`.
 
     Attributes
     ----------
     timeline : Timeline
-        The events of the training and tuning subjects. ``timeline.charts(train.moments)`` yields `Charts`, a shard at
-        a time, whose column ``row`` is each moment's row of ``train``.
-    train, tuning : Cohort
-        Each has a frame of ``moments``, and a sparse array of ``outcomes`` by moment and label: 1, 0, or -1 for
-        unknown. The task chooses these moments to be like those that are met in use.
-    train_at_cutoffs, tuning_at_cutoffs : Cohort
-        The same subjects, at the moments at which the study evaluates. Hindsight may have chosen some of these.
+        The events of the training and tuning subjects. ``timeline.charts(train.moments)`` yields them as batches of
+        `Charts`, in which the column ``row`` gives each moment's row in ``train``.
+    train : Cohort
+        The training moments, which the task chooses to be like those that the model will score in use.
+        ``train.moments`` is a frame. ``train.outcomes`` is a sparse array with a row per moment and a column per label,
+        whose values are 1, 0, or -1 for unknown.
+    tuning : Cohort
+        The tuning moments, in the same form. Use them for early stopping.
+    train_at_cutoffs : Cohort
+        The training subjects at the moments at which the study is evaluated. Some of those moments may have been chosen
+        with hindsight.
+    tuning_at_cutoffs : Cohort
+        The tuning subjects at the moments at which the study is evaluated.
     seed : int
+        The random seed to train with.
     work : pathlib.Path
-        A private folder for checkpoints. It is still there if a killed run is started again.
+        A private folder for checkpoints. It is kept if the run is interrupted and started again.
     cache : pathlib.Path or None
         A private folder for note vectors, which the study's models share.
     suppress_up_to : int
-        A model folder may hold only wording that more than this many training subjects share.
+        A saved model may hold a piece of text only if more than this many training subjects share it.
 
     Examples
     --------
@@ -106,16 +115,17 @@ class TrainingTables(Tables):
 
 @dataclass(frozen=True)
 class FitResult:
-    """What `Estimator.fit` may return, beside training the estimator itself.
+    """Further results of training, which `Estimator.fit` may return.
 
     Attributes
     ----------
     warnings : list of str
-        Sentences for the top of the report, which is shared. They must hold nothing about any patient.
+        Warnings for the top of the report. The report is shared, so they must say nothing about any patient.
     tables : TrainingTables
-        Training curves and the like.
+        Tables for the report, such as training curves.
     out_of_fold : tuple of Cohort and array, optional
-        Training moments, with scores from folds that did not see them. Calibration uses them beside the tuning split.
+        Training moments, with their scores from folds that were not trained on them. Calibration uses these scores in
+        addition to those of the tuning split.
 
     Examples
     --------
@@ -130,10 +140,11 @@ class FitResult:
 
 @runtime_checkable
 class Estimator(Protocol):
-    """A model that forechart can train, evaluate and save. Any class with these four methods is one.
+    """The interface of a model that forechart can train, evaluate and save.
 
-    It may also have an attribute ``inputs``, such as ``["events"]``, and one called ``method`` with its name for the
-    report. `check_estimator` tests it against the promises.
+    Any class with the methods `fit`, `predict`, `save` and `load` is an estimator, and need not inherit from this one.
+    It may also have an attribute ``inputs``, such as ``["events"]``, and an attribute ``method`` that names it in the
+    report. Use `check_estimator` to test that it does not leak.
 
     Examples
     --------

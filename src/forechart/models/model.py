@@ -39,24 +39,24 @@ _VOCABULARY = TypeAdapter(list[Signal])
 
 @dataclass(frozen=True)
 class Model:
-    """A trained estimator, with all that is needed to read and score new data as it was in training.
+    """A trained model, with everything that it needs to read and score new data as it did in training.
 
-    Get one from `Model.load` or `Run.model`, and pass it to `predict`, `explain`, `features` or `follow`.
+    Get a model from `Model.load` or `Run.model`, and pass it to `predict`, `explain`, `features` or `follow`.
 
     Attributes
     ----------
     card : ModelCard
-        Its name, labels, inputs, calibration and threshold, and the `profile` of its training data.
+        The model's name, labels, inputs, calibration and threshold. ``card.profile`` summarises its training data.
     estimator : Estimator
         The trained estimator.
     task : Task
-        The frozen rules of its task: redaction, the population, and when it is meant to score.
+        The task's rules as they stood in training: what is redacted, who is eligible, and when to score.
     codebook : Codebook
-        Which codes are static facts and what they are called, as learnt from the training split.
+        The descriptions of codes, and which codes are static facts. Both are learnt from the training split.
     vocabulary : list of Signal
-        The codes, with their units or worded results, that it met in training.
+        The codes that the model saw in training, with their units or worded results.
     folder : pathlib.Path or None
-        Where it was loaded from.
+        The folder from which the model was loaded.
 
     Examples
     --------
@@ -88,9 +88,9 @@ class Model:
         path : path
             A folder such as ``runs/first/models/trees``.
         encoder : str, optional
-            The folder of the model's text encoder, if that has moved.
+            The folder of the model's text encoder, if the model has no copy of it.
         cache : pathlib.Path, optional
-            A folder to keep note vectors in. They are patient data.
+            A folder that keeps note vectors, so that no note is encoded twice. The folder holds patient data.
         trusted : class or list, optional
             Your own `Estimator` class, or the classes and functions of yours that a scikit-learn pipeline holds.
             Nothing else that a folder names is imported or run.
@@ -98,6 +98,7 @@ class Model:
         Returns
         -------
         Model
+            The model, ready to score new data.
 
         Examples
         --------
@@ -125,7 +126,7 @@ class Model:
         return cls(card, estimator, task, codebook, vocabulary, folder.resolve())
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the model's folder, whole or not at all.
+        """Write the model to a folder. If writing fails, no partial model is left.
 
         Parameters
         ----------
@@ -153,12 +154,12 @@ class Model:
 
     @property
     def description(self) -> TaskDescription:
-        """The task in words, with the `timing` at which the model is meant to score."""
+        """The task in words. Its `timing` says when the model is meant to score."""
         return self.task.describe(self.card.labels)
 
     @property
     def calibration_warning(self) -> str | None:
-        """Why its probabilities are not the risk among all patients, or None if they are calibrated."""
+        """The reason why the model's probabilities are uncalibrated, or None if they are calibrated."""
         calibration, reasons = self.card.calibration, []
         if not calibration.knots:
             reasons.append(f"Calibration was skipped{f', as {calibration.skipped}' if calibration.skipped else ''}.")
@@ -177,7 +178,7 @@ class Model:
 
     @property
     def columns(self) -> pl.Schema:
-        """The columns of its predictions."""
+        """The columns of the model's predictions."""
         return pl.Schema({**PREDICTIONS, **({"description": pl.String()} if self.card.descriptions else {})})
 
     def prepare(self, timeline: Timeline, folder: Path | None = None, subjects: pl.Series | None = None) -> Timeline:

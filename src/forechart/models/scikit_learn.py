@@ -41,17 +41,17 @@ _KEEPS_TRAINING_ROWS = "The classifier keeps rows of its training data, so its m
 
 
 class SklearnEstimator(TabularEstimator):
-    """A scikit-learn classifier on HAIM's features, with one copy of it per label.
+    """An estimator that trains a scikit-learn classifier on HAIM's features, with one copy per label.
 
-    `run` wraps a bare classifier in this. Use it yourself to choose the features. If the classifier cannot take
-    missing values, they are filled with the training mean and each feature is scaled.
+    `run` wraps a bare classifier in this class. Wrap it yourself to choose the features. If the classifier cannot take
+    missing values, they are filled with the training mean, and every feature is standardised.
 
     Parameters
     ----------
     classifier : scikit-learn classifier or pipeline
-        It needs ``predict_proba`` or ``decision_function``. It is cloned, and never changed.
+        A classifier with ``predict_proba`` or ``decision_function``. It is cloned, so your object is not changed.
     **settings
-        Keys of a ``[models.NAME]`` section that choose features, such as ``inputs``, ``windows`` or ``encoder``.
+        The keys of a ``[models.NAME]`` section that choose features, such as ``inputs``, ``windows`` or ``encoder``.
 
     Examples
     --------

@@ -41,35 +41,40 @@ _NOT_SHOWN = ("moments", "positive_moments", "subjects")  # with several labels,
 
 @dataclass(frozen=True)
 class Check:
-    """What `check` found. A notebook displays it. Counts and dates are exact, so it is for the data's own team.
+    """The findings of `check`, which a notebook displays as tables.
+
+    Its counts and dates are exact, so share it only with people who may see the data.
 
     Attributes
     ----------
     tables : polars.DataFrame
-        For each table, the rows read, kept and dropped, and its first and last time.
+        The rows that were read, kept and dropped in each table, and the table's first and last time.
     details : polars.DataFrame
         How many of each table's rows were dropped or changed, and why.
     assumptions : list of str
-        When each kind of fact is taken to be known, and which files and columns are not read.
-    flow, sizes : polars.DataFrame
-        Who each of the task's rules left out, and the size of each split.
+        When each kind of fact is assumed to be known, and which files and columns are not read.
+    flow : polars.DataFrame
+        How many were left out by each of the task's rules.
+    sizes : polars.DataFrame
+        The size of each split.
     preparation : polars.DataFrame
         What redaction and code mapping changed.
     problem : StudyError or None
-        What would stop a run, once the data has been read.
+        The error that would stop a run after the data has been read, if there is one.
     mappings : polars.DataFrame
         How each visit class, sex, code system and note type was read, and each file's date order and decimal mark.
     warnings : list of str
-        What may call for a change to the study or to the export. Every other command warns of these too.
+        Findings that may call for a change to the study or to the data. Every other command gives these warnings too.
     leaks : polars.DataFrame
         The findings of the leak checks that need no model, as in a run's ``leaks.csv``.
     positives : polars.DataFrame
-        For each split or fold, and each cutoff, the positive moments and subjects, and the ``auroc_width`` that the
-        95% interval would have at an AUROC of 0.75. Several labels are summarised in the one row.
+        The positive moments and subjects for each cutoff in each split or fold. ``auroc_width`` is the width that the
+        95% interval would have at an AUROC of 0.75. Several labels are summarised in one row.
     positives_by_label : polars.DataFrame
-        The same for each label.
+        The figures of `positives` for each label separately.
     inputs : polars.DataFrame
-        For each model, cutoff and input, the ``fraction`` of moments that have any, ``of`` up to 2,000.
+        The ``fraction`` of moments that have each input, for each model and cutoff. The column ``of`` gives the number
+        of moments that were sampled, which is at most 2,000.
 
     Examples
     --------
@@ -133,13 +138,15 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
     Parameters
     ----------
     study : path, dict or Study
-        The study. It needs only its ``[data]``.
+        The study. Only its ``[data]`` section is required.
     removed_text : path, optional
-        A ``.csv`` or ``.parquet`` file for the sentences that redaction removes. It is patient data.
+        A ``.csv`` or ``.parquet`` file to which the sentences that redaction removes are written. The file holds
+        patient data.
 
     Returns
     -------
     Check
+        What was read, dropped and assumed, and any problem that would stop a run.
 
     Examples
     --------

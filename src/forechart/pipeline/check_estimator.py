@@ -28,9 +28,9 @@ _SHORTEST_TELLING_NOTE = 40
 
 
 def check_estimator(estimator: Any, study: StudyLike | None = None) -> None:
-    """Train a copy of a model on a small study, and test it against forechart's promises.
+    """Train a copy of a model on a small study, and test that it does not leak.
 
-    It passes if, on subjects that it has not seen:
+    The model passes if all of the following hold for subjects that it was not trained on:
 
     - its scores lie between 0 and 1, and are not all the same;
     - no score changes when later facts or other subjects are added;
@@ -42,13 +42,13 @@ def check_estimator(estimator: Any, study: StudyLike | None = None) -> None:
     estimator : Estimator or scikit-learn classifier
         An untrained model. It is not changed.
     study : path, dict or Study, optional
-        By default, a simulated ward with one label. Give a study of your own if the model needs particular codes or
-        several labels.
+        The study to train on. By default, it is a simulated ward with one label. Give your own study if the model needs
+        particular codes or several labels.
 
     Raises
     ------
     PromiseError
-        If a promise is broken. The message says which.
+        If the model fails one of the tests. The message names the test.
 
     Examples
     --------

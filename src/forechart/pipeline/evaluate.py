@@ -66,71 +66,78 @@ def evaluate(
     timezone: str | None = None,
     date_order: str | None = None,
 ) -> pl.DataFrame:
-    """Compute metrics for anyone's predictions, with 95% intervals from resampling subjects.
+    """Compute metrics for any tool's predictions, with 95% intervals from resampling subjects.
 
     Parameters
     ----------
     predictions : frame, path, Run, list or dict
-        Tables, folders of tables, or runs. Each needs ``subject_id``, ``score`` and, without `outcomes`, ``outcome``.
-        It may have ``model``, ``split``, ``cutoff``, ``label``, ``stay_id``, ``prediction_time``, ``probability``,
-        ``flag``, ``unscored_reason``, ``onset_time``, ``seed``, ``fold`` and ``person_id``. Subjects who share a
-        ``person_id`` are resampled together. The keys of a dict name the inputs, which tells apart models that have
-        one name.
+        One or more tables, folders of tables, or runs. Each table needs the columns ``subject_id`` and ``score``, and
+        also ``outcome`` unless you give `outcomes`. A table may also have ``model``, ``split``, ``cutoff``, ``label``,
+        ``stay_id``, ``prediction_time``, ``probability``, ``flag``, ``unscored_reason``, ``onset_time``, ``seed`` and
+        ``fold``. Give a dict to name each input, which tells apart models that have the same name.
     outcomes : frame or path, optional
-        ``subject_id`` with an ``outcome`` per subject, ``stay_id`` or ``prediction_time``, and perhaps its
-        ``outcome_time``. Or only the subjects who had the outcome, with its ``outcome_time``.
+        A table of outcomes, in one of two forms. The first has ``subject_id``, an ``outcome`` for each subject,
+        ``stay_id`` or ``prediction_time``, and optionally ``outcome_time``. The second lists only the subjects who had
+        the outcome, with ``subject_id`` and ``outcome_time``.
     data : path or dict, optional
-        A study file, its ``[data]`` keys or ``"${WAREHOUSE_URL}"``. With it, a table of predictions or of outcomes
-        may be a query, ``"table:NAME"`` or a ``.sql`` file.
+        A study file, a dict of its ``[data]`` keys, or ``"${WAREHOUSE_URL}"``. With `data`, a table of predictions or
+        of outcomes may be given as a query, as ``"table:NAME"`` or as a ``.sql`` file.
     by : str, optional
-        "month", "quarter", "year", or a column of the predictions.
+        Report results by "month", "quarter" or "year", or by a column of the predictions.
     out : path, optional
         A folder for ``metrics.csv``, and for a report in which small counts are suppressed.
     within : str, optional
-        How soon an outcome must follow a prediction, such as "30d". A list of dated outcomes needs it. Predictions
-        that have not been followed for this long are left out.
+        How soon after a prediction the outcome must occur, such as "30d". A list of dated outcomes requires it. A
+        prediction that has not yet been followed for this long is left out.
     until : str or date, optional
-        The last day that the outcomes cover. By default, their latest date that does not lie far beyond the rest.
+        The last day that the outcomes cover. By default, it is their latest date, ignoring any date that lies far
+        beyond the rest.
     recurring : bool, default False
         Whether the outcome can happen again. By default, predictions after a subject's first outcome are left out.
     columns : dict, optional
         Your names for the columns of `outcomes`, as in ``{"outcome_time": "DIAGNOSED_ON"}``.
-    keep : {"first", "last"}, optional
-        Which score counts if a model gave one moment several, in the order of the files. By default that is an error.
+    keep : "first" or "last", optional
+        Which score counts, in the order of the files, if a model gave one moment several scores. By default, such
+        scores are an error.
     threshold : float, optional
-        The probability from which a moment is flagged. By default the ``flag`` column decides.
+        The probability from which a moment is flagged. By default, the ``flag`` column decides.
     subgroups : str or list of str, optional
-        Columns of the predictions or of `subjects`, by which to compute the headline metrics too.
+        Columns of the predictions or of `subjects` by which the headline metrics are also computed.
     subjects : frame or path, optional
-        A table with one row per ``subject_id``, for `subgroups`.
+        A table with one row per ``subject_id``, which holds the columns that `subgroups` names.
     resamples : int, default 1000
         The number of bootstrap resamples.
     seed : int, default 0
-        Decides the resamples.
+        The random seed for the resamples.
     suppress_up_to : int, default 10
-        The report shows no count that so few subjects are behind.
-    timezone, date_order : str, optional
-        As under a study's ``[data]``.
+        The report suppresses counts from 1 up to this number.
+    timezone : str, optional
+        The time zone to which times with a UTC offset are converted.
+    date_order : "dmy" or "mdy", optional
+        Whether the day or the month comes first in a date such as 01/02/2024.
 
     Returns
     -------
     polars.DataFrame
-        The columns of a run's ``metrics.csv``, with exact figures. A month's ``subgroup`` is like "month: 2024-03".
-        What is in no metric is counted under ``unscored_moments``, ``predictions_without_outcome`` and
-        ``outcomes_without_prediction``, with the ``reason``. One model less another is in rows such as
-        ``auroc_difference``, whose ``subgroup`` is like "paired with: trees". Seeds and folds have rows such as
-        ``auroc_mean_over_seeds`` and ``auroc_sd_over_folds``.
+        The metrics, with the columns of a run's ``metrics.csv`` and with nothing suppressed.
+
+        - A month's rows have a ``subgroup`` such as "month: 2024-03".
+        - The difference between two models has a metric such as ``auroc_difference``, and a ``subgroup`` such as
+          "paired with: trees".
+        - Seeds and folds are summarised by metrics such as ``auroc_mean_over_seeds`` and ``auroc_sd_over_folds``.
+        - Rows that enter no metric are counted, with their ``reason``, as ``unscored_moments``,
+          ``predictions_without_outcome`` and ``outcomes_without_prediction``.
 
     Raises
     ------
     InputError
-        If a model has different scores for one moment, two inputs have different outcomes for one, or it cannot be
-        told what counts as an outcome.
+        If a model has different scores for one moment, if two inputs have different outcomes for one moment, or if it
+        is unclear what counts as an outcome.
 
     Warns
     -----
     ForechartWarning
-        If some rows have no score or no outcome, or the outcomes cannot be checked against the predictions' times.
+        If some rows have no score or no outcome, or if the outcomes cannot be checked against the predictions' times.
 
     Examples
     --------

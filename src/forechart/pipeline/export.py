@@ -28,16 +28,17 @@ _MAX_CUTOFF_CHARACTERS = 30
 
 
 def export(study: StudyLike, out: str | PathLike[str]) -> None:
-    """Write a study's timeline as a MEDS dataset, with its labels and splits if it has a task.
+    """Write a study's data as a MEDS dataset, with its labels and splits if it has a task.
 
-    Each fact's ``time`` is the time at which it became known. If the task redacts, so does the export.
+    Each fact's ``time`` is the time at which it became known. If the task redacts a condition, the exported data is
+    redacted too.
 
     Parameters
     ----------
     study : path, dict or Study
-        The study. It needs only its ``[data]``.
+        The study. Only its ``[data]`` section is required.
     out : path
-        A new folder, or that of an earlier export. It is patient data.
+        A new folder, or the folder of an earlier export. It will hold patient data.
 
     Examples
     --------

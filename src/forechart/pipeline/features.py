@@ -37,14 +37,20 @@ def features(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    data, at, every_event, format, timezone, rename, encoder
+    data : path, frame or dict
+        The data, in any form that `predict` accepts.
+    at : path, frame or SQL, optional
+        The moments, as for `predict`. By default, each subject's latest moment is used.
+    every_event : bool, default False
+        Whether to use every moment of the kind that the model was trained for.
+    format, timezone, rename, encoder : optional
         As for `predict`.
 
     Returns
     -------
     polars.DataFrame
-        One row per moment: ``subject_id``, ``stay_id``, ``prediction_time`` and ``cutoff``, and then the features
-        under readable names. A feature with nothing to be computed from is null.
+        One row per moment. The columns are ``subject_id``, ``stay_id``, ``prediction_time`` and ``cutoff``, followed by
+        the features under readable names. A feature is null if the chart has nothing to compute it from.
 
     Examples
     --------
@@ -71,21 +77,27 @@ def embed(
     rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> pl.DataFrame:
-    """Compute MIHST's representation of each moment's chart.
+    """Compute MIHST's representation of the chart at each moment.
 
-    It is the mean of the causal transformer's outputs over all that the moment sees.
+    The representation is the mean of the causal transformer's outputs over everything that the moment sees.
 
     Parameters
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/mihst``.
-    data, at, every_event, format, timezone, rename, encoder
+    data : path, frame or dict
+        The data, in any form that `predict` accepts.
+    at : path, frame or SQL, optional
+        The moments, as for `predict`. By default, each subject's latest moment is used.
+    every_event : bool, default False
+        Whether to use every moment of the kind that the model was trained for.
+    format, timezone, rename, encoder : optional
         As for `predict`.
 
     Returns
     -------
     polars.DataFrame
-        One row per moment: ``subject_id``, ``stay_id``, ``prediction_time`` and ``cutoff``, and then
+        One row per moment. The columns are ``subject_id``, ``stay_id``, ``prediction_time`` and ``cutoff``, followed by
         ``embedding_0``, ``embedding_1`` and so on.
 
     Examples

@@ -20,16 +20,16 @@ from forechart.study.section import read_toml, suggestion, validated
 
 @dataclass(frozen=True)
 class Figure:
-    """One of a report's figures. A notebook displays it.
+    """One of a report's figures, which a notebook displays. `Run.figure` returns one.
 
     Attributes
     ----------
     path : pathlib.Path
-        Its SVG file.
+        The figure's SVG file.
     svg : str
-        The picture.
+        The text of that file.
     data : polars.DataFrame
-        The numbers that it plots.
+        The numbers that the figure plots.
 
     Examples
     --------
@@ -47,14 +47,16 @@ class Figure:
 
 
 class Run:
-    """A finished run or validation. `run` and `validate` return one, and a notebook displays its summary.
+    """The results of a finished run or validation, which a notebook displays as a summary.
+
+    `run` and `validate` return a `Run`. To open an earlier one, call ``Run(folder)``.
 
     Parameters
     ----------
     path : path
         The run's folder.
     trusted : dict, optional
-        By model name, the classes of your own that `model` may load. `run` fills this in.
+        Your own classes that `Run.model` may load, by the name of the model.
 
     Examples
     --------
@@ -83,18 +85,19 @@ class Run:
     def predictions(self) -> pl.DataFrame:
         """Every prediction outside the training split, with its outcome. This is patient data.
 
-        In a cross-validation, each is "held_out", and has its `fold` and the `flag` of that fold's threshold.
+        In a cross-validation, every prediction has the split "held_out". It also has its `fold`, and a `flag` from that
+        fold's threshold.
         """
         return pl.read_parquet(self.path / "predictions.parquet", glob=False)
 
     @property
     def cohort(self) -> pl.DataFrame:
-        """Each subject and their split, and their `fold` in a cross-validation. This is patient data."""
+        """Each subject's split and, in a cross-validation, their `fold`. This is patient data."""
         return pl.read_parquet(self.path / "cohort.parquet", glob=False)
 
     @property
     def warnings(self) -> list[str]:
-        """The reasons for doubt that head the report."""
+        """The warnings at the top of the report."""
         return list(self._manifest.get("warnings", []))
 
     @property
@@ -105,17 +108,20 @@ class Run:
 
     @property
     def best(self) -> str | None:
-        """The model that did best in the tuning split, if there were several. A cross-validation chooses none."""
+        """The name of the model that did best on the tuning split.
+
+        It is None if the run has only one model, or is a cross-validation.
+        """
         return self._manifest.get("best")
 
     @property
     def is_synthetic(self) -> bool:
-        """Whether the data, or that on which a model was trained, is synthetic."""
+        """Whether the run's data, or the data that its model was trained on, is synthetic."""
         return bool(self._manifest.get("synthetic"))
 
     @property
     def figures(self) -> list[str]:
-        """The names that `figure` takes."""
+        """The names of the report's figures, which `figure` accepts."""
         return sorted(path.stem for path in (self.path / "figures").glob("*.svg"))
 
     def figure(self, name: str) -> Figure:
@@ -124,11 +130,12 @@ class Run:
         Parameters
         ----------
         name : str
-            One of `figures`.
+            The figure's name, which is one of `figures`.
 
         Returns
         -------
         Figure
+            The picture and the numbers that it plots.
 
         Examples
         --------
@@ -147,13 +154,14 @@ class Run:
         Parameters
         ----------
         name : str
-            Its name in the study, or in the `models` that `run` was given.
+            The model's name in the study, or in the `models` that `run` was given.
         trusted : class or list, optional
-            As for `Model.load`. The `Run` that `run` returns does not need it.
+            Your own classes, as for `Model.load`. They are not needed if `run` returned this object.
 
         Returns
         -------
         Model
+            The model, ready to score new data.
 
         Examples
         --------

@@ -37,10 +37,10 @@ _IGNORED = pl.Schema({"code": pl.String(), "unit": pl.String(), "reason": pl.Str
 
 
 class LiveStay:
-    """A stay that events can be added to, and that can be scored after each. `follow` makes one.
+    """A stay to which events can be added, and which can be scored at any point. `follow` creates one.
 
-    Its scores equal those of `predict` on the same rows, in whatever order they were added. MIHST takes in only the
-    new events. After a late one, and for other models, the whole chart is scored again.
+    Its scores equal those of `forechart.predict` on the same rows, in whatever order the rows were added. MIHST
+    processes only the new events, unless one of them arrived late. Other models score the whole chart again.
 
     Examples
     --------
@@ -77,23 +77,33 @@ class LiveStay:
         text_value: str | None = None,
         description: str | None = None,
     ) -> None:
-        """Add an event. It is read as a row of an events table would be.
+        """Add an event, which is read in the same way as a row of an events table.
 
         Parameters
         ----------
         code : str
-            Its code, as the training data writes it.
+            The event's code, as the training data writes it.
         time : datetime
-            When it happened, in the hospital's local time.
+            When the event happened, in the hospital's local time.
         numeric_value : float or str, optional
-            Its result, such as ``2.4``, ``"<0.5"`` or ``"120/80"``.
-        unit, known_at, code_system, kind, text_value, description : optional
-            The other columns of an events table.
+            The result, such as ``2.4``, ``"<0.5"`` or ``"120/80"``.
+        unit : str, optional
+            The unit of the result.
+        known_at : datetime, optional
+            When the event became known. By default, the delay of the training data applies.
+        code_system : str, optional
+            The code's system, such as "LOINC".
+        kind : str, optional
+            The kind of event, such as "lab" or "vital".
+        text_value : str, optional
+            A result in words, such as "positive".
+        description : str, optional
+            The name of the code.
 
         Warns
         -----
         ForechartWarning
-            If the model cannot use the event. `ignored` lists those.
+            If the model cannot use the event. `ignored` lists such events.
 
         Examples
         --------
@@ -115,18 +125,18 @@ class LiveStay:
         self._take(self._reader.read_event(row))
 
     def add_note(self, note_type: str, time: datetime, text: str, *, known_at: datetime | None = None) -> None:
-        """Add a note. It is read as a row of a notes table would be.
+        """Add a note, which is read in the same way as a row of a notes table.
 
         Parameters
         ----------
         note_type : str
-            Such as "nursing".
+            The note's type, such as "nursing".
         time : datetime
-            When it was written, in the hospital's local time.
+            When the note was written, in the hospital's local time.
         text : str
-            Its text.
+            The note's text.
         known_at : datetime, optional
-            When it could first be read, if that was later.
+            When the note could first be read, if that was later.
 
         Examples
         --------
@@ -147,8 +157,8 @@ class LiveStay:
         Parameters
         ----------
         at : datetime, optional
-            The moment to score. By default, the latest of the kind that the model was trained for, which is usually
-            when the last event became known.
+            The moment to score. By default, it is the latest moment of the kind that the model was trained for, which
+            is usually when the last event became known.
 
         Returns
         -------
@@ -256,7 +266,7 @@ def follow(
     sex: str | None = None,
     rename: RenamesLike | None = None,
 ) -> LiveStay:
-    """Start following one stay, to score it as its events arrive.
+    """Start following one stay, in order to score it as its events arrive.
 
     Parameters
     ----------
@@ -265,18 +275,20 @@ def follow(
     subject : str
         The subject's id.
     data : path, frame or dict, optional
-        The chart so far, as for `predict`. The subject's last stay in it is followed.
+        The chart so far, in any form that `predict` accepts. The subject's last stay in the data is followed.
     start : datetime, optional
-        In place of `data`, when a new stay with an empty chart began.
+        The start of a new stay with an empty chart. Give either `data` or `start`.
     birth_date : datetime, optional
+        The subject's date of birth, for a new stay.
     sex : str, optional
-        Those of the subject of a new stay.
+        The subject's sex, for a new stay.
     rename : dict or path, optional
-        As for `predict`. It applies to `data` and to the rows that are added.
+        New names for codes, units and note types, as for `predict`. They apply to `data` and to the added rows.
 
     Returns
     -------
     LiveStay
+        The stay, to which events and notes can be added.
 
     Examples
     --------

@@ -22,26 +22,29 @@ def match(
 
     Parameters
     ----------
-    cases, controls : polars or pandas frame
-        Each needs ``subject_id``, and either ``age`` or ``birth_date``. With birth dates, the cases need an
-        ``index_date`` at which both ages are taken, and a control with a ``first_seen`` must have been seen before it.
+    cases : polars or pandas frame
+        The cases, with ``subject_id`` and either ``age`` or ``birth_date``. With birth dates, each case also needs an
+        ``index_date``, on which the ages of the case and the controls are compared.
+    controls : polars or pandas frame
+        The candidate controls, with ``subject_id`` and either ``age`` or ``birth_date``. A control with a
+        ``first_seen`` must have been seen before the case's index date.
     controls_per_case : int, default 6
-        Where there are too few, they are shared out as evenly as possible.
+        The number of controls to match to each case. If there are too few, they are divided as evenly as possible.
     on : list of str, optional
-        The columns to match on. By default, those of race, ethnicity and sex that both tables have.
+        The columns to match on. By default, these are whichever of race, ethnicity and sex both tables have.
     weights : dict, optional
         A weight of 0 or more for each value of each column, such as ``{"sex": {"female": 1, "male": 1}}``. A missing
-        value is "unknown". The distance between two subjects adds up the weights of the values in which they differ.
-        By default, a value's weight is the size of its logistic regression coefficient.
+        value is called "unknown". The distance between two subjects is the sum of the weights of the values in which
+        they differ. By default, a value's weight is the absolute value of its logistic regression coefficient.
     band_years : int, default 5
-        The width of an age band.
+        The width of an age band, in years.
     seed : int, default 0
-        Breaks ties.
+        The random seed that breaks ties.
 
     Returns
     -------
     polars.DataFrame
-        ``case_id``, ``control_id`` and ``distance``.
+        One row per matched pair, with ``case_id``, ``control_id`` and ``distance``.
 
     Examples
     --------

@@ -86,59 +86,64 @@ def predict(
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
     data : path, frame or dict
-        A folder, a frame of events, or a dict of frames such as ``{"events": ..., "stays": ...}``, which are read with
-        the format and mapping of the training data, as is a database given as ``"${WAREHOUSE_URL}"``. For another
-        mapping, or one with queries, give a study file or a dict of its ``[data]`` keys.
+        The new data: a folder, a database given as ``"${WAREHOUSE_URL}"``, a frame of events, or a dict of frames such
+        as ``{"events": ..., "stays": ...}``. It is read with the format and the mapping of the training data. For
+        another mapping, or a mapping with queries, give a study file or a dict of its ``[data]`` keys.
     at : path, frame or SQL, optional
-        The moments to score: ``subject_id``, ``prediction_time`` and perhaps ``stay_id``. Only these subjects are
-        read, and the table's other columns are passed through. By default, each subject's latest moment of the kind
-        that the model was trained for is scored. SQL is a query, ``"table:NAME"`` or a ``.sql`` file.
+        The moments to score, with the columns ``subject_id``, ``prediction_time`` and optionally ``stay_id``. SQL may
+        be a query, ``"table:NAME"`` or a ``.sql`` file. Only the listed subjects are read, and the table's other
+        columns are copied to the result. By default, each subject's latest moment is scored, among the moments of the
+        kind that the model was trained for.
     every_event : bool, default False
-        Score every such moment: whenever something became known or, for a screening model, on each day of care.
+        Whether to score every moment of the kind that the model was trained for. For most models, that is whenever a
+        fact became known. For a screening model, it is each day of care.
     top : int, optional
-        Return this many subjects in order of rank, each with only their row of highest probability. The subjects of
-        `at` who got no score follow them.
+        Return only this many subjects, in order of rank, each with their row of highest probability. Any subjects of
+        `at` who got no score are listed after them.
     exclude : path, frame or SQL, optional
-        A table with the ``subject_id`` of those to leave out before ranking.
+        A table with the ``subject_id`` of each subject to leave out before ranking.
     labels : list of str, optional
-        The labels to return. By default, all.
+        The labels to return. By default, every label is returned.
     cache : path, optional
-        A folder in which to keep note vectors, so that no note is encoded twice. They are patient data.
+        A folder that keeps note vectors, so that no note is encoded twice. The folder holds patient data.
     out_table : str, optional
-        A database's table whose rows the predictions also replace, in one transaction.
+        A database table to which the predictions are also written. They replace its rows, in one transaction.
     out_url : str, optional
-        That table's database, such as ``"${WORKLIST_URL}"``. By default, the data's.
+        The database of `out_table`, such as ``"${WORKLIST_URL}"``. By default, the data's own database is used.
     append : bool, default False
-        Add to that table's rows instead.
-    format, timezone : str, optional
-        These keys of ``[data]``, where they differ from the training data's.
+        Whether to add the predictions to `out_table` and keep its earlier rows.
+    format : str, optional
+        The format of the data, if it differs from that of the training data.
+    timezone : str, optional
+        The time zone to which times with a UTC offset are converted, if it differs from that of the training data.
     rename : dict or path, optional
-        Other names for the data's codes, units and note types: the keys of ``[data.rename]``,
-        or a file that has that section.
+        New names for the data's codes, units and note types. Give a dict with the keys of ``[data.rename]``, such as
+        ``{"note_types": {"Progress note": "Progress"}}``, a TOML file with that section, or a table.
     encoder : str, optional
-        The folder of the model's text encoder, if that has moved.
+        The folder of the model's text encoder, if the model has no copy of it.
     cluster : str, optional
-        The address of a Dask scheduler.
+        The address of a Dask scheduler whose workers share the work.
 
     Returns
     -------
     polars.DataFrame
-        One row per moment and label, with its ``score``, its calibrated ``probability``, a ``flag`` from the model's
-        threshold, its ``rank`` among the label's rows, and the main ``reasons`` in words. Of more than 2,000 rows, only
-        the 100 highest have reasons, unless `top` is given. A moment that has no time, or whose subject is unknown
-        or outside the model's population, has an ``unscored_reason`` instead.
+        One row per moment and label. A row has the ``score``, the calibrated ``probability``, a ``flag`` from the
+        model's threshold, its ``rank`` among the label's rows, and the main ``reasons`` in words. If there are more
+        than 2,000 rows and `top` is not given, only the 100 highest have reasons. A moment has an ``unscored_reason``
+        in place of a score if it has no time, or if its subject is unknown or is outside the model's population.
 
     Raises
     ------
     InputError
-        If the data lacks what the model relies on. The message names that, and suggests renames. Also if no
-        subject of `at` is in the data, or the ids of `exclude` have lost their leading zeros.
+        If the data lacks what the model relies on. The message names the missing inputs and suggests new names. The
+        error is also raised if no subject of `at` is in the data, or if the ids of `exclude` have lost their leading
+        zeros.
 
     Warns
     -----
     ForechartWarning
-        If some subjects or moments get no score or are excluded, the data or some moments are unlike those of
-        training, or the probabilities are uncalibrated.
+        If some subjects or moments are excluded or get no score, if the data or some moments are unlike those of
+        training, or if the probabilities are uncalibrated.
 
     Examples
     --------

@@ -29,21 +29,22 @@ _MAX_SUBJECTS = 1000  # in the cohort, and again outside it, whose redaction is 
 
 
 def review(run: str | PathLike[str], out: str | PathLike[str]) -> Path:
-    """Write the page that a clinician reads before a model is trusted. It is patient data, and owner-only.
+    """Write the page on which a clinician reviews a model.
 
-    It shows the codes and phrases that are most enriched in cases, what redaction removed and kept, and a blinded
-    sample of false alarms and misses. With several labels, it is about the commonest.
+    The page shows the codes and phrases that are most enriched in cases, what redaction removed and kept, and a blinded
+    sample of false alarms and misses. If the run has several labels, the page is about the commonest label.
 
     Parameters
     ----------
     run : path
-        A run's folder, also one that the leak checks stopped. The study's data must still be in place.
+        The folder of a run, which may be a run that the leak checks stopped. The study's data must still be in place.
     out : path
-        The ``.html`` file to write.
+        The ``.html`` file to write. It holds patient data, and only you can read it.
 
     Returns
     -------
     pathlib.Path
+        The path of the page.
 
     Examples
     --------

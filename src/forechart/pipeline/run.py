@@ -31,28 +31,34 @@ def run(
 ) -> Run:
     """Train and evaluate a study's models, and write the report.
 
-    A step is done again only if its settings, the contents of its inputs or forechart's code have changed.
+    Calling this again with the same folder resumes the run. A finished step is repeated only if its settings, the
+    contents of its inputs or forechart's code have changed.
 
     Parameters
     ----------
     study : path, dict or Study
-        The study. In a dict, a polars or pandas frame can stand wherever a table's path would.
+        The study. In a dict, a polars or pandas frame can take the place of a table's path.
     out : path
-        A new folder, or that of an earlier run to resume.
+        A new folder, or the folder of an earlier run to resume.
     models : dict, optional
-        More models, by name. Each is an `Estimator`, or a scikit-learn classifier, which gets the features of the
-        study's first HAIM model or else HAIM's defaults. A copy of each is trained, by every call.
+        Your own models, by name, to train in addition to the study's. Each is an `Estimator` or a scikit-learn
+        classifier. A classifier gets the features of the study's first HAIM model, or else HAIM's default features.
+        Every call trains a fresh copy of each of your models.
     cluster : str, optional
-        The address of a Dask scheduler.
+        The address of a Dask scheduler whose workers share the work.
 
     Returns
     -------
     Run
+        The run's metrics, predictions, figures and models.
 
     Raises
     ------
     StudyError
-        Before any training, if the extract itself differs by outcome. The findings are in the folder's ``leaks.csv``.
+        If the study is invalid, or if the leak checks stop the run before training. Their findings are then in the
+        folder's ``leaks.csv``.
+    PromiseError
+        If the scores of one of your own estimators depend on later facts or on other subjects.
 
     Examples
     --------

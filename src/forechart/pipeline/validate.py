@@ -49,41 +49,43 @@ def validate(
     rename: RenamesLike | None = None,
     encoder: str | None = None,
 ) -> Run:
-    """Evaluate a trained model on another study's cohort, and perhaps recalibrate it there.
+    """Evaluate a trained model on another study's cohort, and optionally recalibrate it there.
 
     Parameters
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
     study : path, dict or Study
-        The other data and its task. Its models are not used, and its ``[split]`` only to recalibrate.
+        The study that gives the other data and its task. Its models are not used, and its ``[split]`` is used only for
+        recalibration.
     out : path
         A new folder for the predictions, the metrics and the report.
     recalibrate : bool, default False
-        Fit the calibration and the threshold again on half of the subjects, and report on the others. The study's
-        ``[evaluation]`` gives the prevalence and the threshold's rule, which is by default the model's own. The new
-        model is written to ``out/models/NAME``, and the old one stays as it is.
+        Whether to fit the calibration and the threshold again on half of the subjects, and report on the other half.
+        The study's ``[evaluation]`` gives the prevalence and the rule for the threshold. By default, the model keeps
+        its own rule. The new model is written to ``out/models/NAME``, and the old model is not changed.
     new_subjects : bool, default False
-        By default, the subjects that the model was trained, tuned or recalibrated on are left out, by their ids. Set
-        this if the cohort has none that it was trained or tuned on, whatever its ids, or if the model no longer lies
-        in its run folder. Those that it was recalibrated on are still left out, unless it has left that folder.
+        Whether to treat the cohort as new patients, even if some have the ids of the model's training or tuning
+        subjects. Set this too if the model has been copied out of its run's folder. By default, the subjects that the
+        model was trained, tuned or recalibrated on are left out, by their ids. The subjects that it was recalibrated on
+        are left out in any case, as long as the model is still in the folder that recalibration wrote.
     rename : dict or path, optional
-        Other names for the data's codes, units and note types: the keys of ``[data.rename]``,
-        or a file that has that section.
+        New names for the data's codes, units and note types. Give a dict with the keys of ``[data.rename]``, such as
+        ``{"note_types": {"Progress note": "Progress"}}``, a TOML file with that section, or a table.
     encoder : str, optional
-        The folder of the model's text encoder, if that has moved.
+        The folder of the model's text encoder, if the model has no copy of it.
 
     Returns
     -------
     Run
-        Its one split is called "validation". With `recalibrate`, its splits are "recalibration" and "held_out", and
-        its metrics are those of the models ``NAME`` and ``NAME-before`` in the second.
+        The results, in one split called "validation". With `recalibrate`, the splits are "recalibration" and
+        "held_out". The metrics then compare the new model ``NAME`` with the old model ``NAME-before`` on the held-out
+        subjects.
 
     Raises
     ------
     InputError
-        If the data lacks what the model relies on. The message names that, and suggests renames. Or if there are
-        too few cases to recalibrate on.
+        If the data lacks what the model relies on, or if there are too few cases to recalibrate on.
     StudyError
         If a key of ``[evaluation]`` cannot be applied.
 

@@ -22,16 +22,10 @@ VISIT_BASELINE = "visit_pattern"
 
 
 class Study(Section):
-    """The validated settings of a study. `load_study` makes one.
+    """The validated settings of a study, which `load_study` returns. They cannot be changed.
 
-    Attributes
-    ----------
-    seed : int
-        Decides the splits, matching, training and resampling.
-    data, task, split, leaks, evaluation, report
-        The sections of the study file, with an attribute for each key. `task` is None if the file has none.
-    models : dict
-        Each ``[models.NAME]`` section, by name. A file with none has `linear`, `trees`, `mihst` and `ensemble`.
+    Each key of the study file is an attribute, as in ``study.data.lab_delay``. ``study.models`` is a dict of the
+    models' settings by name, and ``study.task`` is None if the file has no task.
 
     Examples
     --------
@@ -158,7 +152,10 @@ class Study(Section):
         return saved
 
     def to_toml(self, folder: Path) -> str:
-        """Write the study for a file in `folder`. Paths within that are relative, so that the folder can be moved."""
+        """Return the study as TOML text, for a file in `folder`.
+
+        Paths within that folder are written as relative paths, so that the folder can be moved.
+        """
         return tomli_w.dumps(relative_to(self.model_dump(mode="json", exclude_none=True), folder.resolve()))
 
 
@@ -171,13 +168,13 @@ def load_study(study: StudyLike) -> Study:
     Parameters
     ----------
     study : path, dict or Study
-        A TOML file, or a dict with the same keys. In a dict, a polars or pandas frame can stand wherever a table's
-        path would.
+        A TOML file, or a dict with the same keys. In a dict, a polars or pandas frame can take the place of a table's
+        path.
 
     Returns
     -------
     Study
-        The frozen settings, with defaults filled in and paths made absolute.
+        The settings, with defaults filled in and paths made absolute.
 
     Raises
     ------

@@ -17,18 +17,22 @@ from forechart.timeline.schema import INSTANT, STAY_KEY
 
 @dataclass(frozen=True)
 class Chart:
-    """What one moment may see.
+    """The part of a subject's record that was known at one moment.
 
     Attributes
     ----------
     events : polars.DataFrame
-        The events known by then, in the order in which they became known. The columns are ``time``,
+        The events that were known at the moment, in the order in which they became known. The columns are ``time``,
         ``known_at``, ``kind``, ``code``, ``numeric_value``, ``text_value`` and ``unit``. A note is an event whose
         ``kind`` is "note", with its text in ``text_value``.
     prediction_time : datetime
-    stay_start, stay_end : datetime or None
-        Those of the moment's stay, if it names one and they have happened.
+        The time of the moment.
+    stay_start : datetime or None
+        The start of the moment's stay, if the moment has a stay that has begun.
+    stay_end : datetime or None
+        The end of that stay, if it had ended by the moment.
     birth_date : datetime or None
+        The subject's date of birth, if it is known.
 
     Examples
     --------
@@ -47,18 +51,20 @@ class Chart:
 
 @dataclass(frozen=True)
 class Charts:
-    """A batch of moments with their events. Iterating over it gives each moment's `Chart`, which cannot leak.
+    """A batch of moments with their events, as `Estimator.predict` receives them.
 
-    A fast model may work on the two tables instead, and sweep each subject's events once for all of their moments.
-    `check_estimator` tests that it does not then look ahead.
+    Iterating over the batch gives each moment's `Chart`, which holds nothing from that moment's future. A fast model
+    may instead work on the two tables, and pass over each subject's events once for all of their moments. Such a model
+    could look ahead by mistake, so test it with `check_estimator`.
 
     Attributes
     ----------
     events : polars.DataFrame
-        The events, by ``chart`` and then in the order in which they became known.
+        The events of all the moments. They are sorted by the column ``chart``, and then by when they became known.
     moments : polars.DataFrame
-        The moments, by ``chart`` and then by time. A moment may see rows ``first`` up to, but not including, ``stop``
-        of `events`. Moments of one ``chart`` share their ``first``. ``row`` is a moment's place in the caller's table.
+        The moments, sorted by ``chart`` and then by time. A moment may see ``events[first:stop]``, and all moments of
+        one ``chart`` have the same ``first``. The column ``row`` gives each moment's row in the table of moments from
+        which the batch was made.
 
     Examples
     --------
