@@ -72,7 +72,7 @@ def test_a_model_a_task_and_a_source_each_cost_a_module_and_a_line(tmp_path, mon
     for file, _, text in BLOCK.findall(page):
         (tmp_path / file).write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
-    for table, name, target in re.findall(r'Its line in `(\w+)` is `"(\w+)": "forechart\.\w+\.(.*?)"`', page):
+    for table, name, target in re.findall(r'this line to `(\w+)`: `"(\w+)": "forechart\.\w+\.(.*?)"`', page):
         monkeypatch.setitem(getattr(registry, table), name, target)
     beds, readings = ["patient,visit,arrived,left"], ["patient,taken,filed,sign,value"]
     for patient in range(80):
