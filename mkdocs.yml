@@ -84,6 +84,7 @@ nav:
           - how-to/service.md
           - how-to/fhir-servers.md
   - Reference:
+      - reference/glossary.md
       - Interfaces:
           - reference/commands.md
           - reference/python.md
