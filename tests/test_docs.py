@@ -1,11 +1,13 @@
-"""The tutorials run, and the references name every key, command and option."""
+"""The tutorials run, the examples are valid, and the reference matches the code."""
 
 import importlib
 import pkgutil
 import re
 import runpy
 import shlex
+import textwrap
 import tomllib
+from itertools import takewhile
 from typing import Annotated, Literal, get_args
 
 import pytest
@@ -18,7 +20,7 @@ from forechart import registry
 from forechart.cli.commands import app
 from forechart.pipeline.templates import template
 from forechart.service.config import Config
-from forechart.study.section import Duration, OneOrMore, Section, duration_or, validated
+from forechart.study.section import GAP, Duration, OneOrMore, Section, duration_or, validated
 from forechart.study.tasks import TaskSettings
 from forechart.tasks.redaction.condition import Condition
 from support import REPOSITORY, command, hour, write_files
@@ -150,10 +152,64 @@ def test_the_python_reference_has_every_public_name():
     assert sorted(re.findall(r"^::: [\w.]*\.(\w+)$", text, re.MULTILINE)) == sorted(forechart.__all__)
 
 
-def test_the_studies_in_the_format_pages_and_the_service_template_are_valid(tmp_path):
-    for page in (DOCS / "reference/formats").iterdir():
-        study = tomllib.loads(BLOCK.findall(page.read_text())[0][2])
-        assert forechart.load_study(study).data.format.startswith(page.stem.removeprefix("README"))
+def blocks_of(page, language):
+    fences = re.findall(rf"^( *)```{language}\n(.*?)^\1```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [textwrap.dedent(text) for _, text in fences]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_in_the_docs_parses(page):
+    commands = typer.main.get_command(app).commands
+    lines = "".join(blocks_of(page, "(?:sh|bash|console|text)")).replace("\\\n", "")
+    for name, rest in re.findall(r"(?:^|^\$ |-m |/|&& )forechart ([a-z]+)(.*)", lines, re.MULTILINE):
+        if page.name != "commands.md":  # whose lines are generated, and are patterns
+            words = shlex.split(rest, comments=True)
+            commands[name].make_context(name, list(takewhile(lambda word: word not in ("|", ">", "&&", "&"), words)))
+    # A command in a sentence may be incomplete, so only its name and options are checked.
+    for name, rest in re.findall(r"`forechart ([a-z]+)([^`]*)`", page.read_text()):
+        options = {option for parameter in commands[name].params for option in parameter.opts}
+        assert set(re.findall(r"--[\w-]+", rest)) <= {*options, "--help"}, f"forechart {name}{rest}"
+
+
+def whole_files(given):
+    """Yield the settings files of which a block may be a part, each with its class and the least that it lacks."""
+    client, service = {"issuer": "ehr", "keys": "keys.json"}, {"model": "model"}
+    yield Config, {"timezone": "UTC", "clients": client, "services": {"one": service}, **given}
+    yield Condition, {"name": "condition", **{key: value for key, value in given.items() if key != "extend"}}
+    if "outcome" in given:
+        given = {"task": given}
+    data = {"format": "tables", **({} if "url" in given.get("data", {}) else {"path": "data"}), **given.get("data", {})}
+    for kind in registry.TASKS:
+        yield forechart.Study, {**given, "data": data, "task": {"kind": kind, **given.get("task", {})}}
+
+
+def problems_of(text):
+    """Return nothing if a block is valid as a part of some settings file, or else what is wrong with it in each."""
+    problems = []
+    # A draft has gaps for its user to fill in.
+    for settings, whole in whole_files(tomllib.loads(text.replace(GAP, "filled"))):
+        try:
+            validated(settings, whole, folder=DOCS, source=settings.__name__)
+            return []
+        except forechart.StudyError as error:
+            problems.append(error.problem)
+    return problems
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_toml_block_in_the_docs_is_valid(page):
+    for block in blocks_of(page, "toml"):
+        is_a_list_of_alternatives = block.count("outcome = ") > 1
+        for text in re.split(r"\n(?=outcome = )", block) if is_a_list_of_alternatives else [block]:
+            assert problems_of(text) == [], text
+
+
+@pytest.mark.parametrize("text", ["[task]\ntop_code = 5", "[fhir]\npage_size = 0", '[data]\nlab_delay = "soon"'])
+def test_a_faulty_block_would_be_found(text):
+    assert problems_of(text)
+
+
+def test_the_service_template_is_valid(tmp_path):
     config = validated(Config, tomllib.loads(template("service")), folder=tmp_path, source="")
     assert config.services["support"].silent
 
