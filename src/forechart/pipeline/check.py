@@ -137,7 +137,7 @@ def check(study: StudyLike, *, removed_text: str | PathLike[str] | None = None) 
 
     Parameters
     ----------
-    study : path, dict or Study
+    study : path or dict or Study
         The study. Only its ``[data]`` section is required.
     removed_text : path, optional
         A ``.csv`` or ``.parquet`` file to which the sentences that redaction removes are written. The file holds

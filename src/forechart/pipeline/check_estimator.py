@@ -41,7 +41,7 @@ def check_estimator(estimator: Any, study: StudyLike | None = None) -> None:
     ----------
     estimator : Estimator or scikit-learn classifier
         An untrained model. It is not changed.
-    study : path, dict or Study, optional
+    study : path or dict or Study, optional
         The study to train on. By default, it is a simulated ward with one label. Give your own study if the model needs
         particular codes or several labels.
 

@@ -70,7 +70,7 @@ def evaluate(
 
     Parameters
     ----------
-    predictions : frame, path, Run, list or dict
+    predictions : frame or path or Run or list or dict
         One or more tables, folders of tables, or runs. Each table needs the columns ``subject_id`` and ``score``, and
         also ``outcome`` unless you give `outcomes`. A table may also have ``model``, ``split``, ``cutoff``, ``label``,
         ``stay_id``, ``prediction_time``, ``probability``, ``flag``, ``unscored_reason``, ``onset_time``, ``seed`` and

@@ -42,18 +42,19 @@ _LABELS_PER_NOTE = 10
 
 @dataclass(frozen=True)
 class Explanation:
-    """The predictions for one subject or one note, and what drove each. Both tables are patient data.
+    """The predictions for one subject or one note, with the evidence for each. Both tables are patient data.
 
     Attributes
     ----------
     predictions : polars.DataFrame
-        As `predict` gives them, with ``score_without_top``: the score once the three strongest notes or draws are
-        deleted. For a note, each ``label`` with its ``score`` and ``probability``, the likeliest first.
+        For a subject, the table has the columns of `predict`. It also has ``score_without_top``, which is the score
+        after the three strongest notes or lab draws are deleted. For a note, the table has each ``label`` with its
+        ``score`` and ``probability``, from the likeliest down.
     evidence : polars.DataFrame
-        For each moment and label, the ``source`` and ``detail`` of each piece of evidence, with its ``share``. A
-        moment's shares add up to the logit of its score. For a note, each explained label's ``probability`` beside each
-        ``passage`` that raises it most, with its ``start``, ``end`` and ``share``. These four are null for a label
-        that no passage raises.
+        For a subject, each row is a piece of evidence for one moment and label, with its ``source``, ``detail`` and
+        ``share``. The shares of a moment and label add up to the logit of its score. For a note, each row is a
+        ``passage`` that raises a label's ``probability``, with its ``start``, ``end`` and ``share``. A label that no
+        passage raises has one row, in which the passage, its offsets and its share are null.
 
     Examples
     --------
@@ -88,31 +89,33 @@ def explain(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    data : path, frame or dict, optional
-        As for `predict`.
+    data : path or frame or dict, optional
+        The data that holds the subject, in any form that `predict` accepts.
     subject : str, optional
         The subject's id.
     note : str or pathlib.Path, optional
-        In place of `data` and `subject`, one note. A string is its text, and a ``Path`` is its file. Each passage is
-        ``text[start:end]``, where a file's text is ``open(path, encoding="utf-8", newline="").read()``.
+        One note to code, in place of `data` and `subject`. Give its text as a string, or its file as a ``Path``. Each
+        passage in the result is ``text[start:end]``. For a file, that text is
+        ``open(path, encoding="utf-8", newline="").read()``.
     note_type : str, optional
-        One of the model's note types. By default, the discharge summary for a model of stay codes, and otherwise the
-        type that the model relies on most.
-    at : datetime, path or frame, optional
-        One time, or a table of moments. By default, up to 40 moments across the last stay or the whole record.
+        The note's type, which must be one that the model knows. By default, it is a discharge summary for a model of
+        stay codes, and otherwise the type that the model relies on most.
+    at : datetime or path or frame, optional
+        One time, or a table of moments. By default, up to 40 moments are spread over the last stay or the whole record.
     labels : list of str, optional
-        The labels to explain. By default, the likeliest.
+        The labels to explain. By default, the likeliest labels are explained.
     top : int, optional
-        How many of the likeliest labels to explain. By default, five for a subject and ten for a note.
+        How many of the likeliest labels to explain. The default is 5 for a subject and 10 for a note.
     out : path, optional
-        An ``.html`` file for the patient page, which is written owner-only. For a note, a ``.csv`` or ``.parquet``
-        file takes the evidence instead.
+        An ``.html`` file for the patient page, which only you can read. For a note, you may instead give a ``.csv`` or
+        ``.parquet`` file for the evidence.
     format, timezone, rename, encoder : optional
         As for `predict`.
 
     Returns
     -------
     Explanation
+        The predictions, and the evidence for each.
 
     Examples
     --------

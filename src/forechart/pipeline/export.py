@@ -35,7 +35,7 @@ def export(study: StudyLike, out: str | PathLike[str]) -> None:
 
     Parameters
     ----------
-    study : path, dict or Study
+    study : path or dict or Study
         The study. Only its ``[data]`` section is required.
     out : path
         A new folder, or the folder of an earlier export. It will hold patient data.

@@ -37,9 +37,9 @@ def features(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    data : path, frame or dict
+    data : path or frame or dict
         The data, in any form that `predict` accepts.
-    at : path, frame or SQL, optional
+    at : path or frame or SQL, optional
         The moments, as for `predict`. By default, each subject's latest moment is used.
     every_event : bool, default False
         Whether to use every moment of the kind that the model was trained for.
@@ -85,9 +85,9 @@ def embed(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/mihst``.
-    data : path, frame or dict
+    data : path or frame or dict
         The data, in any form that `predict` accepts.
-    at : path, frame or SQL, optional
+    at : path or frame or SQL, optional
         The moments, as for `predict`. By default, each subject's latest moment is used.
     every_event : bool, default False
         Whether to use every moment of the kind that the model was trained for.

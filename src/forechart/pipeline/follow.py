@@ -274,7 +274,7 @@ def follow(
         A loaded model, or a folder such as ``runs/first/models/mihst``.
     subject : str
         The subject's id.
-    data : path, frame or dict, optional
+    data : path or frame or dict, optional
         The chart so far, in any form that `predict` accepts. The subject's last stay in the data is followed.
     start : datetime, optional
         The start of a new stay with an empty chart. Give either `data` or `start`.

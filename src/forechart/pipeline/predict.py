@@ -85,11 +85,11 @@ def predict(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    data : path, frame or dict
+    data : path or frame or dict
         The new data: a folder, a database given as ``"${WAREHOUSE_URL}"``, a frame of events, or a dict of frames such
         as ``{"events": ..., "stays": ...}``. It is read with the format and the mapping of the training data. For
         another mapping, or a mapping with queries, give a study file or a dict of its ``[data]`` keys.
-    at : path, frame or SQL, optional
+    at : path or frame or SQL, optional
         The moments to score, with the columns ``subject_id``, ``prediction_time`` and optionally ``stay_id``. SQL may
         be a query, ``"table:NAME"`` or a ``.sql`` file. Only the listed subjects are read, and the table's other
         columns are copied to the result. By default, each subject's latest moment is scored, among the moments of the
@@ -100,7 +100,7 @@ def predict(
     top : int, optional
         Return only this many subjects, in order of rank, each with their row of highest probability. Any subjects of
         `at` who got no score are listed after them.
-    exclude : path, frame or SQL, optional
+    exclude : path or frame or SQL, optional
         A table with the ``subject_id`` of each subject to leave out before ranking.
     labels : list of str, optional
         The labels to return. By default, every label is returned.

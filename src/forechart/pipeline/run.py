@@ -36,7 +36,7 @@ def run(
 
     Parameters
     ----------
-    study : path, dict or Study
+    study : path or dict or Study
         The study. In a dict, a polars or pandas frame can take the place of a table's path.
     out : path
         A new folder, or the folder of an earlier run to resume.

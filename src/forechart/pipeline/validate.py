@@ -55,7 +55,7 @@ def validate(
     ----------
     model : Model or path
         A loaded model, or a folder such as ``runs/first/models/trees``.
-    study : path, dict or Study
+    study : path or dict or Study
         The study that gives the other data and its task. Its models are not used, and its ``[split]`` is used only for
         recalibration.
     out : path

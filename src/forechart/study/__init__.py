@@ -167,7 +167,7 @@ def load_study(study: StudyLike) -> Study:
 
     Parameters
     ----------
-    study : path, dict or Study
+    study : path or dict or Study
         A TOML file, or a dict with the same keys. In a dict, a polars or pandas frame can take the place of a table's
         path.
 
