@@ -29,7 +29,7 @@ markdown_extensions:
       toc_depth: 3
       slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # the anchors that GitHub gives
 
-hooks: [tools/site_changelog.py]
+hooks: [tools/site_hooks.py]
 
 plugins:
   - search
@@ -51,6 +51,7 @@ plugins:
             show_root_full_path: false
             show_root_heading: true
             show_source: false
+            show_symbol_type_heading: true
 
 nav:
   - Home: index.md
