@@ -42,7 +42,7 @@ _NOUNS = {
     Path: "path",
     Sql: "SQL source",
 }
-_LISTED_LAST = ("columns", "redact")  # inherited keys, which make sense only after a section's own
+_LISTED_LAST = ("columns", "offsets", "redact")  # inherited keys, which make sense only after a section's own
 _BOUNDS = {"ge": "of at least", "gt": "above", "le": "at most", "lt": "below"}
 
 
@@ -100,7 +100,7 @@ def _alternatives(annotation: Any, markers: Sequence[Any], plural: bool) -> list
         return [f"list{ending} of {items}" if parts[-1] is Ellipsis else f"list{ending} of {len(parts)} {items}"]
     if origin is dict:
         keys = f", whose keys are {type_in_words(parts[0])}" if get_origin(parts[0]) is Literal else ""
-        return [f"table{ending} of {type_in_words(parts[1], plural=True)}{keys}"]
+        return [f"map{ending} of {type_in_words(parts[1], plural=True)}{keys}"]
     for marker in markers:
         if isinstance(check := getattr(marker, "func", None), DurationCheck):
             return [f"duration{ending}", *map(_value, check.words)]

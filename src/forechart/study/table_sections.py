@@ -49,11 +49,13 @@ class EventFiles(TimedFiles):
 
     kind: EventKind | None = Field(
         None,
-        description="The kind of the table's events. By default, the kind comes from the `kind` column, or else is "
-        "inferred from each event's code system and result.",
+        description="The kind of the table's events, wherever a row gives no `kind`. By default, the kind is inferred "
+        "from each event's code system and result.",
     )
     code_system: str | None = Field(
-        None, description='The code system of the table\'s codes, such as `"ICD10CM"`, `"LOINC"` or a name of your own.'
+        None,
+        description="The code system of the table's codes, wherever a row gives no `code_system`. It may be a standard "
+        'such as `"ICD10CM"` or `"LOINC"`, or a name of your own.',
     )
     wide: tuple[str, ...] = Field(
         (),
@@ -102,7 +104,7 @@ class NoteFiles(TimedFiles):
 
     note_type: str | None = Field(
         None,
-        description='The type of the table\'s notes, such as `"radiology"`, for a table with no `note_type` column.',
+        description='The type of the table\'s notes, such as `"radiology"`, wherever a row gives no `note_type`.',
     )
     line_separator: str = Field(
         "",
@@ -162,9 +164,8 @@ class SubjectFiles(CodedFiles):
         "deceased": _YES_OR_NO,
     }
 
-    site: str | None = Field(None, description="The site of the table's subjects, for a table with no `site` column.")
+    site: str | None = Field(None, description="The site of the table's subjects, wherever a row gives no `site`.")
     age_at: Day | None = Field(
         None,
-        description="The day on which the subjects had the ages in the `age` column, for a table with no `age_at` "
-        "column.",
+        description="The day on which the subjects had the ages in the `age` column, wherever a row gives no `age_at`.",
     )
