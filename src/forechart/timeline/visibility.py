@@ -95,7 +95,7 @@ class Charts:
             yield Charts(self.events[first:stop], moments.with_columns(pl.col("first", "stop") - first))
 
     def only(self, reads: pl.Expr) -> tuple["Charts", NDArray[np.intp]]:
-        """Return the charts with only the events that the filter `reads` selects, and those events' rows in `events`."""
+        """Return the charts with only the events that the filter `reads` selects, and their rows in `events`."""
         rows = np.flatnonzero(self.events.with_columns(is_read=reads.fill_null(False))["is_read"].to_numpy())
         ends = (
             pl.Series(name, np.searchsorted(rows, self.moments[name].to_numpy()), self.moments.schema[name])
