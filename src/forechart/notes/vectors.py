@@ -2,18 +2,19 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from forechart.batching import batches_by_length
 from forechart.notes.cache import MemoryCache, StoredNote, VectorCache, current_use
 from forechart.notes.chunking import Chunk
 from forechart.notes.config import ENCODER_FOLDER, EncoderConfig
@@ -30,7 +31,6 @@ _CHARACTERS_PER_WARMING_COMMIT = 40_000
 _TOKENS_PER_WARMING_STEP = 2048
 _MAX_RECENT_TOKENS = 720_000  # about 25 MB, as tuples
 
-_Sized = TypeVar("_Sized", bound=Sized)
 _ChunkVectors = dict[tuple[int, ...], NDArray[np.float16]]  # by the chunk's tokens
 
 
@@ -132,13 +132,13 @@ class NoteVectors:
     def warm(self, texts: list[str]) -> Iterator[None]:
         """Encode texts into the cache, and yield after each short step, so that the caller can pause or stop."""
         chunk_vectors: _ChunkVectors = {}
-        for batch in _batches(texts, _CHARACTERS_PER_WARMING_COMMIT):
+        for batch in batches_by_length(texts, _CHARACTERS_PER_WARMING_COMMIT):
             found = self._cache.read([self._key(text) for text in batch])
             missing = [text for text in batch if self._key(text) not in found]
             with self._lock:
                 chunked = self.encoder.chunk(missing)
             unseen = sorted(_unseen(chunked, chunk_vectors), key=len)  # the encoder batches chunks of like length
-            for some in _batches(unseen, _TOKENS_PER_WARMING_STEP):
+            for some in batches_by_length(unseen, _TOKENS_PER_WARMING_STEP):
                 yield
                 with self._lock:
                     chunk_vectors.update(zip(some, self.encoder.encode(some), strict=True))
@@ -149,7 +149,7 @@ class NoteVectors:
         chunk_vectors = self._recent_chunks
         notes: dict[str, EncodedNote] = {}
         with step("Encoding notes", sum(map(len, texts))) as advance:
-            for batch in _batches(texts, _CHARACTERS_PER_COMMIT):
+            for batch in batches_by_length(texts, _CHARACTERS_PER_COMMIT):
                 if len(chunk_vectors) * self.encoder.chunk_tokens > _MAX_RECENT_TOKENS:
                     chunk_vectors.clear()
                 chunked = self.encoder.chunk(batch)
@@ -177,13 +177,6 @@ class NoteVectors:
     def _from_stored(self, stored: StoredNote) -> EncodedNote:
         vectors, spans = np.frombuffer(stored[0], np.float16), np.frombuffer(stored[1], np.int32)
         return EncodedNote(vectors.reshape(-1, self.encoder.width), spans.reshape(-1, 2))
-
-
-def _batches(items: list[_Sized], size: int) -> Iterator[list[_Sized]]:
-    """Yield the items in order, in batches whose lengths add up to about `size`."""
-    numbers = np.cumsum([len(item) for item in items], dtype=np.int64) // size
-    for number in np.unique(numbers):
-        yield [items[index] for index in np.flatnonzero(numbers == number)]
 
 
 def _unseen(chunked: list[list[Chunk]], chunk_vectors: _ChunkVectors) -> list[tuple[int, ...]]:

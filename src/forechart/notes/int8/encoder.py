@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import groupby
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from forechart.batching import slices_by_size
 from forechart.notes.int8.format_1 import Format1Network
 from forechart.notes.int8.network import Network
 from forechart.notes.int8.weights import Weights
@@ -48,22 +49,11 @@ class Int8Encoder:
             pooled = [pool(hidden, np.ones(hidden.shape[:2], bool)) for hidden in self._network(groups)]
             vectors[batch] = np.concatenate(pooled)
 
+        by_length = sorted(range(len(chunks)), key=lambda index: len(chunks[index]))
+        batches = slices_by_size([len(chunks[index]) for index in by_length], _BATCH_TOKENS)
         with ThreadPoolExecutor(_thread_count()) as threads:
-            list(threads.map(encode_batch, _batches(chunks)))
+            list(threads.map(encode_batch, (by_length[batch] for batch in batches)))
         return vectors
-
-
-def _batches(chunks: Sequence[tuple[int, ...]]) -> Iterator[list[int]]:
-    """Yield the indices of the chunks in order of length, in batches of about `_BATCH_TOKENS`."""
-    batch, tokens = [], 0
-    for index in sorted(range(len(chunks)), key=lambda index: len(chunks[index])):
-        batch.append(index)
-        tokens += len(chunks[index])
-        if tokens >= _BATCH_TOKENS:
-            yield batch
-            batch, tokens = [], 0
-    if batch:
-        yield batch
 
 
 def _thread_count() -> int:
