@@ -38,12 +38,13 @@ def sorted_values(system: str) -> list[str]:
 
 def billable_under(code: str) -> list[str]:
     """Return the billable values, without their dots, that lie under a normalised code. A billable one has none."""
-    system, value = _system_and_value(code)
+    system, value = system_and_value(code)
     values = sorted_values(system)
     return values[bisect_right(values, value) : bisect_left(values, value + "~")]
 
 
-def _system_and_value(code: str) -> tuple[str, str]:
+def system_and_value(code: str) -> tuple[str, str]:
+    """Split a normalised ICD code into its system and its value without the dot."""
     system, _, dotted = code.partition("/")
     return system, dotted.replace(".", "")
 
@@ -64,7 +65,7 @@ def describe(codes: Iterable[str], dataset_descriptions: Mapping[str, str]) -> d
     codes = list(codes)
     descriptions = {code: dataset_descriptions[code] for code in codes if code in dataset_descriptions}
     for code in _undescribed_icd_codes(codes, descriptions):
-        system, value = _system_and_value(code)
+        system, value = system_and_value(code)
         if value in billable_values(system):
             descriptions[code] = billable_values(system)[value]
     return descriptions
@@ -78,7 +79,7 @@ def describe_with_fallback(codes: Iterable[str], dataset_descriptions: Mapping[s
     codes = list(codes)
     descriptions = describe(codes, dataset_descriptions)
     for code in dict.fromkeys(_undescribed_icd_codes(codes, descriptions)):
-        described = billable_values(_system_and_value(code)[0])
+        described = billable_values(system_and_value(code)[0])
         if children := billable_under(code):
             descriptions[code] = min((described[child] for child in children), key=_specificity)
     return descriptions

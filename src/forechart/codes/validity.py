@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from enum import Enum
 
-from forechart.codes.icd import billable_values, sorted_values
+from forechart.codes.icd import billable_values, sorted_values, system_and_value
 from forechart.codes.systems import ICD_SYSTEMS
 
 _SHAPES = {
@@ -48,8 +48,7 @@ def _begins_a_code(value: str, system: str) -> bool:
 
 def fault_of(code: str) -> Fault | None:
     """Return what is wrong with a normalised ICD code, or None if it is billable."""
-    system, _, dotted = code.partition("/")
-    value = dotted.replace(".", "")
+    system, value = system_and_value(code)
     if value in billable_values(system):
         return None
     is_numeric_icd9 = system.startswith("ICD9") and value.isdigit()
