@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.special import ndtri
 
-from forechart.features.bins import MAGNITUDE_BINS
+from forechart.features import MAGNITUDE_BINS
 from forechart.features.signals import OLDEST_AGE, Signal, SignalStats
 
 AGE = Signal(key="AGE", code="AGE", kind="demographic", name="Age", numeric=True, static=False)

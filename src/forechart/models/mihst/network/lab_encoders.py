@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from forechart.features.bins import MAGNITUDE_BINS
+from forechart.features import MAGNITUDE_BINS
 
 _INITIAL_OFFSET = 2.0  # of a signal's channels, which keeps them positive for all but extreme values
 
