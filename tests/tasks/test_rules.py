@@ -6,7 +6,7 @@ import pytest
 from forechart import StudyError
 from forechart.codes.systems import normalise_codes
 from forechart.reading import Conventions
-from forechart.sources.omop_ids import RACES
+from forechart.sources.omop.ids import RACES
 from forechart.tasks.redaction.condition import load_condition
 from forechart.tasks.screening.rules import ScreeningRules
 from forechart.tasks.screening.settings import ScreeningSettings
