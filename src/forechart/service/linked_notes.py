@@ -23,6 +23,7 @@ from forechart.service.note_copies import MAX_SECONDS_KEPT, Caller, CopyKey, Not
 from forechart.service.protocol import Refusal
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.attachments import UNDECODABLE, attachments_of, inline_text, is_text, linked_attachments
+from forechart.sources.fhir.datatypes import Attachment
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.events import note_row
 from forechart.sources.fhir.notes import Noted, as_attachment, is_only_linked
@@ -149,7 +150,7 @@ class LinkedNotes:
     async def _current_copy(
         self,
         note: _Note,
-        attachment: r.Attachment,
+        attachment: Attachment,
         url: httpx.URL,
         caller: Caller,
         session: FhirSession,
@@ -174,7 +175,7 @@ class LinkedNotes:
         data = await asyncio.to_thread(_plain_text_data, answer, attachment)
         return self._copies.keep(key, NoteCopy(data, len(answer.body), answer.headers.get("etag"), now))
 
-    def _seconds_trusted(self, note: _Note, attachment: r.Attachment, caller: Caller, now: float) -> float:
+    def _seconds_trusted(self, note: _Note, attachment: Attachment, caller: Caller, now: float) -> float:
         """Return for how long a copy is used without asking the server."""
         if "/_history/" in attachment.url or _raw_attachment(note.entry.content, note.resource, attachment).get("hash"):
             return MAX_SECONDS_KEPT
@@ -210,7 +211,7 @@ def _binary_url(link: str, session: FhirSession) -> httpx.URL:
     return url
 
 
-def _plain_text_data(answer: Answer, link: r.Attachment) -> str | None:
+def _plain_text_data(answer: Answer, link: Attachment) -> str | None:
     """Read a Binary, served raw or as a resource, as the FHIR reader would. Return None for a format that it skips."""
     content_type = answer.headers.get("content-type", "")
     stated_type = (link.content_type if "content_type" in link.model_fields_set else content_type).lower()
@@ -237,7 +238,7 @@ def _plain_text_data(answer: Answer, link: r.Attachment) -> str | None:
         raise incomplete_chart("a note's Binary is not text in its stated charset") from None
 
 
-def _raw_attachment(content: dict[str, Any], resource: Noted, attachment: r.Attachment) -> dict[str, Any]:
+def _raw_attachment(content: dict[str, Any], resource: Noted, attachment: Attachment) -> dict[str, Any]:
     """Return the JSON of one of a resource's attachments."""
     position = attachments_of(resource).index(attachment)
     is_report = isinstance(resource, r.DiagnosticReport)
@@ -247,7 +248,7 @@ def _raw_attachment(content: dict[str, Any], resource: Noted, attachment: r.Atta
     return raw
 
 
-def _with_text(note: _Note, attachment: r.Attachment, data: str) -> Entry:
+def _with_text(note: _Note, attachment: Attachment, data: str) -> Entry:
     name = "presentedForm" if isinstance(note.resource, r.DiagnosticReport) else "content"
     content = {**note.entry.content, name: copy.deepcopy(note.entry.content[name])}
     _raw_attachment(content, note.resource, attachment).update(contentType="text/plain", data=data, url="")

@@ -7,7 +7,8 @@ from functools import lru_cache
 from html.parser import HTMLParser
 
 from forechart.reading.rtf import RTF_START, plain_text
-from forechart.sources.fhir.resources import Attachment, DiagnosticReport, DocumentReference
+from forechart.sources.fhir.datatypes import Attachment
+from forechart.sources.fhir.resources import DiagnosticReport, DocumentReference
 
 UNDECODABLE = (ValueError, LookupError, AssertionError)  # what is raised for text that cannot be decoded
 

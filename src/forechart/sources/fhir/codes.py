@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from forechart.codes.systems import SYSTEM_BY_URI
-from forechart.sources.fhir import resources as r
+from forechart.sources.fhir.datatypes import Coding, Concept
 
 Row = dict[str, Any]
 
@@ -18,13 +18,13 @@ def _preference(uri: str) -> int | None:
     return next((place for place, pattern in enumerate(SYSTEM_BY_URI) if re.search(pattern, uri, re.IGNORECASE)), None)
 
 
-def codes_of(concept: r.Concept) -> list[Row]:
+def codes_of(concept: Concept) -> list[Row]:
     """List a concept's codes in standard systems, the preferred one first.
 
     A concept with no such code gives its first code in any system, or else its text.
     """
 
-    def code_row(coding: r.Coding, system: str) -> Row:
+    def code_row(coding: Coding, system: str) -> Row:
         description = coding.display or concept.text or None
         return {"value": coding.code, "system": system, "written_system": coding.system, "description": description}
 
@@ -38,5 +38,5 @@ def codes_of(concept: r.Concept) -> list[Row]:
     return [code_row(codings[0], last_part_of_uri or "LOCAL")]
 
 
-def preferred_code(concept: r.Concept) -> Row:
+def preferred_code(concept: Concept) -> Row:
     return codes_of(concept)[0]

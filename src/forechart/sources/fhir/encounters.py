@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from forechart.sources.fhir import resources as r
+from forechart.sources.fhir.datatypes import Coding
 from forechart.sources.fhir.versions import timestamp
 from forechart.sources.visits import VisitClass, VisitClasses, names_an_icu
 from forechart.timeline.schema import UNCLASSIFIED
@@ -63,7 +64,7 @@ class EncounterClasses:
             and self._classes.classify([place.location.display]).is_icu
         ]
 
-    def _of_class(self, coding: r.Coding, first: list[str], last: list[str]) -> VisitClass:
+    def _of_class(self, coding: Coding, first: list[str], last: list[str]) -> VisitClass:
         standard_name = _EPIC_CLASSES.get(coding.code) if coding.system == _EPIC_SYSTEM else None
         visit = self._classes.classify([*first, coding.code, coding.display or standard_name, *last])
         # A local system's "E" may as well be "elective", so its display has the last word.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.attachments import attachments_of
 from forechart.sources.fhir.codes import Row, codes_of, preferred_code
+from forechart.sources.fhir.datatypes import Concept
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.links import Links, Report
 from forechart.sources.fhir.results import answer_rows, observation_rows, reported_times
@@ -79,7 +80,7 @@ def note_row(resource: r.DocumentReference | r.DiagnosticReport, text: str) -> R
     return {"kind": "note", "value": note_type, "text_value": text, "created": created, **times}
 
 
-def _note_type(concept: r.Concept, *, is_radiology_report: bool) -> str | None:
+def _note_type(concept: Concept, *, is_radiology_report: bool) -> str | None:
     """Name a note's type: a fixed name for discharge summaries and radiology, and otherwise the concept's wording."""
     if concept.has(*_DISCHARGE_SUMMARY_CODES):
         return "discharge summary"
@@ -127,7 +128,7 @@ def _imaging_code(study: r.ImagingStudy) -> Row:
     if study.procedure_code:
         return preferred_code(study.procedure_code[0])
     body_sites = " ".join(dict.fromkeys(series.body_site.display for series in study.series)).strip()
-    return preferred_code(r.Concept(text=study.description or body_sites or "imaging study"))
+    return preferred_code(Concept(text=study.description or body_sites or "imaging study"))
 
 
 def _medication_times(use: r.MedicationUse) -> Row:
@@ -155,7 +156,7 @@ def _medication_code(entry: Entry, use: r.MedicationUse, links: Links) -> Row:
     medication = next(contained, None) or links.medications.get(links.id_of(reference, "Medication") or "")
     if not isinstance(medication, r.Medication):
         if reference.reference or reference.display:
-            return preferred_code(r.Concept(text=reference.display))
+            return preferred_code(Concept(text=reference.display))
         return preferred_code(use.medication_codeable_concept)
     code = preferred_code(medication.code)
     names = [identifier.value for identifier in medication.identifier if identifier.system.endswith(("name", "mix"))]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from forechart.sources.fhir import resources as r
+from forechart.sources.fhir.datatypes import Period, Reference
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.encounters import EncounterClasses
 from forechart.sources.fhir.notes import NoteIndex
@@ -34,9 +35,9 @@ class Report(NamedTuple):
     """What a report or a panel says about the results that it lists."""
 
     id: str | None  # of a panel, which may be in a report in turn
-    effective: r.Period
+    effective: Period
     issued: str | None
-    encounter: r.Reference
+    encounter: Reference
     wording: str
 
     @classmethod
@@ -77,10 +78,10 @@ class LinkIndex:
         self._by_identifier: dict[tuple[str, str], str] = {}  # by type and "system|value"
         self._patients: set[str] = set()
         self._encounters: set[str] = set()
-        self._parent_encounters: dict[str, r.Reference] = {}
-        self._listed_diagnoses: list[tuple[r.Reference, str]] = []
-        self._listed_results: list[tuple[r.Reference, Report]] = []
-        self._merges: list[tuple[r.Reference, r.Reference]] = []  # the replaced patient, and the one who remains
+        self._parent_encounters: dict[str, Reference] = {}
+        self._listed_diagnoses: list[tuple[Reference, str]] = []
+        self._listed_results: list[tuple[Reference, Report]] = []
+        self._merges: list[tuple[Reference, Reference]] = []  # the replaced patient, and the one who remains
         for entry in entries:
             if entry.full_url.startswith("urn:"):
                 self._by_urn[entry.full_url] = entry.type, entry.id
@@ -123,7 +124,7 @@ class LinkIndex:
 
     def _index_patient(self, patient_id: str, patient: r.Patient) -> None:
         self._patients.add(patient_id)
-        own = r.Reference(reference=f"Patient/{patient_id}")
+        own = Reference(reference=f"Patient/{patient_id}")
         self._merges += [(own, link.other) for link in patient.link if link.type == "replaced-by"]
         self._merges += [(link.other, own) for link in patient.link if link.type == "replaces"]
 
@@ -158,7 +159,7 @@ class Links(LinkIndex):
         self._reports.pop(None, None)
         self.notes.resolve(self)
 
-    def id_of(self, reference: r.Reference, resource_type: str) -> str | None:
+    def id_of(self, reference: Reference, resource_type: str) -> str | None:
         """Return the id that a reference points to, or None if it does not point to a resource of this type."""
         url = reference.reference
         if reference.type and not reference.type.endswith(resource_type):
@@ -180,7 +181,7 @@ class Links(LinkIndex):
             return None
         return last_part.removeprefix("urn:uuid:") or None
 
-    def patient_of(self, reference: r.Reference) -> str | None:
+    def patient_of(self, reference: Reference) -> str | None:
         return self.survivor_of(self.id_of(reference, "Patient"))
 
     def survivor_of(self, patient: str | None) -> str | None:

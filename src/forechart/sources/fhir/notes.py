@@ -9,6 +9,7 @@ from forechart.errors import InputError
 from forechart.reading.rows import MAX_NOTE_CHARACTERS
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.attachments import UNDECODABLE, attachments_of, inline_text, linked_attachments, note_text
+from forechart.sources.fhir.datatypes import Attachment, Reference
 from forechart.sources.fhir.documents import Entry
 from forechart.sources.fhir.versions import timestamp
 from forechart.timeline import Ledger
@@ -35,7 +36,7 @@ class NoteIndex:
     """The notes of an export. Only digests are kept, so memory does not grow with their text."""
 
     def __init__(self) -> None:
-        self._unresolved: list[tuple[r.Reference, r.Reference, bytes, _Copy]] = []
+        self._unresolved: list[tuple[Reference, Reference, bytes, _Copy]] = []
         self._linking: list[tuple[Entry, Noted]] = []
         self._binary_digests: dict[str, bytes] = {}
         self._first_copies: dict[_NoteKey, _Copy] = {}
@@ -80,7 +81,7 @@ class NoteIndex:
         if not is_only_linked(resource):
             return None
         ids = (
-            links.id_of(r.Reference(reference=attachment.url), "Binary") for attachment in linked_attachments(resource)
+            links.id_of(Reference(reference=attachment.url), "Binary") for attachment in linked_attachments(resource)
         )
         return next((binary for binary in ids if binary in self._binary_digests), None)
 
@@ -114,8 +115,8 @@ def has_many_unread_notes(ledger: Ledger) -> bool:
     return documents is not None and unread >= max(1, _MIN_FRACTION_UNREAD * documents.read)
 
 
-def as_attachment(binary: r.Binary) -> r.Attachment:
-    return r.Attachment.model_validate({"contentType": binary.content_type or "text/plain", "data": binary.data})
+def as_attachment(binary: r.Binary) -> Attachment:
+    return Attachment.model_validate({"contentType": binary.content_type or "text/plain", "data": binary.data})
 
 
 def checked_text(entry: Entry, resource: Noted, binary: r.Binary | None) -> str:

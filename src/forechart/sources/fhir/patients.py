@@ -1,6 +1,7 @@
 """Read a Patient's sex, race, ethnicity and language, with US Core's extensions."""
 
 from forechart.sources.fhir import resources as r
+from forechart.sources.fhir.datatypes import Coding, Extension
 
 _SEX_EXTENSIONS = ("us-core-individual-sex", "us-core-sex", "us-core-birthsex")
 _OMB_CATEGORIES = {
@@ -14,7 +15,7 @@ _OMB_CATEGORIES = {
 }
 
 
-def _extensions(patient: r.Patient, name: str) -> list[r.Extension]:
+def _extensions(patient: r.Patient, name: str) -> list[Extension]:
     return [extension for extension in patient.extension if extension.url.split("|")[0].endswith(name)]
 
 
@@ -23,7 +24,7 @@ def sex_in_extension(patient: r.Patient) -> str | None:
     for name in _SEX_EXTENSIONS:
         for extension in _extensions(patient, name):
             codings = extension.value_codeable_concept.coding if extension.value_codeable_concept else ()
-            coding = extension.value_coding or next(iter(codings), r.Coding())
+            coding = extension.value_coding or next(iter(codings), Coding())
             if sex := extension.value_code or coding.code or coding.display:
                 return sex
     return None

@@ -8,6 +8,7 @@ from forechart.sources.fhir import resources as r
 from forechart.sources.fhir import statuses
 from forechart.sources.fhir.batches import BatchWriter, first_day
 from forechart.sources.fhir.codes import Row
+from forechart.sources.fhir.datatypes import Period
 from forechart.sources.fhir.documents import DELETION, Entry
 from forechart.sources.fhir.encounters import disposition
 from forechart.sources.fhir.events import event_rows, note_row
@@ -117,7 +118,7 @@ class Reader:
             if address.period.start and subject:
                 event = {"kind": "address", "system": "ZIP", "value": address.postal_code, "time": address.period.start}
                 self._batches.add("events", entry, {**event, "subject_id": subject, "is_extra": True})
-        current = [address for address in addresses if address.period == r.Period() and address.use != "old"]
+        current = [address for address in addresses if address.period == Period() and address.use != "old"]
         row = {
             "subject_id": subject,
             "birth_date": first_day(patient.birth_date),

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from forechart.sources.fhir import resources as r
 from forechart.sources.fhir.codes import Row, preferred_code
+from forechart.sources.fhir.datatypes import Concept, Quantity, Range, Ratio, Value
 from forechart.sources.fhir.links import Report
 from forechart.sources.results import NO_VALUE
 
@@ -21,7 +22,7 @@ _UNREAD_VALUES = frozenset(
 _LOINC_LINK = re.compile(r"(?:^|/)(\d{3,7}-\d)$")
 
 
-def value_columns(value: r.Value) -> Row:
+def value_columns(value: Value) -> Row:
     """Return a value as a number with its unit, or as text. Its `remark` says what was lost on the way."""
     quantity = value.value_quantity
     if quantity and quantity.value is not None:
@@ -31,7 +32,7 @@ def value_columns(value: r.Value) -> Row:
             return {"numeric_value": number}
     if value.value_ratio and (ratio := _ratio(value.value_ratio)):
         return ratio
-    concept = r.Concept(coding=(value.value_coding,)) if value.value_coding else value.value_codeable_concept
+    concept = Concept(coding=(value.value_coding,)) if value.value_coding else value.value_codeable_concept
     text = value.value_string.strip() or (concept.answer if concept else "") or _BOOLEAN_TEXT[value.value_boolean]
     if text := text or (_range(value.value_range) if value.value_range else ""):
         return {"text_value": text}
@@ -40,11 +41,11 @@ def value_columns(value: r.Value) -> Row:
     return {}
 
 
-def _unit(quantity: r.Quantity) -> str | None:
+def _unit(quantity: Quantity) -> str | None:
     return quantity.code or quantity.unit
 
 
-def _ratio(ratio: r.Ratio) -> Row:
+def _ratio(ratio: Ratio) -> Row:
     """Read a titre such as 1:640 as text, and any other ratio as its quotient."""
     above, below = ratio.numerator, ratio.denominator
     if not above or not below or above.value is None or not below.value:
@@ -54,7 +55,7 @@ def _ratio(ratio: r.Ratio) -> Row:
     return {"numeric_value": above.value / below.value, "unit": f"{_unit(above) or 1}/{_unit(below) or 1}"}
 
 
-def _range(limits: r.Range) -> str:
+def _range(limits: Range) -> str:
     low, high = (f"{limit.value:g}" if limit and limit.value is not None else "" for limit in (limits.low, limits.high))
     if low and high:
         return f"{low}-{high}"
@@ -107,7 +108,7 @@ def answer_rows(response: r.QuestionnaireResponse, form: r.Questionnaire | None)
     for item, heading in _all_items(response.item, (form.title if form else "") or form_name):
         question = questions.get(item.link_id, item)
         if codings := question.code or item.code:
-            code = preferred_code(r.Concept(coding=codings))
+            code = preferred_code(Concept(coding=codings))
         elif loinc := _LOINC_LINK.search(item.link_id):
             code = {"value": loinc[1], "system": "LOINC"}
         else:
