@@ -18,10 +18,11 @@ from forechart.pipeline.outcome_tables import read_outcomes
 from forechart.pipeline.outcomes import FollowUp, Matched, match_outcomes
 from forechart.pipeline.outputs import write_table
 from forechart.pipeline.pairing import MOMENT, Keep, aligned, with_seeds, without_repeats
-from forechart.pipeline.prediction_tables import PredictionsLike, Source, TableLike, find_sources, read_predictions
+from forechart.pipeline.prediction_tables import PredictionsLike, Source, find_sources, read_predictions
 from forechart.pipeline.shortlists import find_shortlists, omitted_predictions, shortlist_notices
 from forechart.pipeline.sql_arguments import fetch_argument, is_sql
 from forechart.pipeline.subject_tables import with_characteristics
+from forechart.pipeline.user_tables import TableLike
 from forechart.progress import say, step, warn
 from forechart.reading import Conventions
 from forechart.results.assess import AssessmentSettings, assess

@@ -19,8 +19,7 @@ from forechart.results.left_out import IS_DEVELOPMENT
 from forechart.results.subgroups import subgroup_column
 from forechart.study.frames import Frame, as_polars
 
-TableLike: TypeAlias = "Frame | str | PathLike[str]"
-_Input: TypeAlias = "TableLike | Run"
+_Input: TypeAlias = "Frame | str | PathLike[str] | Run"
 PredictionsLike: TypeAlias = "_Input | Sequence[_Input] | Mapping[str, _Input | Sequence[_Input]]"
 
 SUBJECT_ALIASES = ["patient_id"]
