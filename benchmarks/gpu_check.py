@@ -11,7 +11,6 @@ import random
 import re
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +31,7 @@ from forechart.pipeline.folder import claimed
 from forechart.pipeline.preparation import prepare_study
 from forechart.pipeline.training import training_data
 from forechart.synthetic.hospital import simulate_hospital
+from timing import timed
 
 
 class Size(NamedTuple):
@@ -118,7 +118,7 @@ def encode(folder, size, side):
         if side == "device":  # which also warms it up
             yield f"{name} alone", Result(encoder.encode(first[::-1])[::-1], 0, "")
         chunks = chunks if side == "device" else first
-        vectors, seconds = timed(encoder.encode, chunks)
+        seconds, vectors = timed_on_device(encoder.encode, chunks)
         yield name, Result(vectors[: len(first)], sum(map(len, chunks)) / seconds, "tokens")
 
 
@@ -140,7 +140,7 @@ def train(folder, size, side):
             for repeat in repeats:
                 estimator = MihstEstimator(prepared.study.models["mihst"])
                 data = training_data(prepared, estimator, 1, Path(tempfile.mkdtemp(dir=folder)))
-                _, seconds = timed(estimator.fit, data)
+                seconds, _ = timed_on_device(estimator.fit, data)
                 stays = data.train.moments["stay_id"].n_unique()
                 yield f"{name} {repeat}", Result(score(estimator, prepared).values, stays / seconds, "stays")
             saved = folder / f"saved-{name}"
@@ -152,16 +152,20 @@ def train(folder, size, side):
 
 def score(estimator, prepared):
     cohort = prepared.cohort
-    scores, seconds = timed(score_all, estimator, prepared.prepared, cohort.moments, len(cohort.labels))
+    seconds, scores = timed_on_device(score_all, estimator, prepared.prepared, cohort.moments, len(cohort.labels))
     return Result(scores, len(scores) / seconds, "moments")
 
 
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = function(*arguments)
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return result, time.perf_counter() - start
+def timed_on_device(function, *arguments):
+    """Return the seconds until the device has finished one call, and the call's result."""
+
+    def finished():
+        result = function(*arguments)
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        return result
+
+    return timed(finished, runs=1)
 
 
 def measure(folder, size, side):

@@ -1,12 +1,10 @@
 """Time and memory on large inputs, each in a process of its own."""
 
 import gzip
-import os
 import shutil
 import tempfile
 from datetime import datetime
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -16,7 +14,7 @@ from forechart.codes.icd import icd_descriptions
 from forechart.synthetic.community import simulate_community
 from open_data import data_folder, write
 from speed_encoding import MINILM
-from timing import in_a_process
+from timing import cpu_and_memory, in_a_process
 
 _FEW_PATIENTS, _PATIENTS = 300, 2000
 _VOCABULARY, _WORDS_PER_SENTENCE = 500_000, 10
@@ -61,8 +59,8 @@ def reading() -> None:
                 "schema_overrides={'value': pl.String, 'valuenum': pl.Float64, 'hadm_id': pl.Int64, "
                 f"'charttime': pl.Datetime}}).sink_parquet({scratch + '/bare.parquet'!r}, compression='lz4')"
             )
-            baseline, _ = _cpu_and_memory(bare)
-            ours, memory = _cpu_and_memory(_READ.format(data=str(data), out=f"{scratch}/{form}", rows=rows))
+            baseline, _ = cpu_and_memory(bare)
+            ours, memory = cpu_and_memory(_READ.format(data=str(data), out=f"{scratch}/{form}", rows=rows))
             print(
                 f"Reading {rows:,} labs, {form}: bare polars {baseline:.1f} CPU-seconds, forechart {ours:.1f}, "
                 f"{ours / baseline:.1f} times its time, {memory:.1f} GB (target: 3 times, 3 GB)",
@@ -99,12 +97,15 @@ def growth() -> None:
     """
     with tempfile.TemporaryDirectory() as scratch:
 
-        def measure(patients: int) -> dict[str, list[float]]:
+        def measure(patients: int) -> dict[str, tuple[float, float]]:
             data = Path(tempfile.mkdtemp(dir=scratch))
             _write_screening_extract(data, patients)
             out = f"{data}-run"
             calls = {"run": (_screening_study(data), out), "predict": (f"{out}/models/linear", str(data))}
-            return {verb: _cpu_and_memory(f"import forechart; forechart.{verb}{calls[verb]!r}") for verb in calls}
+            return {
+                verb: cpu_and_memory(f"import forechart; forechart.{verb}{calls[verb]!r}", PYTHONWARNINGS="ignore")
+                for verb in calls
+            }
 
         measure(_FEW_PATIENTS)  # compiles and fills the file cache
         tiny, small, large = map(measure, (_FEW_PATIENTS, _PATIENTS, 10 * _PATIENTS))
@@ -117,15 +118,6 @@ def growth() -> None:
             f"A further patient costs {1000 * (seconds - fixed) / (_PATIENTS - _FEW_PATIENTS):.1f} ms up to the "
             f"first size, and {1000 * (more_seconds - seconds) / (9 * _PATIENTS):.1f} ms beyond it."
         )
-
-
-def _cpu_and_memory(code: str) -> list[float]:
-    """CPU seconds on one thread, and peak memory in GB."""
-    before = os.times()
-    with mock.patch.dict(os.environ, OMP_NUM_THREADS="1", POLARS_MAX_THREADS="1", PYTHONWARNINGS="ignore"):
-        _, memory = in_a_process(code)
-    after = os.times()
-    return [after.children_user + after.children_system - before.children_user - before.children_system, memory]
 
 
 def _run(study: dict[str, object], out: str) -> tuple[float, float]:

@@ -42,11 +42,13 @@ def side_by_side(baseline: Callable[[], T], ours: Callable[[], U], runs: int = 3
     return min(theirs), min(own), expected, result
 
 
-def in_a_process(code: str) -> tuple[float, float]:
+def in_a_process(code: str, **environment: str) -> tuple[float, float]:
     """Seconds, and peak memory in GB. Needs Linux."""
     peak = "\nprint(next(line for line in open('/proc/self/status') if 'VmHWM' in line).split()[1])"
     started = time.perf_counter()
-    done = subprocess.run([sys.executable, "-c", code + peak], stdout=subprocess.PIPE, check=True, env=os.environ)
+    done = subprocess.run(
+        [sys.executable, "-c", code + peak], stdout=subprocess.PIPE, check=True, env=os.environ | environment
+    )
     return time.perf_counter() - started, int(done.stdout.split()[-1]) / 1e6
 
 
@@ -58,13 +60,16 @@ def command(*arguments: object) -> str:
     )
 
 
-def cpu_seconds(code: str, source: Path | None = None, **environment: str) -> float:
-    """Run code in its own process, on one thread, and return its CPU seconds. It imports forechart from `source`."""
-    environment = {**os.environ, **_ONE_THREAD, "PYTHONPATH": str(source or _ROOT / "src"), **environment}
+def cpu_and_memory(code: str, source: Path | None = None, **environment: str) -> tuple[float, float]:
+    """Run code in its own process, on one thread, with forechart from `source`. Return CPU seconds and peak GB."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL, check=True, env=environment)
+    _, memory = in_a_process(code, **{**_ONE_THREAD, "PYTHONPATH": str(source or _ROOT / "src"), **environment})
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, memory
+
+
+def cpu_seconds(code: str, source: Path | None = None, **environment: str) -> float:
+    return cpu_and_memory(code, source, **environment)[0]
 
 
 @contextmanager
