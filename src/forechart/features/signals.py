@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from forechart.codes.icd import describe_with_fallback
+from forechart.features.spans import HOUR
 from forechart.study.models import ModelSettings
 from forechart.timeline import Charts, Timeline
 from forechart.timeline.schema import IS_NOTE
@@ -22,7 +23,6 @@ OLDEST_AGE = 90  # de-identified records hide ages above 89
 _MAX_TEXT_RESULT_BYTES = 24  # a longer one is free text, not a category
 _STATIC_SUFFIX = " (static)"
 _MAX_VALUES_PER_SIGNAL = 5000
-_MICROSECONDS_PER_HOUR = 3_600_000_000
 _MICRO_SIGNS = "[\u00b5\u03bc]"  # the micro sign and the Greek mu
 _NAME_TEMPLATES = {  # by code system
     "VISIT": "{} visit",
@@ -186,7 +186,7 @@ def elapsed_hours(charts: Charts) -> pl.DataFrame:
     firsts = timed.group_by("chart").agg(first_known=pl.col("known_at").min()).collect()
 
     def since(start: str) -> pl.Expr:
-        hours = (pl.col("prediction_time") - pl.col(start)).dt.total_microseconds() / _MICROSECONDS_PER_HOUR
+        hours = (pl.col("prediction_time") - pl.col(start)).dt.total_microseconds() / HOUR
         return pl.when(hours >= 0).then(hours)
 
     moments = charts.moments.join(firsts, on="chart", how="left", maintain_order="left")

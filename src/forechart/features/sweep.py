@@ -13,12 +13,13 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from forechart.features.spans import HOUR
+
 STATISTICS = (
     *("count", "sum", "minimum", "maximum", "mean", "variance", "mean change", "mean absolute change"),
     *("largest change", "total absolute change", "last minus first", "peaks", "slope per hour"),
     *("first", "latest", "hours since latest"),
 )
-HOUR = 3_600_000_000  # in microseconds
 LONG_AGO = -(2**62)  # the time of a static fact
 _MAX_MAGNITUDE = 1e30  # a variance can pass float32's range, and XGBoost refuses infinity
 _ALL_HISTORY = 0  # the index of the window that has no start

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from forechart.results.tables import METRICS
+from forechart.results.tables import METRICS, PLACE
 from forechart.timeline.schema import conform
 
 UNSCORED, WITHOUT_OUTCOME = "unscored_moments", "predictions_without_outcome"
@@ -13,7 +13,6 @@ AWAITS_FOLLOW_UP = "its follow-up is not complete"
 IS_DEVELOPMENT = (
     pl.col("split").str.to_lowercase().is_in(["train", "training", "tuning", "recalibration", "val", "valid", "dev"])
 )
-_PLACE = ("model", "split", "cutoff")
 _EVERYONE = pl.lit("all")
 
 
@@ -54,14 +53,14 @@ def count_unmatched(outcomes: pl.DataFrame) -> pl.DataFrame:
     """Count the rows of a table of outcomes that no prediction is about, as a row of METRICS if there are any."""
     if outcomes.is_empty():
         return pl.DataFrame(schema=METRICS)
-    rows = outcomes.lazy().with_columns(_EVERYONE.alias(name) for name in (*_PLACE, "subgroup"))
+    rows = outcomes.lazy().with_columns(_EVERYONE.alias(name) for name in (*PLACE, "subgroup"))
     return _count(rows, UNMATCHED, pl.lit("there is no prediction for it"), pl.len())
 
 
 def _count(rows: pl.LazyFrame, metric: str, reason: pl.Expr, count: pl.Expr) -> pl.DataFrame:
     counts = (
         rows.with_columns(reason=reason)
-        .group_by(*_PLACE, "subgroup", "reason")
+        .group_by(*PLACE, "subgroup", "reason")
         .agg(
             value=count,
             subjects=pl.col("subject_id").n_unique(),
@@ -69,4 +68,4 @@ def _count(rows: pl.LazyFrame, metric: str, reason: pl.Expr, count: pl.Expr) -> 
         )
         .with_columns(metric=pl.lit(metric))
     )
-    return conform(counts.sort(*_PLACE, "subgroup", "reason").collect(), METRICS)
+    return conform(counts.sort(*PLACE, "subgroup", "reason").collect(), METRICS)

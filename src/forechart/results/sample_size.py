@@ -15,6 +15,7 @@ from scipy import sparse
 from scipy.special import ndtri, owens_t
 
 from forechart.results.bootstrap import ratio
+from forechart.study.tasks import SPLITS
 from forechart.timeline import Cohort
 
 ASSUMED_AUROC = 0.75
@@ -22,7 +23,6 @@ ASSUMED_CORRELATION = 0.8  # of one subject's scores, which are made from much t
 FEW_POSITIVES = 10  # subjects
 POOLED = "pooled"
 _Z_95 = float(ndtri(0.975))
-_SPLIT_ORDER = ("train", "tuning", "held_out")
 
 Floats = NDArray[np.float64]
 
@@ -96,10 +96,10 @@ def _parts(cohort: Cohort) -> Iterator[tuple[str, bool, Cohort]]:
     if "fold" in cohort.subjects.columns:
         for (fold,), subjects in cohort.subjects.drop_nulls("fold").sort("fold").group_by("fold", maintain_order=True):
             yield f"fold {fold}", False, cohort.only(subjects["subject_id"])
-        yield POOLED, True, cohort.split(*_SPLIT_ORDER)
+        yield POOLED, True, cohort.split(*SPLITS)
     else:
-        yield from ((split, split != "train", cohort.split(split)) for split in _SPLIT_ORDER)
-    yield from ((split, True, cohort.split(split)) for split in sorted(splits - set(_SPLIT_ORDER)))
+        yield from ((split, split != "train", cohort.split(split)) for split in SPLITS)
+    yield from ((split, True, cohort.split(split)) for split in sorted(splits - set(SPLITS)))
 
 
 def _width_column(sums: _ClassSums, is_evaluated: bool) -> pl.Series:

@@ -11,12 +11,10 @@ from scipy import sparse
 from forechart.codes.systems import system_of
 from forechart.tasks.flow import among
 from forechart.tasks.stay_codes.scheme import LabelScheme
-from forechart.tasks.stay_codes.translation import Translation
+from forechart.tasks.stay_codes.translation import CELL, Translation
 from forechart.timeline import TableAccount
 from forechart.timeline.cohort import UNKNOWN
 from forechart.timeline.schema import STAY_KEY
-
-_CELL = [*STAY_KEY, "label"]
 
 
 @dataclass(frozen=True)
@@ -51,10 +49,10 @@ class StayOutcomes:
 
         own = codes if scheme.groups else codes.filter(system_of(pl.col("code")).is_in(systems))
         parts = [scheme.label(own), *(translation.cells.filter("is_certain") for translation in translations)]
-        positives = pl.concat(part.select(_CELL) for part in parts).unique()
+        positives = pl.concat(part.select(CELL) for part in parts).unique()
         for translation in translations:
             lost = positives.filter(among("label", translation.untranslatable(positives["label"], scheme)))
-            positives = positives.join(lost.join(translation.stays, on=STAY_KEY, how="semi"), on=_CELL, how="anti")
+            positives = positives.join(lost.join(translation.stays, on=STAY_KEY, how="semi"), on=CELL, how="anti")
         return cls(scheme, positives, translations)
 
     def untranslatable(self, labels: Sequence[str]) -> set[str]:

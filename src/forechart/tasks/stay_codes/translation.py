@@ -17,7 +17,7 @@ from forechart.tasks.stay_codes.scheme import LabelScheme
 from forechart.timeline import TableAccount
 from forechart.timeline.schema import STAY_KEY
 
-_CELL = [*STAY_KEY, "label"]
+CELL = [*STAY_KEY, "label"]
 _MIN_RIVAL_STAYS = 5  # fewer say little about how a hospital codes
 _NO_GEM = "are procedures of the other ICD version, and were not translated as there is no procedure_gem for them"
 _NO_EQUIVALENT = "are of the other ICD version, and have no equivalent"
@@ -63,7 +63,7 @@ class Translation:
         examples = examples.filter(system_of(pl.col("code")) == system)
         contested = _contested(meanings.filter("is_certain"), examples, backward, scheme)
         meanings = meanings.with_columns(is_usual="is_certain").update(contested, on=["code", "label"])
-        cells = foreign.join(meanings, on="code").group_by(_CELL).agg(pl.col("is_certain", "is_usual").any())
+        cells = foreign.join(meanings, on="code").group_by(CELL).agg(pl.col("is_certain", "is_usual").any())
         whole = translate(forward.with_columns(code="source"), labels_of)
         return cls(system, stays, cells, whole.filter("is_certain")["label"].unique())
 
@@ -94,12 +94,12 @@ def _contested(
     """
     back = rows_for(examples["code"], backward).select("code", "target").unique()
     with_condition = examples.join(back, on="code").group_by(*STAY_KEY, "target").agg(written=pl.col("code").min())
-    has_label = scheme.label(examples).select(*_CELL, has_label=True).unique()
+    has_label = scheme.label(examples).select(*CELL, has_label=True).unique()
     is_subdivision = pl.col("has_label").is_null() & pl.col("written").str.starts_with(pl.col("label"))
     counts = (
         with_condition.rename({"target": "code"})
         .join(certain.select("code", "label"), on="code")
-        .join(has_label, on=_CELL, how="left")
+        .join(has_label, on=CELL, how="left")
         .group_by("code", "label")
         .agg(own=pl.col("has_label").count(), rivals=pl.col("has_label").null_count(), is_outdated=is_subdivision.any())
     )
