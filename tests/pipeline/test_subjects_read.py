@@ -35,7 +35,7 @@ def test_each_verb_reads_only_its_subjects(ward_run, subjects_read):
 
 
 def test_a_sample_of_others_tells_a_sparse_chart_from_a_broken_feed(ward_run, subjects_read, monkeypatch):
-    monkeypatch.setattr(data_fit, "_SUBJECTS_TO_JUDGE_A_FEED", 40)
+    monkeypatch.setattr(data_fit, "_FEED_SAMPLE_SUBJECTS", 40)
     model, sparse = ward_run.model("terms"), without(WARD, "notes", subject_id="1-0")
     assert forechart.predict(model, sparse, at=AT.head(1))["score"].null_count() == 0
     with pytest.raises(forechart.InputError, match="Notes: absent"):

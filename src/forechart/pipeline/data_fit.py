@@ -15,7 +15,7 @@ from forechart.progress import say, warn
 from forechart.timeline import Timeline
 
 WHERE_TO_PASTE = "save them in a file, and give that as --rename (in Python, rename=)"
-_SUBJECTS_TO_JUDGE_A_FEED = 200
+_FEED_SAMPLE_SUBJECTS = 200
 
 
 def require_fit(
@@ -38,7 +38,7 @@ def require_fit(
     verdict = _judge(model, data, comparison)
     if verdict.is_only_absence and model.task.scores_before_visits:
         # A new patient's chart is rightly empty, so other subjects must show whether the feed is sound.
-        feed = _compare_sample(model, data if isinstance(data, Timeline) else data(_SUBJECTS_TO_JUDGE_A_FEED))
+        feed = _compare_sample(model, data if isinstance(data, Timeline) else data(_FEED_SAMPLE_SUBJECTS))
         if feed and not (of_feed := model.expectations.judge(feed)).problems:
             seen_before = moments.join(comparison.census.with_history, on="subject_id", how="semi")
             verdict = _judge(model, data, compare(prepared, seen_before)) if seen_before.height else of_feed
@@ -53,7 +53,7 @@ def _judge(model: Model, data: Timeline | Callable[[int], Timeline], comparison:
     if isinstance(data, Timeline):
         feed = _wider_feed(model, data, comparison)
     elif _depends_on_the_feed(model, comparison):
-        feed = _wider_feed(model, data(_SUBJECTS_TO_JUDGE_A_FEED), comparison)
+        feed = _wider_feed(model, data(_FEED_SAMPLE_SUBJECTS), comparison)
     else:
         feed = None
     lacking_elsewhere = {one.key: due for one, having, due in feed.presence() if not having} if feed else {}
@@ -62,14 +62,14 @@ def _judge(model: Model, data: Timeline | Callable[[int], Timeline], comparison:
 
 def _depends_on_the_feed(model: Model, scored: Comparison) -> bool:
     """Return whether other subjects' charts could change whether these are refused, and so are worth reading."""
-    if scored.census.subjects >= _SUBJECTS_TO_JUDGE_A_FEED:
+    if scored.census.subjects >= _FEED_SAMPLE_SUBJECTS:
         return False
     if (alone := model.expectations.judge(scored)).problems:
         return alone.is_only_absence
     inputs = list(scored.presence())
     # Before discharge, a chart has no summary or billing codes whatever the feed.
     lacking = [one.key for one, having, due in inputs if not having and (due or not one.awaits)]
-    lacking_everywhere = dict.fromkeys(lacking, _SUBJECTS_TO_JUDGE_A_FEED)
+    lacking_everywhere = dict.fromkeys(lacking, _FEED_SAMPLE_SUBJECTS)
     if model.expectations.judge(scored, lacking_everywhere).problems:
         return True
     notes = scored.measured_notes
@@ -91,8 +91,8 @@ def _compare_latest(model: Model, prepared: Timeline, moments: pl.DataFrame) -> 
 
 
 def _wider_feed(model: Model, timeline: Timeline, scored: Comparison) -> Comparison | None:
-    """Where only a few subjects are scored, look at more of the data, to tell sparse charts from a broken feed."""
-    enough = min(_SUBJECTS_TO_JUDGE_A_FEED, timeline.subjects.height)
+    """Compare more of the data if only a few subjects are scored, to tell sparse charts from a broken feed."""
+    enough = min(_FEED_SAMPLE_SUBJECTS, timeline.subjects.height)
     has_every_input = all(having for _, having, _ in scored.presence())
     is_beyond_doubt = has_every_input and not scored.unknown and scored.measured_notes is None
     if scored.census.subjects >= enough or is_beyond_doubt:
@@ -102,7 +102,7 @@ def _wider_feed(model: Model, timeline: Timeline, scored: Comparison) -> Compari
 
 def _compare_sample(model: Model, timeline: Timeline) -> Comparison | None:
     """Compare some of the data's subjects at their latest moments, if they have any."""
-    subjects = sample_of_subjects(timeline.subjects, _SUBJECTS_TO_JUDGE_A_FEED)["subject_id"]
+    subjects = sample_of_subjects(timeline.subjects, _FEED_SAMPLE_SUBJECTS)["subject_id"]
     prepared = model.prepare(timeline.in_memory(subjects))
     moments = model.task.serving_moments(prepared, latest_only=True)
     return None if moments.is_empty() else _compare_latest(model, prepared, moments)

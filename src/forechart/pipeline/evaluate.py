@@ -209,7 +209,7 @@ def evaluate(
     notices = [
         *matched.notices,
         *shortlist_notices(shortlists, omitted),
-        *_doubts(matched.predictions, sources, not_shared),
+        *_prediction_warnings(matched.predictions, sources, not_shared),
     ]
     _announce(matched, notices, not_shared)
 
@@ -295,7 +295,7 @@ def _with_groups(rows: pl.DataFrame, by: str | None) -> pl.DataFrame:
     return rows.with_columns(pl.col("group").fill_null(NOT_RECORDED))
 
 
-def _doubts(rows: pl.DataFrame, sources: Sequence[Source], not_shared: pl.DataFrame) -> Iterator[str]:
+def _prediction_warnings(rows: pl.DataFrame, sources: Sequence[Source], not_shared: pl.DataFrame) -> Iterator[str]:
     """Yield what a reader must know about the predictions themselves."""
     evaluated = rows.filter(EVALUATED)
     if evaluated.is_empty():

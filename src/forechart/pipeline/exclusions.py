@@ -61,7 +61,7 @@ def _bare(ids: pl.Series) -> pl.Series:
     return ids.str.replace(_TEXT_IN_A_SPREADSHEET, "$1$2").str.replace(_PATIENT_REFERENCE, "$1")
 
 
-def respelt(exclusions: pl.Series, subjects: pl.Series) -> pl.Series:
+def near_matches(exclusions: pl.Series, subjects: pl.Series) -> pl.Series:
     """Return the `exclusions` that are no subject's id, but may be one whose zeros, case or last digits changed."""
     long = subjects.filter(subjects.str.contains(rf"^\d{{{_SPREADSHEET_DIGITS + 1},}}$"))
     digits = [subject.lstrip("0") for subject in long]
@@ -78,7 +78,7 @@ def is_excluded(subjects: pl.Series, exclusions: pl.Series, known: pl.Series) ->
     listed = subjects.drop_nulls().unique()
     is_listed_excluded = listed.is_in(exclusions.implode())
     strangers = exclusions.filter(~exclusions.is_in(pl.concat([known, listed]).implode()))
-    if doubtful := len(respelt(strangers, listed.filter(~is_listed_excluded))):
+    if doubtful := len(near_matches(strangers, listed.filter(~is_listed_excluded))):
         raise InputError(
             f"{doubtful:,} ids of the exclusion table match a subject only if leading zeros, case "
             "and digits that a spreadsheet rounds away are ignored.",

@@ -191,7 +191,7 @@ def _from_answers(predictions: pl.DataFrame, outcomes: pl.DataFrame, follow_up: 
         outcomes = outcomes.with_columns(outcome_time=pl.lit(None, pl.Datetime("us")), latest_time=None)
         if "prediction_time" not in key:
             notices.append(
-                "The outcomes have no dates, so one that came before its prediction counts as foreseen. "
+                "The outcomes have no dates, so an outcome from before a prediction still counts. "
                 "Give them an `outcome_time`."
             )
     if follow_up.within is None:

@@ -67,8 +67,8 @@ def write_predictions(model: Model, prepared: Timeline, cohort: Cohort, path: Pa
 def _unseen_codes(batch: pl.DataFrame, cohort: Cohort) -> pl.DataFrame:
     """Return a miss for each code of the batch's scored moments that is no label: a positive with a score of 0."""
     moments = batch.filter(pl.col("score").is_not_null(), column=0).drop("label")
-    misses = moments.join(cohort.unseen, on=STAY_KEY, maintain_order="left_right")
-    return misses.with_columns(score=0.0, probability=0.0, outcome=True, description=pl.lit(None, pl.String))
+    false_negatives = moments.join(cohort.unseen, on=STAY_KEY, maintain_order="left_right")
+    return false_negatives.with_columns(score=0.0, probability=0.0, outcome=True, description=pl.lit(None, pl.String))
 
 
 def evaluate_predictions(

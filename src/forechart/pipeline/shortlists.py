@@ -67,10 +67,10 @@ def shortlist_notices(models: list[str], omitted: pl.DataFrame) -> Iterator[str]
     """Say what became of the labels that each of these models left out."""
     completed = set(omitted["model"].unique())
     for model in models:
-        fate = (
+        handling = (
             "The others get the lowest score, so a true one is a miss."
             if model in completed
             else "Nothing says which of the others were true. If they were left out for their low scores, its recall, "
             "F1 and mean average precision are too high: give every true label with --outcomes."
         )
-        yield f"The model '{model}' lists only some of its labels for each moment. {fate}"
+        yield f"The model '{model}' lists only some of its labels for each moment. {handling}"

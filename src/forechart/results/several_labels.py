@@ -111,12 +111,12 @@ def _f1(scored: Scored, flagged: NDArray[np.bool_], resamples: Resamples, label_
     }
     if not scored.positive.any():
         return _F1(dict.fromkeys(_OF_FLAGS, Undefined("no positive outcome")), per_label[:, 0], counts)
-    hits, actual, predicted = true_positives.sum(0), positives.sum(0), predicted_positives.sum(0)
+    correct, actual, predicted = true_positives.sum(0), positives.sum(0), predicted_positives.sum(0)
     overall: dict[str, Estimate] = {
-        "micro_f1": ratio(2 * hits, actual + predicted),
+        "micro_f1": ratio(2 * correct, actual + predicted),
         "macro_f1": _macro_average(per_label),
-        "micro_precision": ratio(hits, predicted) if flagged.any() else Undefined("nothing is flagged"),
-        "micro_recall": ratio(hits, actual),
+        "micro_precision": ratio(correct, predicted) if flagged.any() else Undefined("nothing is flagged"),
+        "micro_recall": ratio(correct, actual),
     }
     return _F1(overall, per_label[:, 0], counts)
 
@@ -159,11 +159,13 @@ def _ranking_metrics(scored: Scored, resamples: Resamples, label_count: int) -> 
     metrics: dict[str, Estimate] = {}
     for k in _TOP_K:
         fraction_in_top = ((k - pl.col("above")) / (pl.col("last_place") - pl.col("above"))).clip(0, 1).fill_null(0)
-        hits = resamples.total(
+        true_positives = resamples.total(
             positives["subject"].to_numpy(), positives.select(fraction_in_top).to_series().to_numpy()
         )
         is_defined = ranked_labels >= k
-        metrics[f"precision_at_{k}"] = ratio(hits, k * moments) if is_defined else Undefined(f"fewer than {k} labels")
+        metrics[f"precision_at_{k}"] = (
+            ratio(true_positives, k * moments) if is_defined else Undefined(f"fewer than {k} labels")
+        )
     per_moment = positives.group_by("subject", "moment", maintain_order=True).agg(
         pl.col("precision").fill_null(0).mean()
     )

@@ -59,7 +59,7 @@ class BackgroundEncoder:
             thread.join()
 
     def _has_room_for(self, characters: int) -> bool:
-        """An empty queue takes any chart, or the largest would never be encoded."""
+        """Return whether the queue can take these notes. An empty one takes any, or a large chart would starve."""
         queued = sum(job.characters for job in self._jobs.values())
         fits = len(self._jobs) < _MAX_QUEUED_CHARTS and queued + characters <= _MAX_QUEUED_CHARACTERS
         return fits or not self._jobs

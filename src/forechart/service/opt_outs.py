@@ -13,7 +13,7 @@ from pathlib import Path
 import polars as pl
 
 from forechart.errors import InputError
-from forechart.pipeline.exclusions import ids_of_cells, respelt
+from forechart.pipeline.exclusions import ids_of_cells, near_matches
 from forechart.reading.column import MISSING
 from forechart.reading.headers import HEADER_SEARCH_ROWS, normalise_name
 
@@ -179,12 +179,12 @@ def _doubt(ids: pl.Series, prefixes: set[str | None], patient: str, identifiers:
     `prefixes` are those of its ids that look like record numbers, with None if some do not.
     """
     as_text = "Export the ids as text."
-    if len(respelt(ids, pl.Series([patient]))):
+    if len(near_matches(ids, pl.Series([patient]))):
         return f"The list has the patient's id with other zeros, digits or case. {as_text}"
     if patient.isdigit() and patient.startswith("0") and ids.str.contains(rf"^\d{{1,{len(patient) - 1}}}$").any():
         return f"The patient's id has leading zeros, and some on the list have lost theirs. {as_text}"
     others = pl.Series(list(identifiers), dtype=pl.String)
-    if ids.is_in(others.implode()).any() or (len(others) and len(respelt(ids, others))):
+    if ids.is_in(others.implode()).any() or (len(others) and len(near_matches(ids, others))):
         return f"The list has one of the patient's identifiers, such as a record number. {_FORMAT}"
     if prefixes and None not in prefixes and not any(re.fullmatch(rf"{prefix}\d+", patient) for prefix in prefixes):
         return f"The list seems to hold record numbers, and the patient's id has another form. {_FORMAT}"

@@ -21,7 +21,7 @@ TOO_SLOW = "the chart could not be scored in time"
 # A chart with more than either takes about half a second or longer to read and redact.
 _LARGE_CHART_RESOURCES = 4000
 _LARGE_CHART_CHARACTERS = 300_000
-_MAX_SECONDS_FOR_A_TURN = 0.2
+_MAX_TURN_SECONDS = 0.2
 
 T = TypeVar("T")
 
@@ -87,7 +87,7 @@ class Scheduler:
 
     def _in_turn(self, score: Callable[[], T]) -> T:
         """Let the services score in turns, or a quick one would take most of the GIL. None waits long for another."""
-        has_turn = self._turn.acquire(timeout=_MAX_SECONDS_FOR_A_TURN)
+        has_turn = self._turn.acquire(timeout=_MAX_TURN_SECONDS)
         try:
             return score()
         finally:

@@ -114,26 +114,26 @@ class ChartSource:
             return Verdict("", [], [problem], "", is_only_absence=False)
         if problem := self._problem_with_notes(chart):
             return Verdict("", [], [problem], "", is_only_absence=True)
-        grave_losses, lesser_losses = self._losses(chart)
-        if grave_losses:
-            return Verdict("", [], grave_losses, "", is_only_absence=True)
+        major_losses, minor_losses = self._losses(chart)
+        if major_losses:
+            return Verdict("", [], major_losses, "", is_only_absence=True)
         verdict, fetched = self._feed.judge(prepared, moment), chart.fetched
         gaps = [f"The server suppressed some {name} resources." for name in fetched.suppressed_types]
         gaps += [_UNREAD_NOTES] if fetched.unread_notes and self._reads_notes else []
         gaps += filter(None, [chart.unknown_classes])
-        return replace(verdict, warnings=[*verdict.warnings, *gaps, *lesser_losses])
+        return replace(verdict, warnings=[*verdict.warnings, *gaps, *minor_losses])
 
     def _losses(self, chart: Chart) -> tuple[list[str], list[str]]:
         """Describe what the model relies on and the reader could not use: where it is much, and where it is little."""
         card, tables = self._model.card, chart.timeline.ledger.tables
         is_unrecorded = card.profile is None and card.data["format"] == "fhir"  # its training may have lost as much
-        grave, lesser = list[str](), list[str]()
+        major, minor = list[str](), list[str]()
         for name in types_giving(self._relied_on):
             lost, readable = losses(tables[name]) if name in tables else ({}, 0)
             if lost and name not in card.lossy_types:
-                is_grave = _is_much(sum(lost.values()), readable) and not is_unrecorded
-                (grave if is_grave else lesser).append(f"Some {name} resources cannot be used: {'; '.join(lost)}.")
-        return grave, lesser
+                is_major = _is_much(sum(lost.values()), readable) and not is_unrecorded
+                (major if is_major else minor).append(f"Some {name} resources cannot be used: {'; '.join(lost)}.")
+        return major, minor
 
     def _problem_with_classes(self, chart: Chart) -> str | None:
         """Return a problem if many of the visits that the model relies on are of classes that it cannot read."""

@@ -102,7 +102,9 @@ class Hospital:
         (ethnicity,) = rng.choices(list(_ETHNICITY_WEIGHTS), list(_ETHNICITY_WEIGHTS.values()))
         born, insurance = datetime(admitted.year - age, 1, 1), self.outcomes.insurance(age)
         chronic = [
-            illness for illness in ILLNESSES if illness.chronic and rng.random() < illness.share * age / _TYPICAL_AGE
+            illness
+            for illness in ILLNESSES
+            if illness.chronic and rng.random() < illness.prevalence * age / _TYPICAL_AGE
         ]
         admission_count = 2 if rng.random() < _READMISSION_RATE else 1
         for number in range(1, admission_count + 1):
@@ -155,7 +157,7 @@ class Hospital:
         courses = list(chronic_courses)
         for illness in ILLNESSES:
             is_predisposed = any(course.illness.code == illness.made_likelier_by for course in courses)
-            risk = illness.share * (_RISK_IF_PREDISPOSED if is_predisposed else _RISK_OTHERWISE)
+            risk = illness.prevalence * (_RISK_IF_PREDISPOSED if is_predisposed else _RISK_OTHERWISE)
             if not illness.chronic and rng.random() < risk:
                 onset = admitted + rng.uniform(*_DAYS_TO_ONSET) * _DAY
                 recognised = onset + rng.uniform(*_DAYS_TO_RECOGNITION) * _DAY

@@ -23,7 +23,7 @@ class Illness:
 
     code: str  # ICD-9, undotted as in MIMIC
     name: str
-    share: float  # the base fraction of patients who have it
+    prevalence: float  # the base fraction of patients who have it
     phrases: tuple[str, ...]  # how a note mentions it
     labs: dict[str, float] = field(default_factory=dict)  # how far it shifts each lab, in standard deviations
     chronic: bool = False
@@ -53,7 +53,7 @@ ILLNESSES = (
     Illness(
         code="4019",
         name="Hypertension",
-        share=0.38,
+        prevalence=0.38,
         phrases=("Long-standing hypertension, on two agents.", "History of high blood pressure."),
         chronic=True,
         drug="Lisinopril",
@@ -61,7 +61,7 @@ ILLNESSES = (
     Illness(
         code="25000",
         name="Type 2 diabetes",
-        share=0.24,
+        prevalence=0.24,
         phrases=("Type 2 diabetes, managed with metformin.", "Known diabetic, on a sliding scale."),
         labs={"Glucose": 3},
         chronic=True,
@@ -69,7 +69,7 @@ ILLNESSES = (
     Illness(
         code="496",
         name="COPD",
-        share=0.14,
+        prevalence=0.14,
         phrases=("COPD with a long smoking history.", "Chronic airway obstruction, uses inhalers at home."),
         labs={"Bicarbonate": 1.5},
         chronic=True,
@@ -78,7 +78,7 @@ ILLNESSES = (
     Illness(
         code="42731",
         name="Atrial fibrillation",
-        share=0.2,
+        prevalence=0.2,
         phrases=("Atrial fibrillation, anticoagulated.", "Irregularly irregular rhythm, known atrial fibrillation."),
         labs={"INR(PT)": 5},
         chronic=True,
@@ -86,7 +86,7 @@ ILLNESSES = (
     Illness(
         code="4280",
         name="Congestive heart failure",
-        share=0.16,
+        prevalence=0.16,
         phrases=(
             "Volume overloaded, consistent with congestive heart failure.",
             "Heart failure exacerbation, diuresing.",
@@ -98,7 +98,7 @@ ILLNESSES = (
     Illness(
         code="0389",
         name="Septicemia",
-        share=0.18,
+        prevalence=0.18,
         phrases=(
             "Blood cultures have turned positive; treating for septicemia.",
             "Septic picture, antibiotics broadened.",
@@ -108,7 +108,7 @@ ILLNESSES = (
     Illness(
         code="5849",
         name="Acute kidney failure",
-        share=0.2,
+        prevalence=0.2,
         phrases=("Acute kidney injury, likely prerenal.", "Renal consulted for acute renal failure."),
         labs={"Creatinine": 4.5, "Urea Nitrogen": 3},
         procedure=("3995", "Hemodialysis", "Hemodialysis was started today."),
@@ -117,7 +117,7 @@ ILLNESSES = (
     Illness(
         code="2851",
         name="Acute blood loss anemia",
-        share=0.2,
+        prevalence=0.2,
         phrases=("Acute blood loss anemia, source being sought.", "Anemia from acute bleeding, trending counts."),
         labs={"Hemoglobin": -3.3},
         procedure=("9904", "Transfusion of packed cells", "Two units of packed red cells were transfused."),
@@ -125,14 +125,14 @@ ILLNESSES = (
     Illness(
         code="2761",
         name="Hyponatremia",
-        share=0.15,
+        prevalence=0.15,
         phrases=("Hyponatremia, fluids restricted.", "Low sodium, probably hypovolemic hyponatremia."),
         labs={"Sodium": -3.5},
     ),
     Illness(
         code="2762",
         name="Acidosis",
-        share=0.12,
+        prevalence=0.12,
         phrases=("Anion gap metabolic acidosis.", "Persistent acidosis despite fluids."),
         labs={"Bicarbonate": -3, "Anion Gap": 3},
         made_likelier_by="0389",
@@ -140,14 +140,14 @@ ILLNESSES = (
     Illness(
         code="2875",
         name="Thrombocytopenia",
-        share=0.13,
+        prevalence=0.13,
         phrases=("Thrombocytopenia, heparin held.", "Platelets have fallen; thrombocytopenia work-up sent."),
         labs={"Platelet Count": -3.3},
     ),
     Illness(
         code="51881",
         name="Acute respiratory failure",
-        share=0.14,
+        prevalence=0.14,
         phrases=("Acute hypoxemic respiratory failure.", "Worsening respiratory failure overnight."),
         labs={"pO2": -3.5},
         procedure=("9604", "Intubation", "Endotracheal tube inserted without complication."),
@@ -156,7 +156,7 @@ ILLNESSES = (
     Illness(
         code="41071",
         name="Subendocardial infarction",
-        share=0.11,
+        prevalence=0.11,
         phrases=(
             "Ruled in for a non-ST-elevation myocardial infarction.",
             "Subendocardial infarction, cardiology following.",
@@ -168,7 +168,7 @@ ILLNESSES = (
     Illness(
         code="5990",
         name="Urinary tract infection",
-        share=0.15,
+        prevalence=0.15,
         phrases=("Urine culture grew E. coli; urinary tract infection.", "Treating a urinary tract infection."),
         labs={"White Blood Cells": 1},
     ),

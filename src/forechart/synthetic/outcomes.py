@@ -14,7 +14,7 @@ _DEATH_IN_STAY, _DEATH_WITHIN_A_YEAR, _ICU = -4.6, -3.8, -3.2  # log odds, with 
 _DAYS_TO_DEATH = 60  # the mean, after discharge
 _DAYS_OF_FOLLOW_UP = 365
 _DIRECT_ICU_FRACTION = 0.2
-_DAYS_TO_ICU = (0.5, 3)  # from the onset of the gravest illness
+_DAYS_TO_ICU = (0.5, 3)  # from the onset of the most severe illness
 _DAYS_IN_ICU = (1, 4)
 _MEDICARE_AGE = 65
 _INSURANCE_WEIGHTS = {"Private": 6, "Medicaid": 3, "Medicare": 1}
@@ -48,8 +48,8 @@ class Outcomes:
         """Return the start and end of a stay's time in intensive care, if it has any."""
         if not self._happens(_ICU, onsets, age):
             return None
-        gravest = max(onsets, key=lambda code: _GRAVITY.get(code, 0), default=None)
-        start = (onsets[gravest] if gravest else admitted) + self._rng.uniform(*_DAYS_TO_ICU) * _DAY
+        most_severe = max(onsets, key=lambda code: _GRAVITY.get(code, 0), default=None)
+        start = (onsets[most_severe] if most_severe else admitted) + self._rng.uniform(*_DAYS_TO_ICU) * _DAY
         if self._rng.random() < _DIRECT_ICU_FRACTION:
             start = admitted
         start = admitted + (start - admitted) // _MINUTE * _MINUTE

@@ -31,7 +31,7 @@ def as_numbers(texts: pl.Series) -> pl.Series:
     return numbers.set(~numbers.is_finite().fill_null(True), None)
 
 
-def settle_attributes(attributes: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def finalize_attributes(attributes: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """Return one value per subject and name, which is "multiple" if their rows state several."""
     value = pl.col("value")
     merged = (

@@ -17,7 +17,7 @@ _MIN_DEATHS_TO_JUDGE = 20
 _SPAN = pl.col("latest") - pl.col("earliest")
 
 
-def settle_deaths(
+def finalize_deaths(
     records: pl.DataFrame, survived: pl.DataFrame, stays: pl.DataFrame, last_seen: pl.DataFrame, ledger: Ledger
 ) -> pl.DataFrame:
     """Return one death per subject.

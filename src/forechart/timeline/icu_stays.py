@@ -40,7 +40,7 @@ def clean_icu_stays(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     )
 
 
-def settle_icu_stays(rows: pl.DataFrame, stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
+def finalize_icu_stays(rows: pl.DataFrame, stays: pl.DataFrame, ledger: Ledger) -> pl.DataFrame:
     """Merge the rows of each ICU stay, and fill in `stay_id` where the source names no stay that the timeline has."""
     if rows.is_empty():
         return pl.DataFrame(schema=ICU_STAYS)

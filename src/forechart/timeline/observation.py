@@ -14,7 +14,7 @@ _ARE_DERIVED = (
 )
 
 
-def settle_observation(
+def finalize_observation(
     periods: pl.DataFrame, last_seen: pl.DataFrame, deaths: pl.DataFrame, ledger: Ledger
 ) -> pl.DataFrame:
     """Join the periods that touch or overlap, and end those that go on at NEVER.

@@ -69,7 +69,7 @@ def clean_stays(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     stays = account.drop(stays, pl.any_horizontal(pl.col(STAY_KEY).is_null()), "no subject or stay id")
     stays = account.drop(stays, pl.col("start").is_null(), NO_START)
     account.extend_time_range(stays["start"])
-    stays = _with_settled_ends(stays, account)
+    stays = _with_final_ends(stays, account)
     is_day_case = (pl.col("stay_type") == "inpatient") & (pl.col("end") == end_of_day(pl.col("start")))
     account.remark(
         "admissions end on the date of their start: read as over that night", stays.filter(is_day_case).height
@@ -85,7 +85,7 @@ def clean_stays(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     return _with_emergency_visits(stays, account).select(list(STAGED_STAYS))
 
 
-def _with_settled_ends(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
+def _with_final_ends(stays: pl.DataFrame, account: TableAccount) -> pl.DataFrame:
     """Replace the ends that are missing or are fillers. Any stay that could be an admission stays open."""
     stay_type, start = pl.col("stay_type"), pl.col("start")
     is_filler = (pl.col("end") <= start).fill_null(False) & ~pl.col("is_open")

@@ -10,16 +10,16 @@ from forechart.errors import InputError
 from forechart.progress import step
 from forechart.timeline import billing
 from forechart.timeline.ages import AGES
-from forechart.timeline.attributes import STAGED_ATTRIBUTES, settle_attributes
+from forechart.timeline.attributes import STAGED_ATTRIBUTES, finalize_attributes
 from forechart.timeline.coverage import Coverage
 from forechart.timeline.death_events import deaths_among, is_about_death
-from forechart.timeline.deaths import DEATH_RECORDS, SURVIVED, are_all_in_hospital, settle_deaths
+from forechart.timeline.deaths import DEATH_RECORDS, SURVIVED, are_all_in_hospital, finalize_deaths
 from forechart.timeline.demographics import with_one_race
 from forechart.timeline.event_buffer import EventBuffer
 from forechart.timeline.finalize import IS_BEFORE_BIRTH, FinalizedShard, RawShard, finalize_shard
-from forechart.timeline.icu_stays import STAGED_ICU_STAYS, clean_icu_stays, settle_icu_stays
+from forechart.timeline.icu_stays import STAGED_ICU_STAYS, clean_icu_stays, finalize_icu_stays
 from forechart.timeline.ledger import Ledger
-from forechart.timeline.observation import settle_observation
+from forechart.timeline.observation import finalize_observation
 from forechart.timeline.records import Timeline
 from forechart.timeline.schema import ERASED, OBSERVED, STAY_KEY, SUBJECTS, TIME, conform
 from forechart.timeline.staging import STAGED_EVENTS, STAGED_STAYS, clean_events, clean_stays
@@ -157,7 +157,7 @@ class TimelineWriter:
         members = members.update(sites.join(members.drop_nulls("site"), on="subject_id", how="anti"), on="subject_id")
         stays = pl.concat([shard.stays for shard in shards]).sort("subject_id", "start", "stay_id")
         last_seen = pl.concat([shard.last_seen for shard in shards])
-        deaths = self._settle_deaths(stays, last_seen)
+        deaths = self._finalize_deaths(stays, last_seen)
         timeline = Timeline(
             shards=tuple(shard.events for shard in shards),
             stays=stays,
@@ -166,9 +166,9 @@ class TimelineWriter:
             undated=pl.concat([shard.undated for shard in shards]),
             erased=pl.concat(self._erased),
             deaths=deaths,
-            icu_stays=settle_icu_stays(pl.concat(self._icu_stays), stays, self.ledger),
-            observed=settle_observation(pl.concat(self._observed), last_seen, deaths, self.ledger),
-            attributes=settle_attributes(pl.concat(self._attributes), self.ledger),
+            icu_stays=finalize_icu_stays(pl.concat(self._icu_stays), stays, self.ledger),
+            observed=finalize_observation(pl.concat(self._observed), last_seen, deaths, self.ledger),
+            attributes=finalize_attributes(pl.concat(self._attributes), self.ledger),
             coverage=self.coverage,
             ledger=self.ledger,
         )
@@ -176,10 +176,10 @@ class TimelineWriter:
             timeline.save_tables(self.folder)
         return timeline
 
-    def _settle_deaths(self, stays: pl.DataFrame, last_seen: pl.DataFrame) -> pl.DataFrame:
+    def _finalize_deaths(self, stays: pl.DataFrame, last_seen: pl.DataFrame) -> pl.DataFrame:
         # Dispositions that never name a death may be in words that are not understood, so they show no survival.
         survived = pl.concat(self._survived if self._marks_fatal_stays else self._survived[:1])
-        deaths = settle_deaths(pl.concat(self._deaths), survived, stays, last_seen, self.ledger)
+        deaths = finalize_deaths(pl.concat(self._deaths), survived, stays, last_seen, self.ledger)
         if self.coverage.deaths == "all" and are_all_in_hospital(deaths, stays):
             self.coverage.deaths = "in_hospital"
             self.ledger.assume("Every death lies in a stay, so the data is taken to record no deaths elsewhere.")

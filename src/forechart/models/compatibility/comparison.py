@@ -81,7 +81,7 @@ class Comparison:
         return self.events_of(NOTES)[1]
 
     @property
-    def recognises_next_to_nothing(self) -> bool:
+    def recognises_too_little(self) -> bool:
         """Whether a model that has no profile to go by should refuse the data."""
         recognised, events = self.coded_events
         has_profile = self.profile.is_measured and self.profile.kinds

@@ -81,12 +81,12 @@ class Rules:
     def findings(self) -> list[Finding]:
         """Return what is wrong, with at most one finding per input."""
         of_kinds = [
-            _gravest([self._judge_kind(kind), self._judge_wording(kind), self._judge_stop(kind)])
+            _most_severe([self._judge_kind(kind), self._judge_wording(kind), self._judge_stop(kind)])
             for kind in self._data.relied_kinds
         ]
         kinds = self._fatal_together([finding for finding in of_kinds if finding], _FATAL_RELIANCE_ON_KINDS)
         of_signals = [
-            _gravest([self._judge_signal(signal), self._judge_wording(signal), self._judge_stop(signal)])
+            _most_severe([self._judge_signal(signal), self._judge_wording(signal), self._judge_stop(signal)])
             for signal in self._data.relied_signals
         ]
         signals = self._fatal_together([finding for finding in of_signals if finding], _FATAL_RELIANCE_ON_SIGNALS)
@@ -98,7 +98,7 @@ class Rules:
             findings += [self._judge_unknown_names(kind), self._judge_minor_spellings(kind), self._judge_values(kind)]
         if fault := self._scarcity(kind, _MIN_EXPECTED, _KIND_IS_ABSENT_BELOW):
             findings.append(Finding(fault, kind))
-        return _gravest(findings)
+        return _most_severe(findings)
 
     def _judge_values(self, kind: KindProfile) -> Finding | None:
         """Judge whether every measurement of a kind has lost its value. A few may just be pending or spoilt."""
@@ -237,5 +237,5 @@ class Rules:
         return {signal.code for signal in self._data.known.by_key.values() if signal.kind == kind}
 
 
-def _gravest(findings: Sequence[Finding | None]) -> Finding | None:
+def _most_severe(findings: Sequence[Finding | None]) -> Finding | None:
     return max(filter(None, findings), key=lambda one: (one.is_fatal, one.fault in LOSSES), default=None)

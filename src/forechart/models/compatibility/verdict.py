@@ -113,7 +113,7 @@ class Expectations:
         findings = Rules(comparison, feed or comparison, lacking_elsewhere or {}).findings()
         fatal = [finding for finding in findings if finding.is_fatal]
         problems = self._lines(fatal, comparison, is_shared=False)
-        if comparison.recognises_next_to_nothing and not problems:
+        if comparison.recognises_too_little and not problems:
             problems = [f"Events: {_FAULTS[Fault.UNRECOGNISED]}."]
         minor = self._lines([finding for finding in findings if not finding.is_fatal], comparison, is_shared=True)
         warnings = [f"The data is unlike the model's training data. {line}" for line in minor]
@@ -181,7 +181,7 @@ class Expectations:
         """Suggest every respelling, and a guess for each other signal that is missing."""
         lost = [one.input for one in findings if one.fault in _MENDED_BY_RENAMES]
         lost_kinds = {one.kind for one in lost if isinstance(one, KindProfile)}
-        if comparison.recognises_next_to_nothing:
+        if comparison.recognises_too_little:
             lost_kinds = {signal.kind for signal in self._known.by_key.values()}
         important = [one for one in lost if isinstance(one, SignalProfile) and self._may_name(one, comparison)]
         lost_codes = {one.code for one in important}

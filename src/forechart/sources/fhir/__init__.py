@@ -21,7 +21,7 @@ _Numbered = Iterable[tuple[int, Entry]]  # entries, each after a position that o
 _POSITIONS_PER_BATCH = 2**32
 
 
-class _Survey(NamedTuple):
+class _FirstPass(NamedTuple):
     """What the first pass finds in a batch."""
 
     mentions: list[Mention]
@@ -124,7 +124,7 @@ def _map(
     return map_batches(context, parse, enumerate(batches))
 
 
-def _survey(context: SourceContext, entries: _Numbered) -> _Survey:
+def _survey(context: SourceContext, entries: _Numbered) -> _FirstPass:
     mentions, sources = [], set()
 
     def watched() -> Iterator[Entry]:
@@ -134,7 +134,7 @@ def _survey(context: SourceContext, entries: _Numbered) -> _Survey:
                 mentions.append(mention)
             yield entry
 
-    return _Survey(mentions, LinkIndex(watched(), context.data.encounter_types), sources)
+    return _FirstPass(mentions, LinkIndex(watched(), context.data.encounter_types), sources)
 
 
 def _index_current(versions: Versions, context: SourceContext, entries: _Numbered) -> LinkIndex:

@@ -80,7 +80,7 @@ class FollowUp:
         return flow.exclude(rows, lost, "outcome unknown: the observation period ends first").drop("row")
 
     def _settled_by_length(self, moments: pl.DataFrame, flow: Flow) -> pl.DataFrame:
-        """An open stay is long once it has been seen to be. If any is open, the last days' short stays go as well."""
+        """Keep the stays whose length is known. If any is open, also drop the last days' short stays, to avoid bias."""
         if not moments["end"].has_nulls():
             return moments
         moments = flow.exclude(moments, self.data_end < _WINDOW_END, "outcome unknown: the data ends first")

@@ -187,7 +187,7 @@ class OutcomeTask(Task, frozen=True):
 
     @classmethod
     def settings_to_validate(cls, settings: Any, trained: Task, labels: Sequence[str]) -> OutcomeSettings:
-        """The keys that the study leaves out are the model's. An event may have another code in other data."""
+        """Fill the keys that the study leaves out from the model. An event may have another code in other data."""
         super().settings_to_validate(settings, trained, labels)
         given = settings.model_dump(exclude_unset=True)
         if not isinstance(trained, cls):

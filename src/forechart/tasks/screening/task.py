@@ -85,7 +85,7 @@ class ScreeningTask(Task, frozen=True):
         return self.moment == "day_start"
 
     def as_scored(self, moments: pl.DataFrame) -> pl.DataFrame:
-        """For a model of the day's start, an appointment stands for its day."""
+        """Move each moment to the start of its day, if that is when the model scores."""
         return moments.with_columns(_DAY_START) if self.scores_before_visits else moments
 
     def live_moment(self, prepared: Timeline, subject: str, now: datetime, stay_id: str | None) -> pl.DataFrame:
@@ -112,7 +112,7 @@ class ScreeningTask(Task, frozen=True):
             )
 
     def exclusion_reasons(self, timeline: Timeline, moments: pl.DataFrame) -> pl.Series:
-        """A screening model abstains outside the population that it was trained on."""
+        """Return why each moment is outside the population that the model was trained on, or null."""
         condition, now = self.rules.condition, pl.col("prediction_time")
         age = years_between(pl.col("birth_date"), now)
         sex = pl.when((pl.col("sex_known_at") <= now).fill_null(True)).then("sex")
@@ -141,7 +141,7 @@ class ScreeningTask(Task, frozen=True):
 
     @classmethod
     def settings_to_validate(cls, settings: Any, trained: Task, labels: Sequence[str]) -> ScreeningSettings:
-        """The cohort is scored at the model's own moment, unless the study names one."""
+        """Return the settings with the model's own moment, unless the study names one."""
         if not isinstance(trained, cls):
             raise StudyError("The study screens, and the model was trained for another task.", "Use the same kind.")
         keeps_its_own = "moment" in settings.model_fields_set or trained.moment is None

@@ -112,12 +112,12 @@ def _count(
 ) -> None:
     """Count what became of the stays' codes."""
     is_ambiguous = among("code", meanings["code"]) & ~among("code", meanings.filter("is_certain")["code"])
-    fate = (
+    handling = (
         pl.when(~among("code", rows.drop_nulls("target")["code"]))
         .then(pl.lit(_NO_EQUIVALENT if has_gem else _NO_GEM))
         .when(is_ambiguous)
         .then(pl.lit(_AMBIGUOUS))
         .otherwise(pl.lit(_TRANSLATED))
     )
-    for remark, count in foreign.group_by(fate=fate).len().sort("fate").iter_rows():
+    for remark, count in foreign.group_by(handling=handling).len().sort("handling").iter_rows():
         account.remark(remark, count)
