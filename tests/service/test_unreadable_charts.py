@@ -6,11 +6,12 @@ import json
 import polars as pl
 import pytest
 
+import forechart
 from forechart.service.audit import INCOMPLETE_FEED, SHOWN, UNRECOGNISED_CHART
 from forechart.tasks.labels import LabelsTask
 from served import LAST, chart_of, predicted, service, timeline_of
 from support import command, hour
-from ward import only, replaced, ward_of, without
+from ward import moments_of, only, replaced, ward_of, without
 
 NEW = ward_of(60, seed=1)
 
@@ -52,6 +53,11 @@ def test_a_chart_whose_results_all_lack_values_is_not_scored(ward_run, tmp_path)
         refused, scored = call(emptied), call(one_has_a_value)
     assert (refused["result"], scored["result"]) == (UNRECOGNISED_CHART, SHOWN)
     assert "Labs: none of the results has a value" in refused["detail"]
+
+    one_patient = only(NEW, 1)
+    one_patient["events"] = one_patient["events"].with_columns(numeric_value=pl.lit(None, pl.String))
+    with pytest.raises(forechart.InputError, match="none of the results has a value"):
+        forechart.predict(ward_run.model("events"), one_patient, at=moments_of(one_patient))
 
 
 def test_a_sparse_chart_is_scored_and_a_feed_of_them_is_not(ward_run, tmp_path):

@@ -32,6 +32,7 @@ _NEARLY_ALL = 0.9
 _IS_UNRECOGNISED_BELOW = 0.25  # as a fraction of the signals that would have been recognised in training
 _MAX_CHANCE = 1e-6  # that so many signals are all unknown merely because each is rare
 
+_MEASURED_KINDS = ("lab", "vital")  # a drug with no dose still says that it was given
 _MIN_NEW_EMPTY_RESULTS = 3  # of codes that always had a number in training
 _MIN_EMPTY_RESULTS = 30  # of codes that sometimes had none; more than one set of pending orders
 _SCALE_SLACK = 1.5  # a median this many times beyond the usual range suggests another unit
@@ -103,6 +104,8 @@ class Rules:
     def _judge_values(self, kind: KindProfile) -> Finding | None:
         """Judge whether every measurement of a kind has lost its value. A few may just be pending or spoilt."""
         data = self._data
+        if kind.kind not in _MEASURED_KINDS:
+            return None
         signals = [*data.known_of[kind.kind], *data.unknown_of[kind.kind]]
         if any(found.median is not None or found.result for found in signals) or not data.census.subjects_due(kind):
             return None
