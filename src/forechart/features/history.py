@@ -47,6 +47,7 @@ class Feature:
     statistic: str = ""  # or the name of a clock
     window: str | None = None
     kind: str = ""  # of the signal
+    signal: str = ""  # its key, since two signals may share a name
 
 
 class History(BaseModel, frozen=True):
@@ -87,7 +88,8 @@ class History(BaseModel, frozen=True):
             name = signal.name if _has_one_column(signal) else f"{signal.name}: {statistic}{suffixes[window]}"
             modality = "demographics" if signal.kind == "demographic" else "events"
             shown = PLAIN_FACT if _has_one_column(signal) and not signal.numeric else statistic
-            features.append(Feature(name, modality, signal.name, shown, [None, *self.windows][window], signal.kind))
+            window_name = [None, *self.windows][window]
+            features.append(Feature(name, modality, signal.name, shown, window_name, signal.kind, signal.key))
         return features
 
     @cached_property

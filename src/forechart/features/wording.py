@@ -1,15 +1,19 @@
 """A feature's value in words that a clinician can read, such as "last ordered 5.8 years ago"."""
 
 import math
+import re
+from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
 
 import numpy as np
 
+from forechart.codes.imaging import CPT_CODE, CPT_RANGES
 from forechart.features.history import PLAIN_FACT, THIS_STAY, Feature
+from forechart.features.signals import Signal, readable_name
 from forechart.study.section import duration
 
 _HOURS_PER_YEAR = 24 * 365.25
-_SIGNIFICANT_DIGITS = 4
+_SIGNIFICANT_DIGITS, _ROUGH_DIGITS = 4, 2
 # Each unit with its length in hours, and the hours up to which it is used.
 _TIME_UNITS = (
     ("minute", 1 / 60, 1),
@@ -23,8 +27,6 @@ _STATISTICS = {
     "minimum": "lowest {}",
     "maximum": "highest {}",
     "mean": "average {}",
-    "mean change": "changed by {} per result",
-    "mean absolute change": "moved by {} per result",
     "largest change": "largest change {}",
     "total absolute change": "moved by {} in all",
     "first": "first {}",
@@ -64,12 +66,24 @@ def _describe_statistic(feature: Feature, value: float) -> str:
         case "peaks":
             return _counted(value, "peak")
         case "variance":
-            return f"standard deviation {describe_number(math.sqrt(max(value, 0)))}"
+            return (
+                f"varied by about {describe_number(math.sqrt(value), _ROUGH_DIGITS)}" if value > 0 else "did not vary"
+            )
         case "last minus first":
             return f"{'rose' if value > 0 else 'fell'} by {describe_number(abs(value))}" if value else "unchanged"
         case "slope per hour":
             direction = "rising" if value > 0 else "falling"
-            return f"{direction} by {describe_number(abs(value))} per hour" if value else "level"
+            rate, unit = (abs(value), "hour") if abs(value) >= 1 else (abs(value) * 24, "day")
+            return f"{direction} by {describe_number(rate, _ROUGH_DIGITS)} per {unit}" if value else "level"
+        case "mean change":
+            direction = "rose" if value > 0 else "fell"
+            return (
+                f"{direction} by about {describe_number(abs(value), _ROUGH_DIGITS)} between results"
+                if value
+                else "no net change"
+            )
+        case "mean absolute change":
+            return f"moved by about {describe_number(value, _ROUGH_DIGITS)} between results"
     return _STATISTICS[feature.statistic].format(describe_number(value))
 
 
@@ -82,6 +96,35 @@ def _when(feature: Feature) -> str:
     return f" in the last {length.removeprefix('1 ')}"
 
 
+def describe_result(signal: Signal, value: float | None) -> str:
+    """Write one event as a chart does, such as "Platelets 45 K/uL"."""
+    if value is None or not signal.numeric:
+        return signal.name
+    name, _, unit = signal.name.rpartition(", ")
+    has_unit = f"{signal.code} []" not in signal.key
+    return f"{name} {describe_number(value)} {unit}" if has_unit and name else f"{signal.name} {describe_number(value)}"
+
+
+def clinical_name(code: str, descriptions: Mapping[str, str]) -> str:
+    """Return a code's name. An imaging study that has none is named by its body site."""
+    if code not in descriptions and (cpt := re.match(CPT_CODE, code)):
+        for site, (first, last) in CPT_RANGES.items():
+            if first <= int(cpt[1]) <= last:
+                return f"Imaging of the {site} (CPT {cpt[1]})"
+    return readable_name(code, descriptions)
+
+
+def better_names(signals: Iterable[Signal], descriptions: Mapping[str, str]) -> dict[str, str]:
+    """Return a name for each code that a model knows only by its number, where one can be found."""
+    names = {}
+    for signal in signals:
+        bare = readable_name(signal.code, {})
+        is_bare = signal.name.startswith(bare) and (bare == signal.code or signal.code.startswith("CPT/"))
+        if is_bare and (name := clinical_name(signal.code, descriptions)) != bare:
+            names[bare] = name
+    return names
+
+
 def describe_hours(hours: float) -> str:
     """Write a duration in the unit that suits its length."""
     for unit, length, limit in _TIME_UNITS:
@@ -90,11 +133,11 @@ def describe_hours(hours: float) -> str:
     return _counted(round(hours / _HOURS_PER_YEAR, 1), "year")
 
 
-def describe_number(value: float) -> str:
+def describe_number(value: float, digits: int = _SIGNIFICANT_DIGITS) -> str:
     """Write a number to a few significant digits, and never with an exponent."""
-    if abs(value) >= 10**_SIGNIFICANT_DIGITS:
+    if abs(value) >= 10**digits:
         return f"{value:,.0f}"
-    return np.format_float_positional(float(value), _SIGNIFICANT_DIGITS, fractional=False, trim="-")
+    return np.format_float_positional(float(value), digits, fractional=False, trim="-")
 
 
 def _counted(count: float, noun: str) -> str:

@@ -5,18 +5,10 @@ from collections.abc import Mapping
 import holidays
 import polars as pl
 
+from forechart.codes.imaging import CPT_CODE, CPT_RANGES
 from forechart.errors import StudyError
 from forechart.timeline.schema import end_of_day
 
-_CPT_RANGES = {
-    "head and neck": (70010, 70559),
-    "chest": (71045, 71555),
-    "spine and pelvis": (72020, 72295),
-    "upper limb": (73000, 73225),
-    "lower limb": (73501, 73725),
-    "abdomen": (74018, 74190),
-    "breast": (77046, 77067),
-}
 _SITE_WORDS = {  # each matches the start of a word, and the first site to match is taken
     "breast": "breast|mammo",
     "spine and pelvis": "spine|spinal|lumbar|sacr|coccyx",
@@ -27,7 +19,6 @@ _SITE_WORDS = {  # each matches the start of a word, and the first site to match
     "abdomen": "abdom|liver|renal|kidney|kub",
 }
 _PELVIS_WORD = "pelvi"  # tried last, so that a study of the abdomen and pelvis counts as of the abdomen
-_CPT_CODE = r"^(?:CPT|HCPCS)/(\d{5})$"
 _OFFICE_HOURS = (8, 17)  # the first and the last, inclusive
 _SATURDAY = 6  # Monday is 1
 
@@ -59,8 +50,8 @@ def imaging_events(events: pl.DataFrame, descriptions: Mapping[str, str], place:
 
 def _body_site(studies: pl.DataFrame, descriptions: Mapping[str, str]) -> pl.Expr:
     """Return a study's body site, from its CPT code or else from the words of its name."""
-    cpt = pl.col("code").str.extract(_CPT_CODE).cast(pl.Int32)
-    by_cpt = [pl.when(cpt.is_between(*bounds)).then(pl.lit(site)) for site, bounds in _CPT_RANGES.items()]
+    cpt = pl.col("code").str.extract(CPT_CODE).cast(pl.Int32)
+    by_cpt = [pl.when(cpt.is_between(*bounds)).then(pl.lit(site)) for site, bounds in CPT_RANGES.items()]
 
     study_descriptions = {code: descriptions[code] for code in studies["code"].unique() if code in descriptions}
     from_dictionary = pl.col("code").replace_strict(study_descriptions, default=None, return_dtype=pl.String)
