@@ -65,11 +65,14 @@ def forecast_card(model: ModelCard, service: Service, likeliest: pl.DataFrame, t
         name = model.descriptions.get(label, label)
         names.append(name)
         code = f" ({_escape_markdown(label)})" if label in model.descriptions else ""
-        lines.append(f"- **{_escape_markdown(name)}**{code}: {_format_probability(probability)}")
+        figure = (
+            _format_probability(probability) if model.calibration.knots else f"score {100 * probability:.0f} of 100"
+        )
+        lines.append(f"- **{_escape_markdown(name)}**{code}: {figure}")
         lines.append(f"  - {_escape_markdown(reasons)}")
     caveat = "A forecast from the chart, not a diagnosis."
     if not model.calibration.knots:
-        caveat += " The model is uncalibrated, so these are raw scores."
+        caveat += " The model is uncalibrated, so its scores are not probabilities."
     lines += ["", f"{caveat} {timing_caveat}".strip()]
     return _card(model, service, f"Likeliest: {'; '.join(names)}", "\n".join(lines))
 
