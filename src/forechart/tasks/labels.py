@@ -120,6 +120,9 @@ class LabelsTask(Task, frozen=True):
             warnings=() if self.at_risk_only else (SCORES_THOSE_NOT_AT_RISK,),
         )
 
+    def name_label(self, label: str) -> str:
+        return "the study's outcome" if label == DEFAULT_LABEL else label
+
     def _timing(self) -> str:
         """Say in words when the model is meant to be used."""
         if self.hours_in_stay is None:

@@ -77,6 +77,10 @@ class Task(BaseModel, ABC, frozen=True):
     def describe(self, labels: Sequence[str]) -> TaskDescription:
         """Put the task into words."""
 
+    def name_label(self, label: str) -> str:
+        """Return the words by which the patient page shows a label that has no description."""
+        return label
+
     def prepare(self, timeline: Timeline, folder: Path | None = None, subjects: pl.Series | None = None) -> Timeline:
         """Return the timeline as models may read it. New shards go in `folder`, or else in memory."""
         return self.rules.apply(timeline, folder, subjects) if self.rules else timeline

@@ -71,6 +71,9 @@ class OutcomeTask(Task, frozen=True):
             warnings=() if definition.at_risk_only else (SCORES_THOSE_NOT_AT_RISK,),
         )
 
+    def name_label(self, label: str) -> str:
+        return outcome_in_words(self.definition)
+
     @property
     def outcome_recurs(self) -> bool:
         return self.definition.outcome != "death"
