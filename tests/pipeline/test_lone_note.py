@@ -17,7 +17,8 @@ from forechart.reading import Conventions
 from forechart.synthetic.illnesses import ILLNESSES
 from forechart.tasks.outcome.settings import OutcomeSettings
 from forechart.tasks.outcome.task import OutcomeTask
-from forechart.tasks.redaction.notes import kept_offsets, redact
+from forechart.tasks.redaction.marking import mark_notes
+from forechart.tasks.redaction.notes import redact
 from forechart.tasks.redaction.rules import Redaction
 from support import command, hour, note, timeline_of
 from ward import moments_of, only, ward_of, without
@@ -65,7 +66,7 @@ PIECES = [
 def test_the_passages_of_a_redacted_note_are_exactly_what_is_kept(redaction, text):
     notes = timeline_of([note(text, 1)]).select()
     for read in redact(notes, redaction.detector)["text_value"]:
-        passages = NotePassages.of(text, read, kept_offsets(notes, redaction.detector))
+        passages = NotePassages.of(text, read, mark_notes(notes, redaction.detector)[0].kept_offsets.tolist())
         in_given = ["".join(text[start:end].replace("\x1f", ".").split()) for start, end in passages.spans]
         assert in_given == ["".join(read[start:end].split()) for start, end in passages.read_spans]
         assert "".join(in_given) == "".join(read.split())

@@ -4,7 +4,8 @@ import pytest
 from scipy.special import expit
 
 import forechart
-from forechart.models.evidence import deletion_checks, evidence_table
+from forechart.models.evidence import deletion_checks
+from forechart.models.reasons import readable_evidence
 from forechart.synthetic.illnesses import ILLNESSES
 from support import read
 
@@ -36,15 +37,17 @@ def test_the_top_evidence_is_the_planted_cause_and_deleting_it_lowers_the_score(
     true = forecast_run.predictions.filter(model="mihst", cutoff="before_summary", outcome=True)
     for (label,), moments in true.group_by("label"):
         if illness := causes.get(label.replace(".", "")):
-            evidence = evidence_table(model, timeline, moments, [label]).filter(pl.col("modality") != "baseline")
-            # A draw lists its most unusual result first.
+            (charts,) = timeline.charts(moments, model.estimator.reads())
+            wanted = charts.moments.select("row", label=model.card.labels.index(label))
+            evidence = readable_evidence(model.estimator, model.vocabulary, len(model.card.labels), {}, charts, wanted)
+            evidence = evidence.filter(pl.col("modality") != "baseline")
             signs = [*(f"^{lab}" for lab in illness.labs), *(phrase[:18] for phrase in illness.phrases)]
             evidence = evidence.with_columns(
                 planted=pl.col("detail").str.contains("|".join(signs).replace("(", r"\(").replace(")", r"\)"))
             )
             found += evidence.group_by("row").agg(pl.col("planted").first())["planted"].to_list()
             by_chance += evidence.group_by("row").agg(pl.col("planted").mean())["planted"].to_list()
-            checks = deletion_checks(model, timeline, moments, evidence).join(moments, on="stay_id")
+            checks = deletion_checks(model, charts, evidence).join(moments.with_row_index("row"), on="row")
             fell += (checks["score_without_top"] < checks["score"]).drop_nulls().to_list()
     assert len(found) > 40
     assert np.mean(found) > 2 * np.mean(by_chance)

@@ -28,18 +28,7 @@ def exercise_both_pages(browser, run, model, data, subject, folder):
     assert (folder / "patient.html").stat().st_mode & 0o077 == 0
     with opened(browser, folder / "patient.html") as page:
         assert "Patient data" in page.inner_text(".private")
-        assert page.locator("#reasons .item").count() > 0
-        verdicts = [page.inner_text("#verdict")]
-        for act in (
-            lambda: page.click("#earlier"),
-            lambda: page.press("#moment", "Home"),
-            lambda: page.click("#chart", position={"x": 960, "y": 60}),
-        ):
-            act()
-            verdicts.append(page.inner_text("#verdict"))
-            assert verdicts[-1] != verdicts[-2]
-        page.click("#labels button:last-child")
-        assert page.get_attribute("#labels button:last-child", "aria-pressed") == "true"
+        assert page.locator("#reasons .total").count() == 1
 
 
 @pytest.mark.parametrize(

@@ -112,10 +112,9 @@ def test_no_reason_is_a_code_or_a_name_of_partner_violence():
 
 
 def test_a_passage_is_not_given_twice():
-    passages = {"detail": ["Uses inhalers.", "Uses inhalers. Plan: labs.", "Wheezy."], "share": [3.0, 2.0, 1.0]}
-    note = {"row": 0, "label": 0, "event": 0, "modality": "notes", "source": "", "code": "NOTE/progress", "time": None}
-    reasons = main_reasons(pl.DataFrame(passages | note), 2)["reason"]
-    assert [reason.partition(": ")[2] for reason in reasons] == ['"Uses inhalers."', '"Wheezy."']
+    passages = {"start": [0, 0, 27], "stop": [14, 26, 34], "share": [3.0, 2.0, 1.0]}
+    note = {"row": 0, "label": 0, "event": 0, "modality": "notes", "source": "", "signal": None}
+    assert main_reasons(pl.DataFrame(passages | note), 2).select("stop", "share").rows() == [(14, 5), (34, 1)]
 
 
 def test_reasons_are_reused_only_for_the_same_forecast_of_the_same_chart(ehr, ward_run, monkeypatch):

@@ -7,28 +7,27 @@ from forechart.features.signals import Signal, readable_name
 from forechart.features.wording import describe_number
 from forechart.models.blending import logits_of
 from forechart.models.estimator import EVIDENCE, Estimator
-from forechart.models.evidence_rows import shorten
 from forechart.models.scoring import checked_scores
 from forechart.timeline import Charts
 from forechart.timeline.schema import conform
 
 _MAX_CODES = 30  # per moment; those that were recorded longer ago are deleted a kind at a time
-_EVENTS_PER_BATCH = 500_000
+EVENTS_PER_BATCH = 500_000
 
 
 def deletion_evidence(
     estimator: Estimator, vocabulary: list[Signal], charts: Charts, labels: list[int], label_count: int
 ) -> pl.DataFrame:
-    """Return EVIDENCE with a row for each code and note type that a moment sees. Its shares do not add up."""
+    """Return EVIDENCE with a row for each code and note that a moment sees. Its shares do not add up."""
     names = {signal.code: signal.name for signal in vocabulary}
     parts, longest = [pl.DataFrame(schema=EVIDENCE)], charts.moments.select((pl.col("stop") - pl.col("first")).max())
     whole = logits_of(checked_scores(estimator, charts, label_count))
     places = charts.moments.with_row_index("place")
-    for moments in places.iter_slices(max(1, _EVENTS_PER_BATCH // (1 + _MAX_CODES * longest.item()))):
+    for moments in places.iter_slices(max(1, EVENTS_PER_BATCH // (1 + _MAX_CODES * longest.item()))):
         deletions = _deletions(charts.events, moments)
         if deletions.is_empty():
             continue
-        without = logits_of(checked_scores(estimator, _charts_without(charts, deletions), label_count))
+        without = logits_of(checked_scores(estimator, charts_without(charts, deletions), label_count))
         falls = whole[deletions["place"].to_numpy()] - without
         described = deletions.select("row", "events").hstack(_describe(charts.events, deletions, names))
         parts += [conform(described.with_columns(label=label, share=falls[:, label]), EVIDENCE) for label in labels]
@@ -40,16 +39,17 @@ def _deletions(events: pl.DataFrame, moments: pl.DataFrame) -> pl.DataFrame:
     seen = moments.filter(pl.col("stop") > pl.col("first")).select("place", "row", event=pl.int_ranges("first", "stop"))
     seen = seen.explode("event")
     seen = seen.hstack(events.select("kind", "code")[seen["event"]])
+    seen = seen.with_columns(note=pl.when(pl.col("kind") == "note").then("event"))  # each is deleted by itself
     recency = pl.col("latest").rank("dense", descending=True).over("place")
     return (
-        seen.with_columns(latest=pl.col("event").max().over("place", "code"))
-        .with_columns(code=pl.when(recency <= _MAX_CODES).then("code"))
-        .group_by("place", "row", "kind", "code", maintain_order=True)
+        seen.with_columns(latest=pl.col("event").max().over("place", "code", "note"))
+        .with_columns(pl.when(recency <= _MAX_CODES).then(pl.col("code", "note")))
+        .group_by("place", "row", "kind", "code", "note", maintain_order=True)
         .agg(events=pl.col("event").reverse())
     )
 
 
-def _charts_without(charts: Charts, deletions: pl.DataFrame) -> Charts:
+def charts_without(charts: Charts, deletions: pl.DataFrame) -> Charts:
     """Return a chart of its own for each deletion."""
     moments = charts.moments[deletions["place"]]
     kept = [
@@ -71,8 +71,8 @@ def _describe(events: pl.DataFrame, deletions: pl.DataFrame, names: dict[str, st
     for kind, code, number, text in deletions.select("kind", "code").hstack(latest).iter_rows():
         modality = "notes" if kind == "note" else "events"
         if code is None:
-            rows.append((modality, f"Older {kind} records", ""))
+            rows.append(("events", f"Older {kind} records", ""))
         else:
-            detail = shorten(text or "") if number is None else f"latest {describe_number(number)}"
+            detail = (text or "") if number is None else f"latest {describe_number(number)}"
             rows.append((modality, names.get(code) or readable_name(code, {}), detail))
     return pl.DataFrame(rows, ["modality", "source", "detail"], orient="row")

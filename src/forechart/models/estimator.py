@@ -27,6 +27,7 @@ EVIDENCE = pl.Schema(
         "events": pl.List(pl.UInt32()),  # rows of the chart
         "start": pl.Int64(),  # this and `stop` are characters of the note, if the evidence is only a part of one
         "stop": pl.Int64(),
+        "signal": pl.String(),  # its key, if the evidence sums up all of its events; `events` then has the latest
     }
 )
 
@@ -211,8 +212,6 @@ class EncodesNotes(Protocol):
 
 @runtime_checkable
 class Explains(Protocol):
-    explanation_note: str  # for the patient page: what an attribution is
-
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
         """Return EVIDENCE whose attributions add up to each moment's logit."""
 

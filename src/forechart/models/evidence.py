@@ -1,62 +1,86 @@
-"""Evidence for one subject's predictions, and a check of it: deleting the strongest and scoring again."""
+"""What one subject's evidence amounts to: its effect in probability, and the score once the strongest is deleted."""
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+from scipy.special import expit
 
-from forechart.models.estimator import Explains
+from forechart.features.signals import SIGNAL
+from forechart.models.blending import logits_of
+from forechart.models.deletion_evidence import EVENTS_PER_BATCH, charts_without
+from forechart.models.evidence_rows import BASELINE
 from forechart.models.model import Model
-from forechart.models.scoring import checked_scores, events_read_by
-from forechart.timeline import Charts, Timeline
+from forechart.models.reasons import PREDICTION, has_attributions, merged_reasons
+from forechart.models.scoring import checked_scores
+from forechart.timeline import Charts
 
 _MAX_DELETED = 3  # pieces of evidence, per moment and label
-MOMENT = ["stay_id", "prediction_time"]
-COLUMNS = [*MOMENT, "label", "modality", "source", "detail", "time", "known_at", "share"]
+_MIN_LOGIT_CHANGE = 1e-4  # below this, a slope from the change would be rounding error
+_CELLS_PER_BATCH = 2_000_000
 
 
-def evidence_table(model: Model, prepared: Timeline, moments: pl.DataFrame, labels: list[str]) -> pl.DataFrame:
-    """Return the evidence for each moment and label, the strongest first.
+def with_effects(model: Model, evidence: pl.DataFrame, predictions: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Return the merged reasons with each one's `effect` in probability, and the predictions with their `origin`.
 
-    Besides `COLUMNS`, the table has the moment's `row`, and in `events` the chart's rows that the evidence came from.
+    The origin is the probability at the model's starting point. The change from there is divided among the reasons in
+    proportion to their shares, except that those which raise it cannot together take it past 1. For a model with no
+    attributions, the origin is null, and an effect is how far the probability falls when the reason is deleted.
+    `predictions` has a `row`, a `label`, a `score`, a `probability`, and the `hours` that calibration needs.
     """
-    (charts,) = prepared.charts(moments, events_read_by(model.estimator))
-    assert isinstance(model.estimator, Explains)
-    evidence = model.estimator.explain(charts, [model.card.labels.index(label) for label in labels])
-    evidence = ranked_and_dated(evidence, charts)
-    return evidence.hstack(moments[evidence["row"]].select(MOMENT)).with_columns(
-        label=pl.Series(model.card.labels)[evidence["label"]]
+    reasons, share = merged_reasons(evidence), pl.col("share")
+    if not has_attributions(model.estimator):
+        cells = reasons.select(*PREDICTION, "share").join(predictions, on=PREDICTION, maintain_order="left")
+        without = _calibrated(model, cells, logits_of(cells["score"].to_numpy()) - cells["share"].to_numpy())
+        return reasons.with_columns(effect=cells["probability"] - without), predictions.with_columns(origin=None)
+
+    is_baseline = pl.col("modality") == BASELINE
+    totals = evidence.group_by(PREDICTION).agg(
+        base=share.filter(is_baseline).sum(), net=share.filter(~is_baseline).sum()
     )
-
-
-def ranked_and_dated(evidence: pl.DataFrame, charts: Charts) -> pl.DataFrame:
-    """Put each moment and label's strongest evidence first, and add its first `event` with its code and times."""
-    event_times = charts.events.select("code", "time", "known_at").with_row_index("event")
-    return (
-        evidence.sort("row", "label", "share", descending=[False, False, True], maintain_order=True)
-        .with_columns(event=pl.col("events").list.first())
-        .join(event_times, on="event", how="left", maintain_order="left")
+    named = reasons.group_by(PREDICTION).agg(named=share.sum(), named_up=share.clip(lower_bound=0).sum())
+    cells = predictions.join(totals, on=PREDICTION, how="left", maintain_order="left")
+    cells = cells.join(named, on=PREDICTION, how="left", maintain_order="left").with_columns(
+        pl.col("base", "net", "named", "named_up").fill_null(0)
     )
+    cells = cells.with_columns(origin=_calibrated(model, cells, cells["base"].to_numpy()))
+    origin, net = pl.col("origin"), pl.col("net")
+    change, up = pl.col("probability") - origin, pl.col("named_up") + (net - pl.col("named")).clip(lower_bound=0)
+    slope = pl.when(net.abs() > _MIN_LOGIT_CHANGE).then(change / net).otherwise(origin * (1 - origin))
+    rise = pl.min_horizontal(slope * up, 1 - origin)
+    slopes = cells.select(*PREDICTION, raising=rise / up, lowering=(change - rise) / (net - up))
+    effect = share * pl.when(share > 0).then("raising").otherwise("lowering")
+    reasons = reasons.join(slopes, on=PREDICTION, maintain_order="left")
+    reasons = reasons.with_columns(effect=pl.when(effect.is_finite()).then(effect).otherwise(0))
+    return reasons.drop("raising", "lowering"), cells.select(*predictions.columns, "origin")
 
 
-def deletion_checks(model: Model, prepared: Timeline, moments: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
-    """Score each moment and label again without its strongest evidence.
+def _calibrated(model: Model, cells: pl.DataFrame, logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the probability that each logit would have, for its cell's label and time."""
+    labels, parts = len(model.card.labels), [np.zeros(0)]
+    for some in cells.select("label", "hours", score=expit(logits)).iter_slices(max(1, _CELLS_PER_BATCH // labels)):
+        scores = np.repeat(some["score"].to_numpy()[:, None], labels, axis=1)
+        probabilities = model.card.calibration(scores, some["hours"].to_numpy())
+        parts.append(probabilities[np.arange(some.height), some["label"].to_numpy()])
+    return np.concatenate(parts)
 
-    The result, `score_without_top`, is null where no evidence that raised the score can be traced to events.
+
+def deletion_checks(model: Model, charts: Charts, evidence: pl.DataFrame) -> pl.DataFrame:
+    """Return `score_without_top`: each `row` and `label` scored again without its strongest notes, draws or signals.
+
+    A prediction is left out if no evidence that raised its score can be traced to events.
     """
-    (charts,) = prepared.charts(moments, events_read_by(model.estimator))
-    is_deletable = (pl.col("share") > 0) & (pl.col("modality") != "baseline") & (pl.col("events").list.len() > 0)
-    strongest = pl.col("events").filter(is_deletable).head(_MAX_DELETED)
-    deletions = evidence.group_by("row", *MOMENT, "label").agg(strongest)
-    scores = []
-    for row, label, event_lists in deletions.select("row", "label", "events").iter_rows():
-        deleted = [event for events in event_lists for event in events]
-        scores.append(_score_without(model, charts, row, label, deleted) if deleted else None)
-    return deletions.select(*MOMENT, "label", score_without_top=pl.Series(scores, dtype=pl.Float64))
-
-
-def _score_without(model: Model, charts: Charts, row: int, label: str, deleted: list[int]) -> float:
-    """Score one moment for one label, with the `deleted` rows taken out of its chart."""
-    moment = charts.moments.filter(row=row)
-    kept = np.setdiff1d(np.arange(moment["first"][0], moment["stop"][0]), deleted)
-    chart = Charts(charts.events[kept], moment.with_columns(first=0, stop=len(kept)))
-    scores = checked_scores(model.estimator, chart, len(model.card.labels))
-    return float(scores[0, model.card.labels.index(label)])
+    is_deletable = (pl.col("share") > 0) & pl.col("modality").is_in(["events", "notes"]) & pl.col("event").is_not_null()
+    strongest = evidence.filter(is_deletable).group_by(PREDICTION, maintain_order=True).head(_MAX_DELETED)
+    of_signals = charts.events.select(SIGNAL).with_row_index("all").group_by("signal").agg("all")
+    deletions = (
+        strongest.join(of_signals, on="signal", how="left")
+        .group_by(PREDICTION)
+        .agg(events=pl.coalesce("all", "events").explode().unique().sort())
+        .join(charts.moments.select("row").with_row_index("place"), on="row")
+    )
+    longest = charts.moments.select((pl.col("stop") - pl.col("first")).max()).item()
+    parts = [deletions.clear().with_columns(score_without_top=pl.lit(None, pl.Float64))]
+    for some in deletions.iter_slices(max(1, EVENTS_PER_BATCH // max(1, longest))):
+        scores = checked_scores(model.estimator, charts_without(charts, some), len(model.card.labels))
+        parts.append(some.with_columns(score_without_top=scores[np.arange(some.height), some["label"]].astype(float)))
+    return pl.concat(parts).select(*PREDICTION, "score_without_top")

@@ -2,9 +2,14 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-_MAX_PASSAGE_CHARACTERS = 240
+BASELINE, REMAINDER = "baseline", "other"  # the modalities of the starting point, and of the summed weak evidence
+RESULT_SEPARATOR = "; "  # in the detail of a draw
+_MAX_ROWS = 40  # of one sort, per moment and label
+_RESULTS_SHOWN = 3
 
 
 class EvidenceRow(NamedTuple):
@@ -17,23 +22,44 @@ class EvidenceRow(NamedTuple):
     events: list[int]
     start: int | None = None
     stop: int | None = None
+    signal: str | None = None
 
 
 def baseline_row(logit: float) -> EvidenceRow:
-    return EvidenceRow("baseline", "Starting point", "", logit, [])
+    return EvidenceRow(BASELINE, "Starting point", "", logit, [])
+
+
+def strongest(shares: NDArray[np.float64], count: int = _MAX_ROWS) -> NDArray[np.intp]:
+    """Return the places of the shares that are large enough to get a row of their own."""
+    ranked = np.argsort(-np.abs(shares), kind="stable")[:count]
+    places: NDArray[np.intp] = np.sort(ranked[shares[ranked] != 0])
+    return places
+
+
+def remainder_rows(shares: NDArray[np.float64], named: NDArray[np.intp]) -> list[EvidenceRow]:
+    """Return one row for all the shares that are not `named`, if there are any."""
+    others = np.delete(shares, named)
+    return [EvidenceRow(REMAINDER, "Weaker evidence", "", others.sum(), [])] if others.any() else []
+
+
+def in_whole_charts(evidence: pl.DataFrame, rows: NDArray[np.intp]) -> pl.DataFrame:
+    """Renumber the `events` of evidence from a part of some charts. `rows` are as `Charts.only` returns them."""
+    renumbered = pl.element().replace_strict(np.arange(len(rows)), rows, return_dtype=pl.UInt32)
+    return evidence.with_columns(pl.col("events").list.eval(renumbered))
 
 
 def with_one_baseline(evidence: pl.DataFrame) -> pl.DataFrame:
     """Add up the starting points of several models' evidence into the first, for each moment and label."""
-    is_baseline, group = pl.col("modality") == "baseline", ["row", "label", "modality"]
+    is_baseline, group = pl.col("modality") == BASELINE, ["row", "label", "modality"]
     summed = evidence.with_columns(
         share=pl.when(is_baseline).then(pl.col("share").sum().over(group)).otherwise("share")
     )
     return summed.filter(~is_baseline | (pl.int_range(pl.len()).over(group) == 0))
 
 
-def shorten(text: str, start: int = 0) -> str:
-    """Return a short text whole, or a long one from about `start`, with an ellipsis where it was cut."""
-    start = max(0, min(start, len(text) - _MAX_PASSAGE_CHARACTERS))
-    stop = start + _MAX_PASSAGE_CHARACTERS
-    return f"{'…' if start else ''}{text[start:stop]}{'…' if stop < len(text) else ''}"
+def first_results(detail: str) -> str:
+    """Shorten a draw's detail to its first few results, which are those that drove the score."""
+    results = detail.split(RESULT_SEPARATOR)
+    if len(results) > _RESULTS_SHOWN + 1:
+        results[_RESULTS_SHOWN:] = [f"and {len(results) - _RESULTS_SHOWN} more"]
+    return RESULT_SEPARATOR.join(results)

@@ -19,7 +19,6 @@ from forechart.timeline import Charts
 class FrequencyEstimator:
     method = "Baseline: reads no chart"
     inputs = ()
-    explanation_note = "This baseline reads no chart."
 
     rates: list[float] = field(default_factory=list)
 

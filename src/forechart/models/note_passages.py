@@ -33,7 +33,7 @@ class NotePassages:
         """Divide a note. `offsets` says where in `given` each character of `read` lies, white space apart."""
         in_given = np.array(offsets, np.int64)
         in_read = np.array(visible_offsets(read), np.int64)
-        sentence = np.searchsorted(_sentence_ends(given), in_given, "right")
+        sentence = np.searchsorted(sentence_ends(given), in_given, "right")
         follows_a_cut = np.diff(np.searchsorted(visible_offsets(given), in_given), prepend=-1) > 1
         firsts = np.flatnonzero((np.diff(sentence, prepend=-1) > 0) | follows_a_cut)
         lasts = np.append(firsts[1:], len(in_given)) - 1
@@ -60,7 +60,7 @@ def visible_offsets(text: str) -> list[int]:
     return [offset for offset, character in enumerate(text) if not character.isspace()]
 
 
-def _sentence_ends(text: str) -> list[int]:
+def sentence_ends(text: str) -> list[int]:
     """Return the offset after each sentence. A line break ends one, unless the line looks wrapped."""
     ends, line_start = [0], 0
     for found in _BREAK.finditer(text):

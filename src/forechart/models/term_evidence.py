@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ from forechart.features.signals import readable_name
 from forechart.features.terms import Terms
 from forechart.features.tokens import PASSAGE, PIECE_MARK
 from forechart.models.estimator import TrainingData
-from forechart.models.evidence_rows import EvidenceRow, shorten
+from forechart.models.evidence_rows import EvidenceRow, remainder_rows, strongest
 from forechart.models.linear import Attributions
 from forechart.models.sampling import minority_subjects, subject_numbers
 from forechart.timeline import Charts
@@ -27,7 +27,8 @@ _MAX_RATE = 0.99  # a term that every chart has can still matter, by how recent 
 _WORDS_PER_NAME = 2
 _WORDS_PER_PASSAGE = 3
 _MIN_RELATIVE_ATTRIBUTION = 0.25  # of a passage's strongest term, for another to be named
-_CHARACTERS_BEFORE_TERM = 80
+_MAX_PASSAGES = 20  # per moment and label; the others are summed
+_MOMENTS_REMEMBERED = 64  # each is asked about once per label
 _GAP_AND_PASSAGE = rf"(?s).*?{PASSAGE}"  # the matches leave nothing out, so their lengths add up to offsets
 
 
@@ -94,18 +95,22 @@ class Passages:
         self._mentions = terms.mentions(passages["text"])
         self._visible = dict(zip(charts.moments["row"], terms.visible(self.notes, charts.moments), strict=True))
         self._times = self.notes.times[self._note_of]
+        self._latest = lru_cache(_MOMENTS_REMEMBERED)(self._latest_passages)
 
     def evidence(self, row: int, attributions: NDArray[np.float64]) -> list[EvidenceRow]:
         """Give each term's attribution to the latest passage that has it, for the moment in this `row`."""
-        latest = self._latest_passages(row)
-        columns_by_passage = defaultdict(list)
-        for column in np.flatnonzero(attributions).tolist():
-            columns_by_passage[latest[column]].append(column)
-        absent = columns_by_passage.pop(-1, [])
-        rows = [self._row(passage, columns, attributions[columns]) for passage, columns in columns_by_passage.items()]
-        if absent:
-            rows.append(EvidenceRow("notes", "Terms that the notes lack", "", attributions[absent].sum(), []))
-        return rows
+        columns = np.flatnonzero(attributions)
+        latest = self._latest(row)[columns]
+        absent, columns, latest = columns[latest < 0], columns[latest >= 0], latest[latest >= 0]
+        shares = np.bincount(latest, attributions[columns]).astype(np.float64)
+        named = strongest(shares, _MAX_PASSAGES)
+        own_columns = {passage: columns[latest == passage].tolist() for passage in named.tolist()}
+        rows = [self._row(passage, own, attributions[own]) for passage, own in own_columns.items()]
+        if len(absent):
+            rows.append(
+                EvidenceRow("notes", "Words that the model looks for", "not found", attributions[absent].sum(), [])
+            )
+        return rows + remainder_rows(shares, named)
 
     def _latest_passages(self, row: int) -> NDArray[np.int64]:
         """Return, for each term, the last passage that has it and that the moment may see, or -1."""
@@ -128,10 +133,9 @@ class Passages:
             by_word[_as_written(terms[column], written)] += pull
         ranked = sorted(by_word, key=lambda word: -by_word[word])[:_WORDS_PER_PASSAGE]
         words = [word for word in ranked if by_word[word] >= _MIN_RELATIVE_ATTRIBUTION * by_word[ranked[0]]]
-        detail = shorten(text, text.lower().find(ranked[0]) - _CHARACTERS_BEFORE_TERM)
         source = f"{self._note_types[note]}: {', '.join(words or ranked[:1])}"
         return EvidenceRow(
-            "notes", source, detail, attributions.sum(), [int(self.notes.rows[note])], *self._spans[passage].tolist()
+            "notes", source, text, attributions.sum(), [int(self.notes.rows[note])], *self._spans[passage].tolist()
         )
 
 

@@ -6,36 +6,22 @@ from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
-from forechart.codes.icd import describe_with_fallback
 from forechart.errors import InputError
-from forechart.features.signals import readable_name
-from forechart.models.estimator import Explains
-from forechart.models.evidence import COLUMNS, MOMENT, deletion_checks, evidence_table
 from forechart.pipeline.data_settings import DataLike
 from forechart.pipeline.explain_note import check_note_output, code_note, write_coded_note
+from forechart.pipeline.explain_subject import Request, explain_subject
 from forechart.pipeline.inference import (
-    InferenceData,
     ModelLike,
     MomentsLike,
     as_model,
     open_data,
-    unscored_reasons,
-    warn_if_uncalibrated,
-    warn_of_unsuitable_moments,
 )
-from forechart.pipeline.label_names import find_labels
 from forechart.pipeline.lone_note import note_text
-from forechart.pipeline.no_moments import no_moment_error
 from forechart.pipeline.outputs import check_page_path, refuse_inputs
-from forechart.pipeline.user_tables import MomentsTable
 from forechart.study.renames import RenamesLike
-from forechart.timeline import Timeline
-from forechart.timeline.schema import MOMENTS, STAY_KEY
 
-_MAX_MOMENTS = 40
 _LABELS_PER_SUBJECT = 5
 _LABELS_PER_NOTE = 10
 
@@ -150,30 +136,14 @@ def explain(
     if out is not None:
         check_page_path(Path(out))
     model, subjects = as_model(model, encoder), pl.Series([str(subject).strip()])
-    if not isinstance(model.estimator, Explains):
-        raise InputError(f"The model '{model.card.name}' gives no explanations.", "Use a HAIM or MIHST model.")
     with open_data(model, data, rename, format=format, timezone=timezone) as new_data:
         if isinstance(at, datetime):
             at = pl.DataFrame({"subject_id": subjects, "prediction_time": [at]})
         table, opened = new_data.read_moments(at), new_data.read(subjects)
         if subjects[0] not in opened.subjects:
             raise InputError("That subject is not in the data.", "Write the id as the data does, leading zeros too.")
-        prepared = opened.prepare(subjects)
-        moments = _moments_to_explain(opened, prepared, subjects, table)
-        opened.require_fit(prepared, moments, is_latest=at is None)
-        warn_if_uncalibrated(model)
-
-        predictions = model.collect(model.batches(prepared, moments))
-        chosen = _chosen_labels(predictions, labels, top or _LABELS_PER_SUBJECT)
-        evidence = evidence_table(model, prepared, moments, chosen)
-        checks = deletion_checks(model, prepared, moments, evidence)
-        predictions = predictions.join(checks, on=[*MOMENT, "label"], nulls_equal=True, maintain_order="left")
-        if out is not None:
-            from forechart.report.patient import write_patient_page  # imports matplotlib
-
-            events = _named_events(prepared, subjects, moments)
-            write_patient_page(Path(out), model, predictions, evidence, events, chosen)
-    return Explanation(predictions, evidence.select(COLUMNS))
+        request = Request(subjects, table, labels, top or _LABELS_PER_SUBJECT, None if out is None else Path(out))
+        return Explanation(*explain_subject(opened, request))
 
 
 def _explain_note(
@@ -194,56 +164,3 @@ def _explain_note(
     if out is not None:
         write_coded_note(Path(out), model, coded)
     return Explanation(coded.predictions, coded.table())
-
-
-def _moments_to_explain(
-    opened: InferenceData, prepared: Timeline, subjects: pl.Series, table: MomentsTable | None
-) -> pl.DataFrame:
-    """Return the subject's moments that the model scores, in order."""
-    task = opened.model.task
-    if table is None:
-        moments = task.serving_moments(prepared, latest_only=False, subjects=subjects)
-        if moments.is_empty():
-            raise no_moment_error(opened.model, opened.timeline, prepared, subjects)
-        moments = _spread_out(moments, prepared)
-    else:
-        moments = opened.given_moments(table, may_have_gaps=True).filter(subject_id=subjects[0]).select(*MOMENTS)
-        if moments.is_empty():
-            raise InputError("The table of moments has no row for that subject.", "Add one, or leave out --at.")
-    moments = moments.unique(MOMENT).sort("prediction_time", "stay_id")
-    reasons = unscored_reasons(opened.model, prepared, moments)
-    is_scored = reasons.is_null()
-    if not is_scored.any():
-        raise InputError(
-            f"None of that subject's moments gets a score: {'; '.join(reasons.unique().sort())}.",
-            "If that is wrong or missing, mend it in the data or in the table of moments. "
-            "A model scores only the patients and moments that it was trained for.",
-        )
-    warn_of_unsuitable_moments(opened.model, prepared, moments)
-    return moments.filter(is_scored)
-
-
-def _spread_out(moments: pl.DataFrame, prepared: Timeline) -> pl.DataFrame:
-    """Return evenly spaced moments of the last stay or, if they name none, of the whole record."""
-    stays = prepared.stays.join(moments, on=STAY_KEY, how="semi", maintain_order="left")
-    if stays.height:
-        moments = moments.filter(stay_id=stays["stay_id"][-1])
-    places = np.linspace(0, moments.height - 1, min(moments.height, _MAX_MOMENTS))
-    return moments[np.unique(places.round().astype(int))]
-
-
-def _named_events(prepared: Timeline, subjects: pl.Series, moments: pl.DataFrame) -> pl.DataFrame:
-    """Return the dated events known by the last moment, each with a readable `name`."""
-    is_known = pl.col("known_at") <= moments["prediction_time"].max()
-    events = prepared.select(pl.col("time").is_not_null(), is_known, subjects=subjects)
-    own_wordings = dict(events.select("code", "description").drop_nulls().iter_rows())
-    descriptions = describe_with_fallback(events["code"].unique(), own_wordings | prepared.descriptions())
-    return events.with_columns(
-        name=pl.Series([readable_name(code, descriptions) for code in events["code"]], dtype=pl.String)
-    )
-
-
-def _chosen_labels(predictions: pl.DataFrame, asked: list[str] | None, top: int) -> list[str]:
-    """Return the labels that were asked for, or else the likeliest."""
-    labels = predictions.group_by("label").agg(pl.col("score").last()).sort("score", "label", descending=[True, False])
-    return find_labels(labels["label"].to_list(), asked) if asked else labels["label"].head(top).to_list()

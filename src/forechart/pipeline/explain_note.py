@@ -19,7 +19,7 @@ from forechart.pipeline.label_names import find_labels
 from forechart.pipeline.lone_note import BYTE_ORDER_MARK, Placement
 from forechart.pipeline.outputs import check_page_path, check_table_path, write_table
 from forechart.progress import say, warn
-from forechart.tasks.redaction.notes import kept_offsets
+from forechart.tasks.redaction.marking import MarkedNote, mark_notes
 from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE
 
@@ -33,6 +33,7 @@ _PASSAGES = pl.Schema(
 @dataclass(frozen=True)
 class CodedNote:
     text: str
+    marked: MarkedNote | None  # if the model redacts
     placement: Placement
     predictions: pl.DataFrame  # of every label, the likeliest first
     labels: list[str]  # those that are explained
@@ -57,7 +58,7 @@ def write_coded_note(out: Path, model: Model, coded: CodedNote) -> None:
     if _is_page(out):
         from forechart.report.note import write_note_page
 
-        write_note_page(out, model, coded.text, str(coded.placement), coded.table())
+        write_note_page(out, model, coded.text, coded.marked, str(coded.placement), coded.table())
     else:
         write_table(coded.table(), out)
 
@@ -91,9 +92,13 @@ def code_note(model: Model, text: str, note_type: str | None, labels: list[str] 
     predictions = predictions.select(pl.exclude("model", *moment.columns))
     predictions = predictions.sort("probability", "score", "label", descending=[True, True, False])
     chosen = find_labels(model.card.labels, labels) if labels else predictions["label"].head(top).to_list()
-    passages = NotePassages.of(body, read.item(), _offsets_read(model, timeline, body))
+    marked = None
+    if model.task.rules:
+        (marked,) = mark_notes(timeline.select(IS_NOTE), model.task.rules.detector)
+        marked = marked.shifted(len(body) - len(body.lstrip()))
+    passages = NotePassages.of(body, read.item(), marked.kept_offsets.tolist() if marked else visible_offsets(body))
     shares = _shares(model, placement, prepared, moment, passages, chosen)
-    return CodedNote(text, placement, predictions, chosen, _strongest(text, passages, shares))
+    return CodedNote(text, marked, placement, predictions, chosen, _strongest(text, passages, shares))
 
 
 def _require_reader_of_notes(model: Model, timeline: Timeline) -> None:
@@ -120,14 +125,6 @@ def _warn_of_other_inputs(model: Model) -> None:
             f"The model also relies on events ({', '.join(sorted(others))}), which a lone note lacks, so its "
             'probabilities may be off. One with inputs = ["notes"] suits a lone note better.'
         )
-
-
-def _offsets_read(model: Model, timeline: Timeline, body: str) -> list[int]:
-    """Return where in the note each character lies that the model reads, white space apart."""
-    if model.task.rules is None:
-        return visible_offsets(body)
-    stripped = len(body) - len(body.lstrip())
-    return [stripped + offset for offset in kept_offsets(timeline.select(IS_NOTE), model.task.rules.detector)]
 
 
 def _shares(

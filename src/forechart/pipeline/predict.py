@@ -243,7 +243,7 @@ def _worklist(
         say(_SYNTHETIC_MODEL)
     warn_if_uncalibrated(model)
     reasons = unscored_reasons(model, prepared, moments)
-    return Worklist(model, prepared, moments, reasons, others, labels, new_data.scratch)
+    return Worklist(model, prepared, opened.timeline, moments, reasons, others, labels, new_data.scratch)
 
 
 def _batches(worklist: Worklist, request: Request) -> Iterator[pl.DataFrame]:

@@ -36,6 +36,7 @@ class Worklist:
 
     model: Model
     prepared: Timeline
+    original: Timeline  # before it was prepared
     moments: pl.DataFrame
     unscored_reasons: pl.Series  # by moment, and null for those to score
     others: Sequence[pl.Series]  # the other columns of the table of moments
@@ -120,7 +121,9 @@ class Worklist:
         if cells.is_empty():
             return cells.with_columns(reasons=pl.lit(None, pl.String))
         with step("Finding reasons"):
-            reasons = reasons_for(self.model, self.prepared, self.moments, cells.select("moment", "label"))
+            reasons = reasons_for(
+                self.model, self.prepared, self.original, self.moments, cells.select("moment", "label")
+            )
         return cells.with_columns(reasons=reasons)
 
     def _rows(self, cells: pl.DataFrame) -> pl.DataFrame:

@@ -4,16 +4,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
+from markupsafe import Markup
 
 from forechart.models.model import Model
-from forechart.report.rendering import render
+from forechart.models.quotes import quote
+from forechart.report.rendering import asset, render
 from forechart.storage import write_text
+from forechart.tasks.redaction.marking import MarkedNote
 
 
 class _Stretch(NamedTuple):
     start: int
     text: str
     labels: list[str]  # that it raises; none for the text between passages
+    is_unread: bool = False
 
 
 def percent(probability: float) -> str:
@@ -21,33 +25,42 @@ def percent(probability: float) -> str:
     return {"0%": "<1%", "100%": ">99%"}.get(rounded := f"{probability:.0%}", rounded)
 
 
-def write_note_page(path: Path, model: Model, text: str, placement: str, table: pl.DataFrame) -> None:
-    """Write the page, from a table with a row for each label and passage."""
-    labels = [
-        {
-            "code": label,
-            "description": model.card.descriptions.get(label, ""),
-            "probability": percent(rows["probability"][0]),
-            "passages": rows.drop_nulls("start").to_dicts(),
-        }
-        for (label,), rows in table.group_by("label", maintain_order=True)
-    ]
+def write_note_page(
+    path: Path, model: Model, text: str, marked: MarkedNote | None, placement: str, table: pl.DataFrame
+) -> None:
+    """Write the page, from a table with a row for each label and passage. `marked` says what the model did not read."""
+    is_probability, sentences = model.calibration_warning is None, marked.sentences if marked else []
+    labels = []
+    for (label,), rows in table.group_by("label", maintain_order=True):
+        probability, spans = rows["probability"][0], rows.drop_nulls("start").select("start", "end").iter_rows()
+        labels.append(
+            {
+                "code": label,
+                "name": model.card.descriptions.get(label, label),
+                "figure": percent(probability) if is_probability else f"score {100 * probability:.0f} of 100",
+                "passages": [{"start": start, "quote": quote(text, start, end)} for start, end in spans],
+            }
+        )
     page = render(
         "note.html",
         card=model.card,
+        rules=model.task.rules,
+        signs=[text[one.start : one.stop] for one in sentences if one.affirms],
         placement=placement,
-        calibration_warning=model.calibration_warning,
+        is_probability=is_probability,
         labels=labels,
-        stretches=_stretches(text, table),
+        stretches=_stretches(text, table, marked.removed_spans if marked else []),
+        page_style=Markup(asset("patient.css")),
     )
     write_text(path, page)
 
 
-def _stretches(text: str, table: pl.DataFrame) -> list[_Stretch]:
-    """Cut the note into its passages, which never overlap, and the text between them."""
-    passages = table.drop_nulls("start").group_by("start", "end").agg("label").sort("start")
+def _stretches(text: str, table: pl.DataFrame, unread: list[list[int]]) -> list[_Stretch]:
+    """Cut the note into its passages, its unread parts and the text between them. None of these overlap."""
+    passages = table.drop_nulls("start").group_by("start", "end").agg("label").rows()
     stretches, position = [], 0
-    for start, end, labels in passages.iter_rows():
-        stretches += [_Stretch(position, text[position:start], []), _Stretch(start, text[start:end], labels)]
+    for start, end, labels in sorted([*passages, *((start, end, []) for start, end in unread)]):
+        stretches.append(_Stretch(position, text[position:start], []))
+        stretches.append(_Stretch(start, text[start:end], labels, is_unread=not labels))
         position = end
     return [*stretches, _Stretch(position, text[position:], [])]

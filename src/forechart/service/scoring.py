@@ -79,6 +79,7 @@ class _Ready:
     now: datetime
     encounters: Encounters
     record: AuditRecord
+    original: Timeline | None = None  # the chart before it was prepared
 
 
 class Scorer:
@@ -153,7 +154,7 @@ class Scorer:
         closed = chart.encounters_that_are("finished", "cancelled", "entered-in-error")
         encounters = Encounters.of(prepared.stays, live.stays, closed, moment["stay_id"].item() or named, now)
         record = replace(record, detail=_joined(*verdict.warnings, self._model.calibration_warning))
-        return _Ready(kept, moment, now, encounters, record)
+        return _Ready(kept, moment, now, encounters, record, chart.timeline)
 
     def _score(self, ready: _Ready) -> Scored:
         model = self._model
@@ -161,7 +162,9 @@ class Scorer:
         listed = predictions.with_row_index("number")
         if not self.is_sensitive:
             listed = listed.filter(~pl.col("label").is_in(self._sensitive_labels))
-        likeliest = listed.sort("score", "label", descending=[True, False]).head(self._settings.codes)
+        likeliest = listed.sort("probability", "score", "label", descending=[True, True, False]).head(
+            self._settings.codes
+        )
         record = replace(
             ready.record,
             model=model.card.fingerprint,
@@ -189,7 +192,9 @@ class Scorer:
             likeliest = likeliest.with_columns(reasons=reasons)
         else:
             wanted = likeliest.select(moment=pl.lit(0, pl.UInt32), label="number")
-            reasons = reasons_for(model, prepared, moment, wanted, _REASONS_PER_LABEL, self._sensitive_reasons)
+            reasons = reasons_for(
+                model, prepared, ready.original, moment, wanted, _REASONS_PER_LABEL, self._sensitive_reasons
+            )
             ready.prepared.explained = likeliest = likeliest.with_columns(reasons=reasons)
         caveat, time = "", moment["prediction_time"].item()
         if time < ready.now:

@@ -27,7 +27,7 @@ from forechart.models.estimator import (
     TrainingData,
     TrainingTables,
 )
-from forechart.models.evidence_rows import with_one_baseline
+from forechart.models.evidence_rows import in_whole_charts, with_one_baseline
 from forechart.models.loading import load_family
 from forechart.models.sampling import subject_numbers
 from forechart.models.scoring import checked_scores, events_read_by, score_all
@@ -44,8 +44,6 @@ class _Saved(BaseModel, frozen=True):
 
 
 class EnsembleEstimator:
-    explanation_note = "Each bar is one member's share of the log-odds, times that member's weight in the ensemble."
-
     estimators: list[Estimator]
     saved: _Saved  # once it is trained or loaded
 
@@ -98,9 +96,8 @@ class EnsembleEstimator:
             if not isinstance(member, Explains):
                 raise InputError("A member of this ensemble gives no explanations.", "Explain one of the others.")
             own_charts, rows = charts.only(events_read_by(member))
-            in_whole_chart = pl.col("events").list.eval(pl.element().replace_strict(np.arange(len(rows)), rows))
-            evidence = member.explain(own_charts, labels)
-            parts.append(evidence.with_columns(in_whole_chart, share=pl.col("share") * weight).pipe(conform, EVIDENCE))
+            evidence = in_whole_charts(conform(member.explain(own_charts, labels), EVIDENCE), rows)
+            parts.append(evidence.with_columns(share=pl.col("share") * weight))
         same_evidence = pl.concat(parts).group_by(pl.exclude("share"), maintain_order=True)
         return with_one_baseline(same_evidence.sum().select(*EVIDENCE))
 

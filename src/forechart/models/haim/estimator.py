@@ -11,7 +11,7 @@ from forechart.features.rows import Columns, FeatureRows
 from forechart.features.signals import collect_signal_stats
 from forechart.features.tabular import TabularFeatures
 from forechart.models.estimator import FitResult, Scores, TrainingData
-from forechart.models.haim.attributions import evidence
+from forechart.models.haim.evidence import evidence
 from forechart.models.haim.fit import fit_learners
 from forechart.models.haim.learners import LabelModel, load_label_model
 from forechart.models.haim.search import candidates
@@ -28,11 +28,6 @@ _LEARNER_NAMES = {
 
 
 class HaimEstimator(TabularEstimator):
-    explanation_note = (
-        "Each bar is a SHAP value in log-odds. A term's value goes to the latest passage that has it. "
-        "That of a note type's vector is divided among its notes, which is an approximation."
-    )
-
     settings: HaimSettings
     learners: list[LabelModel]  # by label, once it is trained or loaded
 

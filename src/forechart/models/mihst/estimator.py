@@ -23,7 +23,7 @@ from forechart.models.estimator import EVIDENCE, FitResult, Scores, TrainingData
 from forechart.models.mihst.batching import collate, group_by_length
 from forechart.models.mihst.config import MihstConfig, frozen_sequencer
 from forechart.models.mihst.devices import available_device
-from forechart.models.mihst.evidence import position_evidence
+from forechart.models.mihst.evidence import SequenceEvidence
 from forechart.models.mihst.fit import check_settings, train_network
 from forechart.models.mihst.live import StayState
 from forechart.models.mihst.network.lab_encoders import CurveEncoder, TpBertaEncoder
@@ -34,7 +34,7 @@ from forechart.models.scoring import score_all
 from forechart.notes.config import ENCODER_FOLDER
 from forechart.notes.vectors import NoteVectors
 from forechart.timeline import Charts, Cohort
-from forechart.timeline.schema import IS_NOTE, conform
+from forechart.timeline.schema import IS_NOTE
 
 _POSITIONS_PER_PASS = 4096
 _SEQUENCES_AT_ONCE = 256
@@ -42,9 +42,6 @@ _SEQUENCES_AT_ONCE = 256
 
 class MihstEstimator:
     method = "MIHST"
-    explanation_note = (
-        "Each bar is one passage's or one draw's exact share of the log-odds. A share also carries what came before it."
-    )
 
     def __init__(self, settings: MihstSettings | None = None) -> None:
         self.settings = settings or MihstSettings(family="mihst")
@@ -146,23 +143,13 @@ class MihstEstimator:
         return StayState(self.network, self.sequences, self.batch, chart, self.head)
 
     def explain(self, charts: Charts, labels: list[int]) -> pl.DataFrame:
-        parts = [pl.DataFrame(schema=EVIDENCE)]
+        table, vocabulary = [], self.config.vocabulary
         for sequence in self.sequences(charts):
-            batch = self.batch([sequence])
-            hidden, clock = self.network.hidden_states(batch), self.network.log_hours(batch)
-            scores, values, constant = self.network.label_attention.scores_and_values(
-                hidden, clock, torch.tensor(labels, device=hidden.device)
+            table += SequenceEvidence(self.network, self.batch, sequence, charts.events, vocabulary, self.vectors).rows(
+                labels
             )
-            described = position_evidence(sequence, charts.events, self.config.vocabulary, self.vectors)
-            for row, last in zip(sequence.rows, sequence.moment_position, strict=True):
-                weights = scores[: last + 1].softmax(0)
-                attributions = (weights * values[: last + 1]).sum(-1).T  # labels, positions
-                attributions[:, 0] += constant
-                by_label = described[np.tile(np.arange(last + 1), len(labels))].with_columns(
-                    row=row, label=np.repeat(labels, last + 1), share=attributions.cpu().numpy().ravel()
-                )
-                parts.append(conform(by_label, EVIDENCE))
-        return self.head.blend_evidence(pl.concat(parts), charts, labels) if self.head else pl.concat(parts)
+        evidence = pl.DataFrame(table, EVIDENCE, orient="row")
+        return self.head.blend_evidence(evidence, charts, labels) if self.head else evidence
 
     def save(self, folder: Path) -> None:
         encoder = self.vectors.encoder.store_in(folder, fine_tuned=self.config.fine_tuned) if self.vectors else None

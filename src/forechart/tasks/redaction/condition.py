@@ -135,6 +135,14 @@ class Wording(Section):
         "A low score does not rule the condition out.",
         description="The sentence that warns against relying on a low score.",
     )
+    next_step: str = Field(
+        "Ask the patient about it, and follow your own guidance.",
+        description="What the patient page tells a clinician to do when a score reaches the threshold.",
+    )
+    statement: str = Field(
+        "a report",
+        description='What the patient page calls a sentence that affirms the condition, such as "a disclosure".',
+    )
     controls: str = Field(
         "Controls may include people who never disclosed it.",
         description="The report's caveat about who the controls are.",

@@ -13,6 +13,7 @@ _IS_ICD = pl.col("code").str.contains(r"^ICD(9|10)(CM|PCS)/")
 _WORDING = ["code", "description", "text_value"]
 _CODE_IN_WORDS = pl.when(value_of(pl.col("code")).str.contains(r"\p{L}{2}")).then(value_of(pl.col("code")))
 _NUMBER_AS_ANSWER = {0.0: "No", 1.0: "Yes"}
+IS_ON_A_SCALE = ~pl.col("numeric_value").is_in(list(_NUMBER_AS_ANSWER))
 
 
 def split_hidden(
@@ -38,10 +39,7 @@ def split_hidden(
 
 def codes_on_a_scale(timeline: Timeline) -> pl.Series:
     """Return the codes that have numbers other than 0 and 1. For them 1 is no "yes", and may even mean "never"."""
-    is_other_number = ~pl.col("numeric_value").is_in(list(_NUMBER_AS_ANSWER))
-    return pl.concat(shard.filter(is_other_number).select("code").unique() for shard in timeline.shards).collect()[
-        "code"
-    ]
+    return pl.concat(shard.filter(IS_ON_A_SCALE).select("code").unique() for shard in timeline.shards).collect()["code"]
 
 
 def positive_screens(

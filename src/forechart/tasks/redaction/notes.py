@@ -16,6 +16,8 @@ from forechart.tasks.redaction.splitting import PROTECTED_DOT, carry_forward, is
 from forechart.tasks.redaction.verdicts import judge_sentences
 
 DISCLOSURE_RULE = "disclosure sentence"
+LEFT_OUT_RULE = "note type left out"
+BOILERPLATE_RULE = "header or footer"
 
 # Letterheads, identifiers, page marks and signatures. Each pattern is matched at the start of a line, in any case.
 _BOILERPLATE_PATTERNS = (
@@ -76,20 +78,16 @@ def redact(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     return notes[texts["note"]].with_columns(text_value=texts["text"])
 
 
-def kept_offsets(note: pl.DataFrame, detector: Detector) -> list[int]:
-    """Return where in a single note each character lies that `redact` keeps, white space apart.
+def sentence_offsets(text: str, own_sentences: Sequence[str]) -> list[list[int]]:
+    """Return where in a note each character of each of its sentences lies, white space apart.
 
     Splitting changes only spacing and marks, so the sentences' other characters are found in their order.
     """
-    text = re.sub(_MARKED_LINE_BREAK, lambda mark: " " * len(mark[0]), note["text_value"].item())
-    text = text.replace(PROTECTED_DOT, ".")
-    offsets, offset = [], -1
-    for sentence, rule in sentences(note, detector).select("text", "rule").iter_rows():
-        for character in "".join(sentence.split()):
-            offset = text.index(character, offset + 1)
-            if rule is None:
-                offsets.append(offset)
-    return offsets
+    text = re.sub(_MARKED_LINE_BREAK, lambda mark: " " * len(mark[0]), text).replace(PROTECTED_DOT, ".")
+    offset = -1
+    return [
+        [offset := text.index(character, offset + 1) for character in "".join(one.split())] for one in own_sentences
+    ]
 
 
 def sentences(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
@@ -230,9 +228,9 @@ def _apply_line_rules(lines: pl.DataFrame) -> pl.DataFrame:
     in_unsafe_part_of_report = pl.col("in_sectioned_report") & ~pl.col("in_safe_section")
     rule = (
         pl.when(pl.col("is_left_out_type"))
-        .then(pl.lit("note type left out"))
+        .then(pl.lit(LEFT_OUT_RULE))
         .when(pl.col("line").str.contains(_BOILERPLATE_LINE))
-        .then(pl.lit("header or footer"))
+        .then(pl.lit(BOILERPLATE_RULE))
         .when(pl.col("in_reason_section") | in_unsafe_part_of_report)
         .then(pl.lit("reason for the exam"))
     )

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from forechart.codes.icd import icd9_to_icd10
 from forechart.errors import InputError
 from forechart.tasks.redaction.classifier import DisclosureClassifier, train_classifier
-from forechart.tasks.redaction.condition import Condition, load_condition
+from forechart.tasks.redaction.condition import Condition, Wording, load_condition
 from forechart.tasks.redaction.detector import Detector
 from forechart.tasks.redaction.events import split_hidden
 from forechart.tasks.redaction.memory import memory_in_use
@@ -41,6 +41,26 @@ class Redaction(BaseModel, frozen=True):
     @property
     def detector(self) -> Detector:
         return Detector(self.condition, self.classifier)
+
+    @property
+    def bundled_twin(self) -> Condition | None:
+        """Today's bundled condition of the same name, which has what an older model's own copy lacks."""
+        bundled = load_condition("ipv")
+        return bundled if bundled.name == self.condition.name else None
+
+    @property
+    def wording(self) -> Wording:
+        """What the patient page says of the condition."""
+        own, twin = self.condition.wording, self.bundled_twin
+        return twin.wording.model_copy(update=own.model_dump(exclude_defaults=True)) if twin else own
+
+    @property
+    def sign_detector(self) -> Detector:
+        """The detector that finds signs. A model of format 1 has no classifier to tell them from other mentions."""
+        if self.classifier is None and (twin := self.bundled_twin):
+            condition = twin.model_copy(update={"case_codes": self.condition.case_codes})
+            return Detector(condition, train_classifier(twin.examples))
+        return self.detector
 
     def apply(self, timeline: Timeline, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
         """Return the timeline of these subjects, or of everyone, as a model may read it."""

@@ -11,7 +11,7 @@ from forechart.errors import StudyError
 from forechart.tasks.redaction.code_sets import could_match, shortest_icd_pattern
 from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.redaction.detector import Detector
-from forechart.tasks.redaction.events import codes_on_a_scale, positive_screens, split_hidden
+from forechart.tasks.redaction.events import IS_ON_A_SCALE, codes_on_a_scale, positive_screens, split_hidden
 from forechart.tasks.redaction.notes import sentences
 from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE, IS_STANDING, STAY_KEY
@@ -41,6 +41,18 @@ def _signs_in(
         NOTE: notes[sentences(notes, detector).filter("affirms")["note"].unique()],
     }
     return pl.concat(rows.select(*STAY_KEY, "time", sign=pl.lit(sign)) for sign, rows in signs.items())
+
+
+def coded_signs(hidden: pl.DataFrame, descriptions: Mapping[str, str], detector: Detector) -> pl.DataFrame:
+    """Return those of one subject's hidden events that are a `sign`, each judged by what was known by its time."""
+    is_case_code, is_scale = detector.condition.is_case_code(), IS_ON_A_SCALE.fill_null(False).cum_max().over("code")
+    signs = [hidden.filter(is_case_code).with_columns(sign=pl.lit(CODE))]
+    for (on_a_scale,), events in hidden.filter(~is_case_code).group_by(is_scale):
+        screens = positive_screens(
+            events, descriptions, detector, events["code"] if on_a_scale else events["code"].clear()
+        )
+        signs.append(screens.with_columns(sign=pl.lit(SCREEN)))
+    return pl.concat(signs)
 
 
 def check_case_codes_can_match(timeline: Timeline, condition: Condition) -> list[str]:
