@@ -68,6 +68,8 @@ def describe(codes: Iterable[str], dataset_descriptions: Mapping[str, str]) -> d
         system, value = system_and_value(code)
         if value in billable_values(system):
             descriptions[code] = billable_values(system)[value]
+        elif code in _category_titles():
+            descriptions[code] = _category_titles()[code]
     return descriptions
 
 
@@ -91,11 +93,15 @@ def describe_categories(codes: Iterable[str]) -> dict[str, str]:
     A category has its title. A subcategory, or a category of ICD-9 procedures, goes by its least specific code.
     """
     codes = list(codes)
-    lines = files(__package__).joinpath(_TITLES_FILE).read_text(encoding="utf-8").splitlines()
-    titles = dict(line.split("\t") for line in lines)
-    described = describe(codes, titles)
+    described = describe(codes, _category_titles())
     by_child = describe_with_fallback(_undescribed_icd_codes(codes, described), {})
     return described | {code: f"{description}, and related codes" for code, description in by_child.items()}
+
+
+@cache
+def _category_titles() -> dict[str, str]:
+    lines = files(__package__).joinpath(_TITLES_FILE).read_text(encoding="utf-8").splitlines()
+    return dict(line.split("\t") for line in lines)
 
 
 def _undescribed_icd_codes(codes: list[str], descriptions: Mapping[str, str]) -> list[str]:
