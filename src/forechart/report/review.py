@@ -61,7 +61,7 @@ def redaction_section(sample: RedactionSample) -> Section:
     blocks = [
         _table(
             "affirming",
-            "Sentences that count as a disclosure",
+            "Sentences that affirm the condition",
             sample.affirming,
             sentence | subjects,
             f"Each ends a case's follow-up or rules out a control. {drawn} List a wrong one under examples.mentions.",

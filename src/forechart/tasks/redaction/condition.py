@@ -124,7 +124,7 @@ class Wording(Section):
     """What pages say about a score for the condition."""
 
     use: str = Field(
-        "A score is a prompt for a private, supportive conversation, and no diagnosis.",
+        "A score is a prompt to assess the patient, and is not a diagnosis.",
         description="The sentence that says what a score is for.",
     )
     danger: str = Field(
@@ -144,7 +144,7 @@ class Wording(Section):
         description='What the patient page calls a sentence that affirms the condition, such as "a disclosure".',
     )
     controls: str = Field(
-        "Controls may include people who never disclosed it.",
+        "Controls may include people in whom it was never recorded.",
         description="The report's caveat about who the controls are.",
     )
 

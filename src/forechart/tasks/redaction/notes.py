@@ -15,7 +15,7 @@ from forechart.tasks.redaction.detector import Detector, any_of
 from forechart.tasks.redaction.splitting import PROTECTED_DOT, carry_forward, is_blank, split_into_sentences
 from forechart.tasks.redaction.verdicts import judge_sentences
 
-DISCLOSURE_RULE = "disclosure sentence"
+DISCLOSURE_RULE = "sentence about the condition"
 LEFT_OUT_RULE = "note type left out"
 BOILERPLATE_RULE = "header or footer"
 
