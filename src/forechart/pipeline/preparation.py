@@ -223,6 +223,7 @@ def _finished(
     prepared: Timeline,
     cohort: Cohort,
 ) -> PreparedStudy:
+    task = task.with_names(timeline.descriptions())
     task_files = _fingerprints(other_inputs(study)) | data.task_tables.fingerprints
     inputs = data.inputs | ({"task and splits": task_files} if task_files else {})
     key = fingerprint(

@@ -201,3 +201,10 @@ def latest_moments(
         moments = event_moments(timeline, stays, members["subject_id"], while_alive=while_alive)
         parts.append(moments.unique("subject_id", keep="last"))
     return pl.concat(parts).sort("subject_id")
+
+
+def duration_in_words(text: str) -> str:
+    """Return "2 days" for "2d"."""
+    text = text.strip().lower()
+    amount, unit = float(text[:-1]), {"h": "hour", "d": "day", "w": "week", "y": "year"}[text[-1]]
+    return f"{amount:g} {unit}{'' if amount == 1 else 's'}"

@@ -3,7 +3,7 @@
 import math
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -36,6 +36,9 @@ class TaskDescription:
     question: str
     outcome: str
     timing: str  # ends the sentence "The model was trained to score ..."
+    unit: str = "predictions"  # what a clinic would call its moments, as in "per 1,000 visits"
+    population: str = ""  # who is eligible, in sentences
+    cutoffs: str = ""  # what the names of its cutoffs mean, in sentences
     is_sensitive: bool = False  # whether a score could endanger the patient if the wrong person saw it
     caution: str = ""  # what pages then say beside a score
     controls_per_case: int | None = None  # set where cases and controls were sampled, so that rates are not real
@@ -80,6 +83,10 @@ class Task(BaseModel, ABC, frozen=True):
     def name_label(self, label: str) -> str:
         """Return the words by which the patient page shows a label that has no description."""
         return label
+
+    def with_names(self, descriptions: Mapping[str, str]) -> Self:
+        """Return the task with the data's own names for the codes that `describe` mentions."""
+        return self
 
     def prepare(self, timeline: Timeline, folder: Path | None = None, subjects: pl.Series | None = None) -> Timeline:
         """Return the timeline as models may read it. New shards go in `folder`, or else in memory."""

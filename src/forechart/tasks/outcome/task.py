@@ -1,12 +1,13 @@
 """The `outcome` task, and the moments at which its models score new data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
 
+from forechart.codes.icd import describe_categories
 from forechart.progress import warn
 from forechart.reading import Conventions
 from forechart.study.section import duration, validated
@@ -33,7 +34,7 @@ from forechart.tasks.outcome.episodes import (
 )
 from forechart.tasks.outcome.onsets import find_onsets
 from forechart.tasks.outcome.settings import DISCHARGE, HOSPITAL_STAY, Definition, OutcomeSettings
-from forechart.tasks.outcome.wording import outcome_in_words, timing_in_words
+from forechart.tasks.outcome.wording import cutoffs_in_words, outcome_in_words, timing_in_words
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import MOMENTS, NEVER
@@ -50,6 +51,7 @@ class OutcomeTask(Task, frozen=True):
     abstains_in_stays = True
 
     definition: Definition
+    code_names: dict[str, str] = {}  # the descriptions of the outcome's codes
 
     @classmethod
     def from_settings(cls, settings: OutcomeSettings, conventions: Conventions) -> Self:
@@ -61,18 +63,26 @@ class OutcomeTask(Task, frozen=True):
 
     def describe(self, labels: Sequence[str]) -> TaskDescription:
         definition = self.definition
-        outcome, timing = outcome_in_words(definition), timing_in_words(definition)
+        outcome, timing = outcome_in_words(definition, self.code_names), timing_in_words(definition)
         among = ", among the patients who are still at risk" if definition.at_risk_only else ""
         return TaskDescription(
             title=f"Prediction of {definition.name or outcome}",
             question=f"How well does the chart, as it stood {timing}, predict {outcome}?",
             outcome=f"{outcome[0].upper()}{outcome[1:]}, predicted {timing}{among}.",
             timing=timing,
+            unit="predictions" if definition.every else "stays",
+            cutoffs=cutoffs_in_words(definition),
             warnings=() if definition.at_risk_only else (SCORES_THOSE_NOT_AT_RISK,),
         )
 
     def name_label(self, label: str) -> str:
-        return outcome_in_words(self.definition)
+        return outcome_in_words(self.definition, self.code_names)
+
+    def with_names(self, descriptions: Mapping[str, str]) -> Self:
+        codes = [code for event in self.definition.events for code in event.code]
+        parents = [code for code in codes if code not in descriptions]  # an ICD code stands for all those under it
+        names = {code: descriptions[code] for code in codes if code in descriptions} | describe_categories(parents)
+        return self.model_copy(update={"code_names": names})
 
     @property
     def outcome_recurs(self) -> bool:

@@ -29,6 +29,7 @@ from forechart.tasks.screening.signs import (
     check_sign_rates,
     recorded_signs,
 )
+from forechart.tasks.screening.wording import ages_in_words, other_years_in_words
 from forechart.tasks.splits import assign_splits
 from forechart.timeline import Cohort, FlowStep, Timeline
 from forechart.timeline.cohort import CohortTables
@@ -206,7 +207,7 @@ class _CohortSampler:
         """Apply the rules that cases and controls share."""
         if source.sites:
             at_site = pl.col("site").str.to_lowercase().is_in([site.lower() for site in source.sites]).fill_null(False)
-            subjects = flow.exclude(subjects, ~at_site, "at another site")
+            subjects = flow.exclude(subjects, ~at_site, f"not at the site {' or '.join(source.sites)}")
         if self.condition.sexes:
             is_included = pl.col("sex").is_in(self.condition.sexes).fill_null(False)
             subjects = flow.exclude(subjects, ~is_included, f"not recorded as {' or '.join(self.condition.sexes)}")
@@ -229,9 +230,11 @@ class _CohortSampler:
         is_in_years = ~year.is_in(source.exclude_years)
         if source.years:
             is_in_years &= year.is_in(source.years)
-        cases = flow.exclude(cases, ~is_in_years, "reported in another year")
+        cases = flow.exclude(cases, ~is_in_years, other_years_in_words(source))
         cases = self._keep_eligible(cases, source, flow)
-        cases = flow.exclude(cases, ~self.condition.is_eligible_age(_AGE_AT_INDEX), "outside the ages")
+        cases = flow.exclude(
+            cases, ~self.condition.is_eligible_age(_AGE_AT_INDEX), f"not aged {ages_in_words(self.condition)}"
+        )
         if self.task.follow_up == "all":
             return flow.exclude(cases, pl.col("first_seen").is_null(), "never seen")
         for date, sign in (("report_index", "the report"), ("index_date", f"a {SCREEN}, or {NOTE}")):
@@ -246,7 +249,9 @@ class _CohortSampler:
         for sign in (SCREEN, NOTE):
             subjects = flow.exclude(subjects, _has(sign), f"with a {sign}")
         subjects = self._keep_eligible(subjects, source, flow)
-        return flow.exclude(subjects, pl.col("first_seen").is_null(), "never seen at an eligible age")
+        return flow.exclude(
+            subjects, pl.col("first_seen").is_null(), f"never seen while aged {ages_in_words(self.condition)}"
+        )
 
     def _match_within_splits(self, cases: pl.DataFrame, candidates: pl.DataFrame) -> pl.DataFrame:
         """Return the pairs of a case and a control. Both are always of the same split."""

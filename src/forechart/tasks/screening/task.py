@@ -16,6 +16,7 @@ from forechart.tasks.screening.cohort import build_matched_cohort
 from forechart.tasks.screening.disclosure import visit_moments
 from forechart.tasks.screening.rules import ScreeningRules
 from forechart.tasks.screening.settings import Moment, ScreeningSettings
+from forechart.tasks.screening.wording import population_in_words
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import MOMENTS, conform, years_between
@@ -28,7 +29,7 @@ _TIMINGS = {
 }
 _SCORES_AFTER_THE_REPORT = (
     'follow_up = "all" is the paper\'s design: days after the report are scored too, so a model may be reading '
-    "the consequences of a disclosure. These figures overstate what screening could do."
+    "the consequences of the report. These figures overstate what screening could do."
 )
 _LAST_MINUTE_OF_THE_DAY = time(23, 59)
 _DAY_START = pl.col("prediction_time").dt.truncate("1d")
@@ -65,6 +66,8 @@ class ScreeningTask(Task, frozen=True):
             question=f"On the days that a patient is seen, can the chart tell who is at risk of {condition}, {when}?",
             outcome=f"A later report of {condition}, by {source}. {wording.controls}",
             timing=_TIMINGS[self.moment],
+            unit="visits",
+            population=population_in_words(self.rules.condition),
             is_sensitive=True,
             caution=f"{wording.use} {wording.danger} {wording.low_score}",
             controls_per_case=self.controls_per_case,

@@ -11,7 +11,7 @@ from forechart.codes.groups import read_groups
 from forechart.errors import StudyError
 from forechart.reading import Conventions
 from forechart.tasks.context import CohortContext
-from forechart.tasks.moments import require_classified
+from forechart.tasks.moments import duration_in_words, require_classified
 from forechart.tasks.stay_codes.cohort import CodedCohort, build_cohort
 from forechart.tasks.stay_codes.moments import course_moments, training_moments
 from forechart.tasks.stay_codes.scheme import LabelScheme
@@ -19,6 +19,19 @@ from forechart.tasks.stay_codes.settings import DEFAULT_TOP_CODES, StayCodesSett
 from forechart.tasks.task import Task, TaskDescription
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.schema import STAY_KEY
+
+_NAMED_CUTOFFS = {
+    "before_summary": "is just before the discharge summary",
+    "end": "is when the stay's chart is complete",
+}
+
+
+def _cutoffs_in_words(cutoffs: Sequence[str]) -> str:
+    """Say what the names of the cutoffs mean, by the first timed one and each named one."""
+    timed = [cutoff for cutoff in cutoffs if cutoff not in _NAMED_CUTOFFS][:1]
+    meanings = [f"{cutoff} is {duration_in_words(cutoff)} into the stay" for cutoff in timed]
+    meanings += [f"{cutoff} {meaning}" for cutoff, meaning in _NAMED_CUTOFFS.items() if cutoff in cutoffs]
+    return f"A cutoff is the time of a forecast: {'; '.join(meanings)}."
 
 
 class StayCodesTask(Task, frozen=True):
@@ -67,6 +80,8 @@ class StayCodesTask(Task, frozen=True):
             outcome=(
                 f"{outcome} billed for each stay ({len(labels):,} labels), at the cutoffs {', '.join(self.cutoffs)}."
             ),
+            unit="stays",
+            cutoffs=_cutoffs_in_words(self.cutoffs),
             timing="at any time in a stay" if self.cutoffs else "at its study's cutoffs only",
         )
 
