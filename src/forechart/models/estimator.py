@@ -16,6 +16,7 @@ from forechart.typed_tables import COUNT, FLAG, NUMBER, TEXT, Tables, table
 
 Scores = NDArray[np.float32]  # moments by labels
 
+POSSIBLE_LEAK = "Possible leak: "  # starts a warning of `FitResult` that the report counts among the leak findings
 EVIDENCE = pl.Schema(
     {
         "row": pl.UInt32(),

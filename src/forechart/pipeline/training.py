@@ -1,7 +1,7 @@
 """Training one model into the run folder, with its calibration."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from forechart.models.estimator import (
 )
 from forechart.models.loading import FREQUENCY_FAMILY, code_needed_by, qualified_name
 from forechart.models.model import Model
+from forechart.models.note_wording import correlated_terms
 from forechart.models.promises import require_no_lookahead
 from forechart.pipeline.data_settings import portable_settings
 from forechart.pipeline.distributed import call_assistants
@@ -38,7 +39,7 @@ from forechart.progress import say, step
 from forechart.sources.fhir.losses import types_with_many_losses
 from forechart.sources.fhir.notes import has_many_unread_notes
 from forechart.storage import atomic_write, fingerprint, private_folder, read_json, write_json
-from forechart.study.models import ModelSection
+from forechart.study.models import ModelSection, ModelSettings
 from forechart.timeline import Cohort
 
 _MOMENTS_CHECKED_FOR_LOOKAHEAD = 20
@@ -137,7 +138,8 @@ def _train_and_save(job: TrainingJob, prepared: PreparedStudy, folder: RunFolder
         if job.family == CUSTOM_FAMILY:
             moments = (data.tuning if data.tuning.moments.height else data.train).moments
             require_no_lookahead(estimator, data.timeline, moments, len(data.labels), _MOMENTS_CHECKED_FOR_LOOKAHEAD)
-        _save_artifacts(UnseenScores.of(estimator, data, _out_of_fold(job, result, data)), result, artifacts)
+        unseen = UnseenScores.of(estimator, data, _out_of_fold(job, result, data))
+        _save_artifacts(unseen, _with_words(job, result, unseen, data), artifacts)
         card = UnseenScores.load(artifacts).calibrate(_card(job, estimator, prepared), prepared.study.evaluation)
         vocabulary = _vocabulary(estimator, data)
         card = _profiled(card, estimator, vocabulary, data)
@@ -176,6 +178,19 @@ def _vocabulary(estimator: Estimator, data: TrainingData) -> list[Signal]:
     return collect_signal_stats(
         data.timeline, data.train.moments, is_shown, data.suppress_up_to, sample_values=False
     ).signals
+
+
+def _with_words(job: TrainingJob, result: FitResult, unseen: UnseenScores, data: TrainingData) -> FitResult:
+    """Give a model that reads notes only as vectors the terms that go with its scores, for the report."""
+    settings = job.settings
+    if (
+        not isinstance(settings, ModelSettings)
+        or not settings.reads_notes_as("vectors")
+        or settings.reads_notes_as("terms")
+    ):
+        return result
+    terms = correlated_terms(data, unseen.moments, unseen.scores, settings.lookback)
+    return replace(result, tables=replace(result.tables, terms=TrainingTables.of(terms=terms).terms))
 
 
 def _save_artifacts(unseen: UnseenScores, result: FitResult, place: Path) -> None:

@@ -1,35 +1,57 @@
 """SHAP values: summed over a sample of moments, for the report."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from forechart.features.history import Feature
-from forechart.features.rows import NO_COLUMNS, FeatureRows
+from forechart.features.rows import NO_COLUMNS, FeatureRows, Matrix
 from forechart.features.tabular import TabularFeatures
 from forechart.models.haim.learners import LabelModel
+from forechart.models.note_wording import NoteWording
 
 _MAX_PLOTTED_FEATURES = 20
+_WORDS_PER_NOTE_TYPE = 4
 
 Attributions = NDArray[np.float64]
 
 
 def shap_summaries(
-    features: TabularFeatures, learned: LabelModel, rows: FeatureRows, *, name_terms: bool
+    features: TabularFeatures, learned: LabelModel, rows: FeatureRows, wording: NoteWording | None, *, name_terms: bool
 ) -> dict[str, pl.DataFrame]:
-    """Return the report's two SHAP tables for a sample of moments, or none if no feature has any effect."""
+    """Return the report's two SHAP tables for a sample of moments, or none if no feature has any effect.
+
+    The dimensions of a note type's vector are summed, and named by the `wording` of those moments.
+    """
     terms, parts = learned.selected_terms if name_terms else NO_COLUMNS, learned.attributions(rows)
     names = [*(column.name for column in features.columns), *map(features.term_name, terms)]
     attributions, matrix = np.hstack([parts.dense, parts.terms[:, terms].toarray()]), rows.with_terms(terms)
-    importance = np.abs(attributions).mean(0)
-    ranked = np.argsort(-importance, kind="stable")
-    top_columns = [column for column in ranked[:_MAX_PLOTTED_FEATURES] if importance[column] > 0]
-    if not top_columns:
+    is_shown = np.array([*(column.modality != "notes" for column in features.columns), *[True] * len(terms)], bool)
+    plotted = [(names[column], attributions[:, column], matrix[:, column]) for column in np.flatnonzero(is_shown)]
+    plotted += _note_type_features(features, parts.dense, rows.dense, wording)
+    plotted = sorted((one for one in plotted if one[1].any()), key=lambda one: -np.abs(one[1]).mean())
+    if not plotted:
         return {}
-    points = [_shap_points(names[column], attributions[:, column], matrix[:, column]) for column in top_columns]
+    points = [_shap_points(*one) for one in plotted[:_MAX_PLOTTED_FEATURES]]
     groups = _group_importance(features, parts.dense, parts.terms.sum(axis=1))
     return {"contributions": groups, "shap_points": pl.concat(points)}
+
+
+def _note_type_features(
+    features: TabularFeatures, attributions: Attributions, values: Matrix, wording: NoteWording | None
+) -> Iterator[tuple[str, Attributions, Matrix]]:
+    """Yield each note type's name with its words, its summed attributions, and how many of those words a moment has."""
+    for number, note_type in enumerate(features.notes.names if features.notes else []):
+        columns = np.flatnonzero([(one.modality, one.source) == ("notes", note_type) for one in features.columns])
+        total = attributions[:, columns].sum(axis=1)
+        words = wording.correlated(total, _WORDS_PER_NOTE_TYPE, number) if wording else []
+        counts = np.sum([np.zeros(len(total)), *(word.is_present for word in words)], axis=0, dtype=np.float32)
+        quoted = ", ".join(f"“{word.term}”" for word in words)
+        name = f"{note_type}, with words such as {quoted}" if words else f"{note_type}, as a whole"
+        yield name, total, np.where(np.isnan(values[:, columns[0]]), np.nan, counts)
 
 
 def _group_importance(features: TabularFeatures, dense: Attributions, of_terms: Attributions) -> pl.DataFrame:

@@ -11,7 +11,8 @@ from forechart.models.haim.learners import LabelModel
 from forechart.models.haim.note_audit import note_leak_warnings
 from forechart.models.haim.search import candidates, fit_label
 from forechart.models.haim.settings import HaimSettings
-from forechart.models.sampling import weighted_sample
+from forechart.models.note_wording import NoteWording
+from forechart.models.sampling import minority_subjects, subject_numbers, weighted_sample
 from forechart.models.term_evidence import driving_terms
 from forechart.progress import step
 from forechart.timeline import Cohort
@@ -43,11 +44,16 @@ def fit_learners(
     if len(fits) > 1:
         return learners, FitResult(tables=TrainingTables.of(search=trials, terms=terms))
 
-    explained = tuning_part.rows if len(tuning_part.rows) else train_part.rows
-    explained = explained.take(np.random.default_rng(data.seed).permutation(len(explained))[:_EXPLAINED_MOMENTS])
-    tables = TrainingTables.of(
-        search=trials, terms=terms, **shap_summaries(features, learners[0], explained, name_terms=bool(terms.height))
-    )
+    cohort, part = (tuning, tuning_part) if len(tuning_part.rows) else (train, train_part)
+    explained = np.random.default_rng(data.seed).permutation(len(part.rows))[:_EXPLAINED_MOMENTS]
+    wording = None
+    if (
+        features.notes
+        and minority_subjects(data.train.outcomes, subject_numbers(data.train.moments)) > data.suppress_up_to
+    ):
+        wording = NoteWording.of(data, cohort.moments[explained], settings.lookback, features.notes.types)
+    shap = shap_summaries(features, learners[0], part.rows.take(explained), wording, name_terms=bool(terms.height))
+    tables = TrainingTables.of(search=trials, terms=terms, **shap)
     out_of_fold = None
     if fits[0].out_of_fold:
         rows, scores = fits[0].out_of_fold

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from forechart.features.rows import Columns, FeatureRows
 from forechart.features.tabular import TabularFeatures
+from forechart.models.estimator import POSSIBLE_LEAK
 from forechart.models.haim.feature_set import FeatureSet
 from forechart.models.linear import Linear, Outcomes
 from forechart.models.sampling import grouped_folds
@@ -31,7 +32,7 @@ def note_leak_warnings(features: TabularFeatures, part: FeatureSet, outcomes: Ou
             continue
         auroc = _held_out_auroc(sample, outcomes[rows], seed)
         if auroc >= _DECISIVE_AUROC:
-            warnings.append(f"Possible leak: the wording of {name} alone has an AUROC of {auroc:.2f}.")
+            warnings.append(f"{POSSIBLE_LEAK}the wording of {name} alone has an AUROC of {auroc:.2f}.")
     return warnings
 
 
