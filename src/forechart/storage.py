@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL_PREFIX = ".partial-"
-_CODE_SUFFIXES = (".py", ".toml", ".html", ".css", ".js", ".tsv")
+_CODE_SUFFIXES = (".py", ".toml", ".html", ".css", ".js", ".svg", ".tsv")
 _OWNER_ONLY_FOLDER = 0o700
 _OWNER_ONLY_FILE = 0o600
 

@@ -81,7 +81,7 @@ def test_the_report_names_the_terms_and_leads_with_the_best_model(run):
     assert terms["Raise the score"].str.starts_with("wheezing / sides").all()
     tuning = run.metrics.filter(pl.col("model").is_in(NAMES), split="tuning", subgroup="all", metric="auroc")
     assert tuning.filter(model=run.best)["value"].item() == tuning["value"].max()
-    assert run.report.read_text().split('class="headline"')[1].split("<h3>")[1].startswith(f"{run.best}<")
+    assert f"<p>{run.best} did best in the tuning split." in run.report.read_text()
 
 
 def test_no_rare_or_later_wording_reaches_a_model_or_the_report(run):

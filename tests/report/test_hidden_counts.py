@@ -14,6 +14,7 @@ import polars as pl
 import pytest
 
 import forechart
+from forechart.results.shareable.fairness import _Cells, _rates
 from forechart.synthetic.community import simulate_community
 from forechart.tasks.labels import LabelsTask
 from support import shown_table
@@ -195,6 +196,50 @@ def clinic_short_of_controls():
     return study
 
 
+def two_sites(missed_south=15, asian=0):
+    """A screening study with one control per case. The model misses 20 of the 50 White held-out cases.
+
+    It also misses `missed_south` of the 30 cases of a validation cohort, and 3 of the `asian` held-out cases.
+    """
+    groups = [
+        ("train", "north", "White", 14, 7),
+        ("train", "north", "Asian", 6, 3),
+        ("held_out", "north", "White", 50, 20),
+        ("held_out", "north", "Asian", asian, 3),
+        ("held_out", "south", "White", 30, missed_south),
+    ]
+    people = pl.DataFrame(
+        {
+            "subject_id": f"{split}-{site}-{race}-{number}-{is_case}",
+            "split": split,
+            "site": site,
+            "race": race,
+            "is_case": is_case,
+            "numeric_value": 0.9 if (number >= missed if is_case else number % 2) else 0.1,
+        }
+        for split, site, race, cases, missed in groups
+        for number in range(cases)
+        for is_case in (True, False)
+    ).with_columns(start=datetime(2020, 1, 1, 9), end=datetime(2020, 1, 1, 10), report_date=datetime(2020, 9, 1))
+    cases = people.filter("is_case").select("subject_id", "report_date")
+    return {
+        "data": {
+            "subjects": people.select("subject_id", "site", "race", sex=pl.lit("F"), birth_date=datetime(1968, 6, 1)),
+            "stays": people.select("subject_id", "start", "end", stay_id="subject_id"),
+            "events": people.select("subject_id", "numeric_value", time="start", code=pl.lit("score")),
+        },
+        "task": {
+            "kind": "screening",
+            "cases": cases,
+            "sites": ["north"],
+            "controls_per_case": 1,
+            "validation": {"south": {"cases": cases, "sites": ["south"]}},
+        },
+        "split": {"path": people.filter(site="north").select("subject_id", "split")},
+        "evaluation": {"resamples": 20, "threshold": 0.5},
+    }
+
+
 @pytest.fixture(scope="module")
 def run_of(tmp_path_factory):
     studies = {
@@ -205,6 +250,7 @@ def run_of(tmp_path_factory):
         "screening": lambda: community(tmp_path_factory.mktemp("community")),
         "exact matching": clinic,
         "short band": clinic_short_of_controls,
+        "few missed at one site": lambda: two_sites(missed_south=4, asian=7),
     }
 
     @cache
@@ -348,7 +394,7 @@ def cohort_over_the_matching_ratio(reader):
 
 
 def controls_of_the_flow_over_the_matching_ratio(reader):
-    start, *excluded = reader.numbers("flow_south", r"^Controls|excluded: (?!reported|not seen before)", "Count")
+    start, *excluded = reader.numbers("flow_south", r"^Controls\|(?!Included)", "Count")
     return (start - sum(excluded)) / CONTROLS_PER_CASE
 
 
@@ -400,6 +446,35 @@ def missing_controls_and_the_ratio_of_a_short_band(reader):
     return with_one_control / reader.number("short_bands", "development", "Controls a case") - with_one_control
 
 
+def opening_true_alarms(reader):
+    found = re.search(r"false alarms and (\d+) true", reader.cells("summary", "false alarms", "Answer")[0])
+    if not found:
+        raise Unreadable
+    return held_out(reader, "outcome") - int(found[1]) * held_out(reader, "Subjects") / 1000
+
+
+def table_of_alarms(reader):
+    return reader.number("alarms_per_1000", "given", "missed_per_1000") * held_out(reader, "Subjects") / 1000
+
+
+def everyone_in_the_table_of_groups(reader):
+    return (1 - reader.number("fairness_given", "^all", "sensitivity")) * held_out(reader, "outcome")
+
+
+def missed_in_the_pool(reader):
+    cases = held_out(reader, "outcome") + reader.number("characteristics", "outcome", "south")
+    return (1 - reader.number("fairness_given", "^all", "sensitivity")) * cases
+
+
+def pool_less_the_other_cohort(reader):
+    missed = (1 - reader.number("metrics_held_out_1", "Sensitivity", "given")) * held_out(reader, "outcome")
+    return missed_in_the_pool(reader) - missed
+
+
+def pool_less_the_other_race(reader):
+    return missed_in_the_pool(reader) - (1 - reader.number("fairness_given", "white", "sensitivity")) * 80
+
+
 WAYS = [
     ("few cases", baseline_auprc_times_subjects, 7),
     ("few cases", baseline_precision_times_subjects, 7),
@@ -416,6 +491,11 @@ WAYS = [
     ("few missed", last_rise_of_the_roc_curve, 4),
     ("few missed", lowest_calibration_bin, 4),
     ("few missed", decision_curve_where_all_controls_are_flagged, 4),
+    ("few missed", opening_true_alarms, 4),
+    ("few missed", table_of_alarms, 4),
+    ("few missed", everyone_in_the_table_of_groups, 4),
+    ("few missed at one site", pool_less_the_other_cohort, 4),
+    ("few missed at one site", pool_less_the_other_race, 3),
     ("few missed", subjects_less_the_women, 5),
     ("few missed", start_of_the_flow_less_its_end, 3),
     ("few missed", rows_read_less_the_included, 3),
@@ -481,6 +561,31 @@ def test_two_matched_cohorts_that_differ_in_hidden_counts_have_the_same_particip
     assert balance[2:] == expected[1][2:]  # below the mean age
     assert Reader(other).cells("characteristics", "18-29", "held_out") == ["≤76"]
     assert Reader(other).cells("characteristics", "18-29", "train") == ["140 (33%)"]
+
+
+def test_a_range_in_the_table_of_groups_is_true_and_does_not_move_with_a_hidden_count():
+    def shown(hidden):
+        """The reader can work out that 63 of 87 cases were found. The small group has `hidden` of each."""
+        groups = {"large": (63 - hidden[0], 24 - hidden[1], True), "small": (*hidden, False)}
+        rows = pl.DataFrame(
+            {"subgroup": name, "true_positives": found, "false_negatives": missed, "is_judged": is_judged}
+            | {"characteristic": "race", "metric": "sensitivity", "value": found / (found + missed)}
+            for name, (found, missed, is_judged) in groups.items()
+        )
+        (row,) = _rates(rows, _Cells(0, 0), limit=10)
+        assert row["value"] is None and row["low"] <= rows["value"][0] <= row["high"]
+        return row["low"], row["high"]
+
+    assert {shown((found, missed)) for found in range(1, 10) for missed in range(11 - found)} == {(0.68, 0.82)}
+
+
+def test_a_group_that_is_too_small_is_named_at_the_top(run_of):
+    (answer,) = Reader(run_of("few missed at one site", 10)).cells("summary", "less well", "Answer")
+    assert "2 test cohorts are pooled" in answer and "too small to judge: race “asian”." in answer
+    (answer,) = Reader(run_of("exact matching", 10)).cells("summary", "less well", "Answer")
+    assert "ethnicity values too rare to name" in answer and "“hispanic”" not in answer
+    (answer,) = Reader(run_of("few missed", 10)).cells("summary", "less well", "Answer")
+    assert "“female”" not in answer  # only the five men could set the women apart from everyone
 
 
 def test_the_decimals_of_a_matched_subgroup_do_not_tell_its_size(run_of):

@@ -72,5 +72,9 @@ def test_published_rows_are_shown_only_for_the_benchmark_and_marked(
         lambda findings, folder: write(replace(findings, is_paper_benchmark=True), folder),
     )
     table = shown_table(forechart.run(forecast_study, copy).path / "tables/table_1.csv")
-    assert table.filter(Model="MIHST (published)").row(0)[1:4] == ("66.0", "93.5", "65.0")
+    assert table.filter(Model="MIHST (published)").select("end F1", "end AUC", "end P@5").row(0) == (
+        "66.0",
+        "93.5",
+        "65.0",
+    )
     assert "were not measured here" in (copy / "report.html").read_text()

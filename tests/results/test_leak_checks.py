@@ -197,7 +197,7 @@ def test_a_stop_comes_before_training_and_a_review_can_accept_it(tmp_path):
 
     run = forechart.run(study | {"leaks": {"accept": ["order_med", "mistyped"]}}, tmp_path / "run")
     report = run.report.read_text()
-    assert report.index("Accepted after review") < report.index('class="headlines"')
+    assert report.index("Accepted after review") < report.index('id="headline"')
     assert "ORDER_MED" not in report and "events 2" in report
     assert any("match no finding" in warning for warning in run.warnings)
 

@@ -146,7 +146,7 @@ def _read_csv(path: Path) -> tuple[list[str], list[list[str]]]:
 
 def _merge_cutoff_columns(header: list[str], rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     """Put Table 1's three metrics per cutoff into one cell, to fit a terminal."""
-    cutoff_per_column = [heading.rpartition(" ")[0] for heading in header[1:]]  # from, say, "Last day F1"
+    cutoff_per_column = [heading.rpartition(" ")[0] for heading in header[1:]]  # from, say, "2d F1"
     merged_header = ["Model", *(f"{cutoff}\nF1  AUC  P@5" for cutoff, _ in groupby(cutoff_per_column))]
     merged_rows = []
     for model, *cells in rows:

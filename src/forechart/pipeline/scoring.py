@@ -1,6 +1,7 @@
 """Scoring a cohort with saved models, and computing the metrics of those predictions."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,10 @@ from forechart.pipeline.preparation import PreparedStudy
 from forechart.progress import step
 from forechart.results.assess import AssessmentSettings, assess
 from forechart.results.bootstrap import Undefined
+from forechart.results.fairness import assess_fairness
 from forechart.results.participants import subgroup_names, with_subgroups
 from forechart.results.tables import MetricTables
+from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE
 from forechart.study.section import duration
 from forechart.tasks.splits import persons_of
 from forechart.timeline import Cohort, Timeline
@@ -100,7 +103,11 @@ def evaluate_predictions(
     splits = ["held_out", *sorted(set(cohort.subjects["split"]) - {"held_out", "tuning"}), "tuning"]
     orders = {"model": [card.name for card in cards], "split": splits, "cutoff": list(cohort.cutoffs)}
     ranks = [pl.col(name).cast(pl.Enum(order)) for name, order in orders.items()]
-    return assess(predictions, settings).map(lambda table: table.sort(ranks, maintain_order=True))
+    results = assess(predictions, settings).map(lambda table: table.sort(ranks, maintain_order=True))
+    tested = [split for split in splits[:-1] if split in results.sizes["split"]] or ["tuning"]
+    left_out = {FREQUENCY_BASELINE, VISIT_BASELINE, *(name for name, section in seed_of.items() if name != section)}
+    models = [card.name for card in cards if card.name not in left_out]
+    return replace(results, fairness=assess_fairness(predictions, settings, models, tested, cohort.cutoffs[0]))
 
 
 def _threshold(card: ModelCard) -> float | Undefined:

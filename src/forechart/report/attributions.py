@@ -22,14 +22,14 @@ def attribution_section(findings: ShareableFindings, plotter: Plotter) -> Sectio
 def _term_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield each model's strongest terms. With several labels, only the first model's table is open."""
     caption = (
-        "The strongest come first, by how much they add to the log-odds across patients. They show association and "
-        "not cause, and for a model that is no better than chance they are noise. A term that names the outcome, or "
-        "care that follows it, may be a leak. A slash joins words that always come together, and dots mark part of a "
-        "word. Labels that few training subjects have are withheld."
+        "The strongest terms come first. A term that names the outcome, or care that follows it, may be a leak. "
+        "Terms show association and not cause. For a model that reads notes only through a text encoder, these are "
+        "the terms that are most correlated with its score. A slash joins words that always come together, and dots "
+        "mark part of a word. Labels that few training subjects have are left out."
     )
     tables = [(model.name, where(findings.training.terms, model=model.name)) for model in findings.trained]
     tables = [(name, terms) for name, terms in tables if terms.height]
-    header, title = ["Raise the score", "Lower the score"], "Terms that drive the scores"
+    header, title = ["Raise the score", "Lower the score"], "Words and phrases that drive the scores"
     if tables and len(findings.labels) == 1:
         rows = [[name, *_listed_terms(terms, terms.height)] for name, terms in tables]
         yield Table("terms", title, ["Model", *header], rows, caption, text_columns=3)
@@ -55,8 +55,9 @@ def _blend_tables(findings: ShareableFindings) -> Iterator[Table]:
     if findings.training.blend.height:
         rows = [[model, member, format_number(weight, 2)] for model, member, weight in findings.training.blend.rows()]
         caption = (
-            "An ensemble's log-odds are this weighted mean of its members'. The weights are fitted on the tuning "
-            "split, so its figures there are a little optimistic. They are equal if too few subjects had each outcome."
+            "An ensemble averages its members' log-odds with these weights. The weights are fitted on the tuning "
+            "split, so the ensemble's figures in that split are a little optimistic. The weights are equal if too few "
+            "subjects had each outcome."
         )
         yield Table(
             "ensemble_weights", "Ensemble weights", ["Ensemble", "Member", "Weight"], rows, caption, text_columns=2
@@ -81,17 +82,16 @@ def _top_features_figure(findings: ShareableFindings, plotter: Plotter, models: 
     """Draw each model's SHAP beeswarm, unless the tuning split has too few subjects."""
     panels = []
     for model in models:
-        has_terms = where(findings.training.terms, model=model.name).height
-        if model.inputs != ("notes",) or has_terms:  # a dimension of a note vector means nothing to a reader
-            points = where(findings.training.shap_points, model=model.name)
-            panels += plotter.beeswarm(f"shap_{model.name}", model.name, points)
+        points = where(findings.training.shap_points, model=model.name)
+        panels += plotter.beeswarm(f"shap_{model.name}", model.name, points)
     dot = f"the mean of more than {findings.limit} similar tuning moments" if findings.limit else "a tuning moment"
     caption = (
-        f"Each dot is {dot}; yellow dots on the right mean that high values raise the score, "
-        "which shows association and not cause."
+        f"Each dot is {dot}. Yellow dots on the right mean that high values raise the score. "
+        "A row for a type of note sums all that the text encoder reads in it, and quotes the words that go with a "
+        "higher score. Its dots are yellow where the notes have those words. None of this shows cause."
     )
-    reason = f"it needs a model of events or terms, and more than {findings.limit} tuning subjects"
-    return figure_or_reason("The most influential features", panels, caption, reason, wide=True)
+    reason = f"it needs more than {findings.limit} tuning subjects"
+    return figure_or_reason("The most influential features", panels, caption, reason)
 
 
 def _contribution_panels(findings: ShareableFindings, plotter: Plotter, model: str, level: str) -> list[Panel]:
@@ -100,4 +100,4 @@ def _contribution_panels(findings: ShareableFindings, plotter: Plotter, model: s
     if groups.height <= 1:
         return []
     values = dict(groups.sort("mean_abs_shap", descending=True).select("group", "mean_abs_shap").iter_rows())
-    return plotter.bars(f"{level.replace(' ', '_')}_{model}", model, values, "Mean absolute SHAP value (log-odds)")
+    return plotter.bars(f"{level.replace(' ', '_')}_{model}", model, values, "Mean |SHAP| (log-odds)")

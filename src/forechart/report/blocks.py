@@ -39,6 +39,7 @@ METRIC_NAMES = {
     "alerts_per_1000": "Alerts per 1,000 moments",
     "alerts_per_1000_at_prevalence": "Alerts per 1,000 moments at the stated prevalence",
     "brier": "Brier score",
+    "false_alarm_rate": "False-alarm rate",
     "found_before_onset": "Cases flagged in advance",
     "random_found_before_onset": "… by a random flag at the same rate",
     "missed_before_onset": "Cases missed",
@@ -66,6 +67,8 @@ class Table:
     row_groups: Sequence[str] = ()  # a heading for each row, which is shown where it changes
     for_csv: "Table | None" = None  # the same cells, if its CSV file lays them out otherwise
     csv_parts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by column, written even if all are empty
+    is_on_page: bool = True  # if not, it is only written to its files
+    sortable: bool = False  # by any column, on the page
     kind: str = "table"
 
 
@@ -77,6 +80,7 @@ class Panel:
     title: str
     svg: str
     numbers: pl.DataFrame
+    description: str = ""  # for a reader who cannot see it, if its title does not say enough
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ class Figure:
     title: str
     panels: Sequence[Panel]
     caption: str
-    wide: bool = False
+    folded: bool = False
     kind: str = "figure"
 
 
@@ -133,12 +137,12 @@ def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
     if form == WITHHELD:
         return WITHHELD
     if form == RANGE:
-        decimals = _decimals(row["metric"], row["low"])
+        decimals = _decimals(row, row["low"])
         return f"between {format_number(row['low'], decimals)} and {format_number(row['high'], decimals)}"
     if row["value"] is None:
         reason = row.get("reason") or "not defined"
         return f"{MISSING}: {reason.partition(':')[0]}"  # what follows a colon is detail, for metrics.csv
-    decimals = min(_decimals(row["metric"], row["value"]), row.get("decimals") or _MAX_DECIMALS)
+    decimals = _decimals(row, row["value"])
     value = format_number(row["value"], decimals, sign)
     if form == ROUGH:
         return f"about {value}"
@@ -149,16 +153,26 @@ def with_interval(row: Mapping[str, Any] | None, sign: str = "") -> str:
     return f"{value} ({format_number(row['low'], decimals)} to {format_number(row['high'], decimals)})"
 
 
-def _decimals(metric: str, value: float) -> int:
-    """Return how many decimals to show: three, or fewer for days and for rates per 1,000."""
-    is_days_or_rate = metric.endswith("days") or "1000" in metric
-    if not is_days_or_rate:
-        return _MAX_DECIMALS
-    return 0 if abs(value) >= _MIN_TO_DROP_DECIMALS else 2
+def _decimals(row: Mapping[str, Any], value: float) -> int:
+    """Return how many decimals to show: three, or fewer for days, for rates per 1,000 and where the row says so."""
+    usual = _MAX_DECIMALS
+    if row["metric"].endswith("days") or "1000" in row["metric"]:
+        usual = 0 if abs(value) >= _MIN_TO_DROP_DECIMALS else 2
+    return usual if row.get("decimals") is None else min(usual, row["decimals"])
 
 
-def figure_or_reason(title: str, panels: Sequence[Panel], caption: str, reason: str, *, wide: bool = False) -> Block:
+def listed(names: Sequence[str], conjunction: str = "and") -> str:
+    """Join names as in "a, b and c"."""
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def sentences(*parts: str) -> str:
+    """Join the sentences that are not empty."""
+    return " ".join(filter(None, parts))
+
+
+def figure_or_reason(title: str, panels: Sequence[Panel], caption: str, reason: str) -> Block:
     """Return a figure of the panels or, if there are none, a paragraph that gives the reason."""
     if not panels:
         return Paragraph(f"This figure cannot be drawn: {reason}.", title)
-    return Figure(title, panels, caption, wide)
+    return Figure(title, panels, caption)

@@ -1,12 +1,11 @@
-"""Build the parts of a report that every task has: curves, subgroups and training."""
+"""Build the parts of a report that every task has: comparisons, curves and training."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import product
 
 import polars as pl
 
-from forechart.report.blocks import Block, Figure, Panel, Section, Table, figure_or_reason, format_number, metric_name
+from forechart.report.blocks import Block, Figure, Panel, Section, Table, format_number, sentences
 from forechart.report.comparison import Comparison
 from forechart.report.drawing import Plotter
 from forechart.results.shareable import ShareableFindings
@@ -14,11 +13,10 @@ from forechart.typed_tables import where
 
 _AXIS_LABELS = {
     "roc": ("False-positive rate (1 \u2212 specificity)", "Sensitivity"),
-    "precision_recall": ("Sensitivity (recall)", "Positive predictive value (precision)"),
+    "precision_recall": ("Sensitivity (recall)", "Positive predictive value"),
     "calibration_before": ("Mean score", "Share with the outcome"),
     "calibration_after": ("Mean probability", "Share with the outcome"),
 }
-_CHANCE_AUROC = 0.5
 _MAX_UNFOLDED_TRIALS = 12
 
 
@@ -30,7 +28,10 @@ def overall_metrics(findings: ShareableFindings, **filters: str | None) -> pl.Da
 def comparison_of(findings: ShareableFindings) -> Comparison:
     """Return the comparison of a run's models in its test splits."""
     places = list(product(findings.test_splits, findings.cutoffs))
-    title, remark = findings.study.report.title, f"{_design(findings)} {_operating_point(findings)}"
+    title, remark = (
+        findings.study.report.title,
+        sentences(_design(findings), _operating_point(findings), findings.task.cutoffs),
+    )
     return Comparison(
         findings.results, places, findings.shown_names, findings.split_name, findings.limit, title, remark
     )
@@ -78,6 +79,11 @@ def cutoff_suffix(cutoff: str) -> str:
     return "" if cutoff == "all" else f", {cutoff}"
 
 
+def at_first_cutoff(findings: ShareableFindings) -> str:
+    """Return the words that name the first cutoff within a sentence, if the task has cutoffs."""
+    return "" if findings.cutoffs[0] == "all" else f" at the cutoff {findings.cutoffs[0]}"
+
+
 def missing_curve_reason(findings: ShareableFindings) -> str:
     """Return why a split may have no curves."""
     if not findings.limit:
@@ -91,7 +97,7 @@ def curve_caption(findings: ShareableFindings, caption: str) -> str:
         caption += " A model with several seeds is drawn by its first."
     if not findings.limit:
         return caption
-    return f"{caption} Points that {findings.limit} or fewer predictions of either outcome separate are merged."
+    return f"{caption} Two points are merged if {findings.limit} or fewer predictions of an outcome lie between them."
 
 
 def curve_panels(
@@ -114,30 +120,6 @@ def curve_panels(
         diagonal=curve != "precision_recall",
         markers=is_calibration,
     )
-
-
-def subgroup_blocks(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]:
-    """Yield a forest plot and a table of the headline metric in each subgroup that is large enough to show."""
-    metric = findings.headline_metric
-    metrics = where(findings.results.metrics, split=findings.main_split, cutoff=findings.cutoffs[0], metric=metric)
-    if metrics.is_empty() or not findings.has_subgroups:
-        return
-    metrics = metrics.filter(pl.col("model").is_in([model.name for model in findings.trained]))
-    # A handful of subjects can give the same AUROC in every resample, which would be drawn as a certainty.
-    has_no_spread = (pl.col("low") == pl.col("high")) & (pl.col("subgroup") != "all")
-    points = metrics.drop_nulls("value").remove(has_no_spread).with_columns(row="subgroup")
-    panels = []
-    if points["row"].n_unique() > 1:
-        title = findings.split_name(findings.main_split).capitalize()
-        panels = plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC, wide=True)
-    too_few = f"up to {findings.limit} subjects with either outcome" if findings.limit else "no usable interval"
-    caption = (
-        "A group whose interval lies well to the left of the others is served worse. "
-        f"Groups with {too_few} are left out."
-    )
-    reason = f"no subgroup has more than {findings.limit} subjects with each outcome"
-    yield figure_or_reason("Subgroups", panels, caption, reason, wide=True)
-    yield from replace(comparison_of(findings), models=[model.name for model in findings.trained]).subgroups()
 
 
 def training_section(findings: ShareableFindings, plotter: Plotter) -> Section:
@@ -166,7 +148,7 @@ def _loss_figure(findings: ShareableFindings, plotter: Plotter) -> Figure:
         )
     best_epochs = epochs.filter("kept", pl.col("model").is_in(findings.shown_names)).select("model", "epoch")
     kept = ", ".join(f"{model} {epoch}" for model, epoch in best_epochs.iter_rows())
-    caption = f"A tuning loss that turns upward shows overfitting, so the best epoch is kept ({kept})."
+    caption = f"A tuning loss that turns upward shows overfitting. Each model keeps its best epoch: {kept}."
     return Figure("Training curves", panels, caption)
 
 
@@ -204,9 +186,9 @@ def _search_table(trials: pl.DataFrame) -> Table:
     return Table(
         "search",
         "Settings searched",
-        ["Model", "Label", "Settings", "", "AUROC"],
+        ["Model", "Label", "Settings", "Choice", "AUROC"],
         rows,
-        "Cross-validation within the training split, with each subject or matched set kept in one fold.",
+        "Settings were compared by cross-validation within the training split, by subject or matched set.",
         text_columns=4,
         folded=len(rows) > _MAX_UNFOLDED_TRIALS,
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from forechart.report.blocks import MINUS_SIGN, Table, metric_name, with_interval
+from forechart.report.blocks import MINUS_SIGN, Table, listed, metric_name, with_interval
 from forechart.results.shareable.comparison import ComparisonTables
 from forechart.results.shareable.estimates import EXACT
 from forechart.results.subgroups import MAX_SUBGROUPS, OTHERS
@@ -62,8 +62,8 @@ class Comparison:
             for model, minus in combinations(self.models, 2)
         ]
         caption = (
-            "Both models are scored on the moments that they share, and on the same resamples. "
-            f"{self._intervals()} An interval that holds zero does not show a difference."
+            "Each row is the first model's figure minus the second's, on the same moments and the same resamples. "
+            f"{self._intervals()} If an interval includes zero, the data cannot tell the two models apart."
         )
         if self.tables.seeds.height:
             caption += " A model with several seeds is their mean, and the interval ignores how much seeds differ."
@@ -89,12 +89,12 @@ class Comparison:
         estimates = self.tables.metrics.filter(pl.col("subgroup") != "all")
         caption = f"{self._intervals()} Beyond a column's {MAX_SUBGROUPS} largest groups, the rest are '{OTHERS}'."
         if self.limit:
-            caption += f" Groups with up to {self.limit} subjects of either outcome are left out."
+            caption += f" A group is left out if {self.limit} or fewer of its subjects have one of the outcomes."
         rows = self._rows(estimates, "subgroup")
         order = {name: place for place, name in enumerate(estimates["subgroup"].unique(maintain_order=True))}
         rows.sort(key=lambda row: (self.places.index((row["split"], row["cutoff"])), order[row["subgroup"]]))
         rows = [{name: row[name] for name in ("split", "cutoff", "subgroup", "model")} for row in rows]
-        yield from self._table("subgroups", "Performance by subgroup", estimates, rows, caption)
+        yield from self._table("subgroups", "AUROC by subgroup", estimates, rows, caption)
 
     def _intervals(self) -> str:
         has_intervals = self.tables.metrics["low"].is_not_null().any()
@@ -148,7 +148,7 @@ class Comparison:
         splits = dict.fromkeys(self.split_name(keys["split"]) for keys, _ in found if keys["split"] != "all")
         yield Table(
             name,
-            f"{title} in the {' and the '.join(splits)}" if splits else title,
+            f"{title} in {listed([f'the {split}' for split in splits])}" if splits else title,
             [*text_header, *(_SHORT_NAMES.get(metric) or metric_name(metric) for metric in metrics)],
             shown,
             " ".join(caption.split()),

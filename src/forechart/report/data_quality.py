@@ -26,11 +26,14 @@ def _rows_read_table(findings: ShareableFindings) -> Table:
         remarks = [f"{count} {what}" for what, count in entries.select("what", "rows").drop_nulls().iter_rows()]
         rows.append([table, "; ".join(remarks) or "all kept", rows_read])
     caption = "Every row that was dropped or changed is counted here. Numbered tables follow the order of the study."
-    return Table("data_quality", "Rows read", ["Table", "What happened to them", "Rows"], rows, caption, text_columns=2)
+    header = ["Table", "What happened to them", "Rows"]
+    entries = findings.accounts.ledger.select("table", pl.col("what").fill_null("all kept"), "read", "rows")
+    for_csv = Table("data_quality", "", [*header, "Rows affected"], entries.rows(), text_columns=2)
+    return Table("data_quality", "Rows read", header, rows, caption, text_columns=2, for_csv=for_csv)
 
 
 def _preparation_table(counts: pl.DataFrame) -> Table:
     """Tabulate what each rule of redaction and code mapping changed."""
     rows = [[rule[:1].upper() + rule[1:], unit, count] for rule, unit, count in counts.iter_rows()]
-    caption = "What was removed or changed in the cohort's whole charts before any model read them."
+    caption = "These were removed or changed in the cohort's charts before any model read them."
     return Table("preparation", "Redaction and code mapping", ["Rule", "Unit", "Count"], rows, caption, text_columns=2)

@@ -13,11 +13,9 @@ from forechart.report.blocks import Panel
 from forechart.report.figure_style import (
     GREYS,
     GUIDE_LINE,
-    NARROW_INCHES,
     OKABE_ITO,
-    WIDE_INCHES,
     ModelStyle,
-    label_rows,
+    Rows,
     model_styles,
     styled_axes,
     to_svg,
@@ -26,9 +24,11 @@ from forechart.results.shareable import ShareableFindings
 
 _MAX_MODELS_WITH_BANDS = 5  # more confidence bands than this would hide each other
 _MIN_DIAGONAL_END = 0.01
-_FOREST_ROW_FILL = 0.7  # the fraction of a row's height over which its models are spread
+_FOREST_INCHES_PER_MODEL = 0.08
 _BEESWARM_BINS = 30
-_BEESWARM_MAX_JITTER = 0.36  # in rows
+_BEESWARM_ROW_INCHES = 0.26
+_BEESWARM_MAX_JITTER = 0.09  # in inches
+_NOT_RECORDED_COLOUR = "#cfd5db"
 
 
 class Plotter:
@@ -70,9 +70,8 @@ class Plotter:
         points = self._drawable(points, "y")
         if points.is_empty():
             return []
-        legend_rows = (points["model"].n_unique() + 1) // 2
         has_bands = "low" in points.columns and len(self._styles) <= _MAX_MODELS_WITH_BANDS
-        with styled_axes(title, NARROW_INCHES, height=3.5 + 0.18 * legend_rows) as axes:
+        with styled_axes(title, height=3.6) as axes:
             for (model,), line in points.group_by("model", maintain_order=True):
                 style = self._styles[model]
                 axes.plot(
@@ -103,27 +102,24 @@ class Plotter:
 
     def withheld(self, name: str, title: str) -> list[Panel]:
         """Draw a note in place of withheld curves, so that a small run has the same files as any other."""
-        with styled_axes(title, NARROW_INCHES, height=1.0) as axes:
+        with styled_axes(title, height=1.0) as axes:
             axes.set_axis_off()
             axes.text(0, 0.5, "Withheld: too few subjects have one of the outcomes.", va="center", color=GREYS[0])
             svg = to_svg(axes, self._watermark)
         return [Panel(name, title, svg, pl.DataFrame({"model": self._models_with_curves}).with_columns(x=None, y=None))]
 
-    def forest(
-        self, name: str, title: str, points: pl.DataFrame, axis_label: str, reference: float, *, wide: bool = False
-    ) -> list[Panel]:
+    def forest(self, name: str, title: str, points: pl.DataFrame, axis_label: str, reference: float) -> list[Panel]:
         """Draw a forest plot from the columns `model, row, value, low, high`, with a guide line at `reference`."""
         points = self._drawable(points, "value")
         if points.is_empty():
             return []
-        rows = points["row"].unique(maintain_order=True).to_list()
         models = points["model"].unique(maintain_order=True).to_list()
-        row_inches = 0.2 + 0.09 * len(models)
-        with styled_axes(title, WIDE_INCHES if wide else NARROW_INCHES, height=1.5 + len(rows) * row_inches) as axes:
+        rows = Rows(points["row"].unique(maintain_order=True).to_list(), _FOREST_INCHES_PER_MODEL * (len(models) + 1.5))
+        with styled_axes(title, height=1.1 + rows.inches) as axes:
             for index, model in enumerate(models):
                 estimates, style = points.filter(pl.col("model") == model), self._styles[model]
-                offset = (index - (len(models) - 1) / 2) * _FOREST_ROW_FILL / len(models)
-                y = np.array([rows.index(row) for row in estimates["row"]]) + offset
+                offset = (index - (len(models) - 1) / 2) * _FOREST_INCHES_PER_MODEL
+                y = np.array([rows.centres[row] for row in estimates["row"]]) + offset
                 low, high = estimates["low"].to_numpy(), estimates["high"].to_numpy()
                 axes.hlines(y, low, high, color=style.colour, linewidth=1.4)
                 axes.plot(
@@ -136,9 +132,7 @@ class Plotter:
                     gid=model,
                 )
             axes.axvline(reference, **GUIDE_LINE)
-            for shaded_row in range(0, len(rows), 2):
-                axes.axhspan(shaded_row - 0.5, shaded_row + 0.5, color="#f3f5f7", linewidth=0, zorder=-1)
-            label_rows(axes, rows, characters_per_line=40 if wide else 20)
+            rows.label(axes, shaded=True)
             axes.set_xlabel(axis_label)
             svg = to_svg(axes, self._watermark)
         return [Panel(name, title, svg, points.select("model", "row", "value", "low", "high"))]
@@ -147,9 +141,10 @@ class Plotter:
         """Draw one horizontal bar per value, in the model's colour."""
         if not values:
             return []
-        with styled_axes(model, NARROW_INCHES, height=1.1 + 0.36 * len(values)) as axes:
-            axes.barh(range(len(values)), list(values.values()), height=0.6, color=self._styles[model].colour)
-            label_rows(axes, list(values), characters_per_line=20)
+        rows = Rows(list(values), 0.34)
+        with styled_axes(model, height=1.1 + rows.inches) as axes:
+            axes.barh(list(rows.centres.values()), list(values.values()), height=0.2, color=self._styles[model].colour)
+            rows.label(axes)
             axes.set_xlabel(axis_label)
             svg = to_svg(axes, self._watermark)
         return [Panel(name, model, svg, pl.DataFrame({"group": list(values), "value": list(values.values())}))]
@@ -162,7 +157,7 @@ class Plotter:
         numbers = groups.select((pl.col("longest_days", "lead_days", "low", "high") / days_per_unit).round(2))
         longest, lead, low, high = numbers.get_columns()
         colour = self._styles[model].colour
-        with styled_axes(model, NARROW_INCHES, height=3.5) as axes:
+        with styled_axes(model, height=3.5) as axes:
             axes.plot([0, longest[-1]], [0, longest[-1]], **GUIDE_LINE)
             axes.vlines(longest, low, high, color=colour, linewidth=1.4, alpha=0.5)
             axes.plot(longest, lead, "o", markersize=4.5, color=colour)
@@ -174,33 +169,21 @@ class Plotter:
         """Draw a SHAP beeswarm from the columns `feature, shap, rank`, with the most important feature first."""
         if points.is_empty():
             return []
-        features = points["feature"].unique(maintain_order=True).to_list()
+        rows = Rows(points["feature"].unique(maintain_order=True).to_list(), _BEESWARM_ROW_INCHES)
         random = np.random.default_rng(0)
-        colour_map = matplotlib.colormaps["cividis"].with_extremes(bad="#cfd5db")
-        with styled_axes(model, WIDE_INCHES, height=1.1 + 0.3 * len(features)) as axes:
-            for row, feature in enumerate(features):
-                shuffled = points.filter(pl.col("feature") == feature).sample(fraction=1, shuffle=True, seed=0)
-                shap = shuffled["shap"].to_numpy()
-                dots = axes.scatter(
-                    shap,
-                    row + _jitter(shap, random),
-                    c=shuffled["rank"].to_numpy(),
-                    s=16,
-                    cmap=colour_map,
-                    vmin=0,
-                    vmax=1,
-                    linewidths=0,
-                    plotnonfinite=True,
-                    rasterized=True,
-                )
+        by_feature = points.sample(fraction=1, shuffle=True, seed=0).partition_by("feature")
+        y = [rows.centres[own["feature"][0]] + _jitter(own["shap"].to_numpy(), random) for own in by_feature]
+        dots = pl.concat(by_feature)
+        colour_map = matplotlib.colormaps["cividis"].with_extremes(bad=_NOT_RECORDED_COLOUR)
+        with styled_axes(model, height=1.1 + rows.inches) as axes:
+            # One call for all rows, since each rasterised layer is drawn on a canvas of its own.
+            colours = colour_map(dots["rank"].to_numpy())
+            axes.scatter(dots["shap"], np.concatenate(y), color=colours, s=12, linewidths=0, rasterized=True)
+            for legend, rank in {"low value": 0.0, "high value": 1.0, "not recorded": np.nan}.items():
+                axes.plot([], [], "o", markersize=5, color=colour_map(rank), gid=legend)
             axes.axvline(0, **GUIDE_LINE)
-            label_rows(axes, features, characters_per_line=52)
-            axes.set_xlabel("SHAP value (change in log-odds)")
-            assert axes.figure
-            colour_bar = axes.figure.colorbar(
-                dots, ax=axes, ticks=[0, 1], aspect=40, shrink=0.6, label="Feature value (pale grey: not recorded)"
-            )
-            colour_bar.set_ticklabels(["low", "high"])
+            rows.label(axes, shaded=True)
+            axes.set_xlabel("SHAP value (log-odds)")
             svg = to_svg(axes, self._watermark)
         importances = points.select("feature", "mean_abs_shap").unique(maintain_order=True)
         return [Panel(name, model, svg, importances)]

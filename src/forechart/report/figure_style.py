@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -17,14 +18,16 @@ from forechart.results.shareable import ShareableFindings
 OKABE_ITO = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREYS = ("#5f6b76", "#a3acb5")
 GUIDE_LINE: dict[str, Any] = {"color": "#b8c0c8", "linewidth": 0.9, "linestyle": ":", "zorder": 0}
-NARROW_INCHES = 4.1
-WIDE_INCHES = 7.6
+WIDTH_INCHES = 4.1  # of every figure, so that its labels can be read on a phone
 
 _MARKERS = "osD^vPX"  # one per colour
 _LINE_STYLES = ("-", "-.", ":")
-_MAX_LEGEND_CHARACTERS = 40
-_LONG_LEGEND_CHARACTERS = 24  # a name of this length halves the number of columns
-_LABEL_END_CHARACTERS = 28
+_LABEL_POINTS = 8.5
+_LINE_INCHES = 0.135  # of a label
+_TITLE_CHARACTERS = 44  # these three are per line
+_LEGEND_CHARACTERS = 40
+_ROW_LABEL_CHARACTERS = 28
+_LONG_LEGEND_CHARACTERS = 20  # a name of this length leaves room for only one column
 _RC_PARAMS: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "forechart",
@@ -32,16 +35,15 @@ _RC_PARAMS: Any = {
     "font.family": "sans-serif",
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "font.size": 9.5,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "axes.titleweight": "bold",
+    "figure.titlesize": 10,
+    "figure.titleweight": "bold",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#8a949e",
     "xtick.color": "#4a5560",
     "ytick.color": "#4a5560",
     "legend.frameon": False,
-    "legend.fontsize": 8.5,
+    "legend.fontsize": _LABEL_POINTS,
 }
 
 
@@ -70,13 +72,12 @@ def model_styles(findings: ShareableFindings) -> dict[str, ModelStyle]:
 
 
 @contextmanager
-def styled_axes(title: str, width: float, height: float) -> Iterator[Axes]:
-    """Yield the axes of a new figure, whose size is in inches. The style applies only inside the block."""
+def styled_axes(title: str, height: float) -> Iterator[Axes]:
+    """Yield the axes of a new figure, whose height is in inches. The style applies only inside the block."""
     with matplotlib.rc_context(_RC_PARAMS), warnings.catch_warnings(action="ignore"):
-        axes = Figure((width, height), layout="constrained").subplots()
-        characters_per_line = 38 if width < WIDE_INCHES else 60
-        axes.set_title(textwrap.fill(title, characters_per_line))
-        yield axes
+        figure = Figure((WIDTH_INCHES, height), layout="constrained")
+        figure.suptitle(textwrap.fill(title, _TITLE_CHARACTERS), x=0.01, ha="left")
+        yield figure.subplots()
 
 
 def to_svg(axes: Axes, watermark: str) -> str:
@@ -85,42 +86,40 @@ def to_svg(axes: Axes, watermark: str) -> str:
     assert isinstance(figure, Figure)
     _add_legend(figure, axes)
     # The watermark is inside the figure, so that it goes wherever the figure is pasted.
-    axes.text(1, 1, watermark, transform=axes.transAxes, ha="right", va="bottom", size=7, color="#8a5a00")
+    axes.text(1, 1, watermark, transform=axes.transAxes, ha="right", va="bottom", size=_LABEL_POINTS, color="#8a5a00")
     svg = io.StringIO()
-    figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
+    figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return svg.getvalue()
 
 
 def _add_legend(figure: Figure, axes: Axes) -> None:
-    """Add a legend of the lines that were given a name as their `gid`."""
+    """Add a legend of the lines that were given a name as their `gid`, and make room for it."""
     named_lines = [line for line in axes.lines if line.get_gid()]
     if not named_lines:
         return
-    names = [_legend_name(str(line.get_gid())) for line in named_lines]
+    names = [textwrap.fill(str(line.get_gid()), _LEGEND_CHARACTERS) for line in named_lines]
     for line in named_lines:
         line.set_gid(None)  # or the name would become an id in the SVG
-    columns = 2 if figure.get_figwidth() < WIDE_INCHES else 4
-    if max(map(len, names)) >= _LONG_LEGEND_CHARACTERS:
-        columns //= 2
+    columns = 1 if max(map(len, names)) >= _LONG_LEGEND_CHARACTERS else 2
+    lines = sum(1 + name.count("\n") for name in names)
+    figure.set_figheight(figure.get_figheight() + 0.18 * -(-lines // columns))
     figure.legend(named_lines, names, loc="outside lower center", ncols=columns)
 
 
-def _legend_name(name: str) -> str:
-    return textwrap.shorten(name, _MAX_LEGEND_CHARACTERS, placeholder="…") or name[:_MAX_LEGEND_CHARACTERS]
+class Rows:
+    """A figure's rows from the top down, each as tall as its whole name needs. The y axis is in inches."""
 
+    def __init__(self, names: Sequence[str], min_inches: float) -> None:
+        self._labels = [textwrap.fill(name, _ROW_LABEL_CHARACTERS) for name in names]
+        heights = [max(min_inches, _LINE_INCHES * (1.7 + label.count("\n"))) for label in self._labels]
+        self._edges = np.cumsum([0, *heights])
+        self.centres = dict(zip(names, (self._edges[:-1] + self._edges[1:]) / 2, strict=True))
+        self.inches = float(self._edges[-1])
 
-def label_rows(axes: Axes, names: Sequence[str], characters_per_line: int) -> None:
-    """Label the y axis with one name per row, from the top down."""
-    labels = [_wrap_row_label(name, characters_per_line) for name in names]
-    axes.set_yticks(range(len(names)), labels, size=8.5, linespacing=0.95)
-    axes.set_ylim(len(names) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-
-
-def _wrap_row_label(name: str, characters_per_line: int) -> str:
-    """Wrap a name to about two lines. A feature's name ends with its statistic, so a long one loses its middle."""
-    max_length = 2 * characters_per_line - 8  # lines break between words, so they are not full
-    if len(name) > max_length:
-        ending = "… " + name[-_LABEL_END_CHARACTERS:]
-        name = name[: max_length - len(ending)] + ending
-    return textwrap.fill(name, characters_per_line)
+    def label(self, axes: Axes, *, shaded: bool = False) -> None:
+        """Label the y axis, and perhaps shade every other row."""
+        axes.set_yticks(list(self.centres.values()), self._labels, size=_LABEL_POINTS, linespacing=1)
+        axes.set_ylim(self.inches, 0)
+        axes.tick_params(axis="y", length=0)
+        for top, bottom in zip(self._edges[::2], self._edges[1::2], strict=False) if shaded else ():
+            axes.axhspan(top, bottom, color="#f3f5f7", linewidth=0, zorder=-1)

@@ -81,7 +81,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
             "the source, setting and dates.",
         ),
         "Participants": (
-            "See the participant flow and the cohort characteristics.",
+            f"{findings.task.population} The section on participants gives their ages, years, sites and flow.",
             "the care pathway, and any treatment received.",
         ),
         "Data preparation": (
@@ -103,7 +103,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
         ),
         "Class imbalance": (class_imbalance, ""),
         "Fairness": (
-            "Performance is given by age, sex, race and ethnicity, where these are recorded.",
+            "AUROC, sensitivity and the false-alarm rate are given by age, sex, race and ethnicity, where recorded.",
             "which gaps matter, and what was done about them.",
         ),
         "Model output": (f"Scored {findings.task.timing}. {outputs}.", ""),

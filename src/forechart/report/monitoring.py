@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,14 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
+from forechart.report.alarms import ALARM_HEADER, ALARM_METRICS
 from forechart.report.blocks import Block, Figure, Panel, Paragraph, Section, Table, with_interval
 from forechart.report.common_sections import cutoff_suffix
 from forechart.report.comparison import Comparison
 from forechart.report.figure_style import (
     GUIDE_LINE,
-    NARROW_INCHES,
     ModelStyle,
-    label_rows,
+    Rows,
     nth_style,
     styled_axes,
     to_svg,
@@ -30,6 +31,7 @@ from forechart.results.periods import PERIODS
 from forechart.results.shareable.comparison import ComparisonTables
 from forechart.results.shareable.monitoring import ALL, MonitoringTables
 from forechart.storage import write_text
+from forechart.study.section import duration
 from forechart.typed_tables import first_row, where
 
 _HEADINGS = {
@@ -48,9 +50,9 @@ _LEFT_OUT = {
     NOT_SHARED: "Predictions not in every difference",
 }
 _COUNTS = ("subjects", "predictions", "observed", "expected")
-_MAX_TICKS = 6
+_MAX_TICKS = 5
 _MAX_GROUPS_DRAWN = 30
-_MODEL_SPREAD = 0.4  # the fraction of a group's place over which its models are spread
+_MODEL_SPREAD = 0.4  # the fraction of a period over which its models are spread
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,12 @@ class MonitoringPage:
     def write(self, folder: Path) -> None:
         """Write `report.html`, `figures/` and `tables/`."""
         places = self.tables.groups.select("split", "cutoff").unique(maintain_order=True)
-        places = places.sort(IS_DEVELOPMENT, pl.col("split") == ALL, maintain_order=True)
+        splits, cutoffs = (
+            places["split"].unique(maintain_order=True),
+            sorted(places["cutoff"].unique(), key=_time_order),
+        )
+        in_order = pl.col("split").cast(pl.Enum(splits)), pl.col("cutoff").cast(pl.Enum(cutoffs))
+        places = places.sort(IS_DEVELOPMENT, pl.col("split") == ALL, *in_order)
         sections = [self._section(number, *place) for number, place in enumerate(places.iter_rows())]
         if compared := self._compared(places):
             sections.insert(len(sections) if self.by else 0, Section("performance", "Performance", compared))
@@ -94,7 +101,20 @@ class MonitoringPage:
         models = self.comparison.metrics["model"].unique(maintain_order=True).to_list()
         shown = (held_out if held_out.height else places).rows()
         comparison = Comparison(self.comparison, shown, models, self._split_name, self.limit, remark=remark)
-        return [*comparison.results(), *comparison.differences(), *comparison.repeats(), *comparison.subgroups()]
+        tables = [*comparison.results(), *comparison.differences(), *comparison.repeats(), *comparison.subgroups()]
+        return [*tables, *self._not_judged(shown)]
+
+    def _not_judged(self, places: Sequence[tuple[str, ...]]) -> Iterator[Paragraph]:
+        """Name the subgroups that are too small to show."""
+        items = []
+        for split, cutoff in places:
+            names = where(self.comparison.too_few, split=split, cutoff=cutoff)["subgroup"].unique(maintain_order=True)
+            place = ("" if split == ALL else self._split_name(split)) + cutoff_suffix(cutoff)
+            items += [f"{name} ({place.removeprefix(', ')})" if place else name for name in names]
+        if items:
+            yield Paragraph(
+                "Too few of their subjects have one of the outcomes.", "Groups that cannot be judged", items
+            )
 
     def _split_name(self, split: str) -> str:
         """Name a split after its cross-validation, if every model has as many folds there."""
@@ -119,10 +139,22 @@ class MonitoringPage:
                 f" A figure is withheld if it rests on {self.limit} subjects or fewer, or would reveal such a count."
             )
         blocks: list[Block] = [_table(f"overall{suffix}", "All predictions", "model", overall, tables, caption)]
+        blocks += self._alarms(split, cutoff, suffix)
         if self.by:
             blocks += [*self._figure(tables, suffix), *self._by_group(tables, suffix)]
         title = "Observed and expected" if split == ALL else self._split_name(split).capitalize()
         return Section(f"results{suffix}", title + cutoff_suffix(cutoff), blocks)
+
+    def _alarms(self, split: str, cutoff: str, suffix: str) -> Iterator[Table]:
+        """Yield each model's false and true alarms, if it has one label and flags."""
+        alarms = where(self.comparison.alarms, split=split, cutoff=cutoff)
+        rows = [
+            [model, *(with_interval(first_row(where(own, metric=metric))) for metric in ALARM_METRICS)]
+            for (model,), own in alarms.group_by("model", maintain_order=True)
+        ]
+        if rows:
+            caption = "These are at the prevalence that was observed. Under each figure is its 95% interval."
+            yield Table(f"alarms_per_1000{suffix}", "Alarms per 1,000 predictions", ALARM_HEADER, rows, caption)
 
     def _by_group(self, tables: MonitoringTables, suffix: str) -> Iterator[Table]:
         groups = tables.groups.filter(pl.col("group") != ALL).sort("position", maintain_order=True)
@@ -160,17 +192,18 @@ class MonitoringPage:
     def _panel(self, name: str, title: str, metric: str, points: pl.DataFrame) -> Panel:
         """Draw one metric. Periods run from left to right, and other groups from the top down."""
         is_over_time = self.by in PERIODS
-        rows = points["group"].unique(maintain_order=True).to_list()
         models = self.tables.groups["model"].unique(maintain_order=True).to_list()
+        rows = Rows(points["group"].unique(maintain_order=True).to_list(), 0.2 + 0.09 * len(models))
         shown = points.filter(
             pl.col("metric").is_in([metric, "expected_rate" if metric == "observed_rate" else metric])
         )
-        height = 2.9 if is_over_time else 1.3 + len(rows) * (0.2 + 0.09 * len(models))
-        with styled_axes(title, NARROW_INCHES, height + 0.18 * len(models)) as axes:
+        with styled_axes(title, 3 if is_over_time else 1.1 + rows.inches) as axes:
             for (model, drawn), own in shown.group_by("model", "metric", maintain_order=True):
                 number = models.index(model)
-                offset = (number - (len(models) - 1) / 2) * _MODEL_SPREAD / len(models)
-                places = own["position"].to_numpy() if is_over_time else np.array([*map(rows.index, own["group"])])
+                offset = (number - (len(models) - 1) / 2) * (_MODEL_SPREAD / len(models) if is_over_time else 0.08)
+                places = (
+                    own["position"].to_numpy() if is_over_time else np.array([*map(rows.centres.get, own["group"])])
+                )
                 is_expected = drawn == "expected_rate"
                 legend = f"{model}, expected" if is_expected else model
                 _plot(axes, places + offset, own, nth_style(number), legend, is_expected, is_over_time)
@@ -181,7 +214,7 @@ class MonitoringPage:
             if is_over_time:
                 _label_periods(axes, points["position"].to_numpy(), str(self.by))
             else:
-                label_rows(axes, rows, characters_per_line=20)
+                rows.label(axes)
             svg = to_svg(axes, "Synthetic data" if self.synthetic else "")
         numbers = shown.select("model", "group", "metric", pl.col("value", "low", "high").round_sig_figs(3))
         return Panel(name, title, svg, numbers)
@@ -195,6 +228,14 @@ class MonitoringPage:
             return Paragraph("Every prediction has a score and an outcome.")
         header = ["Model", "What", "Why", "Count"]
         return Table("left_out", "Left out of figures above", header, rows, text_columns=3)
+
+
+def _time_order(cutoff: str) -> tuple[timedelta, str]:
+    """Return a key that sorts cutoffs such as 6h and 1d by their time, and after them the others by their name."""
+    try:
+        return duration(cutoff), cutoff
+    except ValueError:
+        return timedelta.max, cutoff
 
 
 def _table(
@@ -249,5 +290,5 @@ def _label_periods(axes: Axes, positions: np.ndarray, by: str) -> None:
     """Label an axis whose positions count periods since the year 0."""
     first, last = int(np.floor(positions.min())), int(np.ceil(positions.max()))
     ticks = range(first, last + 1, (last - first) // _MAX_TICKS + 1)
-    axes.set_xticks(ticks, [PERIODS[by].name(tick) for tick in ticks], size=8)
+    axes.set_xticks(ticks, [PERIODS[by].name(tick) for tick in ticks], size=8.5)
     axes.set_xlim(first - 0.5, last + 0.5)

@@ -35,6 +35,12 @@ def cell_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def _answers(summary: Path) -> list[str]:
+    """Read the questions and answers that open the report. A run of format 1 has none."""
+    rows = pl.read_csv(summary, infer_schema=False, glob=False).rows() if summary.is_file() else []
+    return [f"{question} {answer}" for question, answer in rows]
+
+
 def run_as_html(report: Path, metrics: pl.DataFrame, warnings: list[str], figures: list[str], synthetic: bool) -> str:
     title, table = headline_table(metrics)
     return render(
@@ -44,7 +50,7 @@ def run_as_html(report: Path, metrics: pl.DataFrame, warnings: list[str], figure
         synthetic=synthetic,
         tables={title: table} if table.height else {},
         captions={},
-        lists={"Reasons for doubt": warnings},
+        lists={"Before you rely on this": warnings, "In brief": _answers(report.parent / "tables" / "summary.csv")},
         footer=[f"Report: {report}", f"Figures, for run.figure(name): {', '.join(figures) or 'none'}"],
         cell_text=cell_text,
     )

@@ -5,6 +5,7 @@ from itertools import product
 
 import polars as pl
 
+from forechart.report.alarms import alarm_section
 from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
     Block,
@@ -23,10 +24,10 @@ from forechart.report.common_sections import (
     cutoff_suffix,
     missing_curve_reason,
     overall_metrics,
-    subgroup_blocks,
     training_section,
 )
 from forechart.report.drawing import Plotter
+from forechart.report.fairness import fairness_section
 from forechart.results.shareable import ShareableFindings
 from forechart.study import FREQUENCY_BASELINE
 from forechart.typed_tables import first_row, where
@@ -45,7 +46,7 @@ _LEAD_TIME_METRICS = (
 _TITLE_AND_CAPTION_BY_CURVE = {
     "roc": (
         "ROC curves",
-        "A curve nearer the top left finds more cases for the same share of false alarms; the diagonal is chance.",
+        "A curve nearer the top left finds more cases for the same rate of false alarms. The diagonal is chance.",
     ),
     "precision_recall": (
         "Precision and recall",
@@ -57,9 +58,10 @@ _MIN_NET_BENEFIT_SCALE = 1e-3  # keeps the y axis from collapsing where nothing 
 
 def one_label_sections(findings: ShareableFindings, plotter: Plotter) -> list[Section]:
     """Build the sections on discrimination, thresholds, lead time, attribution and training, less any empty one."""
-    results = [*_discrimination(findings, plotter), *subgroup_blocks(findings, plotter)]
     sections = [
-        Section("results", "Results", results),
+        Section("results", "Results", [*_discrimination(findings, plotter)]),
+        alarm_section(findings),
+        fairness_section(findings, plotter),
         Section("decisions", "Probabilities and thresholds", [*_decisions(findings, plotter)]),
         Section("lead", "Lead time", [*_lead_time(findings, plotter)]),
         attribution_section(findings, plotter),
@@ -141,7 +143,7 @@ def _decisions(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]
         return
     panels = curve_panels(findings, plotter, "calibration_before", "Before: raw scores")
     panels += curve_panels(findings, plotter, "calibration_after", "After: probabilities")
-    caption = "Points on the diagonal mean that of the moments given 30%, 30% have the outcome."
+    caption = "Points on the diagonal mean that a prediction of 30% comes true 30% of the time."
     yield figure_or_reason("Calibration", panels, caption, "there are too few moments with each outcome")
     yield from _threshold_tables(findings)
     yield _decision_curve_figure(findings, plotter)
@@ -150,12 +152,11 @@ def _decisions(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]
 def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield each trained model's table of operating points in the main split."""
     header = [
-        "",
         "Probability at least",
         "Sensitivity",
         "Specificity",
         "Positive predictive value",
-        "Alerts per 1,000 moments",
+        f"Alerts per 1,000 {findings.task.unit}",
     ]
     thresholds = where(findings.results.thresholds, split=findings.main_split, cutoff=findings.cutoffs[0])
     for index, model in enumerate(findings.trained):
@@ -176,8 +177,11 @@ def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
             choice = f"The threshold was chosen beforehand, for {model.threshold_rule}"
         else:
             choice = "No threshold was chosen"
-        caption = f"{choice}; the rows show the trade-off in the {findings.split_name(findings.main_split)}."
-        yield Table(f"thresholds_{model.name}", f"Thresholds: {model.name}", header, rows, caption, folded=index > 0)
+        caption = f"{choice}. The rows show the trade-off in the {findings.split_name(findings.main_split)}."
+        name, title = f"thresholds_{model.name}", f"Thresholds: {model.name}"
+        shown = [[f"{threshold} ({mark})" if mark else threshold, *cells] for mark, threshold, *cells in rows]
+        for_csv = Table(name, title, ["Choice", *header], rows)
+        yield Table(name, title, header, shown, caption, folded=index > 0, for_csv=for_csv)
 
 
 def _decision_curve_figure(findings: ShareableFindings, plotter: Plotter) -> Block:
@@ -208,8 +212,8 @@ def _lead_time(findings: ShareableFindings, plotter: Plotter) -> Iterator[Block]
         return
     models = [name for name in findings.shown_names if name != FREQUENCY_BASELINE]
     caption = (
-        "Given enough visits a coin flags nearly everyone, "
-        "so read each figure beside the random flag's and the controls'."
+        "Over enough visits, even random flags reach nearly everyone. So compare each figure with that of a random "
+        "flag at the same rate, and with the fraction of controls who were ever flagged."
     )
     for index, split in enumerate(findings.test_splits):
         rows = _metric_rows(findings, split, findings.cutoffs[0], _LEAD_TIME_METRICS, models)

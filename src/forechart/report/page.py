@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from markupsafe import Markup
+
 from forechart.report.blocks import Block, Figure, Table
 from forechart.report.cells import numeric_rows
 from forechart.report.data_quality import data_quality_section
@@ -11,7 +13,7 @@ from forechart.report.model_card import model_card_section
 from forechart.report.one_label import one_label_sections
 from forechart.report.participants import participants_section
 from forechart.report.recalibration import recalibration_section
-from forechart.report.rendering import render
+from forechart.report.rendering import asset, render, script_hash
 from forechart.report.several_labels import several_label_sections
 from forechart.report.spreadsheet import escape_formulas
 from forechart.report.summary import build_summary
@@ -25,35 +27,29 @@ _MAX_LEAKS_ON_PAGE = 20
 
 def write_report(findings: ShareableFindings, folder: Path) -> None:
     """Write `report.html`, `figures/` and `tables/` into a run's folder."""
-    sections = [participants_section(findings)]
+    sections = []
     if findings.before:
-        sections.insert(0, recalibration_section(findings, findings.before, Plotter(findings)))
+        sections.append(recalibration_section(findings, findings.before, Plotter(findings)))
     if findings.results.metrics.height:
         result_sections = several_label_sections if len(findings.labels) > 1 else one_label_sections
         sections += result_sections(findings, Plotter(findings))
-    sections += [data_quality_section(findings), model_card_section(findings)]
+    sections += [participants_section(findings), data_quality_section(findings), model_card_section(findings)]
 
-    leaks = _leak_table(findings)
-    write_figures_and_tables(
-        [leaks, *(block for section in sections for block in section.blocks)], folder, findings.synthetic
-    )
+    summary, blocks = build_summary(findings), [block for section in sections for block in section.blocks]
+    write_figures_and_tables([*summary.tables, *blocks], folder, findings.synthetic)
+    script = asset("sorting.js") if any(isinstance(block, Table) and block.sortable for block in blocks) else ""
     page = render(
         "report.html",
         findings=findings,
-        summary=build_summary(findings),
-        leaks=leaks,
+        summary=summary,
         max_leaks=_MAX_LEAKS_ON_PAGE,
         sections=sections,
         limit=findings.limit,
         max_rows=MAX_ROWS_ON_PAGE,
+        script=Markup(script),
+        script_hash=script and script_hash(script),
     )
     write_text(folder / "report.html", page)
-
-
-def _leak_table(findings: ShareableFindings) -> Table:
-    rows = findings.leaks.select("severity", "source", "finding").rows()
-    caption = "Each of these could inflate the figures below."
-    return Table("leak_audit", "Leak checks", ["Severity", "Source", "Finding"], rows, caption, text_columns=3)
 
 
 def write_figures_and_tables(blocks: list[Block], folder: Path, synthetic: bool) -> None:

@@ -1,7 +1,9 @@
 """Fill in the HTML templates. Whatever is passed in is escaped, so users' text stays text."""
 
 import base64
+import hashlib
 import re
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -20,8 +22,8 @@ def asset(name: str) -> str:
     return (files(__package__) / "templates" / name).read_text(encoding="utf-8")
 
 
-def render(template: str, **context: Any) -> str:
-    """Render a template with the given variables, the common style sheet and the notice for synthetic data."""
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("forechart.report"),
         autoescape=True,
@@ -31,9 +33,21 @@ def render(template: str, **context: Any) -> str:
     )
     environment.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     environment.filters["number_cell"] = _number_cell
-    return environment.get_template(template).render(
-        style=Markup(asset("style.css")), synthetic_notice=SYNTHETIC, **context
+    return environment
+
+
+def render(template: str, **context: Any) -> str:
+    """Render a template with the given variables, the common style sheet and the notice for synthetic data."""
+    return (
+        _environment()
+        .get_template(template)
+        .render(style=Markup(asset("style.css")), synthetic_notice=SYNTHETIC, **context)
     )
+
+
+def script_hash(script: str) -> str:
+    """Return the source by which a content security policy lets this one script run."""
+    return f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}"
 
 
 def _number_cell(cell: str) -> Markup:

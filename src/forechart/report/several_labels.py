@@ -1,11 +1,14 @@
 """Build the results sections for a task with several labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import polars as pl
 
 from forechart.report import published
+from forechart.report.alarms import alarm_section
 from forechart.report.attributions import attribution_section
 from forechart.report.blocks import (
     Block,
@@ -16,6 +19,7 @@ from forechart.report.blocks import (
     figure_or_reason,
     format_number,
     metric_name,
+    sentences,
     with_interval,
 )
 from forechart.report.common_sections import (
@@ -25,10 +29,10 @@ from forechart.report.common_sections import (
     cutoff_suffix,
     missing_curve_reason,
     overall_metrics,
-    subgroup_blocks,
     training_section,
 )
 from forechart.report.drawing import Plotter
+from forechart.report.fairness import fairness_section
 from forechart.results.several_labels import UNSEEN_COUNTS
 from forechart.results.shareable import ShareableFindings
 from forechart.results.shareable.estimates import ROUGH
@@ -36,8 +40,8 @@ from forechart.results.suppression import WITHHELD
 from forechart.typed_tables import first_row, where
 
 _TABLE_1_HEADINGS = {"micro_f1": "F1", "micro_auroc": "AUC", "precision_at_5": "P@5"}  # by metric
-_CUTOFF_NAMES = {"end": "Last day", "before_summary": "Before summary", "all": "All moments"}
 _MAX_UNFOLDED_LABELS = 60
+_LABEL_METRICS = {"auroc": "AUROC", "f1": "F1"}
 
 
 def several_label_sections(findings: ShareableFindings, plotter: Plotter) -> list[Section]:
@@ -51,22 +55,16 @@ def several_label_sections(findings: ShareableFindings, plotter: Plotter) -> lis
         *_interval_tables(findings),
         *_curve_figures(findings, plotter),
         *_modality_figure(findings, plotter),
-        _label_table(findings),
-        *subgroup_blocks(findings, plotter),
     ]
     sections = [
         Section("results", "Results", results),
+        Section("labels", "Results by label", [*_label_tables(findings)]),
+        alarm_section(findings),
+        fairness_section(findings, plotter),
         attribution_section(findings, plotter),
         training_section(findings, plotter),
     ]
     return [section for section in sections if section.blocks]
-
-
-def _cutoff_name(cutoff: str) -> str:
-    """Return a cutoff's heading, such as "Last day" for `end`, or a range of days for `2d`."""
-    if cutoff.endswith("d") and cutoff[:-1].isdigit():
-        return f"0\u2013{cutoff[:-1]} days"
-    return _CUTOFF_NAMES.get(cutoff, cutoff)
 
 
 def _percent_over_seeds(findings: ShareableFindings, section: str, split: str | None, cutoff: str, metric: str) -> str:
@@ -84,7 +82,7 @@ def _paper_tables(findings: ShareableFindings) -> Iterator[Table]:
     """Yield tables laid out like the MIHST paper's Tables 1 and 2."""
     footnotes = ""
     if len(findings.shown_names) < len(findings.models):
-        footnotes += " Where a model has several seeds, their mean ± standard deviation."
+        footnotes += " A model with several seeds has their mean ± standard deviation."
     if findings.is_paper_benchmark:
         footnotes += " Rows or columns marked published are the MIHST paper's, and were not measured here."
     yield _table_1(findings, footnotes)
@@ -94,7 +92,7 @@ def _paper_tables(findings: ShareableFindings) -> Iterator[Table]:
 
 def _table_1(findings: ShareableFindings, footnotes: str) -> Table:
     """Tabulate three metrics per cutoff in the main split, with one row per model."""
-    cutoffs = [cutoff for cutoff in reversed(findings.cutoffs) if cutoff != "before_summary"] or list(findings.cutoffs)
+    cutoffs = [cutoff for cutoff in findings.cutoffs if cutoff != "before_summary"] or list(findings.cutoffs)
     columns = list(product(cutoffs, _TABLE_1_HEADINGS))
     rows = []
     for model in findings.shown_names:
@@ -105,8 +103,8 @@ def _table_1(findings: ShareableFindings, footnotes: str) -> Table:
             figures = published.table_1_figures(model)
             rows.append([f"{model} (published)", *(figures.get(column, "") for column in columns)])
     caption = (
-        "Micro-F1 at a score of 0.5, micro-AUC and precision among the top five labels, in percent; "
-        f"higher is better.{footnotes}"
+        "F1 is micro-F1 at a score of 0.5, AUC is micro-AUROC, and P@5 is the precision among the top five labels. "
+        f"All are in percent, and higher is better.{footnotes}"
     )
     return Table(
         "table_1",
@@ -114,7 +112,7 @@ def _table_1(findings: ShareableFindings, footnotes: str) -> Table:
         ["Model", *(_TABLE_1_HEADINGS[metric] for _, metric in columns)],
         rows,
         caption,
-        column_groups=[("", 1), *((_cutoff_name(cutoff), len(_TABLE_1_HEADINGS)) for cutoff in cutoffs)],
+        column_groups=[("", 1), *((cutoff, len(_TABLE_1_HEADINGS)) for cutoff in cutoffs)],
     )
 
 
@@ -128,10 +126,10 @@ def _table_2(findings: ShareableFindings, footnotes: str) -> Table:
         for model in published.TABLE_2:
             figures = published.table_2_figures(model)
             columns[f"{model} (published)"] = [figures.get(cutoff, "") for cutoff in cutoffs]
-    rows = list(zip(map(_cutoff_name, cutoffs), *columns.values(), strict=True))
+    rows = list(zip(cutoffs, *columns.values(), strict=True))
     caption = (
-        "For comparing variants, in percent. Training stopped on this split, "
-        f"so its figures run a little high.{footnotes}"
+        "Use this table to compare variants of a model. The figures are in percent. They run a little high, "
+        f"because this split decided when training stopped.{footnotes}"
     )
     return Table("table_2", "Table 2. Micro-F1 in the tuning split", ["Cutoff", *columns], rows, caption)
 
@@ -151,7 +149,7 @@ def _unseen_codes(findings: ShareableFindings) -> Iterator[Paragraph]:
         )
     yield Paragraph(
         f"{outcomes} in the {findings.split_name(findings.main_split)} are of {labels} that no training subject has. "
-        "No model can learn those, and they count against it in every metric.",
+        "No model can learn those labels, and they count as misses in every metric.",
         "Labels that training never saw",
     )
 
@@ -168,8 +166,8 @@ def _course_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[Bl
         markers=True,
     )
     caption = (
-        "A rising line means that the forecast improves as the chart fills; "
-        "a stay that has ended is scored just before its summary."
+        "A rising line means that the forecast improves as the chart fills. "
+        "A stay that has ended is scored just before its summary."
     )
     yield figure_or_reason("Performance against time since admission", panels, caption, missing_curve_reason(findings))
 
@@ -239,31 +237,65 @@ def _modality_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[
         yield Paragraph("This figure cannot be drawn: it needs two models that differ only in their inputs.", title)
 
 
-def _label_table(findings: ShareableFindings) -> Block:
-    """Tabulate the first model's AUROC and F1 per label, at the first and last cutoffs."""
-    model = findings.shown_names[0]
+def _label_tables(findings: ShareableFindings) -> Iterator[Block]:
+    """Yield a table of every model's AUROC per label, and then each model's own table with F1 and more cutoffs."""
     if findings.results.labels.is_empty():
         reason = f"it needs the predictions of more than {findings.limit} subjects with a label, at each cutoff"
-        return Paragraph(f"This table cannot be made: {reason}.", "Results by label")
-    cutoffs = list(dict.fromkeys([findings.cutoffs[0], findings.cutoffs[-1]]))
-    rows = []
-    for (label, subjects), results in findings.results.labels.group_by("label", "subjects", maintain_order=True):
-        by_column = {(result["cutoff"], result["metric"]): result for result in results.iter_rows(named=True)}
-        cells = [with_interval(by_column.get(column)) for column in product(cutoffs, ("auroc", "f1"))]
-        rows.append([label, findings.descriptions.get(label, ""), subjects, *cells])
+        yield Paragraph(f"This table cannot be made: {reason}.")
+        return
+    models, first = [model.name for model in findings.trained], findings.cutoffs[0]
+    if len(models) > 1:
+        columns = {model: (model, first, "auroc") for model in models}
+        yield _label_table(findings, "labels_by_model", f"AUROC of each model{cutoff_suffix(first)}", {"": columns})
+    for index, model in enumerate(models):
+        by_cutoff = {
+            cutoff: {heading: (model, cutoff, metric) for metric, heading in _LABEL_METRICS.items()}
+            for cutoff in findings.cutoffs
+        }
+        name, title = f"by_label_{model}" if index else "by_label", f"Results by label: {model}"
+        at_the_ends = {cutoff: by_cutoff[cutoff] for cutoff in (first, findings.cutoffs[-1])}
+        table = _label_table(findings, name, title, at_the_ends)
+        for_csv = _label_table(findings, name, title, by_cutoff).for_csv
+        yield replace(table, for_csv=for_csv, folded=table.folded or len(models) > 1)
+
+
+def _label_table(
+    findings: ShareableFindings, name: str, title: str, groups: Mapping[str, Mapping[str, Sequence[str]]]
+) -> Table:
+    """Tabulate the labels. `groups` has the model, cutoff and metric of each column, by its group and its heading."""
+    columns = [tuple(column) for group in groups.values() for column in group.values()]
+    results = findings.results.labels.filter(pl.col("model").is_in([model for model, *_ in columns]))
+    cells: dict[tuple[str, ...], dict[str, Any]] = {}
+    subjects: dict[str, str] = {}
+    for result in results.iter_rows(named=True):
+        cells[result["label"], result["model"], result["cutoff"], result["metric"]] = result
+        subjects.setdefault(result["label"], result["subjects"])
+    rows = [
+        [
+            label,
+            findings.descriptions.get(label, ""),
+            count,
+            *(with_interval(cells.get((label, *at))) for at in columns),
+        ]
+        for label, count in subjects.items()
+    ]
     caption = (
-        "The commonest labels come first. A rare label has a wide interval, "
-        "so compare intervals and not single figures."
+        f"These figures are for the {findings.split_name(findings.main_split)}. The commonest labels come first. "
+        "A rare label has a wide interval, so compare intervals and not single figures."
     )
     if findings.has_rare_labels:
-        caption += f" Labels that up to {findings.limit} subjects have in the whole cohort are not named."
+        caption += f" A label is left out if {findings.limit} subjects or fewer have it in the whole cohort."
+    header = ["Subjects with it", *(heading for group in groups.values() for heading in group)]
+    spans = [(group, len(own)) for group, own in groups.items() if group not in ("", "all")]
+    for_csv = Table(name, title, ["Label", "Description", *header], rows, text_columns=2)
     return Table(
-        "by_label",
-        f"Results by label: {model}",
-        ["Label", "Description", "Subjects with it", *["AUROC", "F1"] * len(cutoffs)],
-        rows,
+        name,
+        title,
+        ["Label", *header],
+        [[sentences(label, description), *others] for label, description, *others in rows],
         caption,
-        column_groups=[("", 3), *((_cutoff_name(cutoff), 2) for cutoff in cutoffs)],
-        text_columns=2,
+        column_groups=[("", 2), *spans] if spans else (),
         folded=len(rows) > _MAX_UNFOLDED_LABELS,
+        for_csv=replace(for_csv, column_groups=[("", 3), *spans] if spans else ()),
+        sortable=True,
     )

@@ -77,7 +77,7 @@ def assess(predictions: pl.LazyFrame, settings: AssessmentSettings) -> MetricTab
     with step("Evaluating", keys.height) as advance:
         for (split, cutoff), models in keys.group_by("split", "cutoff", maintain_order=True):
             rows = predictions.filter(pl.col("split") == split, pl.col("cutoff") == cutoff)
-            sample = _Sample(rows, {"split": split, "cutoff": cutoff}, labels, settings)
+            sample = Predictions(rows, {"split": split, "cutoff": cutoff}, labels, settings)
             results = {}
             for model in models["model"]:
                 results[model] = sample.assess(model)
@@ -87,7 +87,7 @@ def assess(predictions: pl.LazyFrame, settings: AssessmentSettings) -> MetricTab
 
 
 @dataclass(frozen=True)
-class _Sample:
+class Predictions:
     """All models' predictions in one split and cutoff."""
 
     predictions: pl.LazyFrame
@@ -130,7 +130,7 @@ class _Sample:
         scored, threshold = Scored.of(rows), self.settings.thresholds.get(model, one_label.NO_THRESHOLD)
         tables: dict[str, pl.DataFrame] = {}
         if self.settings.headline_only:
-            estimates, folds = self._headline(scored), {}
+            estimates, folds = self.headline(scored), {}
         else:
             estimates, tables = self._all_metrics(rows, scored, threshold)
             folds = dict(self._folds(rows, scored, threshold))
@@ -167,14 +167,15 @@ class _Sample:
             differences=(row | self.place for row in differences),
         )
 
-    def _headline(self, scored: Scored) -> Estimates:
+    def headline(self, scored: Scored) -> Estimates:
+        """Compute the metrics of ranking alone, among which is the headline metric."""
         metrics = one_label.ranking_metrics if self.has_one_label else several_labels.micro_metrics
         return metrics(scored, self.resamples)
 
     def _compared(self, scored: Scored) -> Estimates:
         """Compute the metrics by which models are compared, none of which needs a model's own threshold."""
         if self.has_one_label:
-            estimates = self._headline(scored) | one_label.subject_metrics(scored, self.resamples)
+            estimates = self.headline(scored) | one_label.subject_metrics(scored, self.resamples)
             estimates |= one_label.calibration_metrics(scored, self.resamples, self.settings.prevalence)
         else:
             estimates, _ = several_labels.coding_metrics(scored, self.resamples, self.labels, one_label.NO_THRESHOLD)
@@ -192,7 +193,7 @@ class _Sample:
         if not self.has_one_label:
             estimates, tables["labels"] = several_labels.coding_metrics(scored, resamples, self.labels, threshold)
             return estimates | one_label.calibration_metrics(scored, resamples, None), tables
-        estimates = self._headline(scored) | one_label.subject_metrics(scored, resamples)
+        estimates = self.headline(scored) | one_label.subject_metrics(scored, resamples)
         estimates |= one_label.threshold_metrics(scored, resamples, threshold, prevalence)
         estimates |= one_label.calibration_metrics(scored, resamples, prevalence)
         if "onset_time" in rows.columns and rows["onset_time"].is_not_null().any():
@@ -206,7 +207,7 @@ class _Sample:
         for characteristic in self.settings.subgroups:
             for value, is_member in subgroups(rows[subgroup_column(characteristic)], scored.subject):
                 members = scored.where(is_member)
-                estimates = self._headline(members)
+                estimates = self.headline(members)
                 if self.has_one_label:
                     at_threshold = one_label.threshold_metrics(members, self.resamples, threshold, None)
                     estimates |= {metric: at_threshold[metric] for metric in ("sensitivity", "specificity")}

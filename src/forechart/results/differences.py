@@ -37,6 +37,7 @@ def count_predictions(rows: pl.DataFrame) -> dict[str, int]:
     counts = rows.select(
         predictions=pl.len(),
         positive_predictions=outcome.sum(),
+        distinct_moments=pl.col("moment").n_unique(),
         subjects=subject.n_unique(),
         positive_subjects=subject.filter(outcome).n_unique(),
         negative_subjects=subject.filter(~outcome).n_unique(),

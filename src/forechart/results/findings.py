@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from forechart.models.estimator import TrainingTables
+from forechart.models.estimator import POSSIBLE_LEAK, TrainingTables
 from forechart.results.tables import DataTables, MetricTables
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study
 from forechart.tasks.task import TaskDescription
@@ -37,6 +37,11 @@ class ModelFacts:
     @property
     def is_baseline(self) -> bool:
         return self.name in (FREQUENCY_BASELINE, VISIT_BASELINE)
+
+    @property
+    def suspects_a_leak(self) -> bool:
+        """Whether its training found a sign of one."""
+        return any(warning.startswith(POSSIBLE_LEAK) for warning in self.warnings)
 
 
 @dataclass(frozen=True)
@@ -96,14 +101,18 @@ class Findings(RunFacts):
     noise_key: str  # seeds the noise on blurred counts, and is written nowhere
 
     @property
-    def best(self) -> str | None:
-        """The model with the highest headline metric in the tuning split, on average over cutoffs and seeds."""
-        candidates = [model.name for model in self.models if model.name == model.section and not model.is_baseline]
+    def ranking(self) -> list[str]:
+        """The trained models by their headline metric in the tuning split, on average over cutoffs and seeds."""
         metrics = where(self.results.metrics, split="tuning", subgroup="all", metric=self.headline_metric)
         section = pl.col("model").replace({model.name: model.section for model in self.models})
         means = dict(metrics.drop_nulls("value").group_by(section).agg(pl.col("value").mean()).iter_rows())
-        scored = [name for name in candidates if name in means]
-        return max(scored, key=means.__getitem__) if len(scored) > 1 else None
+        return sorted((model.name for model in self.trained if model.name in means), key=lambda name: -means[name])
+
+    @property
+    def best(self) -> str | None:
+        """The first of the `ranking`, if there was a choice."""
+        ranking = self.ranking
+        return ranking[0] if len(ranking) > 1 else None
 
     def with_best_first(self) -> "Findings":
         """Return the findings with the best model first, which is the one that the report leads with.

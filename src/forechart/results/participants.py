@@ -11,7 +11,7 @@ from forechart.results.tables import DataTables
 from forechart.tasks.task import Task
 from forechart.timeline import Cohort, Timeline
 from forechart.timeline.attributes import attribute_name
-from forechart.timeline.schema import DEMOGRAPHICS, years_between
+from forechart.timeline.schema import DEMOGRAPHICS, NOMINAL_START, years_between
 
 _USUAL = ("age", *DEMOGRAPHICS)
 _OLDEST_IN_BAND = {"under 18": 17, "18-29": 29, "30-44": 44, "45-59": 59, "60-74": 74, "75 and over": 1000}
@@ -28,6 +28,7 @@ def describe_data(task: Task, timeline: Timeline, cohort: Cohort, subgroups: Seq
         flow=pl.DataFrame([asdict(flow_step) for flow_step in cohort.flow]),
         sizes=_sizes(cohort),
         characteristics=_characteristics(cohort, timeline, subgroups),
+        coverage=_coverage(cohort, timeline),
         ledger=timeline.ledger.details(),
         preparation=preparation,
     )
@@ -58,6 +59,21 @@ def _sizes(cohort: Cohort) -> pl.DataFrame:
         positive_subjects=pl.col("subject_id").filter("positive").n_unique(),
     )
     return sizes.sort(pl.col("split").replace_strict(_SPLIT_ORDER, default=len(_SPLIT_ORDER)), "split")
+
+
+def _coverage(cohort: Cohort, timeline: Timeline) -> pl.DataFrame:
+    """Count each split's subjects by age, years and site. Data without a calendar has no years."""
+    time = pl.col("prediction_time")
+    people = cohort.moments.group_by("subject_id", "split").agg(first=time.min(), last=time.max())
+    people = people.join(timeline.subjects.select("subject_id", "birth_date", "site"), on="subject_id", how="left")
+    has_calendar = pl.lit(timeline.stays.is_empty() or (timeline.stays["start"] != NOMINAL_START).any())
+    return people.group_by(
+        "split",
+        "site",
+        age=years_between(pl.col("birth_date"), pl.col("first")),
+        first_year=pl.when(has_calendar).then(pl.col("first").dt.year()),
+        last_year=pl.when(has_calendar).then(pl.col("last").dt.year()),
+    ).len("subjects")
 
 
 def _characteristics(cohort: Cohort, timeline: Timeline, columns: Sequence[str]) -> pl.DataFrame:

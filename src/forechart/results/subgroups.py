@@ -13,6 +13,7 @@ from forechart.timeline.attributes import as_numbers
 
 MAX_SUBGROUPS = 12  # per column, beside these two:
 OTHERS, NOT_RECORDED = "all others", "not recorded"
+MIN_SUBJECTS_TO_JUDGE = 11  # with each outcome, even where small counts are not suppressed
 _QUARTILES = (0.25, 0.5, 0.75)
 _DATE = r"^\d{4}-\d\d-\d\d"
 _LEADING_ZERO = r"^0\d"  # as a code has, and no quantity

@@ -12,6 +12,7 @@ _ESTIMATE = {"value": NUMBER, "low": NUMBER, "high": NUMBER}
 _SIZE = dict.fromkeys(
     ["predictions", "positive_predictions", "subjects", "positive_subjects", "negative_subjects"], COUNT
 )
+_CONFUSION = dict.fromkeys(["true_positives", "false_positives", "false_negatives", "true_negatives"], COUNT)
 METRICS = pl.Schema(
     {
         **PLACE,
@@ -31,15 +32,15 @@ class MetricTables(Tables):
 
     metrics: pl.DataFrame = table(**METRICS)
     left_out: pl.DataFrame = table(**METRICS)  # counts of what is in no metric, each with its `reason`
-    sizes: pl.DataFrame = table(**PLACE, **_SIZE)
+    sizes: pl.DataFrame = table(**PLACE, **_SIZE, distinct_moments=COUNT)
     # In these four, a model that has several seeds is their mean. A difference has the size of what both scored.
     differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **_ESTIMATE, **_SIZE)
     seed_means: pl.DataFrame = table(**METRICS, sd=NUMBER)
     folds: pl.DataFrame = table(**METRICS, sd=NUMBER, fold=TEXT)
     fold_means: pl.DataFrame = table(**METRICS, sd=NUMBER)
-    confusion: pl.DataFrame = table(
-        **PLACE, true_positives=COUNT, false_positives=COUNT, false_negatives=COUNT, true_negatives=COUNT
-    )
+    confusion: pl.DataFrame = table(**PLACE, **_CONFUSION)
+    # Each subgroup at the first cutoff of the pooled test splits, and whether it clearly does worse than everyone.
+    fairness: pl.DataFrame = table(**METRICS, **_CONFUSION, is_worse=FLAG)
     # The predictions that reach a threshold on the score or the probability (`by`), counted and summed by class.
     # Where points lie too close together to be shown, the one with the lowest `priority` number is kept.
     operating_points: pl.DataFrame = table(
@@ -102,5 +103,7 @@ class DataTables(Tables):
     flow: pl.DataFrame = table(cohort=TEXT, step=TEXT, unit=TEXT, excluded=COUNT, remaining=COUNT)
     sizes: pl.DataFrame = table(split=TEXT, subjects=COUNT, moments=COUNT, positive_subjects=COUNT)
     characteristics: pl.DataFrame = table(split=TEXT, characteristic=TEXT, value=TEXT, subjects=COUNT)
+    # Each split's subjects by their age at their first moment, the years of their first and last, and their site.
+    coverage: pl.DataFrame = table(split=TEXT, age=COUNT, first_year=COUNT, last_year=COUNT, site=TEXT, subjects=COUNT)
     ledger: pl.DataFrame = table(table=TEXT, read=COUNT, what=TEXT, rows=COUNT)
     preparation: pl.DataFrame = table(rule=TEXT, unit=TEXT, count=COUNT)

@@ -1,6 +1,5 @@
 """Place the rows whose times are offsets from their stay's start."""
 
-from datetime import datetime
 from typing import NamedTuple
 
 import polars as pl
@@ -9,9 +8,7 @@ from forechart.errors import InputError
 from forechart.reading import Rows
 from forechart.reading.times import Times
 from forechart.study.table_sections import EventFiles, NoteFiles
-from forechart.timeline.schema import STAY_KEY, TIME
-
-NOMINAL_START = datetime(2000, 1, 1)  # of every stay, in data that has no calendar
+from forechart.timeline.schema import NOMINAL_START, STAY_KEY, TIME
 
 _STARTS = pl.Schema({"subject_id": pl.String(), "stay_id": pl.String(), "start": TIME, "start_known_at": TIME})
 _MIXED_FIX = "Give the stays a `start` date, or use `offsets` and `age` in every table."

@@ -81,6 +81,7 @@ DEMOGRAPHICS = ("sex", "race", "ethnicity")
 UNDATED = pl.Schema({"table": pl.String(), "code": pl.String(), "rows": pl.Int64()})
 ERASED = pl.Schema({"subject_id": pl.String(), "table": pl.String()})
 MOMENTS = pl.Schema({"subject_id": pl.String(), "stay_id": pl.String(), "prediction_time": TIME, "cutoff": pl.String()})
+NOMINAL_START = datetime(2000, 1, 1)  # of every stay, in data that has no calendar
 MIN_SUBJECTS = 3  # a code or value that fewer subjects have could identify them
 
 STAY_KEY = ["subject_id", "stay_id"]

@@ -9,6 +9,7 @@ import polars as pl
 
 from forechart.results.findings import Findings, RunFacts
 from forechart.results.shareable.accounts import AccountTables, account_tables, without_file_names
+from forechart.results.shareable.fairness import FairnessTables, fairness_tables
 from forechart.results.shareable.participants import ParticipantTables, participant_tables
 from forechart.results.shareable.plan import Plan
 from forechart.results.shareable.results import ResultTables, result_tables
@@ -21,14 +22,14 @@ from forechart.typed_tables import where
 class ShareableFindings(RunFacts):
     """All that a report is made from."""
 
-    best: str | None
+    ranking: list[str]
     test_splits: list[str]
     has_course: bool  # whether the task has a figure of performance over a stay
-    has_subgroups: bool  # whether there were any, however small
     has_rare_labels: bool  # which no table names
     participants: ParticipantTables
     accounts: AccountTables
     results: ResultTables
+    fairness: FairnessTables
     training: ModelTables
 
     @property
@@ -49,15 +50,16 @@ def shareable(findings: Findings) -> ShareableFindings:
     facts["provenance"] = findings.provenance | {"inputs": inputs}
     sources = [shareable_name(source, findings.study) for source in findings.leaks["source"]]
     facts["leaks"] = findings.leaks.with_columns(source=pl.Series(sources, dtype=pl.String))
+    results = result_tables(findings, plan)
     return ShareableFindings(
         **facts,
-        best=findings.best,
+        ranking=findings.ranking,
         test_splits=findings.test_splits,
         has_course=findings.course is not None,
-        has_subgroups=findings.results.metrics["subgroup"].n_unique() > 1,
         has_rare_labels=bool(findings.rare_labels),
         participants=participant_tables(findings, plan),
         accounts=account_tables(findings, plan),
-        results=result_tables(findings, plan),
+        results=results,
+        fairness=fairness_tables(findings, plan, results.too_small),
         training=model_tables(findings, plan),
     )

@@ -12,7 +12,7 @@ from forechart.results.shareable import estimates
 from forechart.results.shareable.estimates import ESTIMATE, EXACT, RANGE, ROUGH, Row
 from forechart.results.suppression import WITHHELD, Suppression
 from forechart.results.tables import PLACE, MetricTables
-from forechart.typed_tables import TEXT, Tables, table, where
+from forechart.typed_tables import FLAG, NUMBER, TEXT, Tables, table, where
 
 _DECIMALS = 3
 _DECIMALS_OF_SMALL_FOLDS = 2
@@ -28,6 +28,9 @@ class ComparisonTables(Tables):
     metrics: pl.DataFrame = table(**PLACE, subgroup=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
     sizes: pl.DataFrame = table(**PLACE, subjects=TEXT, moments=TEXT, positives=TEXT)  # the last two, for one label
     differences: pl.DataFrame = table(**PLACE, minus=TEXT, metric=TEXT, **ESTIMATE, subjects=TEXT)
+    # Per 1,000 moments. `is_own` marks the split's own prevalence.
+    alarms: pl.DataFrame = table(**PLACE, prevalence=NUMBER, is_own=FLAG, metric=TEXT, **ESTIMATE)
+    too_few: pl.DataFrame = table(split=TEXT, cutoff=TEXT, subgroup=TEXT)  # left out of `metrics`, and may be named
     # In these two, `repeat` is a seed's name or a fold's, and is null for their mean.
     seeds: pl.DataFrame = table(**PLACE, repeat=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
     folds: pl.DataFrame = table(**PLACE, repeat=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)

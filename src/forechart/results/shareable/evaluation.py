@@ -1,6 +1,7 @@
 """Suppress the results of `evaluate`: the tables of monitoring, and those that compare the models."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 import polars as pl
@@ -8,6 +9,7 @@ import polars as pl
 from forechart.results.assess import AssessmentSettings
 from forechart.results.monitoring import EVALUATED
 from forechart.results.shareable import estimates
+from forechart.results.shareable.alarms import at_prevalence
 from forechart.results.shareable.comparison import ComparisonTables, compare
 from forechart.results.shareable.estimates import Row
 from forechart.results.shareable.monitoring import ALL, MonitoringTables, has_small_cell, shareable_monitoring
@@ -35,7 +37,19 @@ def shareable_evaluation(
         metrics=_metrics(results.metrics, where(monitoring.metrics, group=ALL), suppression, has_one_label),
         sizes=sizes.iter_rows(named=True),
     )
-    return monitoring, compare(shown, results, settings.seed_of, suppression)
+    # A value that few subjects have is not named.
+    named = results.metrics.filter(pl.col("subgroup") != ALL, pl.col("subjects") > suppression.limit)
+    too_few = named.join(shown.metrics, on=["split", "cutoff", "subgroup"], how="anti", maintain_order="left")
+    compared = compare(shown, results, settings.seed_of, suppression)
+    alarms = ComparisonTables.from_rows(alarms=_alarms(shown.metrics) if has_one_label else []).alarms
+    return monitoring, replace(compared, alarms=alarms, too_few=too_few)
+
+
+def _alarms(shown: pl.DataFrame) -> Iterator[Row]:
+    """Yield each model's true and false alarms at the rate of the outcome that is shown."""
+    for place, own in where(shown, subgroup=ALL).group_by(*PLACE, maintain_order=True):
+        for rate in where(own, metric="observed_rate")["value"].drop_nulls().round_sig_figs(3):
+            yield from (dict(zip(PLACE, place, strict=True)) | row for row in at_prevalence(own, rate))
 
 
 def _metrics(

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from forechart.results.findings import Findings
 from forechart.results.shareable.plan import Group, Plan
@@ -14,6 +16,9 @@ from forechart.typed_tables import COUNT, NUMBER, TEXT, Tables, table, where
 _POOLED_VALUE = "all others"
 _SEE_BALANCE = "see balance"
 _HOURS_PER_DAY = 24
+_AGES = ("youngest", "lower_quartile", "median_age", "upper_quartile", "oldest")
+_MAX_SITES = 8
+OLDEST_AGE_SHOWN = 90  # as HIPAA has it, this stands for all higher ages too
 
 _Row = tuple[object, ...]
 
@@ -25,6 +30,15 @@ class ParticipantTables(Tables):
     flow: pl.DataFrame = table(cohort=TEXT, unit=TEXT, role=TEXT, step=TEXT, count=TEXT)
     sizes: pl.DataFrame = table(group=TEXT, name=TEXT, subjects=TEXT, moments=TEXT, positive_subjects=TEXT)
     characteristics: pl.DataFrame = table(group=TEXT, characteristic=TEXT, value=TEXT, subjects=TEXT)
+    # The first row is the whole study, and has no `group`. A figure is null if too few subjects lie beyond it.
+    coverage: pl.DataFrame = table(
+        group=TEXT,
+        **dict.fromkeys(_AGES, COUNT),
+        ages_left_out=COUNT,  # at each end of their range
+        first_year=COUNT,
+        last_year=COUNT,
+        sites=TEXT,
+    )
     balance: pl.DataFrame = table(
         cohort=TEXT, characteristic=TEXT, value=TEXT, cases=TEXT, controls=TEXT, before=NUMBER, after=NUMBER
     )
@@ -38,6 +52,7 @@ def participant_tables(findings: Findings, plan: Plan) -> ParticipantTables:
         flow=_flow(findings.data.flow, plan),
         sizes=(_size(group, plan.for_participants, findings) for group in plan.groups),
         characteristics=_characteristics(findings.data.characteristics, balance, plan),
+        coverage=_coverage(findings.data.coverage, plan),
         balance=_balance(balance, plan),
         short_bands=_short_bands(findings, plan),
         cutoffs=_cutoffs(findings, plan),
@@ -91,6 +106,53 @@ def _size(group: Group, suppression: Suppression, findings: Findings) -> _Row:
         return _title(group), name, suppression.count(group.subjects), WITHHELD, WITHHELD
     cases = suppression.count(group.positive_subjects) if suppression.is_small(group.positive_subjects) else WITHHELD
     return _title(group), name, WITHHELD, WITHHELD, cases
+
+
+def _coverage(counts: pl.DataFrame, plan: Plan) -> Iterator[dict[str, object]]:
+    """Yield the ages, years and sites of the whole study and of each group.
+
+    A range leaves out as many subjects at each end as a small count can hold, so it points to nobody. In a matched
+    cohort the limit for ages is that of the age bands, whose hidden counts they would otherwise narrow down.
+    """
+    limit, age_limit = plan.suppression.limit, plan.suppression.in_sets_of(plan.set_size).limit
+    splits: dict[str | None, list[str]] = {None: counts["split"].unique().to_list()}
+    splits |= {_title(group): list(group.splits) for group in plan.groups if not group.is_too_small}
+    for name, own in splits.items():
+        rows = counts.filter(pl.col("split").is_in(own)).with_columns(pl.col("age").clip(0, OLDEST_AGE_SHOWN))
+        ages, first_years, last_years = (
+            _of_each_subject(rows, column) for column in ("age", "first_year", "last_year")
+        )
+        quarter, last = len(ages) // 4, len(ages) - 1
+        places = (age_limit, quarter, last // 2, last - quarter, last - age_limit)
+        yield {
+            "group": name,
+            **{column: _at(ages, place, age_limit) for column, place in zip(_AGES, places, strict=True)},
+            "ages_left_out": age_limit,
+            "first_year": _at(first_years, limit, limit),
+            "last_year": _at(last_years, len(last_years) - 1 - limit, limit),
+            "sites": _sites(rows, limit),
+        }
+
+
+def _of_each_subject(counts: pl.DataFrame, column: str) -> NDArray[np.int64]:
+    """Return a column's recorded values in order, each as often as subjects have it."""
+    recorded = counts.drop_nulls(column).sort(column)
+    return np.repeat(recorded[column].to_numpy(), recorded["subjects"].to_numpy())
+
+
+def _at(ordered: NDArray[np.int64], place: int, limit: int) -> int | None:
+    """Return the value at a place, if at least `limit` values lie on each side of it."""
+    return int(ordered[place]) if limit <= place < len(ordered) - limit else None
+
+
+def _sites(counts: pl.DataFrame, limit: int) -> str | None:
+    """List the sites that more than `limit` subjects are at, or count them if they are many."""
+    sizes = counts.drop_nulls("site").group_by("site").agg(pl.col("subjects").sum())
+    named = sizes.filter(pl.col("subjects") > limit)["site"].sort().to_list()
+    if not named:
+        return "too small to name" if sizes.height else None
+    listed = ", ".join(named) if len(named) <= _MAX_SITES else f"{len(named):,} sites"
+    return listed if len(named) == sizes.height else f"{listed} and smaller ones"
 
 
 def _pooled_if_rare(subjects: pl.Expr, suppression: Suppression) -> pl.Expr:

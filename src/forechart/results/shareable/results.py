@@ -9,6 +9,7 @@ import polars as pl
 
 from forechart.results.findings import Findings
 from forechart.results.shareable import estimates
+from forechart.results.shareable.alarms import alarm_rows
 from forechart.results.shareable.comparison import ComparisonTables, compare
 from forechart.results.shareable.curves import curves, separated_points, threshold_table
 from forechart.results.shareable.estimates import ESTIMATE, Row
@@ -39,7 +40,7 @@ class ResultTables(ComparisonTables):
         ppv=NUMBER,
         alerts_per_1000=NUMBER,
     )
-    # Of the first model in the main split, the commonest label first.
+    # Of each trained model in the main split, the commonest label first.
     labels: pl.DataFrame = table(**PLACE, label=TEXT, subjects=TEXT, metric=TEXT, **ESTIMATE, reason=TEXT)
     # One row per group of cases: its median longest possible lead, and the median and quartiles of its leads.
     lead_times: pl.DataFrame = table(**PLACE, longest_days=NUMBER, lead_days=NUMBER, low=NUMBER, high=NUMBER)
@@ -48,7 +49,8 @@ class ResultTables(ComparisonTables):
 
 def result_tables(findings: Findings, plan: Plan) -> ResultTables:
     places = findings.results.metrics.select(*PLACE).unique(maintain_order=True).iter_rows(named=True)
-    parts, labelled = [], []
+    parts = []
+    labelled: dict[str, list[Assessment]] = {model.name: [] for model in findings.trained}
     for place in places:
         assessment = _assessment(findings, plan, place)
         before = None
@@ -58,17 +60,18 @@ def result_tables(findings: Findings, plan: Plan) -> ResultTables:
             before = _assessment(findings, plan, place | {"model": findings.before.name})
             parts.append(_before_recalibration(before, assessment, place | {"model": before.model}))
         parts.append(_of_one_model(assessment, place, before))
-        if (place["model"], place["split"]) == (findings.shown_names[0], findings.main_split):
-            labelled.append(assessment)
-    parts.append(ResultTables.from_rows(labels=_labels(labelled)))
-    if findings.course is not None and not any(assessment.is_too_small for assessment in labelled):
+        if place["model"] in labelled and place["split"] == findings.main_split:
+            labelled[place["model"]].append(assessment)
+    parts += [ResultTables.from_rows(labels=_labels(by_cutoff)) for by_cutoff in labelled.values()]
+    if findings.course is not None and not any(one.is_too_small for own in labelled.values() for one in own):
         course = findings.course.with_columns(pl.col("value", "low", "high").round(_DECIMALS))
         parts.append(ResultTables(course=course))
     tables = ResultTables.concat(parts)
     counts = plan.for_participants.blurred_if(_cutoffs_differ_by_few(findings, plan))
     tables = replace(tables, sizes=ResultTables.from_rows(sizes=_sizes(findings, tables.too_small, counts)).sizes)
     seed_of = {model.name: model.section for model in findings.models}
-    return replace(tables, **vars(compare(tables, findings.results, seed_of, counts)))
+    tables = replace(tables, **vars(compare(tables, findings.results, seed_of, counts)))
+    return replace(tables, alarms=ResultTables.from_rows(alarms=alarm_rows(findings, tables.metrics)).alarms)
 
 
 def _cutoffs_differ_by_few(findings: Findings, plan: Plan) -> bool:
@@ -195,10 +198,11 @@ def _labels(by_cutoff: list[Assessment]) -> Iterator[Row]:
             return min(count, 1)
         return suppression.perturbed(count) if suppression.blurs else count
 
+    by_label = results.partition_by("label", as_dict=True)
     for label in sorted(counts, key=lambda label: (-as_shown(counts[label]), label)):
         is_nearly_everyone = suppression.is_small(subjects - counts[label])
         count = (plan.for_participants if is_nearly_everyone else suppression).part(counts[label], subjects)
-        for result in where(results, label=label).iter_rows(named=True):
+        for result in by_label[label,].iter_rows(named=True):
             row = result | {"subjects": count}
             auroc = row | {"metric": "auroc", "value": row["auroc"], "reason": "one outcome only"}
             f1 = row | {"metric": "f1", "value": row["f1"], "low": None, "high": None, "reason": "no positive outcome"}
