@@ -33,12 +33,14 @@ class Explanation:
     Attributes
     ----------
     predictions : polars.DataFrame
-        For a subject, the table has the columns of `predict`. It also has ``score_without_top``, which is the score
-        after the three strongest notes or lab draws are deleted. For a note, the table has each ``label`` with its
-        ``score`` and ``probability``, from the likeliest down.
+        For a subject, the table has the columns of `predict`, with a row for each moment's own likeliest labels or for
+        the labels that you name. It also has ``score_without_top``, which is the score after the three strongest notes,
+        lab draws or signals are deleted. For a note, the table has each ``label`` with its ``score`` and
+        ``probability``, from the likeliest down.
     evidence : polars.DataFrame
         For a subject, each row is a piece of evidence for one moment and label, with its ``source``, ``detail`` and
-        ``share``. The shares of a moment and label add up to the logit of its score. For a note, each row is a
+        ``share``. The shares of a moment and label add up to the logit of its score. For a model with no ``explain``
+        method, a share is instead the fall in the logit when that evidence is deleted. For a note, each row is a
         ``passage`` that raises a label's ``probability``, with its ``start``, ``end`` and ``share``. A label that no
         passage raises has one row, in which the passage, its offsets and its share are null.
 
@@ -89,7 +91,7 @@ def explain(
     at : datetime or path or frame, optional
         One time, or a table of moments. By default, up to 40 moments are spread over the last stay or the whole record.
     labels : list of str, optional
-        The labels to explain. By default, the likeliest labels are explained.
+        The labels to explain. By default, each moment's likeliest labels are explained.
     top : int, optional
         How many of the likeliest labels to explain. The default is 5 for a subject and 10 for a note.
     out : path, optional
