@@ -28,7 +28,7 @@ _STATISTICS = {
     "maximum": "highest {}",
     "mean": "average {}",
     "largest change": "largest change {}",
-    "total absolute change": "moved by {} in all",
+    "total absolute change": "moved by a total of {}",
     "first": "first {}",
     "latest": "latest {}",
 }

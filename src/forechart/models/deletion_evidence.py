@@ -66,13 +66,13 @@ def charts_without(charts: Charts, deletions: pl.DataFrame) -> Charts:
 
 def _describe(events: pl.DataFrame, deletions: pl.DataFrame, names: dict[str, str]) -> pl.DataFrame:
     """Describe each deletion by its code and its latest value or text."""
-    latest = events.select("numeric_value", "text_value")[deletions["events"].list.first()]
+    latest = events.select("numeric_value", "text_value", "description")[deletions["events"].list.first()]
     rows = []
-    for kind, code, number, text in deletions.select("kind", "code").hstack(latest).iter_rows():
+    for kind, code, number, text, wording in deletions.select("kind", "code").hstack(latest).iter_rows():
         modality = "notes" if kind == "note" else "events"
         if code is None:
             rows.append(("events", f"Older {kind} records", ""))
         else:
             detail = (text or "") if number is None else f"latest {describe_number(number)}"
-            rows.append((modality, names.get(code) or readable_name(code, {}), detail))
+            rows.append((modality, names.get(code) or readable_name(code, {code: wording} if wording else {}), detail))
     return pl.DataFrame(rows, ["modality", "source", "detail"], orient="row")

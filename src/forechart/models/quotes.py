@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import polars as pl
 
-from forechart.models.estimator import Estimator
+from forechart.models.estimator import Estimator, Explains
 from forechart.models.note_passages import sentence_ends
 from forechart.models.scoring import checked_scores
 from forechart.notes.vectors import NotEncoded
@@ -90,9 +90,9 @@ class _Notes:
         )
         try:
             return checked_scores(self._estimator, Charts(events, moments), self._label_count)
-        except NotEncoded:
-            raise
-        except Exception:  # the user's own model may need more of a chart than one sentence
+        except Exception as error:  # the user's own model may need more of a chart than one sentence
+            if isinstance(self._estimator, Explains) or isinstance(error, NotEncoded):
+                raise
             return np.zeros((count, self._label_count))
 
 

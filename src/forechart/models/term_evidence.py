@@ -28,7 +28,7 @@ _WORDS_PER_NAME = 2
 _WORDS_PER_PASSAGE = 3
 _MIN_RELATIVE_ATTRIBUTION = 0.25  # of a passage's strongest term, for another to be named
 _MAX_PASSAGES = 20  # per moment and label; the others are summed
-_MOMENTS_REMEMBERED = 64  # each is asked about once per label
+_MOMENTS_REMEMBERED = 200  # each is asked about once per label
 _GAP_AND_PASSAGE = rf"(?s).*?{PASSAGE}"  # the matches leave nothing out, so their lengths add up to offsets
 
 
@@ -112,7 +112,7 @@ class Passages:
             )
         return rows + remainder_rows(shares, named)
 
-    def _latest_passages(self, row: int) -> NDArray[np.int64]:
+    def _latest_passages(self, row: int) -> NDArray[np.int32]:
         """Return, for each term, the last passage that has it and that the moment may see, or -1."""
         first, stop, since = self._visible[row]
         known = np.arange(*np.searchsorted(self._note_of, [first, stop]))
@@ -121,7 +121,7 @@ class Passages:
         mentions = self._mentions[visible].tocoo()
         latest = np.full(len(self._terms.terms), -1)
         np.maximum.at(latest, mentions.col, mentions.row)
-        return np.where(latest < 0, -1, np.append(visible, -1)[latest])
+        return np.where(latest < 0, -1, np.append(visible, -1)[latest]).astype(np.int32)
 
     def _row(self, passage: int, columns: list[int], attributions: NDArray[np.float64]) -> EvidenceRow:
         """Describe a passage by its note's type, and by the words in it that did most to move the logit its way."""

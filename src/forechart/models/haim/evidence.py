@@ -100,9 +100,9 @@ def _describe(features: list[Feature], columns: range, driver: int, values: Matr
         return describe_number(float(values[driver]))
     by_statistic = {features[column].statistic: column for column in columns}
     lead = by_statistic.get("latest", driver if values[driver] > 0 else by_statistic.get("hours since latest", driver))
-    return ", ".join(
-        describe_value(features[column], float(values[column])) for column in dict.fromkeys([lead, driver])
-    )
+    words = [describe_value(features[column], float(values[column])) for column in dict.fromkeys([lead, driver])]
+    is_summary = features[driver].statistic not in ("latest", "hours since latest", "count")
+    return ", ".join(words) + (" in the whole record" if is_summary and features[driver].window is None else "")
 
 
 class _Notes:
