@@ -76,6 +76,7 @@ def test_a_disclosure_comes_before_the_score_and_stays_in_the_real_chart(page_of
         assert record["y"] + record["height"] <= verdict["y"] < LAPTOP["height"]
         assert f"🙂 Low back pain. {DISCLOSURE}" in page.inner_text("#entries")
         assert {DISCLOSURE, "Met with her alone."} <= set(page.locator("#entries .unread").all_inner_texts())
+        resize(page, PHONE)
         assert accessibility_faults(page) == {}
         page.click("#first")
         assert page.is_hidden("#record") and "boyfriend" not in page.text_content(".sheet")
@@ -91,6 +92,7 @@ def test_a_record_is_shown_after_the_last_score_and_with_no_score(page_of, brows
     late = with_note(clinic, DISCLOSURE, "2031-01-01 10:00", "Social work")
     with page_of(screen, late, "7") as page:
         assert DISCLOSURE in page.inner_text("#record") and "The score is from" in page.inner_text("#timing")
+        assert "NOT READ" in page.inner_text(".entry h3")
     forechart.explain(screen, late, "7", at=datetime(2030, 12, 31, 23, 59), out=tmp_path / "before.html")
     assert "boyfriend" not in (tmp_path / "before.html").read_text()
 
@@ -179,6 +181,17 @@ def test_the_passage_that_mattered_is_marked_in_a_long_note(page_of, ward_run):
         assert page.locator("#entries mark").all_inner_texts() == [planted]
 
 
+def test_a_note_that_counts_as_a_whole_is_quoted_by_its_telling_sentence(ward_run):
+    class ReadsSepsis:
+        def predict(self, charts):
+            return [0.1 + 0.8 * chart.events["text_value"].str.contains("bacteremia").any() for chart in charts]
+
+    filler = "Stable, no pain. " * 20
+    data = with_note(WARD, f"{filler}Now with bacteremia. {filler}", hour(3))
+    model, subject = replace(ward_run.model("terms"), estimator=ReadsSepsis()), data["notes"]["subject_id"][-1]
+    assert forechart.explain(model, data, subject, at=hour(26)).evidence["detail"][0] == "Now with bacteremia."
+
+
 def test_a_draw_lists_first_the_result_that_drove_the_code(forecast_run, hospital):
     model, label = forecast_run.model("mihst"), "ICD9CM/584.9"
     moments = forecast_run.predictions.filter(model="mihst", cutoff="before_summary", label=label, outcome=True)
@@ -221,8 +234,6 @@ def test_it_prints_whole_with_the_subject_and_the_warning_on_every_sheet(page_of
             assert all(words in sheet for sheet in sheets)
         assert "NOT READ" in " ".join(sheets)
         assert page.evaluate("parseFloat(getComputedStyle(document.querySelector('.bar')).borderTopWidth)") > 0
-        resize(page, PHONE)
-        assert accessibility_faults(page) == {}
 
 
 def as_shown(page):

@@ -36,7 +36,7 @@ def write_note_page(
         labels.append(
             {
                 "code": label,
-                "name": model.card.descriptions.get(label, label),
+                "name": model.card.descriptions.get(label) or model.task.name_label(label),
                 "figure": percent(probability) if is_probability else f"score {100 * probability:.0f} of 100",
                 "passages": [{"start": start, "quote": quote(text, start, end)} for start, end in spans],
             }

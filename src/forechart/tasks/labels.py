@@ -121,7 +121,7 @@ class LabelsTask(Task, frozen=True):
         )
 
     def name_label(self, label: str) -> str:
-        return "the study's outcome" if label == DEFAULT_LABEL else label
+        return "The study's outcome" if label == DEFAULT_LABEL else label
 
     def _timing(self) -> str:
         """Say in words when the model is meant to be used."""

@@ -5,7 +5,7 @@ const { labels, moments, lanes, words, groups, cited, threshold, isProbability, 
 const facts = content.runs.flatMap(([at, time, own]) => own.map(([named, value, unread]) => {
   const [name, unit, lane] = content.names[named];
   const title = lane === "Notes" && !/note|summary|report|letter/i.test(name) ? `${name} note` : name;
-  return { at, time, name: title, unit, lane, value, isUnread: unread === true, cuts: Array.isArray(unread) ? unread : [], flags: [] };
+  return { at, time, name: title, unit, lane, value, isLeftOut: unread === true, cuts: Array.isArray(unread) ? unread : [], flags: [] };
 }));
 facts.forEach((fact, id) => { fact.id = id; });
 const flags = content.flags.map(([id, start, stop, sign]) => ({ fact: facts[id], start, stop, sign }));
@@ -61,6 +61,7 @@ function currentView() {
   const reasons = (explained?.rows ?? []).map(([sign, points, source, detail, first, group, start, stop]) => (
     { sign, points, source: words[source], detail: words[detail], fact: facts[cited[first]], group: groups[group] ?? [], start, stop }
   ));
+  for (const fact of facts) fact.isUnread = fact.isLeftOut || (scores !== null && fact.id >= scores.known);
   const knows = (fact) => fact.id < moment.known && !hidden.has(fact.id);
   const raising = reasons.filter((reason) => reason.sign > 0), named = new Set(reasons.map((reason) => reason.fact));
   const isRecent = (fact) => fact.at === null || moment.since === null || fact.at >= moment.since;
@@ -114,9 +115,9 @@ const linkTo = (fact, id, text) => button({ class: "link", id }, () => goTo(fact
 function flagList(some, prefix) {
   const items = some.slice(0, FLAGS_SHOWN).map(({ fact, start, stop }, place) => {
     const where = (isNote(fact) ? fact.name : fact.lane) + (fact.time === null ? "" : `, ${day(fact.time)}`);
-    let what = isNote(fact) ? "the whole note" : inWords(fact);
+    let what = isNote(fact) ? "" : inWords(fact);
     if (start !== null) what = html("q", {}, lettersOf(fact).slice(start, stop).join(""));
-    return html("li", {}, linkTo(fact, `${prefix}-${place}`, where), ": ", what);
+    return html("li", {}, linkTo(fact, `${prefix}-${place}`, where), what && ": ", what);
   });
   return some.length > FLAGS_SHOWN ? [...items, html("li", {}, `and ${some.length - FLAGS_SHOWN} more, marked in the chart`)] : items;
 }
@@ -151,8 +152,7 @@ function drawLabels({ scores, label }) {
   const shown = found.slice(0, (terms.length ? LABELS_PER_STEP : scores.listed.length) + chosen.moreLabels);
   byId("more-labels").setAttribute("aria-disabled", shown.length === found.length);
   fill("no-match", found.length ? "" : "The model has none of that name or code.");
-  if (!terms.length && !shown.includes(label)) shown.push(label);
-  fill("labels", shown.map((one) => {
+  const choice = (one) => {
     const [name, code] = labels[one];
     return button(
       { id: `label-${one}`, "aria-pressed": one === label }, () => {
@@ -162,7 +162,8 @@ function drawLabels({ scores, label }) {
       html("span", {}, name, " ", html("small", {}, code.replace(/^[^/]*\//, ""))), html("b", {}, figure(scores.figures[one], scores)),
       html("span", { class: "bar", style: `width:${scores.figures[one]}%` }),
     );
-  }));
+  };
+  fill("labels", shown.map(choice), terms.length || shown.includes(label) ? [] : [html("p", { class: "quiet" }, "Your choice:"), choice(label)]);
 }
 
 function drawScores(view) {
@@ -276,7 +277,8 @@ function entryOf(own, view) {
     body = html("p", {}, own.map((fact, place) => {
       const sign = fact.flags.find((flag) => flag.sign)?.sign, marks = [sign && "sign", fact.isUnread && "unread"].filter(Boolean);
       const tags = [sign && signTag(sign), fact.isUnread && !isUnread && "not read"].filter(Boolean);
-      return [place ? "; " : "", html(drivers.has(fact) ? "mark" : "span", { id: `fact-${fact.id}`, class: marks.join(" ") }, inWords(fact)), tags.length ? tag(tags.join(", ")) : ""];
+      const words = html(drivers.has(fact) ? "mark" : "span", { id: `fact-${fact.id}`, class: marks.join(" ") }, inWords(fact));
+      return [html("span", { class: "result" }, words, tags.length ? tag(tags.join(", ")) : "", place < own.length - 1 ? ";" : ""), " "];
     }));
   }
   return html("div", { class: "entry", tabindex: -1 }, heading, body);
