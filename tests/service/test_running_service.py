@@ -130,7 +130,7 @@ def test_scores_equal_predict_on_the_same_records(site, service, patient, tmp_pa
         site.settings["services"][service]["model"], tmp_path, format="fhir", timezone="UTC", at=at
     )
     assert json.loads(record["scores"]) == pytest.approx(
-        dict(batch.top_k(5, by="score").select("label", "score").iter_rows()), abs=1e-7
+        dict(batch.top_k(5, by=["probability", "score"]).select("label", "score").iter_rows()), abs=1e-7
     )
 
 
