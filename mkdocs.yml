@@ -73,6 +73,7 @@ nav:
           - how-to/scale.md
           - how-to/offline.md
       - Judge the results:
+          - how-to/report.md
           - how-to/comparing.md
       - Use a model:
           - how-to/predict.md
