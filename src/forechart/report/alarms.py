@@ -10,6 +10,7 @@ from forechart.results.shareable.estimates import EXACT
 from forechart.typed_tables import first_row, where
 
 ALARM_METRICS = (FALSE_ALARMS, FOUND, MISSED)
+_OWN = "this cohort's own "
 ALARM_HEADER = ["Model", "False alarms", "True alarms", "Outcomes missed"]
 
 
@@ -28,12 +29,12 @@ def alarm_answer(findings: ShareableFindings) -> str:
         )
     prevalence = _percent(first["prevalence"][0])
     if first["is_own"][0]:
-        premise = f"In this cohort, {prevalence} of {unit}{at_first_cutoff(findings)} lead to the outcome."
+        premise = f"In this cohort, the outcome follows {prevalence} of {unit}{at_first_cutoff(findings)}."
     else:
-        premise = f"Suppose that {prevalence} of {unit}{at_first_cutoff(findings)} lead to the outcome."
+        premise = f"Suppose that the outcome follows {prevalence} of {unit}{at_first_cutoff(findings)}."
     elsewhere = [
-        f"At {_percent(other['prevalence'][0])}, it would raise {_count(other, FALSE_ALARMS)} false alarms "
-        f"and {_count(other, FOUND)} true ones."
+        f"At {_OWN * other['is_own'][0]}{_percent(other['prevalence'][0])}, it would raise "
+        f"{_count(other, FALSE_ALARMS)} false alarms and {_count(other, FOUND)} true ones."
         for other in sorted(others, key=lambda other: other["prevalence"][0])
         if other["prevalence"][0] != first["prevalence"][0]
     ]
@@ -78,7 +79,7 @@ def alarm_section(findings: ShareableFindings) -> Section:
         cells = [with_interval(first_row(where(own, metric=metric))) for metric in ALARM_METRICS]
         rows.append([model, *cells])
         headings.append(_heading(cutoff, prevalence, is_own))
-        written.append([cutoff, model, "" if prevalence is None else f"{prevalence:f}".rstrip("0"), *cells])
+        written.append([cutoff, model, "" if prevalence is None else f"{prevalence:.10f}".rstrip("0"), *cells])
     split = findings.split_name(findings.main_split)
     if len(findings.labels) > 1:
         header = ["Model", "Labels flagged wrongly", "Labels flagged rightly", "Labels missed"]

@@ -55,15 +55,15 @@ def _operating_point(findings: ShareableFindings) -> str:
     """Say what the metrics that depend on a threshold or a prevalence refer to."""
     if len(findings.labels) > 1:
         return "F1 is at a score of 0.5."
-    sentences = []
-    if rule := findings.models[0].threshold_rule:
+    remarks = []
+    if (model := findings.models[0]).threshold_rule:
         threshold = "each fold's threshold" if findings.folds else "a threshold"
-        sentences.append(f"Sensitivity, specificity and PPV are at {threshold}, chosen beforehand for {rule}.")
+        remarks.append(f"Sensitivity, specificity and PPV are at {threshold}, set beforehand {model.threshold_reason}.")
     if prevalence := findings.study.evaluation.prevalence:
-        sentences.append(f"The Brier score and PPV are for a prevalence of {prevalence:.1%}, and AUPRC is not.")
+        remarks.append(f"The Brier score and PPV are for a prevalence of {prevalence:.1%}, and AUPRC is not.")
     elif controls := findings.task.controls_per_case:
-        sentences.append(f"AUPRC, the Brier score and PPV reflect the sampling of {controls} controls per case.")
-    return " ".join(sentences)
+        remarks.append(f"AUPRC, the Brier score and PPV reflect the sampling of {controls} controls per case.")
+    return " ".join(remarks)
 
 
 def comparison_tables(findings: ShareableFindings) -> Iterator[Table]:
@@ -88,7 +88,7 @@ def missing_curve_reason(findings: ShareableFindings) -> str:
     """Return why a split may have no curves."""
     if not findings.limit:
         return "the split does not have both outcomes"
-    return f"it needs more than {findings.limit} subjects and {2 * findings.limit} predictions with each outcome"
+    return f"a curve needs more than {findings.limit} subjects and {2 * findings.limit} predictions with each outcome"
 
 
 def curve_caption(findings: ShareableFindings, caption: str) -> str:

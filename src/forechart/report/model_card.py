@@ -48,14 +48,14 @@ def _describe_split(findings: ShareableFindings) -> str:
 def _describe_output(model: ModelFacts, folds: int | None) -> str:
     """Say how a model is calibrated, and from what probability it flags."""
     if model.calibration_skipped:
-        curve = f"not calibrated, as {model.calibration_skipped}"
+        curve = f"{model.name} is not calibrated, as {model.calibration_skipped}."
     else:
-        curve = "isotonic calibration, adjusted to each label and time in the stay where those differ"
+        curve = f"{model.name} has isotonic calibration."
     if folds and not model.calibration_skipped:
-        return f"{model.name}: {curve}; flagged from each fold's own threshold, for {model.threshold_rule}"
+        return f"{curve} Each fold has its own threshold, set {model.threshold_reason}."
     if model.threshold is None:
-        return f"{model.name}: {curve}"
-    return f"{model.name}: {curve}; flagged from {format_number(model.threshold)}, for {model.threshold_rule}"
+        return curve
+    return f"{curve} Its threshold is {format_number(model.threshold)}, set {model.threshold_reason}."
 
 
 def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
@@ -63,14 +63,14 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
     study, trained = findings.study, findings.trained
     predictors = "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained)
     methods = "; ".join(f"{model.name}: {model.method}" for model in trained)
-    outputs = "; ".join(_describe_output(model, findings.folds) for model in trained)
+    outputs = " ".join(_describe_output(model, findings.folds) for model in trained)
     intended_use = f"{findings.task.caution} {_NEVER_RECORDED}" if findings.task.is_sensitive else ""
     if findings.task.controls_per_case:
         sample_size = "All eligible subjects were used, with matched controls."
         class_imbalance = f"{findings.task.controls_per_case} controls were sought for each case."
     else:
         sample_size = "All eligible subjects were used."
-        class_imbalance = "Outcome rates are the data's own. Where moments were thinned, weights restore them."
+        class_imbalance = "Outcome rates are the data's own. If training used a sample, weights restore them."
     return {
         "Objectives": (
             findings.task.question,
@@ -92,8 +92,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
         "Predictors": (f"{predictors}.", ""),
         "Sample size": (sample_size, "why that is enough."),
         "Missing data": (
-            "A missing result stays missing: networks skip it, trees branch on it, "
-            "and a model that can do neither takes the training mean.",
+            "Networks skip a missing result, and trees branch on it. Other models use the training mean.",
             "",
         ),
         "Analytical methods": (
@@ -106,7 +105,7 @@ def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
             "AUROC, sensitivity and the false-alarm rate are given by age, sex, race and ethnicity, where recorded.",
             "which gaps matter, and what was done about them.",
         ),
-        "Model output": (f"Scored {findings.task.timing}. {outputs}.", ""),
+        "Model output": (f"Patients are scored {findings.task.timing}. {outputs}", ""),
         "Training and evaluation": (
             "Held-out subjects and validation cohorts took no part in fitting, tuning, "
             f"calibration or the choice of threshold.{_RECALIBRATED if findings.before else ''}",

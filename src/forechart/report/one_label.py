@@ -174,7 +174,7 @@ def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
         if findings.folds:
             choice = "Each fold had its own threshold"
         elif model.threshold_rule:
-            choice = f"The threshold was chosen beforehand, for {model.threshold_rule}"
+            choice = f"The threshold was set beforehand {model.threshold_reason}"
         else:
             choice = "No threshold was chosen"
         caption = f"{choice}. The rows show the trade-off in the {findings.split_name(findings.main_split)}."

@@ -35,8 +35,8 @@ def _coverage(findings: ShareableFindings) -> Iterator[Block]:
     ages, years = _span(whole["youngest"], whole["oldest"]), _span(whole["first_year"], whole["last_year"])
     if whole["oldest"] == OLDEST_AGE_SHOWN:
         ages += " or over"
-    left_out = [f"the {whole['ages_left_out']} youngest and oldest subjects"] if ages else []
-    left_out += [f"the {findings.limit} earliest and latest subjects"] if years else []
+    left_out = [f"{whole['ages_left_out']} subjects at each end of the ages"] if ages else []
+    left_out += [f"{findings.limit} subjects at each end of the years"] if years else []
     text = sentences(
         findings.task.population,
         ages and f"The subjects were aged {ages} at their first prediction, with a median of {whole['median_age']}.",

@@ -23,7 +23,7 @@ def _tables(findings: ShareableFindings, before: ModelFacts, after: ModelFacts) 
     caption = (
         "Neither model was fitted on these subjects. Both have the same scores, and so the same AUROC. "
         "Observed over expected should be near 1, and the Brier score and the calibration error should be low. "
-        f"The new threshold was chosen for {after.threshold_rule}."
+        f"The new threshold was set {after.threshold_reason}."
     )
     if (prevalence := after.prevalence) and len(findings.labels) == 1:
         caption += f" All figures are for a prevalence of {prevalence:.1%}."
@@ -54,5 +54,5 @@ def _calibration_figure(findings: ShareableFindings, before: ModelFacts, after: 
         diagonal=True,
         markers=True,
     )
-    caption = "The nearer a line lies to the diagonal, the more its probabilities can be taken at their word."
+    caption = "The nearer a line lies to the diagonal, the more its probabilities can be trusted."
     return figure_or_reason("Calibration before and after", panels, caption, missing_curve_reason(findings))

@@ -57,4 +57,6 @@ def _number_cell(cell: str) -> Markup:
         return Markup("{} <small>{}</small>").format(value, interval)
     if _STARTS_WITH_WORD.match(cell) and not cell.startswith(_INEXACT_COUNT_PREFIXES):
         return Markup('<span class="absent">{}</span>').format(cell)
+    if cell.startswith("between"):
+        return Markup('<span class="range">{}</span>').format(cell)
     return Markup.escape(cell)

@@ -122,8 +122,8 @@ def _choice(findings: ShareableFindings) -> str:
     if len(findings.ranking) > 1:
         return f"{lead} did best in the tuning split."
     reason = "Cross-validation leaves no separate data" if findings.folds else "There is no tuning result"
-    which = "the ensemble" if findings.study.members(lead) else "the study's first model"
-    return f"{reason} to choose a model on, so this report leads with {which}, {lead}."
+    which = "which combines other models" if findings.study.members(lead) else "the study's first model"
+    return f"{reason} to choose a model on, so this report leads with {lead}, {which}."
 
 
 def _comparison(findings: ShareableFindings, other: str) -> str:
@@ -167,7 +167,7 @@ def _model_table(findings: ShareableFindings) -> Table:
         f"All models in the {findings.split_name(findings.main_split)}{at_first_cutoff(findings)}",
         ["Model", metric, f"{lead} minus this model", f"{lead} is"],
         [
-            [f"{model} ({method})", value, difference, verdict.capitalize()]
+            [f"{model} \u2013 {method}", value, difference, verdict.capitalize()]
             for model, method, verdict, value, difference in rows
         ],
         caption,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from forechart.models.calibration import GIVEN_RULE
 from forechart.models.estimator import POSSIBLE_LEAK, TrainingTables
 from forechart.results.tables import DataTables, MetricTables
 from forechart.study import FREQUENCY_BASELINE, VISIT_BASELINE, Study
@@ -37,6 +38,11 @@ class ModelFacts:
     @property
     def is_baseline(self) -> bool:
         return self.name in (FREQUENCY_BASELINE, VISIT_BASELINE)
+
+    @property
+    def threshold_reason(self) -> str:
+        """Why its threshold is what it is, in words that follow "set"."""
+        return "by the study" if self.threshold_rule == GIVEN_RULE else f"for {self.threshold_rule}"
 
     @property
     def suspects_a_leak(self) -> bool:

@@ -105,7 +105,7 @@ def _doubtful_performance(findings: Findings) -> Iterator[str]:
         if gain and gain["low"] is not None and gain["low"] <= 0:
             unproven.append(model.name)
     if unproven:
-        yield f"Not shown to beat the baseline {findings.baseline}: {', '.join(unproven)}."
+        yield f"These models are not shown to beat the baseline, {findings.baseline}: {', '.join(unproven)}."
 
 
 def _nobody_flagged(findings: Findings) -> Iterator[str]:
@@ -168,6 +168,6 @@ def _poor_matching(findings: Findings) -> Iterator[str]:
     unbalanced = balance.filter(pl.col("difference_after").abs() > _MAX_STANDARDISED_DIFFERENCE)
     if unbalanced.height:
         cohorts = unbalanced["cohort"].unique(maintain_order=True)
-        yield f"Cases and controls still differ after matching in: {', '.join(cohorts)}."
+        yield f"Cases and controls still differ after matching in these cohorts: {', '.join(cohorts)}."
     if findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted")).height:
-        yield "Some age bands had too few controls; the participants section lists them."
+        yield "Some age bands had too few controls. The section on participants lists them."
