@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import forechart
 from forechart.codes.icd import describe_with_fallback
+from forechart.models.note_wording import is_filler
 from forechart.results.assess import AssessmentSettings
 from forechart.results.fairness import assess_fairness
 from support import hour, shown_table
@@ -135,6 +136,13 @@ def test_a_model_of_note_vectors_is_explained_in_words(ward_run):
     assert re.search("stable|pain", terms["Lower the score"])
     strongest = ward_run.figure("shap_vectors").data["feature"][0]
     assert re.fullmatch("Progress notes, with words such as “.*(kidney|septic|shock|acute|injury).*”", strongest)
+
+
+def test_a_term_that_says_nothing_by_itself_is_shown_with_its_company(screening_run):
+    features = screening_run.figure("shap_fusion").data["feature"]
+    fillers = [name for name in features if name.startswith("Term: ") and is_filler(name[6:].partition(" (")[0])]
+    assert fillers and all("(often with “" in name for name in fillers)
+    assert not features.str.contains("text pattern").any()
 
 
 def test_a_cutoff_has_one_name_and_one_order(forecast_run):

@@ -5,7 +5,7 @@ The words are those that are most correlated, over a sample of moments, with a s
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,6 +30,18 @@ _SCORE_MARGIN = 1e-6
 _MEANINGFUL = {"no", "not", "never", "without", "alone", "back", "side", "found", "fire"}  # stop words elsewhere
 
 
+@cache
+def _fillers() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # slow to import
+
+    return frozenset(ENGLISH_STOP_WORDS - _MEANINGFUL)
+
+
+def is_filler(term: str) -> bool:
+    """Return whether a term such as "on the" says nothing by itself."""
+    return _fillers().issuperset(term.split())
+
+
 class Correlated(NamedTuple):
     term: str
     correlation: float
@@ -45,15 +57,12 @@ class NoteWording:
 
     @classmethod
     def of(cls, data: TrainingData, moments: pl.DataFrame, lookback: str, types: Sequence[Signal] = ()) -> Self | None:
-        from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # slow to import
-
         moments = moments.select(*MOMENTS)
         shared = Terms.fit(data.timeline, moments, data.suppress_up_to, lookback, recency=False)
         if shared is None:
             return None
         words = [term for term in shared.terms if PIECE_MARK not in term and not term.isdigit()]
-        fillers = ENGLISH_STOP_WORDS - _MEANINGFUL
-        words = [term for term in words if fillers.isdisjoint(term.split())]
+        words = [term for term in words if _fillers().isdisjoint(term.split())]
         if not words:
             return None
         terms = Terms(terms=words, per_subject=shared.per_subject, lookback=lookback, recency=False)
@@ -71,9 +80,13 @@ class NoteWording:
     def _lengths(self) -> NDArray[np.int64]:
         return np.array([len(term) for term in self.terms])
 
-    def correlated(self, values: NDArray[np.floating], most: int, note_type: int = -1) -> list[Correlated]:
+    @cached_property
+    def _in_any_note(self) -> sparse.csc_array:
+        return sparse.csc_array(sum(self.by_type[1:], self.by_type[0]) > 0, dtype=np.float32)
+
+    def correlated(self, values: NDArray[np.floating], most: int, note_type: int | None = None) -> list[Correlated]:
         """Return the terms that go most with high values, less any that repeats a stronger one's word or moments."""
-        presence = self.by_type[note_type]
+        presence = self._in_any_note if note_type is None else self.by_type[note_type]
         rates = np.diff(presence.indptr) / len(values)
         spread = np.sqrt(rates * (1 - rates)) * values.std()
         covariances = presence.T @ (values - values.mean()) / len(values)

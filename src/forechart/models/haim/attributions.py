@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from forechart.features.history import Feature
-from forechart.features.rows import NO_COLUMNS, FeatureRows, Matrix
+from forechart.features.rows import NO_COLUMNS, Columns, FeatureRows, Matrix
 from forechart.features.tabular import TabularFeatures
 from forechart.models.haim.learners import LabelModel
-from forechart.models.note_wording import NoteWording
+from forechart.models.note_wording import Correlated, NoteWording, is_filler
 
 _MAX_PLOTTED_FEATURES = 20
 _WORDS_PER_NOTE_TYPE = 4
+_WORDS_PER_FILLER = 2
 
 Attributions = NDArray[np.float64]
 
@@ -27,7 +28,7 @@ def shap_summaries(
     The dimensions of a note type's vector are summed, and named by the `wording` of those moments.
     """
     terms, parts = learned.selected_terms if name_terms else NO_COLUMNS, learned.attributions(rows)
-    names = [*(column.name for column in features.columns), *map(features.term_name, terms)]
+    names = [*(column.name for column in features.columns), *_term_names(features, terms, rows, wording)]
     attributions, matrix = np.hstack([parts.dense, parts.terms[:, terms].toarray()]), rows.with_terms(terms)
     is_shown = np.array([*(column.modality != "notes" for column in features.columns), *[True] * len(terms)], bool)
     plotted = [(names[column], attributions[:, column], matrix[:, column]) for column in np.flatnonzero(is_shown)]
@@ -40,6 +41,21 @@ def shap_summaries(
     return {"contributions": groups, "shap_points": pl.concat(points)}
 
 
+def _term_names(
+    features: TabularFeatures, terms: Columns, rows: FeatureRows, wording: NoteWording | None
+) -> Iterator[str]:
+    """Yield the name of each term. One such as "on the" is named together with the words that go with it."""
+    for column in terms:
+        words = []
+        if wording and features.terms and is_filler(features.terms.terms[column]):
+            words = wording.correlated(rows.terms[:, [column]].toarray().ravel().astype(np.float64), _WORDS_PER_FILLER)
+        yield features.term_name(column) + (f" (often with {_quoted(words)})" if words else "")
+
+
+def _quoted(words: list[Correlated]) -> str:
+    return ", ".join(f"“{word.term}”" for word in words)
+
+
 def _note_type_features(
     features: TabularFeatures, attributions: Attributions, values: Matrix, wording: NoteWording | None
 ) -> Iterator[tuple[str, Attributions, Matrix]]:
@@ -49,8 +65,7 @@ def _note_type_features(
         total = attributions[:, columns].sum(axis=1)
         words = wording.correlated(total, _WORDS_PER_NOTE_TYPE, number) if wording else []
         counts = np.sum([np.zeros(len(total)), *(word.is_present for word in words)], axis=0, dtype=np.float32)
-        quoted = ", ".join(f"“{word.term}”" for word in words)
-        name = f"{note_type}, with words such as {quoted}" if words else f"{note_type}, as a whole"
+        name = f"{note_type}, with words such as {_quoted(words)}" if words else f"{note_type}, as a whole"
         yield name, total, np.where(np.isnan(values[:, columns[0]]), np.nan, counts)
 
 

@@ -47,11 +47,10 @@ def fit_learners(
     cohort, part = (tuning, tuning_part) if len(tuning_part.rows) else (train, train_part)
     explained = np.random.default_rng(data.seed).permutation(len(part.rows))[:_EXPLAINED_MOMENTS]
     wording = None
-    if (
-        features.notes
-        and minority_subjects(data.train.outcomes, subject_numbers(data.train.moments)) > data.suppress_up_to
-    ):
-        wording = NoteWording.of(data, cohort.moments[explained], settings.lookback, features.notes.types)
+    is_common = minority_subjects(data.train.outcomes, subject_numbers(data.train.moments)) > data.suppress_up_to
+    if is_common and (features.notes or features.terms):
+        note_types = features.notes.types if features.notes else []
+        wording = NoteWording.of(data, cohort.moments[explained], settings.lookback, note_types)
     shap = shap_summaries(features, learners[0], part.rows.take(explained), wording, name_terms=bool(terms.height))
     tables = TrainingTables.of(search=trials, terms=terms, **shap)
     out_of_fold = None
