@@ -26,7 +26,7 @@ _LABEL_POINTS = 8.5
 _LINE_INCHES = 0.135  # of a label
 _TITLE_CHARACTERS = 44  # these three are per line
 _LEGEND_CHARACTERS = 40
-_ROW_LABEL_CHARACTERS = 28
+_ROW_LABEL_CHARACTERS = 32
 _LONG_LEGEND_CHARACTERS = 20  # a name of this length leaves room for only one column
 _RC_PARAMS: Any = {
     "svg.fonttype": "none",
