@@ -33,6 +33,7 @@ _NO_TASK = (
     "## Choose one [task]. `forechart init outcome`, `labels`, `ipv-screen` and `icd-forecast` show their keys.\n"
 )
 _MODEL_SECTION = """\
+## One quick model. Delete this section to train the four default models, which is slower and usually more accurate.
 [models.trees]
 family = "haim"
 inputs = ["{}"]             # any of "events", "notes" and "demographics\""""
