@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 import forechart
 from databases import execute, postgresql, postgresql_programs
 from forechart.pipeline import unseen_scores
-from forechart.pipeline.templates import simulate_demo
+from forechart.pipeline.demo import simulate_demo
 from forechart.report import page
 from forechart.study.section import read_toml
 from forechart.synthetic.hospital import simulate_hospital
@@ -172,7 +172,7 @@ def screening_study(encoder, tmp_path_factory):
     study = read_toml(path)
     study["task"] |= {"controls_per_case": 3, "moment": "arrival"}
     study["evaluation"] = {"resamples": 50}
-    del study["models"]["notes"]
+    del study["models"]["notes"], study["models"]["ensemble"]
     study["models"]["fusion"] |= {"encoder": encoder, "note_dimensions": 4}
     for model in study["models"].values():
         model["search"] = {"max_depth": 2, "n_estimators": 60}

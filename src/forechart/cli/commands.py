@@ -62,9 +62,12 @@ def demo(
         int | None, typer.Option(min=20, max=1_000_000, metavar="N", help="The number of patients to simulate.")
     ] = None,
 ) -> None:
-    """Simulate a hospital, run a study on it, and print the report's path."""
-    from forechart.pipeline.templates import simulate_demo
+    """Simulate a hospital, run a study on it, and write a report and a patient page."""
+    from forechart.cli.printing import print_run
+    from forechart.pipeline.demo import simulate_demo, write_patient_page
+    from forechart.pipeline.run import run as run_study
 
+    pages = {}
     for demo_name in [name] if name else list(Demo):
         folder = (out or Path("forechart-demo")) / demo_name
         if out and name:  # a single demo needs no subfolder
@@ -72,7 +75,15 @@ def demo(
         with showing_progress():
             say(f"Simulating the {demo_name} demo")
             study = simulate_demo(demo_name, folder, patients)
-        run(study, folder)
+            finished = run_study(study, folder)
+            say("Writing the page of one held-out patient")
+            pages[demo_name] = finished.report, write_patient_page(finished)
+        print_run(finished)
+        print()
+    print("Open these pages in a browser:")
+    for demo_name, (report, patient_page) in pages.items():
+        print(f"  The {demo_name} demo's report: {report}")
+        print(f"  The {demo_name} demo's patient page: {patient_page}")
 
 
 @app.command()
