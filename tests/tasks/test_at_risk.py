@@ -1,7 +1,10 @@
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
+import pytest
 
+from forechart.errors import StudyError
 from forechart.tasks.at_risk import AFTER_DEATH, AFTER_ONSET, AFTER_STAY
 from patients import Patient, cohort_of, exclusions_of, hospital_of, in_hours, rows_of, task_and_context
 from support import diagnosis, hour, moments_at
@@ -85,9 +88,14 @@ def test_a_split_by_date_waits_for_every_outcomes_window(tmp_path):
         return in_hours(cohort.moments), bool(cohort.warnings)
 
     rows = [(0, None, 10, True), (1, None, 110, False), (2, None, 410, False)]
-    assert kept(rows) == ([10, 110, 410], True)
     assert kept(rows, within="1w") == kept(rows, within="stay") == ([10, 410], False)
     assert kept([(*rows[0], 150), (*rows[1], None), (*rows[2], None)]) == ([10, 410], False)
+    dated_label = [(*row, 150 if row[3] else None, "a") for row in rows]
+    for undated in (rows, [*dated_label, *((*row, None, "b") for row in rows)]):
+        with pytest.raises(StudyError, match='within = "30d"'):
+            kept(undated)
+    task, context = task_and_context(timeline, labels(tmp_path, rows), None, split=split)
+    assert task.build_cohort(replace(context, single_split="validation")).moments.height == 3  # nothing is trained
 
 
 def test_a_stay_that_ended_in_death_is_still_coded_but_one_that_follows_it_is_not():

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import Field, model_validator
 from scipy import sparse
 
-from forechart.errors import InputError
+from forechart.errors import InputError, StudyError
 from forechart.reading import ColumnSpec, Conventions
 from forechart.study.mapping import ColumnMapping
 from forechart.study.section import duration_or
@@ -35,10 +35,6 @@ _AFTER_THEIR_STAY = (
     "Some moments follow the end of their stay, and are left out. If the outcome can happen after "
     'discharge, give its window under [task], as in within = "30d".'
 )
-_WINDOW_IS_UNKNOWN = (
-    "The label table does not say how long each outcome takes to settle, so training may see outcomes from after "
-    '`held_out_after`. Give the window under [task], as in within = "30d" or within = "stay".'
-)
 
 
 class LabelsSettings(ColumnMapping, RedactableSettings):
@@ -53,7 +49,8 @@ class LabelsSettings(ColumnMapping, RedactableSettings):
     within: Annotated[str, duration_or(STAY)] | None = Field(
         None,
         description="The window in which the outcome occurs. It decides whether moments after discharge are kept, and "
-        "which moments a split by date may train on.",
+        "which moments a split by date may train on. A split by date requires it, unless every positive outcome has "
+        "an `onset_time`.",
     )
     at_risk_only: bool = Field(
         True,
@@ -138,8 +135,6 @@ def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
     label_rows = with_windows(_read_labels(task, context), timeline, task.within)
     labels = label_rows["label"].unique().sort()
     warnings = unknown_stay_warnings(label_rows, timeline)
-    if context.study.split.held_out_after and not task.within and label_rows["onset_time"].is_null().all():
-        warnings.append(_WINDOW_IS_UNKNOWN)
 
     flow = Flow("all", "moments")
     moments = flow.start("moments in the label table", _as_moments(label_rows))
@@ -150,6 +145,8 @@ def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
         label_rows = _rows_at_risk(label_rows, timeline, flow, by_label)
     if not task.within and any(step.step == AFTER_STAY for step in (*flow.steps, *by_label.steps)):
         warnings.append(_AFTER_THEIR_STAY)
+    if context.study.split.held_out_after and not context.single_split and not task.within:
+        _require_onsets(label_rows)
     moments = assign_splits(_as_moments(label_rows), context, flow, label_rows.filter(pl.col("outcome") == 1))
     if moments.is_empty():
         raise InputError(
@@ -167,6 +164,16 @@ def _build_cohort(task: LabelsSettings, context: CohortContext) -> Cohort:
         flow=(*flow.steps, *(by_label.steps if len(by_label.steps) > 1 else ())),
         warnings=tuple(warnings),
     )
+
+
+def _require_onsets(label_rows: pl.DataFrame) -> None:
+    """Raise a StudyError if a positive outcome has no onset, since it may then lie after the date of the split."""
+    if label_rows.filter(outcome=1)["onset"].has_nulls():
+        raise StudyError(
+            "The label table does not say when each positive outcome began, so a split by date could train on "
+            "outcomes from after `held_out_after`.",
+            'Give the window of the outcome under [task], as in within = "30d" or within = "stay".',
+        )
 
 
 def _rows_at_risk(label_rows: pl.DataFrame, timeline: Timeline, flow: Flow, by_label: Flow) -> pl.DataFrame:
