@@ -289,9 +289,11 @@ def test_a_fatal_stay_needs_no_discharge(tmp_path):
 def test_survival_after_discharge_is_unknown_where_only_hospital_deaths_are_recorded():
     patients = Patient([(0, 50)], death=50), Patient([(0, 50)]), Patient([(0, 50)], labs=[(2000, 1.0)])
     timeline = hospital_of(*patients, deaths="in_hospital")
-    cohort = outcomes(timeline, "death", within="30d")
-    assert rows_of(cohort) == [(0, 24, 1), (2, 24, 0)]
-    assert "overstates" in cohort.warnings[0]
+    with pytest.raises(StudyError, match=r"(?s)until_discharge = true.*all_deaths_recorded = true"):
+        outcomes(timeline, "death", within="30d")
+    assert outcomes(timeline, "death", within="30d", all_deaths_recorded=True).outcome().tolist() == [1, 0, 0]
+    all_seen_later = hospital_of(patients[0], patients[2], deaths="in_hospital")
+    assert outcomes(all_seen_later, "death", within="30d").outcome().tolist() == [1, 0]
     assert outcomes(timeline, "death", within="30d", until_discharge=True).outcome().tolist() == [1, 0, 0]
     with pytest.raises(StudyError, match="records no deaths"):
         outcomes(hospital_of(*patients, deaths="none"), "death")

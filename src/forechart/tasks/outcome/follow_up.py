@@ -9,7 +9,7 @@ import polars as pl
 from forechart.errors import StudyError
 from forechart.study.section import duration
 from forechart.tasks.flow import Flow, among
-from forechart.tasks.outcome.settings import OutcomeSettings
+from forechart.tasks.outcome.settings import DISCHARGE, OutcomeSettings
 from forechart.timeline import Timeline
 from forechart.timeline.intervals import last_at_or_before
 from forechart.timeline.schema import NEVER
@@ -25,11 +25,6 @@ _WINDOW_END = pl.col("window_end")
 _DATES_ARE_SHIFTED = (
     "Each patient's dates are shifted, so the end of the data is unknown. Every window is taken to be complete, and an "
     "outcome that came after the data was extracted is missed."
-)
-_DEATHS_IN_HOSPITAL_ONLY = (
-    "The data records deaths in hospital only, so a patient who left during the window and never came back has no "
-    "known outcome. Leaving them out overstates the death rate. To predict death in hospital, set "
-    "until_discharge = true."
 )
 
 
@@ -98,14 +93,26 @@ class FollowUp:
                 f"The data records deaths for only {coverage.death_follow_up.days} days after a patient's last stay.",
                 "Shorten `within`.",
             )
-        if coverage.deaths == "all":
-            return moments
-        seen = moments.join(self._last_records, on="subject_id", how="left", maintain_order="left")
-        is_lost = pl.col("died_at").is_null() & (pl.col("last_record") < _WINDOW_END)
-        kept = flow.exclude(seen, is_lost, "outcome unknown: deaths after discharge are not recorded")
-        if kept.height < moments.height:
-            self.warnings.append(_DEATHS_IN_HOSPITAL_ONLY)
-        return kept.drop("last_record")
+        if coverage.deaths != "all" and not self.task.all_deaths_recorded:
+            self._require_later_records(moments)
+        return moments
+
+    def _require_later_records(self, moments: pl.DataFrame) -> None:
+        """Raise a StudyError unless the chart itself shows that each survivor outlived the window.
+
+        Leaving the others out would overstate the death rate, and counting them as survivors would understate it.
+        """
+        seen = moments.join(self._last_records, on="subject_id")
+        if seen.filter(pl.col("died_at").is_null(), pl.col("last_record") < _WINDOW_END).is_empty():
+            return
+        in_hospital = "To predict death in hospital, set until_discharge = true under [task]. "
+        raise StudyError(
+            "The data records deaths in hospital only, so a patient who left during the window and never came back "
+            "has no known outcome.",
+            ("" if DISCHARGE in self.task.times else in_hospital)
+            + "To predict death anywhere, add the deaths after discharge to the data. If the data already has every "
+            "death, set all_deaths_recorded = true under [task].",
+        )
 
     @cached_property
     def data_end(self) -> datetime:

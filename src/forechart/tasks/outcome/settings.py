@@ -250,6 +250,11 @@ class OutcomeSettings(Definition, RedactableSettings):
         description="The last day that the extract covers. A moment whose window runs past that day is left out. By "
         "default, the day is found from the data's latest records.",
     )
+    all_deaths_recorded: bool = Field(
+        False,
+        description="Whether the data has every death, even though it shows none outside hospital. With `true`, a "
+        "patient with no recorded death counts as a survivor after discharge.",
+    )
 
     @classmethod
     def task_class(cls) -> type[Any]:
