@@ -169,7 +169,7 @@ class Config(Section):
     host: str = Field(
         "127.0.0.1",
         description="The address on which the service listens. Any address other than the machine's own loopback "
-        "requires an https `base_url`.",
+        "requires an https `base_url`, and either `tls` or `behind_tls_proxy`.",
     )
     port: int = Field(8080, ge=1, le=65535, description="The port on which the service listens.")
     base_url: SafeUrl | None = Field(
@@ -181,6 +181,11 @@ class Config(Section):
         None,
         description="The files with which the service itself serves https. Leave this section out behind a proxy on "
         "the same machine that ends TLS.",
+    )
+    behind_tls_proxy: bool = Field(
+        False,
+        description="Whether the service may serve plain HTTP on a `host` other than the loopback. Set it only in a "
+        "container whose port can be reached by nothing but a proxy that ends TLS.",
     )
     origins: Annotated[tuple[Origin, ...], OneOrMore] = Field(
         (),
@@ -213,6 +218,12 @@ class Config(Section):
             raise ValueError("two clients have the same issuer.")
         if not _is_loopback(self.host) and not (self.base_url or "").startswith("https://"):
             raise ValueError("to listen beyond this machine, set base_url to the https:// address that clients call.")
+        if not _is_loopback(self.host) and not self.tls and not self.behind_tls_proxy:
+            raise ValueError(
+                "this `host` would take tokens and charts from the network in plain HTTP. Set `tls`, or keep the "
+                "default `host` behind a proxy on this machine. In a container that only a TLS proxy can reach, set "
+                "behind_tls_proxy = true."
+            )
         return self
 
     @property
