@@ -217,6 +217,17 @@ def test_every_sentence_of_a_list_goes_with_its_heading(items):
     assert redacted["text_value"].item() == "Wrist pain. Ice applied."
 
 
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("1. Asthma\n2. Reports abuse\n3. Reflux", "1. Asthma 2. 3. Reflux"),
+        ("1. Abuse screen. 3.\n2. Reflux", "1. 2. Reflux"),
+    ],
+)
+def test_the_number_of_the_next_item_is_no_answer_to_a_disclosure(text, kept):
+    assert notes.redact(notes_of(text), DETECTOR)["text_value"].item() == kept
+
+
 def test_a_disclosure_keeps_an_earlier_rule():
     assert notes.sentences(notes_of("INDICATION: Abuse."), DETECTOR)["rule"].item() == "reason for the exam"
 

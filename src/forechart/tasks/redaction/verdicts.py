@@ -10,6 +10,7 @@ _BARE_ANSWER = (
     r"(?i)^\W*((answer|result|response)\W+)?"
     r"(yes([,:].{0,40})?|no|y|n|pos(itive)?|neg(ative)?|denie[sd]|declined|referred|n/a|(score\W*)?\d+)\W*$"
 )
+_ITEM_NUMBER = r"^\d+\.$"
 _TEXT, _MENTIONS, _AFFIRMS = pl.col("text"), pl.col("mentions"), pl.col("affirms")
 _IS_ANSWER, _IS_ITEM, _RUNS_ON = pl.col("is_answer"), pl.col("is_item"), pl.col("runs_on")
 
@@ -26,7 +27,7 @@ def judge_sentences(sentences: pl.DataFrame, detector: Detector) -> pl.DataFrame
 def _with_context(sentences: pl.DataFrame) -> pl.DataFrame:
     """Add the `context` that a sentence needs, if any: its question, its list's heading, or the piece before it."""
     rows = sentences.with_columns(
-        is_answer=_TEXT.str.contains(_BARE_ANSWER) & ~pl.col("note").is_first_distinct(),
+        is_answer=_TEXT.str.contains(_BARE_ANSWER) & ~pl.col("note").is_first_distinct() & ~_numbers_an_item(),
         is_item=pl.col("in_list_item") | _TEXT.str.contains(LIST_ITEM),
     )
     before_list = carry_forward(pl.when(~_IS_ITEM).then(_TEXT))
@@ -34,6 +35,15 @@ def _with_context(sentences: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         context=pl.when(_IS_ANSWER | _RUNS_ON).then(_TEXT.shift()).when(is_under_heading).then(before_list)
     )
+
+
+def _numbers_an_item() -> pl.Expr:
+    """Return whether a sentence is only the "3." that starts an item of a list, which looks like a score."""
+    in_item = pl.col("in_list_item")
+    continues_an_item = (
+        in_item & ~_TEXT.str.contains(f"{_ITEM_NUMBER}|{LIST_ITEM}") & ~pl.col("note").is_first_distinct()
+    )
+    return in_item & _TEXT.str.contains(_ITEM_NUMBER) & _of_next(continues_an_item)
 
 
 def _mentions_alone_or_jointly() -> pl.Expr:
