@@ -88,6 +88,26 @@ def test_a_negative_screen_is_marked_as_unread_and_is_no_disclosure(page_of, scr
         assert page.is_hidden("#record") and "disclosure" not in page.inner_text(".sheet").lower()
 
 
+def test_a_mention_is_listed_whichever_rule_withholds_it(page_of, screen, clinic):
+    report = "INDICATION: Denies domestic violence.\nFINDINGS: No fracture."
+    data = with_note(with_note(clinic, report, note_type="Radiology"), "Feels safe at home. Denies abuse by partner.")
+    with page_of(screen, data, "7") as page:
+        assert sorted(page.locator("#withheld q").all_inner_texts()) == [
+            "Feels safe at home. Denies abuse by partner.",
+            "INDICATION: Denies domestic violence.",
+        ]
+
+
+def test_later_codes_leave_the_disclosure_in_the_box_and_a_screen_has_its_name(page_of, screen, clinic):
+    last = clinic["events"].sort("time").tail(1).with_columns(kind=None, numeric_value=pl.lit("2"), unit=None)
+    codes = {"76504-0": "LOINC", "T74.11XA": "ICD10CM", "Z69.11": "ICD10CM", "Z91.410": "ICD10CM"}
+    coded = [last.with_columns(code=pl.lit(code), code_system=pl.lit(system)) for code, system in codes.items()]
+    data = with_note(clinic, DISCLOSURE, clinic["notes"]["time"].min())
+    with page_of(screen, data | {"events": pl.concat([data["events"], *coded])}, "7") as page:
+        assert DISCLOSURE in page.inner_text("#signs li >> nth=0")
+        assert "HARK, total (LOINC 76504-0): 2" in page.inner_text("#signs")
+
+
 def test_a_record_is_shown_after_the_last_score_and_with_no_score(page_of, browser, screen, clinic, tmp_path):
     late = with_note(clinic, DISCLOSURE, "2031-01-01 10:00", "Social work")
     with page_of(screen, late, "7") as page:

@@ -15,7 +15,7 @@ from forechart.models.model import Model
 from forechart.models.scoring import events_read_by
 from forechart.study.section import duration
 from forechart.tasks.redaction.marking import MarkedNote, mark_notes
-from forechart.tasks.redaction.notes import DISCLOSURE_RULE, LEFT_OUT_RULE
+from forechart.tasks.redaction.notes import LEFT_OUT_RULE
 from forechart.tasks.redaction.rules import Redaction
 from forechart.tasks.screening.signs import NOTE, coded_signs
 from forechart.timeline import Timeline
@@ -53,7 +53,9 @@ class MarkedChart:
         )
         descriptions = prepared.descriptions()
         facts = facts.with_columns(
-            name=_names(facts, descriptions), is_kept=pl.col("fact").is_in(kept), is_read=pl.col("fact").is_in(read)
+            name=_names(facts, descriptions).replace(_names_of_screens(model.task.rules)),
+            is_kept=pl.col("fact").is_in(kept),
+            is_read=pl.col("fact").is_in(read),
         )
         notes, flags = (
             _mark(facts, model.task.rules, descriptions) if model.task.rules else ({}, pl.DataFrame(schema=_FLAGS))
@@ -95,6 +97,16 @@ def _names(facts: pl.DataFrame, descriptions: dict[str, str]) -> pl.Series:
     return pl.Series([names[wording] for wording in wordings.iter_rows()], dtype=pl.String)
 
 
+def _names_of_screens(rules: Redaction | None) -> dict[str, str]:
+    """Name the codes of the condition's screens, for data that has no dictionary."""
+    return {
+        f"{system}/{code}": f"{screen.name} ({system} {code})"
+        for screen in (rules.condition.screens if rules else ())
+        for system, codes in screen.codes.items()
+        for code in codes
+    }
+
+
 def _mark(
     facts: pl.DataFrame, rules: Redaction, descriptions: dict[str, str]
 ) -> tuple[dict[int, MarkedNote], pl.DataFrame]:
@@ -104,12 +116,12 @@ def _mark(
     judged = marked if detector.classifier is rules.classifier else mark_notes(notes, detector)
     rows: list[tuple[int, int | None, int | None, str | None]] = []
     for fact, note, verdicts in zip(notes["fact"], marked, judged, strict=True):
-        signs = [(fact, one.start, one.stop, NOTE) for one in verdicts.sentences if one.affirms]
-        withheld = [one for one in note.sentences if one.rule == DISCLOSURE_RULE]
-        rows += signs
-        rows += [(fact, one.start, one.stop, None) for one in withheld if not signs]
-        if not signs and any(one.rule == LEFT_OUT_RULE for one in note.sentences):
+        if signs := verdicts.spans(lambda sentence: sentence.affirms):
+            rows += [(fact, start, stop, NOTE) for start, stop in signs]
+        elif any(sentence.rule == LEFT_OUT_RULE for sentence in note.sentences):
             rows.append((fact, None, None, None))
+        else:
+            rows += [(fact, start, stop, None) for start, stop in note.spans(lambda sentence: sentence.mentions)]
     hidden = facts.filter(~IS_NOTE, ~pl.col("is_kept"), pl.col("kind") != "address")
     signs_by_fact = dict(coded_signs(hidden, descriptions, detector).select("fact", "sign").iter_rows())
     is_flagged = pl.col("time").is_not_null() | pl.col("fact").is_in(list(signs_by_fact))

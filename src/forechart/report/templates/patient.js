@@ -11,7 +11,7 @@ facts.forEach((fact, id) => { fact.id = id; });
 const flags = content.flags.map(([id, start, stop, sign]) => ({ fact: facts[id], start, stop, sign }));
 for (const flag of flags) flag.fact.flags.push(flag);
 
-const HOUR = 3600e3, DAY = 24 * HOUR, ENTRIES_PER_STEP = 150, LABELS_PER_STEP = 10, FLAGS_SHOWN = 3;
+const HOUR = 3600e3, DAY = 24 * HOUR, ENTRIES_PER_STEP = 150, LABELS_PER_STEP = 10, FLAGS_SHOWN = 3, LETTERS_QUOTED = 400;
 const chosen = { moment: moments.length - 1, label: null, moreLabels: 0, entries: ENTRIES_PER_STEP };
 const byId = (id) => document.getElementById(id);
 
@@ -69,7 +69,7 @@ function currentView() {
   return {
     moment, scores, label, explained, reasons, raising, listed, isRecent,
     lit: new Set(raising.flatMap((reason) => reason.group)),
-    flags: flags.filter((flag) => knows(flag.fact)).reverse(),
+    flags: flags.filter((flag) => knows(flag.fact)).sort((a, b) => b.fact.id - a.fact.id),
   };
 }
 
@@ -116,7 +116,7 @@ function flagList(some, prefix) {
   const items = some.slice(0, FLAGS_SHOWN).map(({ fact, start, stop }, place) => {
     const where = (isNote(fact) ? fact.name : fact.lane) + (fact.time === null ? "" : `, ${day(fact.time)}`);
     let what = isNote(fact) ? "" : inWords(fact);
-    if (start !== null) what = html("q", {}, lettersOf(fact).slice(start, stop).join(""));
+    if (start !== null) what = html("q", {}, lettersOf(fact).slice(start, stop).slice(0, LETTERS_QUOTED).join(""), stop - start > LETTERS_QUOTED ? " …" : "");
     return html("li", {}, linkTo(fact, `${prefix}-${place}`, where), what && ": ", what);
   });
   return some.length > FLAGS_SHOWN ? [...items, html("li", {}, `and ${some.length - FLAGS_SHOWN} more, marked in the chart`)] : items;
@@ -129,7 +129,9 @@ function drawRecord(view) {
   const heading = signs.length ? `The chart records ${condition.name}: ${new Intl.ListFormat("en").format(kinds)}` : "";
   fill("record-heading", heading);
   fill("running-record", heading);
-  fill("signs", flagList(signs, "sign"));
+  // The latest of each kind comes first, so that a few codes cannot push the patient's own words out of the box.
+  const leaders = kinds.map((kind) => signs.find((flag) => signName(flag.sign) === kind));
+  fill("signs", flagList([...new Set([...leaders, ...signs])], "sign"));
   fill("withheld-list", flagList(others, "withheld"));
   show("record", signs.length > 0);
   show("withheld", others.length > 0);

@@ -1,6 +1,7 @@
 """Where redaction removes text from a note, so that a page or a quotation can show it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -25,6 +26,7 @@ class Sentence(NamedTuple):
     stop: int
     rule: str | None  # that removes it
     affirms: bool
+    mentions: bool
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,11 @@ class MarkedNote:
     @property
     def removed_spans(self) -> list[list[int]]:
         """The start and stop of each run of sentences that redaction removes."""
-        runs = (list(run) for is_removed, run in groupby(self.sentences, lambda one: bool(one.rule)) if is_removed)
+        return self.spans(lambda sentence: bool(sentence.rule))
+
+    def spans(self, is_wanted: Callable[[Sentence], bool]) -> list[list[int]]:
+        """Return the start and stop of each run of wanted sentences."""
+        runs = (list(run) for wanted, run in groupby(self.sentences, is_wanted) if wanted)
         return [[run[0].start, run[-1].stop] for run in runs]
 
     @cached_property
@@ -62,8 +68,10 @@ def mark_notes(notes: pl.DataFrame, detector: Detector) -> list[MarkedNote]:
     for number, text in enumerate(notes["text_value"].fill_null("")):
         rows = by_note[number]
         located = list(zip(sentence_offsets(text, [row[0] for row in rows]), rows, strict=True))
-        found = [Sentence(own[0], own[-1] + 1, rule, bool(affirms)) for own, (_, rule, affirms) in located if own]
-        kept = [offset for own, (_, rule, _) in located if rule is None for offset in own]
+        found = [
+            Sentence(own[0], own[-1] + 1, rule, *map(bool, verdicts)) for own, (_, rule, *verdicts) in located if own
+        ]
+        kept = [offset for own, (_, rule, *_) in located if rule is None for offset in own]
         marked.append(MarkedNote(found, np.array(kept, np.int64), _redacted(rows)))
     return marked
 
@@ -73,7 +81,7 @@ def find_cuts(notes: pl.DataFrame, detector: Detector) -> dict[tuple[str, dateti
     by_note, found = _sentences_by_note(notes, detector), {}
     for number, (subject, time) in enumerate(notes.select("subject_id", "time").iter_rows()):
         offset, is_boilerplate_at = 0, dict[int, bool]()
-        for text, rule, _ in by_note[number]:
+        for text, rule, *_ in by_note[number]:
             if rule is None:
                 offset += len(text) + 1
             else:
@@ -82,15 +90,15 @@ def find_cuts(notes: pl.DataFrame, detector: Detector) -> dict[tuple[str, dateti
     return found
 
 
-_Judged = tuple[str, str | None, bool]  # a sentence's text, the rule that removes it, and whether it affirms
+_Judged = tuple[str, str | None, bool, bool]  # a sentence's text, the rule that removes it, `affirms` and `mentions`
 
 
 def _sentences_by_note(notes: pl.DataFrame, detector: Detector) -> dict[int, list[_Judged]]:
     by_note = defaultdict(list)
-    for note, text, rule, affirms in sentences(notes, detector).select("note", "text", "rule", "affirms").iter_rows():
-        by_note[note].append((text, rule, affirms))
+    for row in sentences(notes, detector).select("note", "text", "rule", "affirms", "mentions").iter_rows():
+        by_note[row[0]].append(row[1:])
     return by_note
 
 
 def _redacted(judged: list[_Judged]) -> str:
-    return " ".join(text for text, rule, _ in judged if rule is None)
+    return " ".join(text for text, rule, *_ in judged if rule is None)

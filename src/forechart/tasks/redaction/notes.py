@@ -94,7 +94,7 @@ def sentences(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     """Split notes into sentences, and say which rule removes each.
 
     Returns one row per sentence, with its `note`, its `text`, the `rule` that removes it (null if it is kept),
-    and whether it `affirms` that the patient has the condition.
+    whether it `mentions` the condition, and whether it `affirms` that the patient has the condition.
     """
     batches = list(text_batches(notes["text_value"])) or [slice(0, 0)]
     return pl.concat(
@@ -113,7 +113,7 @@ def _sentences_of_batch(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame
     lines = _apply_line_rules(lines)
     judged = judge_sentences(split_into_sentences(lines), detector)
     disclosure_rule = pl.when("mentions").then(pl.lit(DISCLOSURE_RULE))
-    return judged.with_columns(rule=pl.coalesce("rule", disclosure_rule)).drop("mentions")
+    return judged.with_columns(rule=pl.coalesce("rule", disclosure_rule))
 
 
 def _split_into_lines(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
