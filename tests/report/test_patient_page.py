@@ -245,6 +245,16 @@ def test_lab_reasons_light_their_marks_and_codes_of_one_name_stay_apart(page_of,
         assert not JARGON.search(page.inner_text(".sheet"))
 
 
+def test_a_censored_result_keeps_its_comparator(page_of, ward_run):
+    is_lactate = pl.col("code") == "lac"
+    result = pl.when(is_lactate).then(pl.lit(">3.6")).otherwise(pl.col("numeric_value").cast(pl.String))
+    with page_of(
+        ward_run.model("events"), WARD | {"events": WARD["events"].with_columns(numeric_value=result)}, ILL, at=hour(26)
+    ) as page:
+        assert "latest >3.6" in page.inner_text("#reasons")
+        assert ": >3.6 mmol/L" in page.inner_text("#entries") and ": 3.6" not in page.inner_text("#entries")
+
+
 def test_it_prints_whole_with_the_subject_and_the_warning_on_every_sheet(page_of, screen, clinic):
     lines = [f"Line {number} of a long note." for number in range(120)]
     with page_of(screen, with_note(clinic, "\n".join([*lines, DISCLOSURE])), "7") as page:

@@ -40,7 +40,7 @@ _CLOCKS = {
 }
 
 
-def describe_value(feature: Feature, value: float) -> str:
+def describe_value(feature: Feature, value: float, comparator: str = "") -> str:
     """Put a history or clock feature's value into words, without its signal's name."""
     if feature.statistic in _CLOCKS:
         with_hours, without = _CLOCKS[feature.statistic]
@@ -53,10 +53,10 @@ def describe_value(feature: Feature, value: float) -> str:
         return _counted(math.floor(value), "year")
     if feature.statistic == "date":
         return f"{date(1970, 1, 1) + timedelta(days=int(value)):%d %b %Y}"
-    return _describe_statistic(feature, value) + _when(feature)
+    return _describe_statistic(feature, value, comparator) + _when(feature)
 
 
-def _describe_statistic(feature: Feature, value: float) -> str:
+def _describe_statistic(feature: Feature, value: float, comparator: str) -> str:
     verb = _VERBS.get(feature.kind, "recorded")
     match feature.statistic:
         case "hours since latest":
@@ -84,7 +84,7 @@ def _describe_statistic(feature: Feature, value: float) -> str:
             )
         case "mean absolute change":
             return f"moved by about {describe_number(value, _ROUGH_DIGITS)} between results"
-    return _STATISTICS[feature.statistic].format(describe_number(value))
+    return _STATISTICS[feature.statistic].format(comparator + describe_number(value))
 
 
 def _when(feature: Feature) -> str:
@@ -96,13 +96,20 @@ def _when(feature: Feature) -> str:
     return f" in the last {length.removeprefix('1 ')}"
 
 
-def describe_result(signal: Signal, value: float | None) -> str:
+def comparator_of(text: str | None) -> str:
+    """Return the "<" of a censored result such as "<40", or nothing. A model reads only the limit."""
+    comparator = re.match(r"[<>]=?", text or "")
+    return comparator[0] if comparator else ""
+
+
+def describe_result(signal: Signal, value: float | None, text: str | None) -> str:
     """Write one event as a chart does, such as "Platelets 45 K/uL"."""
     if value is None or not signal.numeric:
         return signal.name
     name, _, unit = signal.name.rpartition(", ")
     has_unit = f"{signal.code} []" not in signal.key
-    return f"{name} {describe_number(value)} {unit}" if has_unit and name else f"{signal.name} {describe_number(value)}"
+    number = comparator_of(text) + describe_number(value)
+    return f"{name} {number} {unit}" if has_unit and name else f"{signal.name} {number}"
 
 
 def clinical_name(code: str, descriptions: Mapping[str, str]) -> str:

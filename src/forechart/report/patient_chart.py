@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from forechart.features.signals import OLDEST_AGE
-from forechart.features.wording import describe_hours
+from forechart.features.wording import comparator_of, describe_hours
 from forechart.models.marked_chart import MarkedChart
 from forechart.timeline.schema import ALWAYS, years_between
 from forechart.timeline.visibility import hours_into_stay
@@ -80,7 +80,9 @@ def _describe_facts(chart: MarkedChart, facts: pl.DataFrame) -> Row:
     ).iter_rows():
         if not runs or runs[-1][:2] != [known_at, time]:
             runs.append([known_at, time, []])
-        value = (text or "") if number is None else np.format_float_positional(np.float32(number), trim="-")
+        value = text or ""
+        if number is not None:
+            value = comparator_of(text) + np.format_float_positional(np.float32(number), trim="-")
         cells = [names.setdefault((name, None if number is None else unit, own_lane), len(names)), value]
         if not is_read:
             cells.append(True)

@@ -1,7 +1,8 @@
 """HAIM's evidence for one moment: its SHAP values, traced to signals, notes and passages."""
 
 from collections import Counter
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -15,7 +16,7 @@ from forechart.features.rows import FeatureRows, Matrix
 from forechart.features.signals import signal_indices
 from forechart.features.sweep import LONG_AGO
 from forechart.features.tabular import TabularFeatures
-from forechart.features.wording import describe_number, describe_value
+from forechart.features.wording import comparator_of, describe_number, describe_value
 from forechart.models.estimator import EVIDENCE
 from forechart.models.evidence_rows import EvidenceRow, baseline_row, remainder_rows, strongest
 from forechart.models.haim.learners import LabelModel
@@ -23,6 +24,7 @@ from forechart.models.term_evidence import Passages
 from forechart.timeline import Charts
 
 _MAX_NOTES = 6  # per moment and label; the others are summed
+_ONE_RESULT = ("first", "latest", "minimum", "maximum")  # the statistics whose value is that of a result
 _MIN_PULL = 1e-12  # so that a dimension's attribution is divided even if no note pulled it
 
 Attributions = NDArray[np.float64]
@@ -59,6 +61,9 @@ class _Signals:
         self._signals_by_name = Counter(signal.name for signal in self._signals)
         self._signal_of_event = signal_indices(charts.events, self._signals)
         self._times = charts.events["time"].to_physical().fill_null(LONG_AGO).to_numpy()
+        self._values, self._texts = charts.events["numeric_value"].to_numpy(), charts.events["text_value"]
+        is_censored = charts.events["numeric_value"].is_not_null() & self._texts.is_not_null()
+        self._censored_signals = set(self._signal_of_event[is_censored.to_numpy()].tolist())
         self._ranges = {row: ends for row, *ends in charts.moments.select("row", "first", "stop").iter_rows()}
         self._latest_events = cache(self._find_latest_events)
 
@@ -81,9 +86,19 @@ class _Signals:
         if self._signals_by_name[name] > 1:
             name += f" (code {self._signals[number].code.rpartition('/')[2]})"
         latest = self._latest_events(row).get(number)
-        detail = "not recorded" if latest is None else _describe(self._columns, columns, driver, values)
+        comparator = partial(self._comparator, row, number, values)
+        detail = "not recorded" if latest is None else _describe(self._columns, columns, driver, values, comparator)
         events = [] if latest is None else [latest]
         return EvidenceRow(first.modality, name, detail, own.sum(), events, signal=first.signal)
+
+    def _comparator(self, row: int, signal: int, values: Matrix, column: int) -> str:
+        """Return the "<" or ">" of the result that a column's value comes from, if that result is censored."""
+        statistic, seen = self._columns[column].statistic, np.arange(*self._ranges[row])
+        if statistic not in _ONE_RESULT or signal not in self._censored_signals:
+            return ""
+        equal = seen[(self._signal_of_event[seen] == signal) & (self._values[seen] == values[column])]
+        in_order = equal[np.argsort(self._times[equal], kind="stable")].tolist()
+        return comparator_of(self._texts[in_order[0 if statistic == "first" else -1]]) if in_order else ""
 
     def _find_latest_events(self, row: int) -> dict[int, int]:
         """Return the latest event of each signal that the moment may see."""
@@ -92,15 +107,20 @@ class _Signals:
         return dict(zip(self._signal_of_event[seen].tolist(), seen.tolist(), strict=True))
 
 
-def _describe(features: list[Feature], columns: range, driver: int, values: Matrix) -> str:
+def _describe(
+    features: list[Feature], columns: range, driver: int, values: Matrix, comparator: Callable[[int], str]
+) -> str:
     """Describe a signal that the chart has by the column that drove it, after its latest value or time."""
     if features[driver].statistic == PLAIN_FACT:
         return ""
     if len(columns) == 1 and features[driver].statistic == "latest":
-        return describe_number(float(values[driver]))
+        return comparator(driver) + describe_number(float(values[driver]))
     by_statistic = {features[column].statistic: column for column in columns}
     lead = by_statistic.get("latest", driver if values[driver] > 0 else by_statistic.get("hours since latest", driver))
-    words = [describe_value(features[column], float(values[column])) for column in dict.fromkeys([lead, driver])]
+    words = [
+        describe_value(features[column], float(values[column]), comparator(column))
+        for column in dict.fromkeys([lead, driver])
+    ]
     is_summary = features[driver].statistic not in ("latest", "hours since latest", "count")
     return ", ".join(words) + (" in the whole record" if is_summary and features[driver].window is None else "")
 

@@ -135,7 +135,8 @@ class SequenceEvidence:
         if result not in self._words:
             signal, row = self._signals[self._sequence.signals[result]], int(self._sequence.event_row[result])
             is_in_chart = row >= 0  # age is not
-            words = describe_result(signal, self._events["numeric_value"][row] if is_in_chart else None)
+            value, text = (self._events[name][row] if is_in_chart else None for name in ("numeric_value", "text_value"))
+            words = describe_result(signal, value, text)
             self._words[result] = words.replace(RESULT_SEPARATOR, ", ")
         return self._words[result]
 
