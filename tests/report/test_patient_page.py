@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import forechart
+from forechart.pipeline.explain_subject import places_shown
 from forechart.tasks.redaction.condition import Condition
 from forechart.tasks.redaction.rules import Redaction
 from pages import LAPTOP, PHONE, accessibility_faults, opened, printed_pages, resize
@@ -283,6 +284,13 @@ def test_a_moment_looks_the_same_whether_or_not_later_facts_exist(page_of, ward_
         assert as_shown(page) != expected
         page.click("#earlier")
         assert as_shown(page) == expected
+
+
+def test_the_moments_shown_so_far_do_not_depend_on_how_many_follow():
+    longest = places_shown(5000)
+    assert places_shown(40) == list(range(40)) and len(longest) < 130
+    for count in (1, 41, 100, 777):
+        assert places_shown(count) == [place for place in longest if place < count - 1] + [count - 1]
 
 
 def test_a_stay_shows_no_hindsight_and_the_controls_keep_the_focus(page_of, forecast_run, hospital, tmp_path):

@@ -89,7 +89,8 @@ def explain(
         The note's type, which must be one that the model knows. By default, it is a discharge summary for a model of
         stay codes, and otherwise the type that the model relies on most.
     at : datetime or path or frame, optional
-        One time, or a table of moments. By default, up to 40 moments are spread over the last stay or the whole record.
+        One time, or a table of moments. By default, the moments are those of the last stay or the whole record. After
+        the first 40, only some are explained, and always the latest.
     labels : list of str, optional
         The labels to explain. By default, each moment's likeliest labels are explained.
     top : int, optional

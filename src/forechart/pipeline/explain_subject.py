@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from forechart.errors import InputError
@@ -32,7 +31,8 @@ from forechart.timeline.visibility import stay_hours
 
 _MOMENT = ["stay_id", "prediction_time"]
 _EVIDENCE_COLUMNS = [*_MOMENT, "label", "modality", "source", "detail", "time", "known_at", "share"]
-_MAX_MOMENTS = 40
+_MOMENTS_ALL_SHOWN = 40
+_GROWTH_DIVISOR = 15  # after those, a step is a fifteenth of the moments so far
 # The page has reasons for every label of a small model, and otherwise for each moment's likeliest.
 _MAX_LABELS_ALL_EXPLAINED, _LIKELIEST_EXPLAINED = 25, 10
 
@@ -124,12 +124,23 @@ def _moments_to_show(
 
 
 def _spread_out(moments: pl.DataFrame, prepared: Timeline) -> pl.DataFrame:
-    """Return evenly spaced moments of the last stay or, if they name none, of the whole record."""
+    """Return some moments of the last stay or, if they name none, of the whole record."""
     stays = prepared.stays.join(moments, on=STAY_KEY, how="semi", maintain_order="left")
     if stays.height:
         moments = moments.filter(stay_id=stays["stay_id"][-1])
-    places = np.linspace(0, moments.height - 1, min(moments.height, _MAX_MOMENTS))
-    return moments[np.unique(places.round().astype(int))]
+    return moments[places_shown(moments.height)]
+
+
+def places_shown(count: int) -> list[int]:
+    """Choose among `count` moments: the first 40, then ever fewer, and the last.
+
+    The spacing never depends on the count, since the timeline of an early moment would then show how long a stay lasts.
+    """
+    places, place = [], 0
+    while place < count - 1:
+        places.append(place)
+        place += 1 if place < _MOMENTS_ALL_SHOWN else place // _GROWTH_DIVISOR
+    return [*places, count - 1]
 
 
 def _ranked_predictions(model: Model, prepared: Timeline, moments: pl.DataFrame) -> pl.DataFrame:
