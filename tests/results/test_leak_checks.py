@@ -360,3 +360,51 @@ def returning_study(folder, *, names_stays, leaks):
 def test_returning_often_is_no_leak_in_a_label_table_and_hides_none(names_stays, leaks, tmp_path):
     found = findings(returning_study(tmp_path, names_stays=names_stays, leaks=leaks))
     assert ("warn", "confined_code", "antidote") in found if leaks else not found
+
+
+def many_label_study(folder, spoil):
+    """A study of 12 labels, each with its own drug. One has a dialysis table, and one is mostly treated in an ICU."""
+    rng = np.random.default_rng(0)
+    rates = {f"L{n}": 0.4 - 0.025 * n for n in range(12)}
+    people = pl.DataFrame({label: rng.random(600) < rate for label, rate in rates.items()}).with_columns(
+        subject_id=pl.int_range(600).cast(pl.String), time=datetime(2020, 1, 1, 8), draw=rng.random(600)
+    )
+
+    def rows(who, *codes):
+        return pl.concat(people.filter(who).select("subject_id", "time", code=pl.lit(code)) for code in codes)
+
+    tables = {
+        "vitals": rows(pl.lit(True), "pulse", "weight").with_columns(kind=pl.lit("vital")),
+        "drugs": pl.concat(rows(pl.col(label), f"drug for {label}") for label in rates),
+        "dialysis": rows(pl.col("L1"), "dialysis"),
+        "icu": rows(pl.when("L2").then(0.9).otherwise(0.03) > DRAW, "ventilator", "arterial line"),
+    }
+    tables |= spoil(rows, tables)
+    for name, table in tables.items():
+        table.write_csv(folder / f"{name}.csv")
+    labels = people.unpivot(list(rates), index="subject_id", variable_name="label", value_name="boolean_value")
+    labels.with_columns(prediction_time=datetime(2020, 1, 3)).write_csv(folder / "labels.csv")
+    data = {"format": "tables", "path": folder, "events": [{"files": f"{name}.csv"} for name in tables]}
+    return {"data": data, "task": {"kind": "labels", "path": folder / "labels.csv"}}
+
+
+def with_dates_alone(rows, tables):
+    has_label = pl.col("subject_id").is_in(rows(pl.col("L0"), "")["subject_id"].implode())
+    time = pl.when(has_label).then(pl.col("time").dt.truncate("1d")).otherwise("time")
+    return {"vitals": tables["vitals"].with_columns(time=time)}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (lambda rows, _: {}, None),
+        (lambda rows, _: {"pulled": rows(pl.col("L0"), "a", "b")}, ("one_class_source", "pulled.csv (events 5)")),
+        (lambda rows, _: {"pulled": rows(pl.col("L11"), "a", "b")}, ("one_class_source", "pulled.csv (events 5)")),
+        (with_dates_alone, ("time_precision", "vitals.csv (events 1)")),
+    ],
+    ids=["honest", "pulled for the commonest label", "pulled for the rarest label", "dates alone"],
+)
+def test_among_many_labels_only_overwhelming_evidence_stops_a_study(spoil, expected, tmp_path):
+    found = findings(many_label_study(tmp_path, spoil))
+    assert [finding[1:] for finding in found if finding[0] == "stop"] == [expected] * bool(expected)
+    assert ("warn", "one_class_source", "icu.csv (events 4)") in found

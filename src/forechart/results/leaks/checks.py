@@ -1,7 +1,7 @@
 """Run the leak checks on a cohort."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -9,8 +9,8 @@ import polars as pl
 from forechart.results.leaks.acceptance import unaccepted_stops
 from forechart.results.leaks.confined import ConfinedItems
 from forechart.results.leaks.decisive import decisive_features, uneven_erasures
-from forechart.results.leaks.extract import check_extract
-from forechart.results.leaks.finding import Finding, as_table
+from forechart.results.leaks.extract import check_extract, exclusive_sources
+from forechart.results.leaks.finding import Bar, Classes, Finding, as_table
 from forechart.results.leaks.recording import check_recording, recording_statistics
 from forechart.results.leaks.sample import Sample, first_moments, first_stays, outcomes_vary_by_stay
 from forechart.results.leaks.timing import check_timing
@@ -21,6 +21,8 @@ from forechart.typed_tables import where
 
 DEVELOPMENT_SPLITS = ("train", "tuning")
 _MAX_LABELS = 10  # the commonest
+# Unlike dates and vocabularies, these differences follow from no kind of care and no era.
+_TESTS_OF_FORM = ("code_precision", "time_precision", "different_recording", "prediction_time")
 _STRONG_VISIT_AUROC = 0.75
 # The fractions of each class from which an item is named. Many a minor illness is confined to those who do well.
 _MIN_CONFINED_TO_POSITIVES, _MIN_CONFINED_TO_NEGATIVES = 0.03, 0.2
@@ -60,18 +62,23 @@ class LeakCheck:
         sample = draw_sample(self.task, self.prepared, cohort, self.study.seed)
         statistics = recording_statistics(sample)
         findings = []
+        has_many_labels = len(cohort.labels) > _MAX_LABELS
+        # Billing codes are assigned from the chart, so whatever is confined to one may be the reason for it.
+        needs_overwhelming_evidence = has_many_labels and not self.task.labels_are_billing_codes
+        if needs_overwhelming_evidence:
+            findings += exclusive_sources(sample, self._classes_of_each_label(sample, cohort))
         for label in labels:
             names = class_names(self.task, cohort, label)
             classes = sample.classes(label, names)
             if not classes.positive.any() or not classes.negative.any():
                 continue
-            of_extract = list(check_extract(sample, classes))
-            if not unaccepted_stops(as_table(of_extract), self.study).height:
-                of_extract += check_recording(statistics, classes)
-            if self.task.moments_are_given:
-                of_extract += check_timing(first_moments(cohort, label, self.study.seed), self.prepared.stays, names)
+            of_extract = self._differences(sample, statistics, cohort, label, classes)
+            if needs_overwhelming_evidence and any(finding.severity == "stop" for finding in of_extract):
+                strict = replace(classes, bar=Bar.overwhelming(len(cohort.labels)))
+                overwhelming = self._differences(sample, statistics, cohort, label, strict)
+                findings += [one for one in overwhelming if one.severity == "stop" and one.test in _TESTS_OF_FORM]
             # Of many labels, some rightly go with one kind of care or one era, and each has its own drugs and words.
-            if len(cohort.labels) > _MAX_LABELS or self.task.labels_are_billing_codes:
+            if has_many_labels or self.task.labels_are_billing_codes:
                 findings += [finding._replace(severity="warn") for finding in of_extract if finding.severity == "stop"]
                 continue
             findings += of_extract
@@ -86,6 +93,28 @@ class LeakCheck:
                 for items in (with_outcome, without):
                     findings += [*items.codes(explained), *items.phrases(explained)]
         return [finding._replace(finding=place + finding.finding) for finding in findings]
+
+    def _differences(
+        self, sample: Sample, statistics: pl.DataFrame, cohort: Cohort, label: int, classes: Classes
+    ) -> list[Finding]:
+        """Return how one label's classes differ in their extraction, their recording and their times of prediction."""
+        findings = list(check_extract(sample, classes))
+        if not unaccepted_stops(as_table(findings), self.study).height:
+            findings += check_recording(statistics, classes)
+        if self.task.moments_are_given:
+            moments = first_moments(cohort, label, self.study.seed)
+            findings += check_timing(moments, self.prepared.stays, classes.names, classes.bar)
+        return findings
+
+    def _classes_of_each_label(self, sample: Sample, cohort: Cohort) -> Iterator[Classes]:
+        """Yield every label's classes. A subject who has the label at some other moment is in neither."""
+        bar, subjects = Bar.overwhelming(len(cohort.labels)), cohort.moments["subject_id"]
+        is_positive = (cohort.outcomes > 0).tocsc()
+        for label in range(len(cohort.labels)):
+            classes = sample.classes(label, class_names(self.task, cohort, label))
+            ever_positive = subjects.gather(is_positive[:, [label]].indices).implode()
+            is_ever_positive = sample.cohort.moments["subject_id"].is_in(ever_positive).to_numpy()
+            yield replace(classes, negative=classes.negative & ~is_ever_positive, bar=bar)
 
 
 def _severest(findings: pl.DataFrame) -> pl.DataFrame:

@@ -3,7 +3,7 @@
 Illness changes how often something is recorded. These checks look for what one class all but lacks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 import numpy as np
@@ -16,6 +16,7 @@ from forechart.results.leaks.sample import DERIVED_KINDS, Sample
 _CONFINED = {"at_least": 0.1, "ratio": 25}
 _LOPSIDED = {"at_least": 0.6, "ratio": 3}
 _MOSTLY_COMPLETE, _LARGE_GAP = 0.8, 0.4  # fractions of a class, for a source that many of the other class lack
+_SOURCE_NOUNS = {"table": "table", "kind": "kind of event", "system": "code system"}
 _CODE = pl.col("code")
 _IS_HIERARCHICAL = _CODE.str.starts_with("ICD") | value_of(_CODE).str.contains(r"^[A-Z]\d\d")  # ICD and ATC
 _MIN_CUT_CODES = 2
@@ -37,6 +38,45 @@ def check_extract(sample: Sample, classes: Classes) -> Iterator[Finding]:
     yield from _different_periods(sample, codes, classes)
 
 
+def exclusive_sources(sample: Sample, of_each_label: Iterable[Classes]) -> Iterator[Finding]:
+    """Yield each table or kind of event that belongs to one class of a label, for a study with many labels.
+
+    A source with a single code is passed over, as it is likely to be the label's own treatment.
+    """
+    codes = sample.codes.filter(~pl.col("kind").is_in(DERIVED_KINDS))
+    by_column = {name: codes.drop_nulls(name).sort(name).partition_by(name, as_dict=True) for name in ("table", "kind")}
+    sources = [
+        (column, source, rows, sample.flags(rows["row"]))
+        for column, parts in by_column.items()
+        for (source,), rows in parts.items()
+        if rows["code"].n_unique() > 1
+    ]
+    for classes in of_each_label:
+        named = list[Flags]()
+        for column, source, rows, has in sources:
+            # A label's subjects may well lack one kind of care, as newborns do, but not what nearly all others have.
+            for one, at_least in zip(classes.both_ways(), (_CONFINED["at_least"], _MOSTLY_COMPLETE), strict=True):
+                if not one.confines(has, at_least=at_least, ratio=_CONFINED["ratio"]):
+                    continue
+                if column == "table":
+                    named.append(has)
+                    if _has_counterpart(sample, rows, by_column["table"], one):
+                        continue
+                elif named and np.logical_or.reduce(named)[has].all():
+                    continue  # its tables account for it
+                yield _one_class_source("stop", column, source, one.contrast(has))
+
+
+def _one_class_source(severity: Severity, column: str, source: str, contrast: str) -> Finding:
+    return Finding(
+        severity,
+        "one_class_source",
+        source,
+        f"This {_SOURCE_NOUNS[column]} has rows for {contrast}, so a model could tell them apart by it alone. "
+        "Extract it for everyone in the same way, or leave it out of the study.",
+    )
+
+
 def _severity(has: Flags, classes: Classes) -> Severity | None:
     if classes.confines(has, **_CONFINED):
         return "stop"
@@ -49,7 +89,7 @@ def _severity(has: Flags, classes: Classes) -> Severity | None:
 def _missing_sources(sample: Sample, codes: pl.DataFrame, classes: Classes) -> Iterator[Finding]:
     """Yield each table, kind of event and code system that one class lacks. An event counts in the first found."""
     codes = codes.with_columns(system=pl.when(pl.col("kind") != "visit").then(system_of(_CODE)))
-    for column, noun in (("table", "table"), ("kind", "kind of event"), ("system", "code system")):
+    for column in _SOURCE_NOUNS:
         sources = codes.drop_nulls(column).sort(column).partition_by(column, as_dict=True)
         for (source,), rows in sources.items():
             has = sample.flags(rows["row"])
@@ -60,13 +100,7 @@ def _missing_sources(sample: Sample, codes: pl.DataFrame, classes: Classes) -> I
                     continue  # one code that a minority has may be care for the illness, and is named as a code
                 if column == "table" and _has_counterpart(sample, rows, sources, one):
                     continue
-                yield Finding(
-                    severity,
-                    "one_class_source",
-                    source,
-                    f"This {noun} has rows for {one.contrast(has)}, so a model could tell them apart by it alone. "
-                    "Extract it for everyone in the same way, or leave it out of the study.",
-                )
+                yield _one_class_source(severity, column, source, one.contrast(has))
                 codes = codes.filter(pl.col(column).ne_missing(source))
 
 

@@ -1,7 +1,7 @@
 """What the leak checks share: the form of a finding, and the test of whether a trait is confined to one class."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -24,6 +24,23 @@ _FRACTIONS = (
 )
 
 
+class Bar(NamedTuple):
+    """The least that counts as a difference between two classes, whatever less a check itself asks for."""
+
+    significance: float = SIGNIFICANCE
+    fraction: float = 0
+    ratio: float = 0
+    auroc: float = 0.5
+
+    @classmethod
+    def overwhelming(cls, labels: int) -> "Bar":
+        """Return the bar for one of many labels: near-perfect separation, with a Bonferroni correction."""
+        return cls(SIGNIFICANCE / labels, fraction=0.5, ratio=100, auroc=0.99)
+
+
+USUAL_BAR = Bar()
+
+
 class Finding(NamedTuple):
     """One row of `leaks.csv`. Only `source` may name a file."""
 
@@ -43,13 +60,14 @@ class Classes:
     positive: Flags
     negative: Flags
     names: tuple[str, str]  # such as "cases" and "controls"
+    bar: Bar = USUAL_BAR
 
     def among(self, rows: Flags) -> "Classes":
-        return Classes(self.positive & rows, self.negative & rows, self.names)
+        return replace(self, positive=self.positive & rows, negative=self.negative & rows)
 
     def both_ways(self) -> tuple["Classes", "Classes"]:
         """Return the classes, and the same with their roles exchanged."""
-        return self, Classes(self.negative, self.positive, (self.names[1], self.names[0]))
+        return self, Classes(self.negative, self.positive, (self.names[1], self.names[0]), self.bar)
 
     def confines(self, has: Flags, *, at_least: float, ratio: float) -> bool:
         """Return whether `at_least` this fraction of positives has a trait, and `ratio` times that of negatives."""
@@ -58,8 +76,9 @@ class Classes:
         if not all(sizes):
             return False
         fraction, other_fraction = counts[0] / sizes[0], counts[1] / sizes[1]
+        at_least, ratio = max(at_least, self.bar.fraction), max(ratio, self.bar.ratio)
         is_large = fraction >= at_least and fraction >= ratio * other_fraction
-        return bool(is_large and excess_p_values(*counts, *sizes) < SIGNIFICANCE)
+        return bool(is_large and excess_p_values(*counts, *sizes) < self.bar.significance)
 
     def auroc(self, values: NDArray[np.float64]) -> float:
         """Return how well these values rank the classes, in either direction. It is 0.5 if that could be chance."""
@@ -68,8 +87,8 @@ class Classes:
         if not len(positives) or not len(negatives):
             return 0.5
         test = mannwhitneyu(positives, negatives, method="asymptotic")
-        is_significant = test.pvalue < SIGNIFICANCE
-        return float(0.5 + abs(test.statistic / (len(positives) * len(negatives)) - 0.5)) if is_significant else 0.5
+        auroc = float(0.5 + abs(test.statistic / (len(positives) * len(negatives)) - 0.5))
+        return auroc if test.pvalue < self.bar.significance and auroc >= self.bar.auroc else 0.5
 
     def contrast(self, has: Flags) -> str:
         """Say who has a trait, as in "most cases and hardly any controls"."""

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from forechart.results.leaks.finding import Classes, Finding
+from forechart.results.leaks.finding import USUAL_BAR, Bar, Classes, Finding
 from forechart.tasks.moments import name_current_stays
 from forechart.timeline.schema import STAY_KEY
 
@@ -15,10 +15,12 @@ _FIXED_FOR_ONE_CLASS = {"at_least": 0.5, "ratio": 5}
 _FIX = "Choose every moment by one rule that does not look at the outcome, such as 48 hours after admission."
 
 
-def check_timing(moments: pl.DataFrame, stays: pl.DataFrame, names: tuple[str, str]) -> Iterator[Finding]:
+def check_timing(
+    moments: pl.DataFrame, stays: pl.DataFrame, names: tuple[str, str], bar: Bar = USUAL_BAR
+) -> Iterator[Finding]:
     """Yield the first way, if any, in which the times of these moments tell the classes apart."""
     has_outcome = moments["has_outcome"].to_numpy()
-    classes = Classes(has_outcome, ~has_outcome, names)
+    classes = Classes(has_outcome, ~has_outcome, names, bar)
     now = pl.col("prediction_time")
     in_stays = name_current_stays(moments, stays, even_if_closed=True).join(
         stays, on=STAY_KEY, how="left", maintain_order="left"
