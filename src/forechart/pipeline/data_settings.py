@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import polars as pl
 
 from forechart.errors import InputError
+from forechart.models.model import Model
+from forechart.pipeline.rename_check import require_renames_keep_redaction
 from forechart.pipeline.rename_table import read_renames
 from forechart.pipeline.sql_arguments import refuse_url_in_command
 from forechart.study.data import Data
@@ -79,6 +81,15 @@ def data_settings(
         section = {**trained_with, "path": Path(data)}
     section, frames = extract_data_frames({**section, **overrides})
     return validated(Data, section, folder=folder, source=source).with_renames(read_renames(rename)), frames
+
+
+def data_settings_for(
+    model: Model, data: DataLike, overrides: Mapping[str, Any], rename: RenamesLike | None
+) -> tuple[Data, Frames]:
+    """Return the `data_settings` of what a model is to read. Refuse renames that would undo its redaction."""
+    settings, frames = data_settings(model.card.data, data, overrides, rename)
+    require_renames_keep_redaction(settings, model.task.rules)
+    return settings, frames
 
 
 def _is_frames(given: Any) -> bool:

@@ -13,7 +13,7 @@ from forechart.models.estimator import LiveState, ScoresIncrementally
 from forechart.models.model import Model
 from forechart.models.scoring import events_read_by
 from forechart.pipeline.data_fit import WHERE_TO_PASTE
-from forechart.pipeline.data_settings import DataLike, data_settings
+from forechart.pipeline.data_settings import DataLike, data_settings_for
 from forechart.pipeline.inference import (
     ModelLike,
     as_model,
@@ -306,7 +306,7 @@ def follow(
             if (latest := model.task.serving_moments(prepared, latest_only=True)).height:
                 opened.require_fit(prepared, latest, is_latest=True)
     elif start is not None and data is None:
-        reader = LiveReader(model, data_settings(model.card.data, ".", {}, rename)[0])
+        reader = LiveReader(model, data_settings_for(model, ".", {}, rename)[0])
         person = reader.read_subject({"subject_id": subject, "birth_date": birth_date, "sex": sex})
         timeline = _new_stay(model, person, _local_time(start))
     else:

@@ -16,7 +16,7 @@ from forechart.models.model import Model
 from forechart.pipeline.data_fit import require_fit
 from forechart.pipeline.data_settings import (
     DataLike,
-    data_settings,
+    data_settings_for,
 )
 from forechart.pipeline.frames import naming_frames, require_frames_read
 from forechart.pipeline.no_moments import no_moment_error
@@ -179,7 +179,7 @@ def as_model(model: ModelLike, encoder: str | None = None) -> Model:
 @contextmanager
 def open_data(model: Model, data: DataLike, rename: RenamesLike | None = None, **overrides: Any) -> Iterator[NewData]:
     """Locate the data. What is then read goes into a scratch folder, which is removed at the end."""
-    settings, frames = data_settings(model.card.data, data, overrides, rename)
+    settings, frames = data_settings_for(model, data, overrides, rename)
     # A cluster's workers share the current folder, but not this machine's temporary one.
     with scratch_folder(Path.cwd() if current_client() else None) as scratch, naming_frames(scratch / "frames"):
         write_frames(frames, scratch / "frames")

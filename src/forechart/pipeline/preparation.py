@@ -12,6 +12,7 @@ from forechart.models.model import Model
 from forechart.pipeline.folder import RunFolder
 from forechart.pipeline.frames import require_frames_read
 from forechart.pipeline.reading_notices import announce_reading, dropped_rows, other_inputs
+from forechart.pipeline.rename_check import require_renames_keep_redaction
 from forechart.pipeline.task_tables import TaskTables
 from forechart.progress import say, step
 from forechart.reading import Conventions
@@ -78,6 +79,7 @@ def prepare_study(study: Study, folder: RunFolder, *, quiet: bool = False, as_st
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
     task: Task = settings.task_class().from_settings(settings, conventions)
+    require_renames_keep_redaction(study.data, task.rules)
     prepared = _prepare(task, data.timeline, data.key, folder.work / "prepared", folder)
     context = CohortContext(
         study, data.timeline, prepared, conventions, cached=_cache(data, folder), fetch=data.task_tables
@@ -115,6 +117,7 @@ def prepare_validation(
     conventions = Conventions.of(study.data, data.timeline.ledger)
     settings = study.require_task()
     task = settings.task_class().from_settings(settings, conventions).for_validating(model.task, model.card.labels)
+    require_renames_keep_redaction(study.data, task.rules)
     timeline = model.codebook.describe(data.timeline)
     prepared = model.codebook.drop_undated(_prepare(task, timeline, data.key, folder.work / "prepared", folder))
     context = CohortContext(

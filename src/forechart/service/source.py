@@ -13,7 +13,7 @@ from forechart.models.compatibility.comparison import outweighs
 from forechart.models.compatibility.profile import NOTES
 from forechart.models.compatibility.verdict import Verdict
 from forechart.models.model import Model
-from forechart.pipeline.data_settings import data_settings
+from forechart.pipeline.data_settings import data_settings_for
 from forechart.service.chart import ChartFetcher, FetchedChart, prefetch_templates
 from forechart.service.config import Client, Limits
 from forechart.service.feed import FeedWatch
@@ -76,7 +76,7 @@ class ChartSource:
 
     def __init__(self, model: Model, rename: Path | None, settings: FhirSettings, timezone: str) -> None:
         self._model, self._settings = model, settings
-        data = data_settings(model.card.data, ".", {"format": "fhir", "timezone": timezone}, rename)[0]
+        data = data_settings_for(model, ".", {"format": "fhir", "timezone": timezone}, rename)[0]
         data = data.model_copy(update={"encounter_types": data.encounter_types | settings.encounter_types})
         self._note_code = lru_cache(_MAX_NOTE_TYPES)(partial(renamed_note_code, data=data))
         self._timelines = Timelines(data)

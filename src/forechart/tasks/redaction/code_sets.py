@@ -89,6 +89,22 @@ def shortest_icd_pattern(codes: Mapping[str, Sequence[str]]) -> int:
     return min((len(one["prefix"] or one["low"] + (one["tail"] or "")) for one in patterns), default=0)
 
 
+def example_codes(codes: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return one code for each entry of the set: the entry itself, or a code that fits its ICD pattern."""
+
+    def fitting(pattern: str) -> str:
+        parsed = _parse_icd_pattern(pattern)
+        return (parsed["prefix"] or parsed["low"] + (parsed["tail"] or "")).replace("?", "1").ljust(3, "1")
+
+    examples = []
+    for system, listed in codes.items():
+        if system in ICD_SYSTEMS:
+            examples += normalise_codes(pl.Series(map(fitting, listed), dtype=pl.String), system).to_list()
+        else:
+            examples += [f"{system}/{value}" for value in listed]
+    return examples
+
+
 def _is_of_system(system: str) -> pl.Expr:
     """Return whether the code is of this system, or is local and looks like a code of this ICD system."""
     if system not in ICD_SYSTEMS:

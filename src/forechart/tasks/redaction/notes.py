@@ -118,14 +118,21 @@ def _sentences_of_batch(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame
 
 def _split_into_lines(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
     """Return one row per `line`, with whether its note's type is left out and whether it is that of a report."""
+    return notes.select(
+        *judge_note_types(notes, detector),
+        note=pl.int_range(pl.len()),
+        line=_put_headers_on_new_lines(pl.col("text_value"), detector.condition.notes).str.split("\n"),
+    ).explode("line")
+
+
+def judge_note_types(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
+    """Return whether each note's `code` `is_left_out_type`, and whether it `is_report_type`."""
     rules, note_type = detector.condition.notes, pl.col("code")
     is_named_for_it = detector.mentions(notes["code"].str.strip_prefix("NOTE/"))
     return notes.select(
-        note=pl.int_range(pl.len()),
         is_left_out_type=_type_contains_any(note_type, rules.leave_out) | pl.lit(is_named_for_it),
         is_report_type=_type_contains_any(note_type, rules.reports),
-        line=_put_headers_on_new_lines(pl.col("text_value"), rules).str.split("\n"),
-    ).explode("line")
+    )
 
 
 def _type_contains_any(note_type: pl.Expr, names: Sequence[str]) -> pl.Expr:

@@ -25,6 +25,12 @@ from forechart.timeline.schema import IS_NOTE
 RuleCounts = Counter[tuple[str, str]]  # by rule and unit
 
 
+def hidden_icd9_codes(condition: Condition) -> list[str]:
+    """Return the ICD-9 codes whose ICD-10 equivalent the condition hides."""
+    pairs = icd9_to_icd10().explode("targets").select(icd9="code", code="targets")
+    return pairs.filter(condition.is_hidden_code())["icd9"].unique().sort().to_list()
+
+
 class Redaction(BaseModel, frozen=True):
     condition: Condition
     classifier: DisclosureClassifier | None = None  # None if the condition has no examples
@@ -33,10 +39,8 @@ class Redaction(BaseModel, frozen=True):
     @staticmethod
     def of_condition(name: str) -> "Redaction":
         condition = load_condition(name)
-        pairs = icd9_to_icd10().explode("targets").select(icd9="code", code="targets")
-        hidden = pairs.filter(condition.is_hidden_code())["icd9"].unique().sort()
         classifier = train_classifier(condition.examples)
-        return Redaction(condition=condition, classifier=classifier, equivalent_codes=hidden.to_list())
+        return Redaction(condition=condition, classifier=classifier, equivalent_codes=hidden_icd9_codes(condition))
 
     @property
     def detector(self) -> Detector:
