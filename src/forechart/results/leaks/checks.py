@@ -61,7 +61,7 @@ class LeakCheck:
         labels = commonest_labels(cohort)
         sample = draw_sample(self.task, self.prepared, cohort, self.study.seed)
         statistics = recording_statistics(sample)
-        findings = []
+        findings: list[Finding] = []
         has_many_labels = len(cohort.labels) > _MAX_LABELS
         # Billing codes are assigned from the chart, so whatever is confined to one may be the reason for it.
         needs_overwhelming_evidence = has_many_labels and not self.task.labels_are_billing_codes
