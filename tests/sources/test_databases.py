@@ -208,7 +208,7 @@ def test_errors_quote_neither_the_url_nor_a_cell(postgres, monkeypatch):
 
 def test_an_absent_sqlite_file_is_not_created(tmp_path, monkeypatch):
     monkeypatch.setenv("WAREHOUSE_URL", f"sqlite:///{tmp_path}/absent.db")
-    with pytest.raises(InputError, match="does not exist"):
+    with pytest.raises(InputError, match="The URL in WAREHOUSE_URL names a SQLite file that does not exist"):
         from_database()
     assert not list(tmp_path.iterdir())
 

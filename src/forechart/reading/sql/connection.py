@@ -67,7 +67,13 @@ def connected(url: str) -> Iterator[sa.Connection]:
         and "uri" not in parsed.query
         and not Path(parsed.database or "").is_file()
     ):
-        raise InputError("The database's URL names a SQLite file that does not exist.", "Check the URL.")
+        variable = VARIABLE.fullmatch(url)
+        whose = f"The URL in {variable[1]}" if variable else "The database's URL"
+        raise InputError(
+            f"{whose} names a SQLite file that does not exist.",
+            "sqlite:///NAME.db is in the current folder, and an absolute path needs a fourth slash. "
+            "forechart never creates a database, so to write to a new one, first make an empty file.",
+        )
     try:
         engine = sa.create_engine(parsed, poolclass=sa.NullPool, hide_parameters=True)
         connection = engine.connect()
