@@ -351,3 +351,14 @@ def test_two_models_do_not_tell_how_few_set_them_apart(rows, flagged, is_blurred
     )
     counts = shown_table(tmp_path / "tables/overall.csv")["Predictions"]
     assert counts.str.starts_with("about").to_list() == [is_blurred] * 2
+
+
+def test_models_with_no_groups_are_printed_in_one_table(tmp_path):
+    for name, ranking in (("right", [0.1, 0.2, 0.8, 0.9]), ("wrong", [0.9, 0.8, 0.2, 0.1])):
+        pl.DataFrame({"subject_id": list("abcd"), "score": ranking, "outcome": [0, 0, 1, 1]}).write_csv(
+            tmp_path / f"{name}.csv"
+        )
+    inputs = [f"{name}={tmp_path / name}.csv" for name in ("right", "wrong")]
+    printed = command("evaluate", *inputs, "--resamples", 0, "--out", tmp_path / "out")[1]
+    assert printed.count("exact; do not share") == 1
+    assert re.search(r"^right .* 1\.000 *\nwrong .* 0\.000", printed, re.MULTILINE)

@@ -123,18 +123,22 @@ def print_evaluation(metrics: pl.DataFrame, by: str | None) -> None:
     """Print each model's exact figures, overall and by group."""
     rows = metrics.filter(pl.col("metric").is_in(list(_EVALUATION_COLUMNS))).drop_nulls("value")
     rows = rows.remove(pl.col("subgroup").str.starts_with("fold: ") & (by != "fold"))
-    for place, own in rows.group_by("model", "split", "cutoff", maintain_order=True):
-        values = {(group, metric): value for group, metric, value in own.select("subgroup", "metric", "value").rows()}
+    # A table compares one model's groups or, if there are no groups, the models.
+    has_groups = (rows["subgroup"] != "all").any()
+    compared, heading = ("subgroup", by or "") if has_groups else ("model", "model")
+    shared = ("model", "split", "cutoff") if has_groups else ("split", "cutoff")
+    for place, own in rows.group_by(shared, maintain_order=True):
+        values = {(row, metric): value for row, metric, value in own.select(compared, "metric", "value").rows()}
         columns = {metric: column for metric, column in _EVALUATION_COLUMNS.items() if metric in own["metric"]}
         cells = [
             [
-                group.removeprefix(f"{by}: "),
-                *(format_number(values.get((group, metric)), decimals) for metric, (_, decimals) in columns.items()),
+                row.removeprefix(f"{by}: "),
+                *(format_number(values.get((row, metric)), decimals) for metric, (_, decimals) in columns.items()),
             ]
-            for group in own["subgroup"].unique(maintain_order=True)
+            for row in own[compared].unique(maintain_order=True)
         ]
-        title = ", ".join(name for name in place if name != "all")
-        _print_table(f"{title} (exact; do not share)", [by or "", *(name for name, _ in columns.values())], cells)
+        title = ", ".join(name for name in place if name != "all") or "Results"
+        _print_table(f"{title} (exact; do not share)", [heading, *(name for name, _ in columns.values())], cells)
     for heading, table in comparisons(metrics).items():
         _print_frame(heading, table)
 
