@@ -170,4 +170,6 @@ def test_a_run_returns_its_figures_and_displays_in_a_notebook(files):
     marked_up = pl.DataFrame({"subject_id": [1], "time": [hour(1)], "code": ["a"], "<i>mine</i>": [0]})
     shown = forechart.check({"data": {"events": marked_up}})._repr_html_()
     assert "&lt;i&gt;mine" in shown
-    assert "held_out" in forechart.check(study)._repr_html_()
+    checked = forechart.check(study)
+    assert "held_out" in checked._repr_html_()
+    assert all(part in str(checked) for part in ("\nCohort flow\n", "\nheld_out ", f"\n- {checked.assumptions[0]}"))

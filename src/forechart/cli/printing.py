@@ -2,15 +2,10 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 
 import polars as pl
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from forechart.cli.comparisons import comparisons
 from forechart.pipeline.check import Check
@@ -18,10 +13,10 @@ from forechart.pipeline.finished import Run
 from forechart.report.blocks import format_number
 from forechart.report.cells import as_shown
 from forechart.report.note import percent
-from forechart.report.notebook import cell_text, headline_table
+from forechart.report.notebook import headline_table
+from forechart.report.terminal import print_findings, print_frame, print_table
 from forechart.results.findings import SYNTHETIC
 
-_PIPED_WIDTH = 200  # characters; rich's default of 80 would wrap the cells
 _METRICS_PER_CUTOFF = 3  # in Table 1
 _EVALUATION_COLUMNS = {  # each metric's heading and decimals
     "predictions": ("scores", 0),
@@ -35,42 +30,9 @@ _EVALUATION_COLUMNS = {  # each metric's heading and decimals
 }
 
 
-def _print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
-    """Print a titled table, with the first `text_columns` aligned left and the rest right."""
-    columns = [
-        Column(Text(name), justify="left" if index < text_columns else "right", overflow="fold")
-        for index, name in enumerate(header)
-    ]
-    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for row in rows:
-        table.add_row(*(Text(cell_text(value)) for value in row))
-    print(f"\n{title}")
-    console = Console()
-    if not console.is_terminal:
-        console = Console(width=_PIPED_WIDTH)
-    console.print(table)
-
-
-def _print_frame(title: str, frame: pl.DataFrame) -> None:
-    """Print a data frame, unless it is empty."""
-    if frame.height:
-        text_columns = len(list(takewhile(lambda dtype: dtype == pl.String, frame.dtypes)))
-        _print_table(title, [name.replace("_", " ") for name in frame.columns], frame.iter_rows(), text_columns)
-
-
 def print_check(check: Check) -> None:
     """Print what a study reads, and what it assumes about when facts became known."""
-    for heading, table in check.sections().items():
-        _print_frame(heading, table)
-        if caption := check.captions().get(heading):
-            print(caption)
-    print("\nAssumptions")
-    for assumption in check.assumptions:
-        print(f"- {assumption}")
-    if check.warnings:
-        print("\nWarnings")
-    for warning in check.warnings:
-        print(f"- {warning}")
+    print_findings(check.sections(), check.captions(), check.assumptions, check.warnings)
 
 
 def print_coded_note(evidence: pl.DataFrame) -> None:
@@ -98,15 +60,15 @@ def print_run(run: Run) -> None:
     title, headlines = headline_table(run.metrics)
     if headlines.height:  # each interval goes under its value, to fit a terminal
         stacked = headlines.with_columns(pl.exclude("model").str.replace(" (", "\n(", literal=True))
-        _print_table(title, [name.replace(", ", "\n") for name in stacked.columns], stacked.iter_rows())
+        print_table(title, [name.replace(", ", "\n") for name in stacked.columns], stacked.iter_rows())
     for heading, table in comparisons(run.metrics).items():
-        _print_frame(heading, table)
+        print_frame(heading, table)
     if (path := run.path / "tables" / "table_1.csv").is_file():
-        _print_table("Table 1. Performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
+        print_table("Table 1. Performance (%)", *_merge_cutoff_columns(*_read_csv(path)))
     if (path := run.path / "tables" / "table_2.csv").is_file():
-        _print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
+        print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
     if (path := run.path / "tables" / "recalibration.csv").is_file():
-        _print_table("Recalibration, in the held-out split", *_read_csv(path))
+        print_table("Recalibration, in the held-out split", *_read_csv(path))
     print()
     for severity, _, source, finding in run.leaks.iter_rows():
         print(f"Leak check ({severity}), {source}: {finding}")
@@ -138,9 +100,9 @@ def print_evaluation(metrics: pl.DataFrame, by: str | None) -> None:
             for row in own[compared].unique(maintain_order=True)
         ]
         title = ", ".join(name for name in place if name != "all") or "Results"
-        _print_table(f"{title} (exact; do not share)", [heading, *(name for name, _ in columns.values())], cells)
+        print_table(f"{title} (exact; do not share)", [heading, *(name for name, _ in columns.values())], cells)
     for heading, table in comparisons(metrics).items():
-        _print_frame(heading, table)
+        print_frame(heading, table)
 
 
 def _read_csv(path: Path) -> tuple[list[str], list[list[str]]]:
@@ -161,8 +123,8 @@ def _merge_cutoff_columns(header: list[str], rows: list[list[str]]) -> tuple[lis
 
 def print_audit(services: pl.DataFrame, results: pl.DataFrame, remarks: pl.DataFrame) -> None:
     """Print the two tables that summarise the audit store, and then its remarks."""
-    _print_frame("Services", services.with_columns(pl.selectors.float().round(3)))
-    _print_frame("Results", results)
+    print_frame("Services", services.with_columns(pl.selectors.float().round(3)))
+    print_frame("Results", results)
     print(
         "\nDrift is the population stability index against tuning, from 100 scored calls. Over 0.25 is a large shift."
     )

@@ -1,6 +1,7 @@
 """`check`: what a study reads, drops and assumes. It trains nothing."""
 
 from dataclasses import dataclass
+from io import StringIO
 from os import PathLike
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from forechart.pipeline.reading_notices import other_inputs, reading_warnings
 from forechart.pipeline.scoring import require_applicable_evaluation
 from forechart.pipeline.training import check_jobs
 from forechart.report.notebook import check_as_html
+from forechart.report.terminal import print_findings
 from forechart.results.leaks.acceptance import require_no_stop, with_acceptances
 from forechart.results.leaks.finding import as_table
 from forechart.results.participants import describe_data
@@ -39,9 +41,9 @@ _POSITIVES, _INPUTS = "Positives, and the expected width of the AUROC's 95% inte
 _NOT_SHOWN = ("moments", "positive_moments", "subjects")  # with several labels, so that the table fits a terminal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Check:
-    """The findings of `check`, which a notebook displays as tables.
+    """The findings of `check`, which `print` and a notebook show as tables.
 
     Its counts and dates are exact, so share it only with people who may see the data.
 
@@ -127,6 +129,12 @@ class Check:
     @property
     def _has_several_labels(self) -> bool:
         return "rare_labels" in self.positives.columns
+
+    def __repr__(self) -> str:
+        text = StringIO()
+        warnings = [f"A run would stop: {self.problem}", *self.warnings] if self.problem else self.warnings
+        print_findings(self.sections(), self.captions(), self.assumptions, warnings, text)
+        return text.getvalue().strip()
 
     def _repr_html_(self) -> str:
         return check_as_html(self.sections(), self.captions(), self.assumptions, self.warnings, self.problem)
