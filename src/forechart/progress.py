@@ -1,5 +1,6 @@
 """Progress on standard error. It stays silent until a command or a caller turns it on."""
 
+import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -53,7 +54,15 @@ def warn(message: str) -> None:
     if _display.get():
         say(message)
     else:
-        warnings.warn(message, ForechartWarning, stacklevel=2)
+        warnings.warn(message, ForechartWarning, stacklevel=_frames_to_user_code())
+
+
+def _frames_to_user_code() -> int:
+    """Return the `stacklevel` at which a warning points at the line that called forechart."""
+    frame, level = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("forechart", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    return level
 
 
 @contextmanager

@@ -246,8 +246,9 @@ def test_a_repeat_counts_once_and_two_models_of_one_name_are_refused():
     def expected(predictions, **options):
         return dict(forechart.evaluate(predictions, **options).filter(metric="auroc").select("model", "value").rows())
 
-    with pytest.warns(forechart.ForechartWarning, match="2 of 4 predictions repeat"):
+    with pytest.warns(forechart.ForechartWarning, match="2 of 4 predictions repeat") as caught:
         assert forechart.evaluate([first, first]).filter(metric="predictions")["value"].item() == 2
+    assert caught[0].filename == __file__
     with pytest.raises(forechart.InputError, match="'trees' has different scores for the same moments"):
         expected([first, second])
     assert expected([first, second], keep="last") == {"trees": 1}
