@@ -125,7 +125,9 @@ def test_the_command_prints_and_writes(forecast_run, tmp_path):
     model = forecast_run.path / "models" / "haim"
     code, printed = command("explain", model, "--note", path, "--top", 3, "--out", tmp_path / "codes.csv")
     assert code == 0
-    assert '"discharge summary", with nothing else on the chart, at the end of an inpatient stay' in printed
+    assert (
+        '"discharge summary" and is scored with nothing else on the chart, at the end of an inpatient stay' in printed
+    )
     assert "also relies on events" in printed
     assert (len(re.findall(r"%  ICD9", printed)), "\x1b" in printed) == (3, False)
     assert pl.read_csv(tmp_path / "codes.csv")["probability"].is_sorted(descending=True)

@@ -129,6 +129,6 @@ def print_audit(services: pl.DataFrame, results: pl.DataFrame, remarks: pl.DataF
         "\nDrift is the population stability index against tuning, from 100 scored calls. Over 0.25 is a large shift."
     )
     for service, is_scored, detail, calls in remarks.iter_rows():
-        print(f"\n{service}, {calls:,} {'scored' if is_scored else 'unscored'} calls: {detail}")
+        print(f"\n{service}, {calls:,} {'scored' if is_scored else 'unscored'} call{'s' * (calls != 1)}: {detail}")
     if not remarks["is_scored"].all():
         print("\nTo apply [data.rename] lines, check them, save them in a file, and name it as the service's `rename`.")

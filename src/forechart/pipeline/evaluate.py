@@ -302,8 +302,8 @@ def _prediction_warnings(rows: pl.DataFrame, sources: Sequence[Source], not_shar
         yield "No prediction has both a score and a known outcome."
     if not_shared.height:
         yield (
-            "The models were not all evaluated on the same moments. Each model's own figures are of all its moments, "
-            "so compare two models by their paired difference, which is of the moments that both held out."
+            "The models were not all evaluated on the same moments. Each model's own figures use all its moments. "
+            "To compare two models, read their paired difference, which uses only the moments that both held out."
         )
     if evaluated.group_by("model").agg(is_mixed=pl.col("flag").is_null().n_unique() > 1)["is_mixed"].any():
         yield "Some of a model's predictions have no flag, so the figures that need one are missing where those are."

@@ -122,8 +122,8 @@ def _warn_of_other_inputs(model: Model) -> None:
     ]
     if others:
         warn(
-            f"The model also relies on events ({', '.join(sorted(others))}), which a lone note lacks, so its "
-            'probabilities may be off. One with inputs = ["notes"] suits a lone note better.'
+            f"The model also relies on events ({', '.join(sorted(others))}), which a single note lacks, so its "
+            'probabilities may be off. A model trained with inputs = ["notes"] suits a single note better.'
         )
 
 

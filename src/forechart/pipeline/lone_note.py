@@ -104,7 +104,7 @@ class Placement:
         return writer.finish(), conform(subjects.with_columns(prediction_time=now), MOMENTS)
 
     def __str__(self) -> str:
-        read = f'The note is read as one of the type "{bare_code(self.code)}", with nothing else on the chart'
+        read = f'The note is given the type "{bare_code(self.code)}" and is scored with nothing else on the chart'
         if self.stay_type is None:
             return f"{read}."
         when = "at the end of" if self.ends_stay else f"at hour {self.hours:g} of"

@@ -178,8 +178,10 @@ def _count_left_out(left_out: pl.Series | None, timeline: Timeline) -> None:
     if left_out is not None and len(left_out):
         count = subjects.filter(among("subject_id", with_same_persons(left_out, subjects))).height
         say(
-            f"{count:,} of the data's {subjects.height:,} subjects are left out: going by their ids, the model was "
-            "trained, tuned or recalibrated on them."
+            f"{count:,} of the data's {subjects.height:,} subjects are left out, because their ids are among those "
+            "that the model was trained, tuned or recalibrated on."
+            if count
+            else "No subject has an id that the model was trained, tuned or recalibrated on."
         )
 
 

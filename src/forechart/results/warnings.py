@@ -170,4 +170,4 @@ def _poor_matching(findings: Findings) -> Iterator[str]:
         cohorts = unbalanced["cohort"].unique(maintain_order=True)
         yield f"Cases and controls still differ after matching in these cohorts: {', '.join(cohorts)}."
     if findings.cohort.age_bands.filter(pl.col("controls") < pl.col("wanted")).height:
-        yield "Some age bands had too few controls. The section on participants lists them."
+        yield "Some age bands had too few controls. The report's section on participants lists them."
