@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import forechart
@@ -5,8 +7,8 @@ from pages import opened
 from support import command, small_mihst, write_files
 
 
-def exercise_both_pages(browser, run, model, data, subject, folder):
-    with opened(browser, run.report) as page:
+def exercise_both_pages(browser, report, patient_page):
+    with opened(browser, report) as page:
         assert page.evaluate(
             "document.images.length > 2 && [...document.images].every((image) => image.naturalWidth > 0)"
         )
@@ -14,33 +16,19 @@ def exercise_both_pages(browser, run, model, data, subject, folder):
         page.click("summary:text('Versions')")
         assert page.is_visible("#versions")
 
-    code, printed = command(
-        "explain",
-        run.path / "models" / model,
-        "--data",
-        data,
-        "--subject",
-        subject,
-        "--out",
-        folder / "patient.html",
-    )
-    assert code == 0, printed
-    assert (folder / "patient.html").stat().st_mode & 0o077 == 0
-    with opened(browser, folder / "patient.html") as page:
+    assert patient_page.stat().st_mode & 0o077 == 0
+    with opened(browser, patient_page) as page:
         assert "Patient data" in page.inner_text(".private")
         assert page.locator("#reasons .total").count() == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "patients", "model"),
-    [pytest.param("forecast", 40, "mihst", marks=pytest.mark.slow), ("screen", 900, "fusion")],
-)
-def test_the_demos(browser, name, patients, model, tmp_path):
+@pytest.mark.parametrize(("name", "patients"), [pytest.param("forecast", 40, marks=pytest.mark.slow), ("screen", 900)])
+def test_the_demos(browser, name, patients, tmp_path):
     code, printed = command("demo", name, "--patients", patients, "--out", tmp_path / "demo")
     assert (code, "synthetic" in printed) == (0, True), printed
-    run = forechart.Run(tmp_path / "demo")
-    busiest = run.predictions["subject_id"].value_counts().sort("count", "subject_id")["subject_id"][-1]
-    exercise_both_pages(browser, run, model, tmp_path / "demo/data", busiest, tmp_path)
+    assert "\nensemble " in printed
+    report, patient_page = (Path(line.split(": ", 1)[1]) for line in printed.splitlines()[-2:])
+    exercise_both_pages(browser, report, patient_page)
 
 
 @pytest.mark.slow
@@ -51,7 +39,8 @@ def test_a_run_on_real_records(browser, open_data, tmp_path):
         {**study, "models": {"trees": {"family": "haim", "inputs": "events", "windows": []}}},
         tmp_path / "run",
     )
-    exercise_both_pages(browser, run, "trees", data, "10006", tmp_path)
+    forechart.explain(run.model("trees"), data, "10006", out=tmp_path / "patient.html")
+    exercise_both_pages(browser, run.report, tmp_path / "patient.html")
 
 
 def test_markup_in_a_note_code_label_or_title_stays_text(browser, encoder, tmp_path):
