@@ -17,6 +17,7 @@ from forechart.study.section import duration
 from forechart.tasks.redaction.marking import MarkedNote, mark_notes
 from forechart.tasks.redaction.notes import LEFT_OUT_RULE
 from forechart.tasks.redaction.rules import Redaction
+from forechart.tasks.screening.known_signs import stands_at
 from forechart.tasks.screening.signs import NOTE, coded_signs
 from forechart.timeline import Timeline
 from forechart.timeline.ledger import Ledger
@@ -78,8 +79,7 @@ class MarkedChart:
         for row, first, stop, now in views.select("row", "first", "stop", "prediction_time").iter_rows():
             is_shown[row, facts[first:stop]] = True
             # A stay's own billing codes are kept from its moments, but a sign never is.
-            standing = signs.filter(pl.col("known_at") <= now, (pl.col("withdrawn_at") > now).fill_null(True))
-            is_shown[row, standing["fact"].to_numpy()] = True
+            is_shown[row, signs.filter(stands_at(now))["fact"].to_numpy()] = True
         people = self.timeline.subjects.select("subject_id", "sex", "sex_known_at")
         views = views.join(people, on="subject_id", how="left", maintain_order="left")
         is_sex_known = (pl.col("sex_known_at") <= pl.col("prediction_time")).fill_null(True)

@@ -24,6 +24,7 @@ from forechart.models.loading import CUSTOM_FOLDER, load_estimator
 from forechart.models.scoring import score_batches
 from forechart.registry import TASKS
 from forechart.storage import atomic_write, file_fingerprint
+from forechart.tasks.screening.known_signs import redact_and_find_signs
 from forechart.tasks.task import Task, TaskDescription, task_class
 from forechart.timeline import Timeline
 from forechart.timeline.codebook import Codebook
@@ -184,6 +185,14 @@ class Model:
     def prepare(self, timeline: Timeline, folder: Path | None = None, subjects: pl.Series | None = None) -> Timeline:
         """Return the timeline as the model may read it. Any new shards go in `folder`, or else in memory."""
         return self.codebook.drop_undated(self.task.prepare(self.codebook.describe(timeline), folder, subjects))
+
+    def prepare_and_find_signs(
+        self, timeline: Timeline, folder: Path | None = None, subjects: pl.Series | None = None
+    ) -> tuple[Timeline, pl.DataFrame]:
+        """Return what `prepare` does, and the signs of the condition that redaction took out. It needs rules."""
+        assert self.task.rules
+        prepared, signs = redact_and_find_signs(self.task.rules, self.codebook.describe(timeline), folder, subjects)
+        return self.codebook.drop_undated(prepared), signs
 
     def predict(self, timeline: Timeline, moments: pl.DataFrame) -> pl.DataFrame:
         """Prepare a timeline, and return a row for each moment and label, in the moments' order."""

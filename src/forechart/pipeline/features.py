@@ -133,6 +133,6 @@ def _by_moment(
         opened = new_data.read(table.subjects if table else None)
         if table:
             table.refuse_unknown(opened.subjects)
-        prepared, moments = opened.charts_to_score(table, every_event)
+        prepared, moments, _ = opened.charts_to_score(table, every_event)
         rows, tables = zip(*map_charts(compute, model.estimator, prepared, moments, _MOMENTS_PER_BATCH), strict=True)
     return as_given(moments).select(*MOMENTS).hstack(pl.concat(tables)[np.argsort(np.concatenate(rows))])

@@ -90,21 +90,28 @@ class InferenceData:
 
     def prepare(self, subjects: pl.Series | None = None) -> Timeline:
         """Prepare these subjects' charts, or everyone's, and warn of any rows of the data that were dropped."""
-        prepared = self.model.prepare(self.timeline, self.scratch / "prepared", subjects)
+        return self._prepare(subjects, with_signs=False)[0]
+
+    def _prepare(self, subjects: pl.Series | None, with_signs: bool) -> tuple[Timeline, pl.DataFrame | None]:
+        given = self.timeline, self.scratch / "prepared", subjects
+        result = self.model.prepare_and_find_signs(*given) if with_signs else (self.model.prepare(*given), None)
         for sentence in dropped_rows(self.timeline.ledger):
             warn(sentence)
-        return prepared
+        return result
 
     def charts_to_score(
-        self, table: MomentsTable | None, every_event: bool, *, may_have_gaps: bool = False
-    ) -> tuple[Timeline, pl.DataFrame]:
-        """Return the prepared timeline and the moments: those of the table, or else those that the task chooses."""
+        self, table: MomentsTable | None, every_event: bool, *, may_have_gaps: bool = False, with_signs: bool = False
+    ) -> tuple[Timeline, pl.DataFrame, pl.DataFrame | None]:
+        """Return the prepared timeline, the moments and, if they are asked for, the signs of the model's condition.
+
+        The moments are those of the table, or else those that the task chooses.
+        """
         if table is not None:
             moments = self.given_moments(table, may_have_gaps=may_have_gaps)
-            prepared = self.prepare(moments["subject_id"].drop_nulls().unique())
+            prepared, signs = self._prepare(moments["subject_id"].drop_nulls().unique(), with_signs)
         else:
             # The prepared chart chooses the moments, or their times would show where something was redacted.
-            prepared = self.prepare()
+            prepared, signs = self._prepare(None, with_signs)
             moments = self.model.task.serving_moments(prepared, latest_only=not every_event)
             if moments.is_empty():
                 raise no_moment_error(self.model, self.timeline, prepared, None)
@@ -112,7 +119,7 @@ class InferenceData:
         if moments.is_empty():
             raise InputError("The table of moments has no rows.", "Add some, or leave out --at.")
         self.require_fit(prepared, _with_subject_and_time(moments, self.timeline), is_latest=table is None)
-        return prepared, moments
+        return prepared, moments, signs
 
     def require_fit(self, prepared: Timeline, moments: pl.DataFrame, *, is_latest: bool) -> None:
         """Refuse data that lacks what the model relies on. `is_latest` says that the data itself chose the moments."""

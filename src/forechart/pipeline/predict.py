@@ -31,11 +31,12 @@ from forechart.pipeline.meds_predictions import as_meds_predictions
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.sql_arguments import OutTable, is_sql
 from forechart.pipeline.user_tables import MomentsTable, TableLike
-from forechart.pipeline.worklist import Worklist, worklist_columns
+from forechart.pipeline.worklist import CHART_RECORDS, Worklist, is_screen, worklist_columns
 from forechart.progress import say, warn
 from forechart.sources import locate_files, queried_files
 from forechart.study.renames import RenamesLike
 from forechart.timeline.ids import look_alikes
+from forechart.timeline.schema import IS_STANDING
 
 _SYNTHETIC_MODEL = (
     "This model's training data is synthetic. "
@@ -131,6 +132,8 @@ def predict(
         model's threshold, its ``rank`` among the label's rows, and the main ``reasons`` in words. If there are more
         than 2,000 rows and `top` is not given, only the 100 highest have reasons. A moment has an ``unscored_reason``
         in place of a score if it has no time, or if its subject is unknown or is outside the model's population.
+        A screening model's rows also have ``chart_records``, which names any disclosure, diagnosis code or positive
+        screen that was known by the row's time. The model reads none of these, so such a row may have a low score.
 
     Raises
     ------
@@ -143,7 +146,8 @@ def predict(
     -----
     ForechartWarning
         If some subjects or moments are excluded or get no score, if the data or some moments are unlike those of
-        training, or if the probabilities are uncalibrated.
+        training, if the probabilities are uncalibrated, or if `top` leaves out subjects whose charts record the
+        condition that the model screens for.
 
     Examples
     --------
@@ -234,7 +238,10 @@ def _worklist(
     opened = new_data.read(subjects)
     if table and not table.subjects.is_in(opened.subjects.implode()).any():
         table.refuse_unknown(opened.subjects)
-    prepared, moments = opened.charts_to_score(table, request.every_event, may_have_gaps=True)
+    with_signs = is_screen(model) and not request.as_meds
+    prepared, moments, signs = opened.charts_to_score(
+        table, request.every_event, may_have_gaps=True, with_signs=with_signs
+    )
     if exclusions is not None:
         is_kept = ~is_excluded(moments["subject_id"], exclusions, opened.subjects)
         moments, others = moments.filter(is_kept), [column.filter(is_kept) for column in others]
@@ -243,18 +250,52 @@ def _worklist(
         say(_SYNTHETIC_MODEL)
     warn_if_uncalibrated(model)
     reasons = unscored_reasons(model, prepared, moments)
-    return Worklist(model, prepared, opened.timeline, moments, reasons, others, labels, new_data.scratch)
+    return Worklist(model, prepared, opened.timeline, moments, reasons, signs, others, labels, new_data.scratch)
 
 
 def _batches(worklist: Worklist, request: Request) -> Iterator[pl.DataFrame]:
     if worklist.moments.is_empty():
         return
+    _warn_of_records_on_no_row(worklist, is_latest=request.at is None)
     if request.top is None:
         yield from worklist.every_row(with_reasons=not request.as_meds)
         return
-    yield from worklist.top(request.top, with_reasons=not request.as_meds)
+    batches = list(worklist.top(request.top, with_reasons=not request.as_meds))
     if request.at is not None:  # of a whole hospital, those outside the model's population are only counted
-        yield worklist.unscored_subjects()
+        batches.append(worklist.unscored_subjects())
+    _warn_of_records_cut(worklist, batches)
+    yield from batches
+
+
+def _warn_of_records_cut(worklist: Worklist, batches: list[pl.DataFrame]) -> None:
+    """Count the subjects who would have a row that shows a record of the condition, and have none in a cut list."""
+    if worklist.signs is None:
+        return
+    recorded = set(worklist.moments["subject_id"].filter(worklist.chart_records.is_not_null()))
+    shown = {subject for batch in batches for subject in batch.drop_nulls(CHART_RECORDS)["subject_id"]}
+    if cut := len(recorded - shown):
+        warn(
+            f"--top leaves out the rows of {cut:,} subjects whose charts already record the condition. The model does "
+            f"not read such a record. To find them, leave out --top and read the column {CHART_RECORDS}."
+        )
+
+
+def _warn_of_records_on_no_row(worklist: Worklist, *, is_latest: bool) -> None:
+    """Count the subjects whose record of the condition no row can show, though the reader may expect one to.
+
+    A row with no time shows nothing, and the latest moment of a chart may precede its last facts.
+    """
+    if worklist.signs is None:
+        return
+    moments = worklist.moments
+    asked = moments if is_latest else moments.filter(pl.col("prediction_time").is_null())
+    recorded = set(worklist.signs.filter(IS_STANDING).join(asked, on="subject_id", how="semi")["subject_id"])
+    if unshown := len(recorded - set(moments["subject_id"].filter(worklist.chart_records.is_not_null()))):
+        cause = "it became known after their latest moment" if is_latest else "their rows have no time"
+        warn(
+            f"The charts of {unshown:,} subjects record the condition, but {CHART_RECORDS} does not show it, because "
+            f"{cause}. To see it, give them the present time with --at."
+        )
 
 
 @contextmanager

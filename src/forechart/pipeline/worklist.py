@@ -13,9 +13,10 @@ from forechart.models.reasons import reasons_for
 from forechart.pipeline.score_sheet import ScoreSheet, as_frame
 from forechart.progress import say, step
 from forechart.tasks.moments import as_given
+from forechart.tasks.screening.known_signs import signs_in_words
 from forechart.timeline import Timeline
 
-_ADDED_COLUMNS = {"flag": pl.Boolean(), "rank": pl.Int64(), "reasons": pl.String(), "unscored_reason": pl.String()}
+CHART_RECORDS = "chart_records"
 _MAX_ROWS_ALL_EXPLAINED = 2000
 _ROWS_EXPLAINED_IN_BULK = 100
 _ROWS_PER_BATCH = 1_000_000
@@ -23,8 +24,23 @@ _EXPLAINED_ROWS_PER_BATCH = 1000
 _CELLS = pl.Schema({"moment": pl.UInt32(), "label": pl.UInt32(), "score": pl.Float64(), "probability": pl.Float64()})
 
 
+def is_screen(model: Model) -> bool:
+    """Return whether a model screens for a condition of which it reads no record, so that its list must show any."""
+    return model.description.is_sensitive and model.task.rules is not None
+
+
 def worklist_columns(model: Model, others: Sequence[pl.Series] = ()) -> pl.Schema:
-    return pl.Schema({**model.columns, **_ADDED_COLUMNS, **{column.name: column.dtype for column in others}})
+    return pl.Schema(
+        {
+            **model.columns,
+            "flag": pl.Boolean(),
+            "rank": pl.Int64(),
+            **({CHART_RECORDS: pl.String()} if is_screen(model) else {}),
+            "reasons": pl.String(),
+            "unscored_reason": pl.String(),
+            **{column.name: column.dtype for column in others},
+        }
+    )
 
 
 @dataclass(frozen=True)
@@ -39,6 +55,7 @@ class Worklist:
     original: Timeline  # before it was prepared
     moments: pl.DataFrame
     unscored_reasons: pl.Series  # by moment, and null for those to score
+    signs: pl.DataFrame | None  # of a screening model's condition, whenever they became known
     others: Sequence[pl.Series]  # the other columns of the table of moments
     labels: list[int]
     scratch: Path
@@ -89,6 +106,13 @@ class Worklist:
         of_labels = [name for name in ("label", "description") if name in self.model.columns]
         return rows.with_columns(pl.lit(None, pl.String).alias(name) for name in of_labels)
 
+    @cached_property
+    def chart_records(self) -> pl.Series:
+        """What each moment's chart records of the condition, by the time that its row shows, or null."""
+        if self.signs is None or self.model.task.rules is None:
+            return pl.repeat(None, self.moments.height, dtype=pl.String, eager=True)
+        return signs_in_words(self.signs, as_given(self.moments), self.model.task.rules)
+
     def _score(self) -> ScoreSheet:
         sheet = ScoreSheet(self.scratch / "scores", len(self.labels), self.moments.height)
         numbers = self.unscored_reasons.is_null().arg_true().to_numpy()
@@ -131,9 +155,11 @@ class Worklist:
         predictions = self.model.as_predictions(
             as_given(self.moments[numbers]), *(cells[name].to_numpy() for name in ("label", "score", "probability"))
         )
-        return predictions.with_columns(
+        rows = predictions.with_columns(
+            self.chart_records[numbers].alias(CHART_RECORDS),
             flag=pl.col("probability") >= pl.lit(threshold, pl.Float64),
             rank=cells["rank"].cast(pl.Int64).replace(0, None),
             reasons=cells["reasons"].cast(pl.String),
             unscored_reason=self.unscored_reasons[numbers],
-        ).hstack([column[numbers] for column in self.others])
+        )
+        return rows.select(*worklist_columns(self.model)).hstack([column[numbers] for column in self.others])

@@ -16,6 +16,7 @@ from forechart.timeline.schema import EVENT_ORDER, EVENTS, MOMENTS, conform
 from forechart.timeline.visibility import Charts, open_charts
 
 Transform = Callable[[pl.DataFrame], pl.DataFrame]
+SearchingTransform = Callable[[pl.DataFrame], tuple[pl.DataFrame, pl.DataFrame]]
 _TABLES = ("stays", "subjects", "codes", "undated", "erased", "deaths", "icu_stays", "observed", "attributes")
 
 
@@ -127,16 +128,23 @@ class Timeline:
 
     def transformed(self, transform: Transform, folder: Path | None, subjects: pl.Series | None = None) -> Self:
         """Pass these subjects' events through `transform`, into new shards under `folder` or in memory."""
+        return self.transformed_and_searched(lambda events: (transform(events), pl.DataFrame()), folder, subjects)[0]
+
+    def transformed_and_searched(
+        self, transform: SearchingTransform, folder: Path | None, subjects: pl.Series | None = None
+    ) -> tuple[Self, pl.DataFrame]:
+        """Do as `transformed` with the first frame that `transform` returns, and collect the second from each shard."""
         wanted = self.subjects["subject_id"] if subjects is None else subjects
         members = self.subjects.filter(pl.col("subject_id").is_in(wanted.implode()))
         jobs = [(number, shard, members.filter(shard=number)["subject_id"]) for number, shard in enumerate(self.shards)]
 
-        def transform_shard(job: tuple[int, pl.LazyFrame, pl.Series]) -> pl.LazyFrame:
+        def transform_shard(job: tuple[int, pl.LazyFrame, pl.Series]) -> tuple[pl.LazyFrame, pl.DataFrame]:
             number, shard, subject_ids = job
-            return store_shard(transform(_read(shard, subject_ids)), folder, number)
+            events, found = transform(_read(shard, subject_ids))
+            return store_shard(events, folder, number), found
 
-        shards = map_shards(transform_shard, jobs) if folder else map(transform_shard, jobs)
-        return replace(self, shards=tuple(shards))
+        shards, found = zip(*(map_shards if folder else map)(transform_shard, jobs), strict=True)
+        return replace(self, shards=shards), pl.concat(found)
 
     def with_shards_in(self, folder: Path) -> Self:
         return replace(self, shards=_shards_in(folder))

@@ -73,7 +73,12 @@ def redact(notes: pl.DataFrame, detector: Detector) -> pl.DataFrame:
 
     Spacing is made uniform, so that no gap shows where text was.
     """
-    kept = sentences(notes, detector).filter(pl.col("rule").is_null())
+    return with_kept_sentences(notes, sentences(notes, detector))
+
+
+def with_kept_sentences(notes: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
+    """Do as `redact`, given the notes' `sentences`."""
+    kept = judged.filter(pl.col("rule").is_null())
     texts = kept.group_by("note").agg(pl.col("text").str.join(" "))
     return notes[texts["note"]].with_columns(text_value=texts["text"])
 

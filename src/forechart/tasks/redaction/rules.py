@@ -4,7 +4,7 @@ Each event is judged by its own row and by frozen rules, so no event can change 
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import polars as pl
@@ -17,7 +17,7 @@ from forechart.tasks.redaction.condition import Condition, Wording, load_conditi
 from forechart.tasks.redaction.detector import Detector
 from forechart.tasks.redaction.events import split_hidden
 from forechart.tasks.redaction.memory import memory_in_use
-from forechart.tasks.redaction.notes import redact, sentences
+from forechart.tasks.redaction.notes import redact, sentences, with_kept_sentences
 from forechart.timeline import Timeline
 from forechart.timeline.records import Transform
 from forechart.timeline.schema import IS_NOTE
@@ -68,13 +68,40 @@ class Redaction(BaseModel, frozen=True):
 
     def apply(self, timeline: Timeline, folder: Path | None, subjects: pl.Series | None = None) -> Timeline:
         """Return the timeline of these subjects, or of everyone, as a model may read it."""
-        is_bare_concept = pl.col("code").str.starts_with("OMOP/") & (pl.col("kind") == "diagnosis")
-        if timeline.select(is_bare_concept, subjects=subjects).height:
-            raise InputError(
-                "Some conditions are bare OMOP concept ids, so give-away codes cannot be found among them.",
-                "Add the vocabulary's concept table to the data.",
-            )
-        return timeline.transformed(self._transform(timeline), folder, subjects)
+        _refuse_bare_concepts(timeline, subjects)
+        prepare_coded = self._coded_transform(timeline)
+
+        def prepare(events: pl.DataFrame) -> pl.DataFrame:
+            notes = self._redacted(events.filter(IS_NOTE))
+            return self.retimed(pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes]))
+
+        return timeline.transformed(prepare, folder, subjects)
+
+    def apply_and_find(
+        self,
+        timeline: Timeline,
+        folder: Path | None,
+        subjects: pl.Series | None,
+        find: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame],
+    ) -> tuple[Timeline, pl.DataFrame]:
+        """Return what `apply` does, and apart from it the rows that `find` makes of what the model may not read.
+
+        `find` is given each shard's original events and its notes' `sentences`, so that no note is judged twice.
+        """
+        _refuse_bare_concepts(timeline, subjects)
+        prepare_coded = self._coded_transform(timeline)
+
+        def prepare(events: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+            notes = events.filter(IS_NOTE)
+            judged = sentences(notes, self.detector)
+            prepared = pl.concat([prepare_coded(events.filter(~IS_NOTE)), with_kept_sentences(notes, judged)])
+            return self.retimed(prepared), find(events, judged)
+
+        return timeline.transformed_and_searched(prepare, folder, subjects)
+
+    def retimed(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Return the events with the `known_at` and `withdrawn_at` that the model's moments go by."""
+        return events
 
     def count_changes(self, timeline: Timeline, subjects: pl.Series) -> pl.DataFrame:
         """Count what each rule removes or changes in these subjects' charts."""
@@ -101,16 +128,6 @@ class Redaction(BaseModel, frozen=True):
     def split_hidden(self, events: pl.DataFrame, descriptions: Mapping[str, str]) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Divide events other than notes into those that a model may read and those that give the condition away."""
         return split_hidden(events, descriptions, self.detector, self.equivalent_codes)
-
-    def _transform(self, timeline: Timeline) -> Transform:
-        """Return what is done to a shard's events."""
-        prepare_coded = self._coded_transform(timeline)
-
-        def prepare(events: pl.DataFrame) -> pl.DataFrame:
-            notes = self._redacted(events.filter(IS_NOTE))
-            return pl.concat([prepare_coded(events.filter(~IS_NOTE)), notes])
-
-        return prepare
 
     def _redacted(self, notes: pl.DataFrame) -> pl.DataFrame:
         if not (memory := memory_in_use()):
@@ -143,3 +160,12 @@ class Redaction(BaseModel, frozen=True):
         in_dictionary = pl.Series("in_dictionary", [descriptions.get(code) for code in events["code"]], pl.String)
         keys = events.select("kind", "code", "description", "text_value", in_dictionary)
         return events.filter(pl.Series(memory.recall("event", keys, are_kept), dtype=pl.Boolean))
+
+
+def _refuse_bare_concepts(timeline: Timeline, subjects: pl.Series | None) -> None:
+    is_bare_concept = pl.col("code").str.starts_with("OMOP/") & (pl.col("kind") == "diagnosis")
+    if timeline.select(is_bare_concept, subjects=subjects).height:
+        raise InputError(
+            "Some conditions are bare OMOP concept ids, so give-away codes cannot be found among them.",
+            "Add the vocabulary's concept table to the data.",
+        )

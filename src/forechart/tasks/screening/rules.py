@@ -52,11 +52,10 @@ class ScreeningRules(Redaction, frozen=True):
             delays_midnight=settings.moment == "day_start",
         )
 
-    def _transform(self, timeline: Timeline) -> Transform:
-        prepare = super()._transform(timeline)
+    def retimed(self, events: pl.DataFrame) -> pl.DataFrame:
         if not self.delays_midnight:
-            return prepare
-        return lambda events: prepare(events).with_columns(_after_midnight("known_at"), _after_midnight("withdrawn_at"))
+            return events
+        return events.with_columns(_after_midnight("known_at"), _after_midnight("withdrawn_at"))
 
     def _coded_transform(self, timeline: Timeline) -> Transform:
         descriptions = timeline.descriptions()

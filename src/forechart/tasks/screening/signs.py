@@ -44,8 +44,9 @@ def _signs_in(
 
 
 def coded_signs(hidden: pl.DataFrame, descriptions: Mapping[str, str], detector: Detector) -> pl.DataFrame:
-    """Return those of one subject's hidden events that are a `sign`, each judged by what was known by its time."""
-    is_case_code, is_scale = detector.condition.is_case_code(), IS_ON_A_SCALE.fill_null(False).cum_max().over("code")
+    """Return the hidden events that are a `sign`, each judged by what its own chart showed by its time."""
+    is_case_code = detector.condition.is_case_code()
+    is_scale = IS_ON_A_SCALE.fill_null(False).cum_max().over("subject_id", "code")
     signs = [hidden.filter(is_case_code).with_columns(sign=pl.lit(CODE))]
     for (on_a_scale,), events in hidden.filter(~is_case_code).group_by(is_scale):
         screens = positive_screens(
