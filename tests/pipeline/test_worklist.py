@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import forechart
 from forechart.pipeline import worklist
+from forechart.pipeline.predict import Request
 from forechart.tasks.redaction.rules import Redaction
 from support import command, hour, write_files
 from ward import moments_of, ward_of
@@ -46,6 +47,10 @@ def listed(ward_run, folder, schedule, *options):
     return list(csv.reader(out.read_text(encoding="utf-8").splitlines())), printed
 
 
+def left_out(count):
+    return pl.lit(count, pl.Int64)
+
+
 def test_rows_keep_their_order_and_gain_a_flag_a_rank_and_reasons(model, whole):
     assert whole.columns == [*model.columns, "flag", "rank", "reasons", "unscored_reason"]
     assert whole["subject_id"].equals(AT["subject_id"])
@@ -78,7 +83,30 @@ def test_a_list_has_each_patient_once_and_leaves_out_the_excluded_before_ranking
     expected = (
         everything.join(enrolled, on="subject_id", how="anti").sort("rank").unique("subject_id", maintain_order=True)
     )
-    assert_frame_equal(top, expected.head(12).with_columns(rank=pl.int_range(1, 13)))
+    assert_frame_equal(top, expected.head(12).with_columns(rank=pl.int_range(1, 13), left_out_by_top=left_out(56 - 12)))
+
+
+def test_a_cut_list_is_not_evaluated_and_an_uncut_one_is(model, whole, tmp_path):
+    outcomes = whole.select("subject_id", outcome=pl.col("rank") % 3 == 0)
+
+    def sensitivity(predictions):
+        return forechart.evaluate(predictions, outcomes=outcomes, resamples=2).filter(metric="sensitivity")["value"][0]
+
+    cut, uncut = (forechart.predict(model, WARD, at=pl.concat([AT, AT]), top=top) for top in (29, 30))
+    whole.write_csv(tmp_path / "monday.csv")
+    cut.write_csv(tmp_path / "tuesday.csv")
+    for predictions in (cut, tmp_path, pl.concat([whole, cut], how="diagonal")):
+        with pytest.raises(forechart.InputError, match="29 rows are from a list that `predict --top` cut short"):
+            sensitivity(predictions)
+    rescored = forechart.predict(model, WARD, at=uncut.with_columns(left_out_by_top=5))
+    assert sensitivity(uncut) == sensitivity(rescored) == sensitivity(tmp_path / "monday.csv")
+    with pytest.raises(forechart.InputError, match="Leave out --top or --schema"):
+        Request(None, False, 3, None, None, None, as_meds=True)
+
+
+def test_a_list_in_which_nobody_has_a_score_still_lists_them(model):
+    at = pl.DataFrame({"subject_id": ["0001", "new"], "prediction_time": [None, hour(26)]})
+    assert forechart.predict(model, WARD, at=at, top=1).select("rank", "left_out_by_top").rows() == [(None, 0)] * 2
 
 
 def test_an_exclusion_table_whose_ids_have_another_form_does_not_pass_in_silence(model, whole):
@@ -107,7 +135,8 @@ def test_an_unknown_patient_gets_a_row_and_a_schedule_of_strangers_is_refused(mo
     assert_frame_equal(rows[2:], whole)
     assert rows["unscored_reason"][:2].to_list() == ["the subject is not in the data", "the row names no subject"]
     assert rows[:2].select("score", "probability", "flag", "rank", "reasons").rows() == [(None,) * 5] * 2
-    assert_frame_equal(forechart.predict(model, WARD, at=at, top=3), pl.concat([whole.sort("rank")[:3], rows[:2]]))
+    expected = pl.concat([whole.sort("rank")[:3], rows[:2]]).with_columns(left_out_by_top=left_out(27))
+    assert_frame_equal(forechart.predict(model, WARD, at=at, top=3), expected)
     with pytest.raises(forechart.InputError, match=r"not in the data.*leading zeros"):
         forechart.predict(model, WARD, at=AT.with_columns(pl.col("subject_id").cast(int)))
     with pytest.raises(forechart.InputError, match="1 moments are of subjects who are not in the data"):
@@ -147,7 +176,7 @@ def test_a_frames_own_columns_keep_their_types(model):
 
 def test_an_empty_schedule_gives_an_empty_list(ward_run, whole, tmp_path):
     rows, printed = listed(ward_run, tmp_path, "subject_id,prediction_time,room\n", "--top", 5)
-    assert rows == [[*whole.columns, "room"]] and "no rows" in printed
+    assert rows == [[*whole.columns, "left_out_by_top", "room"]] and "no rows" in printed
 
 
 def test_bulk_scoring_explains_only_the_highest_rows(model, whole, monkeypatch):
@@ -156,7 +185,7 @@ def test_bulk_scoring_explains_only_the_highest_rows(model, whole, monkeypatch):
     monkeypatch.setattr(worklist, "_ROWS_PER_BATCH", 7)
     expected = whole.with_columns(reasons=pl.when(pl.col("rank") <= 4).then("reasons"))
     assert_frame_equal(forechart.predict(model, WARD, at=AT), expected)
-    assert_frame_equal(forechart.predict(model, WARD, at=AT, top=30), whole.sort("rank"))
+    assert_frame_equal(forechart.predict(model, WARD, at=AT, top=30).drop("left_out_by_top"), whole.sort("rank"))
 
 
 def test_reasons_never_quote_what_redaction_removed(ward_run):
@@ -211,5 +240,6 @@ def test_with_several_labels_each_is_ranked_and_a_list_has_each_patients_likelie
         rows.select(pl.col("probability").rank("ordinal", descending=True).over("label")).to_series() == rows["rank"]
     ).all()
     likeliest = rows.sort("probability", descending=True).unique("subject_id", maintain_order=True).head(4)
+    likeliest = likeliest.with_columns(left_out_by_top=left_out(rows.height - 4))
     assert_frame_equal(forechart.predict(model, hospital, at=at, top=4).drop("rank"), likeliest.drop("rank"))
     assert_frame_equal(forechart.predict(model, hospital, at=at, labels=["4019"]), rows.filter(label="ICD9CM/401.9"))

@@ -132,8 +132,8 @@ def evaluate(
     Raises
     ------
     InputError
-        If a model has different scores for one moment, if two inputs have different outcomes for one moment, or if it
-        is unclear what counts as an outcome.
+        If a model has different scores for one moment, if two inputs have different outcomes for one moment, if it is
+        unclear what counts as an outcome, or if some rows are from a list that `predict` cut short with ``top``.
 
     Warns
     -----

@@ -59,6 +59,11 @@ class Request:
     def __post_init__(self) -> None:
         if self.top is not None and (not isinstance(self.top, Integral) or self.top < 1):
             raise InputError("The length of a list must be a whole number of at least 1.", "Change --top.")
+        if self.top is not None and self.as_meds:
+            raise InputError(
+                "The MEDS schema is for evaluation, which a list that --top cut short would flatter.",
+                "Leave out --top or --schema.",
+            )
 
 
 def predict(
@@ -100,7 +105,8 @@ def predict(
         fact became known. For a screening model, it is each day of care.
     top : int, optional
         Return only this many subjects, in order of rank, each with their row of highest probability. Any subjects of
-        `at` who got no score are listed after them.
+        `at` who got no score are listed after them. The column ``left_out_by_top`` counts the scores that the list
+        lacks, and `evaluate` refuses a list that lacks any.
     exclude : path or frame or SQL, optional
         A table with the ``subject_id`` of each subject to leave out before ranking.
     labels : list of str, optional
@@ -207,8 +213,9 @@ def _predictions(new_data: NewData, request: Request) -> Iterator[tuple[pl.Schem
     exclusions = None if request.exclude is None else read_exclusions(request.exclude, new_data.settings)
     others: list[pl.Series] = []
     if table:
-        others = table.outcomes() if request.as_meds else table.other_columns(list(worklist_columns(model)))
-    schema = worklist_columns(model, others)
+        taken = list(worklist_columns(model, is_top=True))
+        others = table.outcomes() if request.as_meds else table.other_columns(taken)
+    schema = worklist_columns(model, others, is_top=request.top is not None)
 
     with _counting_notes(request.cache):
         batches: Iterator[pl.DataFrame] = iter(())
@@ -260,20 +267,18 @@ def _batches(worklist: Worklist, request: Request) -> Iterator[pl.DataFrame]:
     if request.top is None:
         yield from worklist.every_row(with_reasons=not request.as_meds)
         return
-    batches = list(worklist.top(request.top, with_reasons=not request.as_meds))
-    if request.at is not None:  # of a whole hospital, those outside the model's population are only counted
-        batches.append(worklist.unscored_subjects())
-    _warn_of_records_cut(worklist, batches)
-    yield from batches
+    # Of a whole hospital, those outside the model's population are only counted.
+    rows = worklist.top(request.top, with_unscored=request.at is not None)
+    _warn_of_records_cut(worklist, rows)
+    yield rows
 
 
-def _warn_of_records_cut(worklist: Worklist, batches: list[pl.DataFrame]) -> None:
+def _warn_of_records_cut(worklist: Worklist, rows: pl.DataFrame) -> None:
     """Count the subjects who would have a row that shows a record of the condition, and have none in a cut list."""
     if worklist.signs is None:
         return
     recorded = set(worklist.moments["subject_id"].filter(worklist.chart_records.is_not_null()))
-    shown = {subject for batch in batches for subject in batch.drop_nulls(CHART_RECORDS)["subject_id"]}
-    if cut := len(recorded - shown):
+    if cut := len(recorded - set(rows.drop_nulls(CHART_RECORDS)["subject_id"])):
         warn(
             f"--top leaves out the rows of {cut:,} subjects whose charts already record the condition. The model does "
             f"not read such a record. To find them, leave out --top and read the column {CHART_RECORDS}."

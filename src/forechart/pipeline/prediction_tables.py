@@ -12,6 +12,7 @@ from forechart.errors import InputError
 from forechart.models.card import CARD_FILE, ModelCard, read_card
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import read_manifest
+from forechart.pipeline.worklist import LEFT_OUT
 from forechart.reading import ColumnSpec, Conventions, Rows, read_rows
 from forechart.reading.files import table_files
 from forechart.reading.rows import FILE, ROW
@@ -105,7 +106,7 @@ def read_predictions(
     texts = {subgroup_column(name): name for name in subgroups} | ({"group": by} if by else {})
     required = ["subject_id", "score", *([by] if by else []), *(["outcome"] * (with_outcomes and len(sources) == 1))]
     optional = [*DEFAULTS, "stay_id", "prediction_time", "probability", "unscored_reason", "seed", "fold", *subgroups]
-    optional += ["person_id"]
+    optional += ["person_id", LEFT_OUT]
     optional += ["outcome", "onset_time"] * with_outcomes + ["flag"] * with_flags
     wanted = ColumnSpec(
         list(dict.fromkeys(required)),
@@ -117,6 +118,7 @@ def read_predictions(
     for number, source in enumerate(sources):
         batches = []
         for rows in read_rows(source.tables, wanted, conventions, "predictions"):
+            _refuse_cut_list(rows)
             has_outcomes |= rows.has("outcome")
             origin = {"file": rows.frame[FILE], "row": rows.frame[ROW].cast(pl.Int64)}
             batches.append(_typed(rows, texts, with_outcomes, with_flags).with_columns(source=number, **origin))
@@ -127,6 +129,15 @@ def read_predictions(
     if with_outcomes and not has_outcomes:
         raise InputError("None of the predictions have an `outcome` column.", "Add one, or give --outcomes.")
     return pl.concat(parts)
+
+
+def _refuse_cut_list(rows: Rows) -> None:
+    rows.column(LEFT_OUT).refuse(
+        (rows.numbers(LEFT_OUT) > 0).fill_null(False),
+        "rows are from a list that `predict --top` cut short",
+        "Such a list lacks the cases that the model missed, so its sensitivity would be too high. "
+        "Run `predict` again without --top, and evaluate that.",
+    )
 
 
 def _typed(rows: Rows, texts: Mapping[str, str], with_outcomes: bool, with_flags: bool) -> pl.DataFrame:

@@ -17,10 +17,10 @@ from forechart.tasks.screening.known_signs import signs_in_words
 from forechart.timeline import Timeline
 
 CHART_RECORDS = "chart_records"
+LEFT_OUT = "left_out_by_top"  # on every row of a cut list, so that it stays with them in any file or table
 _MAX_ROWS_ALL_EXPLAINED = 2000
 _ROWS_EXPLAINED_IN_BULK = 100
 _ROWS_PER_BATCH = 1_000_000
-_EXPLAINED_ROWS_PER_BATCH = 1000
 _CELLS = pl.Schema({"moment": pl.UInt32(), "label": pl.UInt32(), "score": pl.Float64(), "probability": pl.Float64()})
 
 
@@ -29,7 +29,7 @@ def is_screen(model: Model) -> bool:
     return model.description.is_sensitive and model.task.rules is not None
 
 
-def worklist_columns(model: Model, others: Sequence[pl.Series] = ()) -> pl.Schema:
+def worklist_columns(model: Model, others: Sequence[pl.Series] = (), *, is_top: bool = False) -> pl.Schema:
     return pl.Schema(
         {
             **model.columns,
@@ -38,6 +38,7 @@ def worklist_columns(model: Model, others: Sequence[pl.Series] = ()) -> pl.Schem
             **({CHART_RECORDS: pl.String()} if is_screen(model) else {}),
             "reasons": pl.String(),
             "unscored_reason": pl.String(),
+            **({LEFT_OUT: pl.Int64()} if is_top else {}),
             **{column.name: column.dtype for column in others},
         }
     )
@@ -83,16 +84,23 @@ class Worklist:
             )
             yield self._rows(cells.join(explained, on=["moment", "label"], how="left", maintain_order="left"))
 
-    def top(self, count: int, *, with_reasons: bool) -> Iterator[pl.DataFrame]:
-        """Yield the subjects of highest probability in order, each once, with their highest moment and label."""
+    def top(self, count: int, *, with_unscored: bool) -> pl.DataFrame:
+        """Return the subjects of highest probability in order, each once, with their highest moment and label.
+
+        With `with_unscored`, the subjects who have no score follow them.
+        """
         sheet, best = self._score(), pl.DataFrame(schema=_CELLS)
         for place in range(len(self.labels)):
             ranked = self._ranked(pl.concat([best, self._scored_cells(sheet, place)]))
             best = ranked.filter(self.moments["subject_id"][ranked["moment"]].is_first_distinct()).head(count)
-        for cells in best.with_row_index("rank", 1).iter_slices(_EXPLAINED_ROWS_PER_BATCH):
-            yield self._rows(self._explained(cells) if with_reasons else cells.with_columns(reasons=None))
+        rows = self._rows(self._explained(best.with_row_index("rank", 1)))
+        if with_unscored:
+            rows = pl.concat([rows, self._unscored_subjects()])
+        scored = as_given(self.moments).filter(self.unscored_reasons.is_null()).n_unique() * len(self.labels)
+        rows = rows.with_columns(pl.lit(scored - best.height, pl.Int64).alias(LEFT_OUT))
+        return rows[list(worklist_columns(self.model, self.others, is_top=True))]
 
-    def unscored_subjects(self) -> pl.DataFrame:
+    def _unscored_subjects(self) -> pl.DataFrame:
         """Return a row for each subject who has no scored moment, and for each moment that names no subject."""
         subjects = self.moments["subject_id"]
         is_scored = subjects.is_in(subjects.filter(self.unscored_reasons.is_null()).implode())
