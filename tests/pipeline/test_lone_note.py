@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 
 import forechart
 from forechart import InputError
+from forechart.cli.printing import print_coded_note
 from forechart.models.note_passages import NotePassages, visible_offsets
+from forechart.pipeline.explain_note import code_note
 from forechart.pipeline.lone_note import Placement
 from forechart.reading import Conventions
 from forechart.synthetic.illnesses import ILLNESSES
@@ -120,6 +122,17 @@ def test_every_family_codes_a_discharge_summary(forecast_run, name):
     assert text[evidence["start"][0] : evidence["end"][0]] == illness.phrases[0]
 
 
+def test_the_terminal_shows_the_pages_figures_and_any_record_of_the_condition(ward_run, capsys):
+    model = ward_run.model("terms")
+    card = model.card.model_copy(update={"calibration": model.card.calibration.model_copy(update={"knots": []})})
+    model = replace(model, card=card, task=model.task.model_copy(update={"rules": Redaction.of_condition("ipv")}))
+    print_coded_note(code_note(model, "Acute kidney injury, septic shock. Her boyfriend hit her.", None, None, 1))
+    printed = capsys.readouterr().out
+    assert printed.lstrip().startswith('The note records intimate partner violence: a disclosure\n  "Her boyfriend hit')
+    assert re.search(r': score \d+ of 100\n  \[0:34\] +"Acute kidney injury, septic shock."\n', printed)
+    assert not re.search(r"%|log-odds|\d\.\d", printed)
+
+
 def test_the_command_prints_and_writes(forecast_run, tmp_path):
     (path := tmp_path / "note.txt").write_text(f"Creatinine is rising <script>\x1b[2J. {PLANTED}")
     model = forecast_run.path / "models" / "haim"
@@ -129,7 +142,7 @@ def test_the_command_prints_and_writes(forecast_run, tmp_path):
         '"discharge summary" and is scored with nothing else on the chart, at the end of an inpatient stay' in printed
     )
     assert "also relies on events" in printed
-    assert (len(re.findall(r"%  ICD9", printed)), "\x1b" in printed) == (3, False)
+    assert (len(re.findall(r"%  \(ICD9", printed)), "\x1b" in printed) == (3, False)
     assert pl.read_csv(tmp_path / "codes.csv")["probability"].is_sorted(descending=True)
     forechart.explain(forecast_run.model("haim"), note=path, out=tmp_path / "note.html")
     page = (tmp_path / "note.html").read_text()

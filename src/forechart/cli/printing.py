@@ -9,10 +9,11 @@ import polars as pl
 
 from forechart.cli.comparisons import comparisons
 from forechart.pipeline.check import Check
+from forechart.pipeline.explain_note import CodedNote
 from forechart.pipeline.finished import Run
 from forechart.report.blocks import format_number
 from forechart.report.cells import as_shown
-from forechart.report.note import percent
+from forechart.report.note import shown_labels, shown_signs
 from forechart.report.notebook import headline_table
 from forechart.report.terminal import print_findings, print_frame, print_table
 from forechart.results.findings import SYNTHETIC
@@ -35,17 +36,23 @@ def print_check(check: Check) -> None:
     print_findings(check.sections(), check.captions(), check.assumptions, check.warnings)
 
 
-def print_coded_note(evidence: pl.DataFrame) -> None:
-    """Print each label's probability, and under it each passage with its offsets and its share of the log-odds."""
-    for (label,), rows in evidence.group_by("label", maintain_order=True):
-        first = rows.row(0, named=True)
-        print(f"\n{percent(first['probability']):>4}  {label}  {first.get('description') or ''}".rstrip())
-        for start, end, share, passage in rows.select("start", "end", "share", "passage").iter_rows():
-            if passage is None:
-                print("      No passage raises it.")
-            else:
-                print(f"      {f'[{start}:{end}]':<13} {share:+.2f}  {_printable(passage)}")
-    print("\nA passage is text[start:end] of the file, and its number is what it adds to the log-odds.")
+def print_coded_note(coded: CodedNote) -> None:
+    """Print what a note's page shows: any record of the model's condition, and each label with its passages."""
+    model, rules = coded.model, coded.model.task.rules
+    if rules and (signs := shown_signs(coded.text, coded.marked)):
+        print(f"\nThe note records {rules.condition.name}: {rules.wording.statement}")
+        for sign in signs:
+            print(f'  "{_printable(sign)}"')
+        print(f"Act on the record, whatever the figures below. {rules.wording.next_step}".rstrip())
+    for label in shown_labels(model, coded.text, coded.table()):
+        code = f"  ({label['code']})" if label["code"] in model.card.descriptions else ""
+        print(f"\n{_printable(label['name'])}: {label['figure']}{code}")
+        for passage in label["passages"]:
+            offsets = f"[{passage['start']}:{passage['end']}]"
+            print(f'  {offsets:<13} "{_printable(passage["quote"])}"')
+        if not label["passages"]:
+            print("  No passage raises it.")
+    print("\nEach passage is text[start:end] of the file, and the strongest comes first.")
 
 
 def _printable(text: str) -> str:

@@ -177,14 +177,31 @@ def explain(
     """
     from forechart.pipeline.explain import explain as explain_one
 
-    if subject is not None and note is None and out is None:
+    if note is not None:
+        from forechart.cli.printing import print_coded_note
+        from forechart.pipeline.explain_note import explain_note
+
+        of_charts = {
+            "data": data,
+            "subject": subject,
+            "at": at,
+            "format": data_format,
+            "timezone": timezone,
+            "rename": rename,
+        }
+        with showing_progress():
+            coded = explain_note(model, encoder, note, note_type, label, top, out, of_charts)
+        print_coded_note(coded)
+        if out:
+            print(f"\nWritten (patient data; do not share it): {out}")
+        return
+    if subject is not None and out is None:
         raise InputError("A subject's page needs a place to go.", "Give --out FILE.html.")
     with showing_progress():
-        explained = explain_one(
+        explain_one(
             model,
             data,
             subject,
-            note=note,
             note_type=note_type,
             top=top,
             out=out,
@@ -195,11 +212,4 @@ def explain(
             rename=rename,
             encoder=encoder,
         )
-    if note is None:
-        print(f"Patient page (patient data; do not share it): {out}")
-        return
-    from forechart.cli.printing import print_coded_note
-
-    print_coded_note(explained.evidence)
-    if out:
-        print(f"\nWritten (patient data; do not share it): {out}")
+    print(f"Patient page (patient data; do not share it): {out}")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import polars as pl
 
 from forechart.errors import InputError
 from forechart.pipeline.data_settings import DataLike
-from forechart.pipeline.explain_note import check_note_output, code_note, write_coded_note
+from forechart.pipeline.explain_note import explain_note
 from forechart.pipeline.explain_subject import Request, explain_subject
 from forechart.pipeline.inference import (
     ModelLike,
@@ -18,12 +17,11 @@ from forechart.pipeline.inference import (
     as_model,
     open_data,
 )
-from forechart.pipeline.lone_note import note_text
-from forechart.pipeline.outputs import check_page_path, refuse_inputs
+from forechart.pipeline.label_names import check_label_count
+from forechart.pipeline.outputs import check_page_path
 from forechart.study.renames import RenamesLike
 
 _LABELS_PER_SUBJECT = 5
-_LABELS_PER_NOTE = 10
 
 
 @dataclass(frozen=True)
@@ -117,8 +115,6 @@ def explain(
     >>> all(text[start:end] == passage for start, end, passage in passages)
     True
     """
-    if top is not None and (not isinstance(top, Integral) or top < 1):
-        raise InputError("The number of labels must be a whole number of at least 1.", "Change --top.")
     if note is not None:
         of_charts = {
             "data": data,
@@ -128,9 +124,9 @@ def explain(
             "timezone": timezone,
             "rename": rename,
         }
-        if given := [f"--{name}" for name, value in of_charts.items() if value is not None]:
-            raise InputError("A note is coded by itself, with no other data.", f"Leave out {' and '.join(given)}.")
-        return _explain_note(model, encoder, note, note_type, labels, top or _LABELS_PER_NOTE, out)
+        coded = explain_note(model, encoder, note, note_type, labels, top, out, of_charts)
+        return Explanation(coded.predictions, coded.table())
+    check_label_count(top)
     if data is None or subject is None or note_type is not None:
         raise InputError(
             "Name either a subject or a note to explain.",
@@ -147,23 +143,3 @@ def explain(
             raise InputError("That subject is not in the data.", "Write the id as the data does, leading zeros too.")
         request = Request(subjects, table, labels, top or _LABELS_PER_SUBJECT, None if out is None else Path(out))
         return Explanation(*explain_subject(opened, request))
-
-
-def _explain_note(
-    model: ModelLike,
-    encoder: str | None,
-    note: str | PathLike[str],
-    note_type: str | None,
-    labels: list[str] | None,
-    top: int,
-    out: str | PathLike[str] | None,
-) -> Explanation:
-    text = note_text(note)
-    if out is not None:
-        check_note_output(Path(out))
-        refuse_inputs(Path(out), [] if isinstance(note, str) else [Path(note)])
-    model = as_model(model, encoder)
-    coded = code_note(model, text, note_type, labels, top)
-    if out is not None:
-        write_coded_note(Path(out), model, coded)
-    return Explanation(coded.predictions, coded.table())

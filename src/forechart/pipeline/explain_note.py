@@ -1,6 +1,8 @@
 """`explain` for a lone note: its likeliest labels, and the passages behind each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +16,16 @@ from forechart.models.model import Model
 from forechart.models.note_passages import NotePassages, visible_offsets
 from forechart.models.reasons import any_evidence
 from forechart.models.scoring import events_read_by, score_all
-from forechart.pipeline.inference import unscored_reasons, warn_if_uncalibrated
-from forechart.pipeline.label_names import find_labels
-from forechart.pipeline.lone_note import BYTE_ORDER_MARK, Placement
-from forechart.pipeline.outputs import check_page_path, check_table_path, write_table
+from forechart.pipeline.inference import ModelLike, as_model, unscored_reasons, warn_if_uncalibrated
+from forechart.pipeline.label_names import check_label_count, find_labels
+from forechart.pipeline.lone_note import BYTE_ORDER_MARK, Placement, note_text
+from forechart.pipeline.outputs import check_page_path, check_table_path, refuse_inputs, write_table
 from forechart.progress import say, warn
 from forechart.tasks.redaction.marking import MarkedNote, mark_notes
 from forechart.timeline import Timeline
 from forechart.timeline.schema import IS_NOTE
 
+_LABELS_PER_NOTE = 10
 _PASSAGES_PER_LABEL = 3
 _MIN_RELATIVE_SHARE = 0.1  # of a label's strongest passage, for another to be given
 _PASSAGES = pl.Schema(
@@ -32,6 +35,7 @@ _PASSAGES = pl.Schema(
 
 @dataclass(frozen=True)
 class CodedNote:
+    model: Model
     text: str
     marked: MarkedNote | None  # if the model redacts
     placement: Placement
@@ -45,7 +49,31 @@ class CodedNote:
         return explained.join(self.passages, on="label", how="left", maintain_order="left_right")
 
 
-def check_note_output(out: Path) -> None:
+def explain_note(
+    model: ModelLike,
+    encoder: str | None,
+    note: str | PathLike[str],
+    note_type: str | None,
+    labels: list[str] | None,
+    top: int | None,
+    out: str | PathLike[str] | None,
+    of_charts: Mapping[str, object],
+) -> CodedNote:
+    """Code a note, and write any file. `of_charts` are the arguments of `explain` that must not come with a note."""
+    check_label_count(top)
+    if given := [f"--{name}" for name, value in of_charts.items() if value is not None]:
+        raise InputError("A note is coded by itself, with no other data.", f"Leave out {' and '.join(given)}.")
+    text = note_text(note)
+    if out is not None:
+        _check_output(Path(out))
+        refuse_inputs(Path(out), [] if isinstance(note, str) else [Path(note)])
+    coded = code_note(as_model(model, encoder), text, note_type, labels, top or _LABELS_PER_NOTE)
+    if out is not None:
+        _write(Path(out), coded)
+    return coded
+
+
+def _check_output(out: Path) -> None:
     if _is_page(out):
         check_page_path(out)
     elif out.suffix.lower() in (".csv", ".parquet"):
@@ -54,11 +82,11 @@ def check_note_output(out: Path) -> None:
         raise InputError(f"{out} cannot take the result.", "Give a file name that ends in .html, .csv or .parquet.")
 
 
-def write_coded_note(out: Path, model: Model, coded: CodedNote) -> None:
+def _write(out: Path, coded: CodedNote) -> None:
     if _is_page(out):
         from forechart.report.note import write_note_page
 
-        write_note_page(out, model, coded.text, coded.marked, str(coded.placement), coded.table())
+        write_note_page(out, coded.model, coded.text, coded.marked, str(coded.placement), coded.table())
     else:
         write_table(coded.table(), out)
 
@@ -98,7 +126,7 @@ def code_note(model: Model, text: str, note_type: str | None, labels: list[str] 
         marked = marked.shifted(len(body) - len(body.lstrip()))
     passages = NotePassages.of(body, read.item(), marked.kept_offsets.tolist() if marked else visible_offsets(body))
     shares = _shares(model, placement, prepared, moment, passages, chosen)
-    return CodedNote(text, marked, placement, predictions, chosen, _strongest(text, passages, shares))
+    return CodedNote(model, text, marked, placement, predictions, chosen, _strongest(text, passages, shares))
 
 
 def _require_reader_of_notes(model: Model, timeline: Timeline) -> None:

@@ -1,6 +1,7 @@
 """Finding the labels that a user names."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import polars as pl
 
@@ -31,3 +32,8 @@ def with_systems(labels: pl.Series, others: pl.Series) -> pl.Series:
     written = labels.drop_nulls().unique().to_frame("label").with_columns(bare=pl.col("label").str.to_uppercase())
     found = written.join(spellings, on="bare")
     return labels.replace(found["label"], found["code"])
+
+
+def check_label_count(top: int | None) -> None:
+    if top is not None and (not isinstance(top, Integral) or top < 1):
+        raise InputError("The number of labels must be a whole number of at least 1.", "Change --top.")

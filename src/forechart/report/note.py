@@ -1,7 +1,7 @@
 """Write the page of a lone note: its likeliest labels, and the note with their passages marked."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 from markupsafe import Markup
@@ -25,12 +25,9 @@ def percent(probability: float) -> str:
     return {"0%": "<1%", "100%": ">99%"}.get(rounded := f"{probability:.0%}", rounded)
 
 
-def write_note_page(
-    path: Path, model: Model, text: str, marked: MarkedNote | None, placement: str, table: pl.DataFrame
-) -> None:
-    """Write the page, from a table with a row for each label and passage. `marked` says what the model did not read."""
-    is_probability, sentences = model.calibration_warning is None, marked.sentences if marked else []
-    labels = []
+def shown_labels(model: Model, text: str, table: pl.DataFrame) -> list[dict[str, Any]]:
+    """Return each label's code, name, figure and quoted passages, as the page and the terminal show them."""
+    is_probability, labels = model.calibration_warning is None, []
     for (label,), rows in table.group_by("label", maintain_order=True):
         probability, spans = rows["probability"][0], rows.drop_nulls("start").select("start", "end").iter_rows()
         labels.append(
@@ -38,17 +35,29 @@ def write_note_page(
                 "code": label,
                 "name": model.card.descriptions.get(label) or model.task.name_label(label),
                 "figure": percent(probability) if is_probability else f"score {100 * probability:.0f} of 100",
-                "passages": [{"start": start, "quote": quote(text, start, end)} for start, end in spans],
+                "passages": [{"start": start, "end": end, "quote": quote(text, start, end)} for start, end in spans],
             }
         )
+    return labels
+
+
+def shown_signs(text: str, marked: MarkedNote | None) -> list[str]:
+    """Return the note's sentences that record the model's condition."""
+    return [text[one.start : one.stop] for one in (marked.sentences if marked else []) if one.affirms]
+
+
+def write_note_page(
+    path: Path, model: Model, text: str, marked: MarkedNote | None, placement: str, table: pl.DataFrame
+) -> None:
+    """Write the page, from a table with a row for each label and passage. `marked` says what the model did not read."""
     page = render(
         "note.html",
         card=model.card,
         rules=model.task.rules,
-        signs=[text[one.start : one.stop] for one in sentences if one.affirms],
+        signs=shown_signs(text, marked),
         placement=placement,
-        is_probability=is_probability,
-        labels=labels,
+        is_probability=model.calibration_warning is None,
+        labels=shown_labels(model, text, table),
         stretches=_stretches(text, table, marked.removed_spans if marked else []),
         page_style=Markup(asset("patient.css")),
     )
