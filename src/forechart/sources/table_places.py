@@ -71,7 +71,11 @@ def locate(data: Data) -> Files:
 def _files(folder: Path, pattern: str) -> list[Path]:
     if paths := matching_files(folder, pattern):
         return paths
-    raise InputError(f"{folder} has no file that matches '{pattern}'.", "Check `files` in the study.")
+    raise InputError(
+        f"{folder} has no file that matches '{pattern}'.",
+        "Add the file, or correct `files` in the study. If you are scoring new data whose files differ from the "
+        "training data's, give a study file that maps them as the data, in place of the folder.",
+    )
 
 
 def locate_sql(data: Data, source: SqlSource) -> SqlTables:
