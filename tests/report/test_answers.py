@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 import forechart
 from forechart.codes.icd import describe_with_fallback
 from forechart.models.note_wording import is_filler
+from forechart.report.fairness import without_gaps
 from forechart.results.assess import AssessmentSettings
 from forechart.results.fairness import assess_fairness
 from support import hour, shown_table
@@ -104,6 +105,14 @@ def test_a_group_that_is_served_worse_is_found_and_nobody_counts_twice():
     assert found.filter(metric="sensitivity")["value"].to_list() == [0.8, 1, 0.5]
     worse = found.filter("is_worse").select("subgroup", "metric").rows()
     assert worse == [("is_young: true", "auroc"), ("is_young: true", "sensitivity")]
+
+
+@pytest.mark.quick
+def test_a_characteristic_with_one_judged_group_is_not_called_fair():
+    groups = {"characteristic": [None, "sex", "age", "age"], "group": [None, "female", "30-44", "45-59"]}
+    rows = pl.DataFrame(groups | {"metric": "auroc", "value": [0.6, 0.7, 0.58, 0.62]})
+    assert without_gaps(rows.head(2), ["auroc"]) == "No group can be compared with another."
+    assert re.fullmatch(r"Among the groups by age that .* the AUROC is 0.58 to 0.62\.", without_gaps(rows, ["auroc"]))
 
 
 def test_every_model_has_a_table_of_labels(forecast_run):

@@ -1,6 +1,6 @@
 """Say for whom a model works less well, and which groups are too small to judge."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -33,23 +33,28 @@ _EVERYONE = "Everyone"
 def fairness_answer(findings: ShareableFindings) -> str:
     """Name the groups for which the first model does worse than for everyone, and those that cannot be judged."""
     own = where(findings.fairness.metrics, model=findings.models[0].name)
-    groups = own.drop_nulls("group")
-    if groups.is_empty():
-        return sentences("No group can be compared with another.", _not_judged(findings))
     if gaps := [gap for metric in _metrics(findings) if (gap := _gaps(where(own, metric=metric), metric))]:
         found = sentences(*gaps, "With many groups, a gap can be chance.")
     else:
-        spans = [span for metric in _metrics(findings) if (span := _span(where(groups, metric=metric), metric))]
-        judged = listed(groups["characteristic"].unique(maintain_order=True).to_list(), "or")
-        found = sentences(
-            f"The model does not do clearly worse for any group by {judged}.",
-            f"Across groups, {listed(spans)}." * bool(spans),
-        )
+        found = without_gaps(own, _metrics(findings))
     return sentences(
         f"The {len(findings.test_splits)} test cohorts are pooled here." * (len(findings.test_splits) > 1),
         found,
-        "No group is too small to judge." * findings.fairness.too_small.is_empty(),
+        "No group is too small to judge." * (findings.fairness.too_small.is_empty() and own["group"].count() > 0),
         _not_judged(findings),
+    )
+
+
+def without_gaps(rows: pl.DataFrame, metrics: Sequence[str]) -> str:
+    """Say by which characteristics no group does worse. One with a single judged group shows nothing either way."""
+    groups = rows.drop_nulls("group").filter(pl.col("group").n_unique().over("characteristic") > 1)
+    if groups.is_empty():
+        return "No group can be compared with another."
+    spans = [span for metric in metrics if (span := _span(where(groups, metric=metric), metric))]
+    compared = listed(groups["characteristic"].unique(maintain_order=True).to_list())
+    return sentences(
+        f"Among the groups by {compared} that can be judged, the model does not do clearly worse for any.",
+        f"Across them, {listed(spans)}." * bool(spans),
     )
 
 
