@@ -177,6 +177,8 @@ def _threshold_tables(findings: ShareableFindings) -> Iterator[Table]:
             choice = f"The threshold was set beforehand {model.threshold_reason}"
         else:
             choice = "No threshold was chosen"
+        if model.threshold_rule and not findings.folds and not any(mark for mark, *_ in rows):
+            choice += ". Its own row is left out, since it would reveal a small count"
         caption = f"{choice}. The rows show the trade-off in the {findings.split_name(findings.main_split)}."
         name, title = f"thresholds_{model.name}", f"Thresholds: {model.name}"
         shown = [[f"{threshold} ({mark})" if mark else threshold, *cells] for mark, threshold, *cells in rows]
