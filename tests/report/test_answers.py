@@ -152,6 +152,8 @@ def test_a_term_that_says_nothing_by_itself_is_shown_with_its_company(screening_
     fillers = [name for name in features if name.startswith("Term: ") and is_filler(name[6:].partition(" (")[0])]
     assert fillers and all("(often with “" in name for name in fillers)
     assert not features.str.contains("text pattern").any()
+    terms = pl.read_csv(screening_run.path / "tables/terms.csv").filter(Model="fusion")["Raise the score"].item()
+    assert not any(map(is_filler, re.split(", | / ", terms)))
 
 
 def test_a_cutoff_has_one_name_and_one_order(forecast_run):

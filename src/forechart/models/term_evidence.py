@@ -17,6 +17,7 @@ from forechart.features.tokens import PASSAGE, PIECE_MARK
 from forechart.models.estimator import TrainingData
 from forechart.models.evidence_rows import EvidenceRow, remainder_rows, strongest
 from forechart.models.linear import Attributions
+from forechart.models.note_wording import is_filler
 from forechart.models.sampling import minority_subjects, subject_numbers
 from forechart.timeline import Charts
 
@@ -61,13 +62,13 @@ def _name(terms: Terms, first_twins: NDArray[np.intp], column: int) -> str:
     """Name a term by the longest words that always come with it, since no model can tell those apart."""
     twins = (terms.terms[twin] for twin in np.flatnonzero(first_twins == first_twins[column]))
     words = sorted((term for term in twins if " " not in term and PIECE_MARK not in term), key=len, reverse=True)
-    return " / ".join(words[:_WORDS_PER_NAME]) or terms.word(column)
+    return " / ".join([word for word in words if not is_filler(word)][:_WORDS_PER_NAME]) or terms.word(column)
 
 
 def _strongest(effects: NDArray[np.float64], name: Callable[[int], str]) -> list[tuple[str, float]]:
     by_word: dict[str, float] = defaultdict(float)
     for column in np.argsort(-np.abs(effects), kind="stable")[:_TERMS_RANKED].tolist():
-        if effects[column]:
+        if effects[column] and not is_filler(name(column)):
             by_word[name(column)] += effects[column]
     ranked = sorted(by_word, key=lambda word: -abs(by_word[word]))
     raising = [word for word in ranked if by_word[word] > 0][:_TERMS_PER_DIRECTION]

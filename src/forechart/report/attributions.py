@@ -25,7 +25,7 @@ def _term_tables(findings: ShareableFindings) -> Iterator[Table]:
         "The strongest terms come first. A term that names the outcome, or care that follows it, may be a leak. "
         "Terms show association and not cause. For a model that reads notes only through a text encoder, these are "
         "the terms that are most correlated with its score. A slash joins words that always come together, and dots "
-        "mark part of a word. Labels that few training subjects have are left out."
+        "mark part of a word. Words such as “the”, and labels that few training subjects have, are left out."
     )
     tables = [(model.name, where(findings.training.terms, model=model.name)) for model in findings.trained]
     tables = [(name, terms) for name, terms in tables if terms.height]
