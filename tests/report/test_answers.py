@@ -129,6 +129,8 @@ def test_every_model_has_a_table_of_labels(forecast_run):
 def test_it_says_who_was_included(screening_run):
     steps = " ".join(shown_table(screening_run.path / "tables/flow_development.csv")["Step"])
     assert "not reported in 2017 to 2019 or 2021 to 2022" in steps and "not at the site north" in steps
+    later = shown_table(screening_run.path / "tables/flow_never_enrolled.csv").filter(Of="Controls")["Step"]
+    assert later.to_list().count("excluded: in an earlier cohort") == 1
     assert "Excluded: not at the site north" in screening_run.figure("flow_development_controls").svg
     assert "recorded as female and aged 18 or over" in screening_run.report.read_text()
     shown = shown_table(screening_run.path / "tables/coverage.csv").filter(Split="other_site").row(0, named=True)

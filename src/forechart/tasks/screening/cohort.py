@@ -212,8 +212,9 @@ class _CohortSampler:
             is_included = pl.col("sex").is_in(self.condition.sexes).fill_null(False)
             subjects = flow.exclude(subjects, ~is_included, f"not recorded as {' or '.join(self.condition.sexes)}")
         subjects = flow.exclude(subjects, pl.col("birth_date").is_null(), "no birth date")
-        for earlier in self.chosen:
-            subjects = flow.exclude(subjects, among("subject_id", earlier["subject_id"]), "in an earlier cohort")
+        if self.chosen:
+            earlier = pl.concat(cohort["subject_id"] for cohort in self.chosen)
+            subjects = flow.exclude(subjects, among("subject_id", earlier), "in an earlier cohort")
         return subjects
 
     def _select_cases(self, source: CaseSource, enrolled: pl.DataFrame | None, flow: Flow) -> pl.DataFrame:
