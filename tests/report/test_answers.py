@@ -126,6 +126,11 @@ def test_every_model_has_a_table_of_labels(forecast_run):
         assert side_by_side[model] == row["2d AUROC"]
 
 
+def test_small_cohorts_share_one_warning(screening_run):
+    (warning,) = re.findall(r"figures are rough[^<]*", screening_run.report.read_text())
+    assert "held-out split" in warning and "later year cohort" in warning
+
+
 def test_it_says_who_was_included(screening_run):
     steps = " ".join(shown_table(screening_run.path / "tables/flow_development.csv")["Step"])
     assert "not reported in 2017 to 2019 or 2021 to 2022" in steps and "not at the site north" in steps

@@ -83,13 +83,13 @@ def _weak_test_splits(findings: Findings) -> Iterator[str]:
     """Warn if there is no held-out split, and of each test split that has few subjects with the outcome."""
     if findings.main_split in (None, "tuning"):
         yield "There is no held-out split, so there is no unbiased estimate of performance."
-    for split in findings.test_splits:
-        sizes = first_row(where(findings.data.sizes, split=split))
-        if sizes and sizes["positive_subjects"] < _MIN_POSITIVE_SUBJECTS:
-            yield (
-                f"The {findings.split_name(split)} has fewer than {_MIN_POSITIVE_SUBJECTS} subjects with the outcome, "
-                "so its figures are rough."
-            )
+    small = findings.data.sizes.filter(pl.col("positive_subjects") < _MIN_POSITIVE_SUBJECTS)["split"].to_list()
+    names = [findings.split_name(split) for split in findings.test_splits if split in small]
+    too_few = f"fewer than {_MIN_POSITIVE_SUBJECTS} subjects with the outcome"
+    if len(names) == 1:
+        yield f"The {names[0]} has {too_few}, so its figures are rough."
+    elif names:
+        yield f"Each of these has {too_few}, so its figures are rough: {', '.join(names)}."
 
 
 def _doubtful_performance(findings: Findings) -> Iterator[str]:
