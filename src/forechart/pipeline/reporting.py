@@ -21,6 +21,7 @@ from forechart.pipeline.preparation import VALIDATION_SPLIT, PreparedStudy
 from forechart.pipeline.run_scores import score_folds, score_splits
 from forechart.pipeline.scoring import evaluate_course, evaluate_predictions
 from forechart.pipeline.training import TrainedModel
+from forechart.report.blocks import listed
 from forechart.results.findings import Findings, ModelFacts
 from forechart.results.leaks.acceptance import with_acceptances
 from forechart.results.leaks.checks import strong_visit_pattern
@@ -161,7 +162,7 @@ def _facts(model: TrainedModel, models: list[TrainedModel]) -> ModelFacts:
         name=card.name,
         section=model.section,
         inputs=tuple(card.inputs),
-        method=f"{method} on {' and '.join(card.inputs)}" if card.inputs else method,
+        method=f"{method} on {listed(card.inputs)}" if card.inputs else method,
         input_variants=tuple(other.card.name for other in siblings),
         threshold=card.calibration.threshold,
         threshold_rule=card.calibration.rule,

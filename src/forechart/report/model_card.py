@@ -1,6 +1,6 @@
 """Build a model card along the headings of TRIPOD+AI, with what is needed to repeat the run."""
 
-from forechart.report.blocks import Paragraph, Section, Table, format_number
+from forechart.report.blocks import Paragraph, Section, Table, format_number, listed
 from forechart.results.findings import SYNTHETIC, ModelFacts
 from forechart.results.shareable import ShareableFindings
 
@@ -61,7 +61,7 @@ def _describe_output(model: ModelFacts, folds: int | None) -> str:
 def _tripod_items(findings: ShareableFindings) -> dict[str, tuple[str, str]]:
     """Return, for each heading, what the run can say and what the authors must still supply."""
     study, trained = findings.study, findings.trained
-    predictors = "; ".join(f"{model.name}: {' and '.join(model.inputs) or 'as trained'}" for model in trained)
+    predictors = "; ".join(f"{model.name}: {listed(model.inputs) or 'as trained'}" for model in trained)
     methods = "; ".join(f"{model.name}: {model.method}" for model in trained)
     outputs = " ".join(_describe_output(model, findings.folds) for model in trained)
     intended_use = f"{findings.task.caution} {_NEVER_RECORDED}" if findings.task.is_sensitive else ""
