@@ -109,6 +109,11 @@ def test_later_codes_leave_the_disclosure_in_the_box_and_a_screen_has_its_name(p
         assert "HARK, total (LOINC 76504-0): 2" in page.inner_text("#signs")
 
 
+def test_a_record_with_only_a_date_gets_no_time_of_day(page_of, screen, clinic):
+    with page_of(screen, with_note(clinic, "Cough.", "2031-01-01"), "7") as page:
+        assert "1 Jan 2031, on the chart from 23:59" in page.inner_text(".entry h3")
+
+
 def test_a_record_is_shown_after_the_last_score_and_with_no_score(page_of, browser, screen, clinic, tmp_path):
     late = with_note(clinic, DISCLOSURE, "2031-01-01 10:00", "Social work")
     with page_of(screen, late, "7") as page:

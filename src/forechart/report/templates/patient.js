@@ -43,6 +43,7 @@ function button(attributes, onclick, ...children) {
 const day = (at) => new Date(at).toUTCString().slice(5, 16).replace(/^0/, "");
 const clock = (at) => new Date(at).toISOString().slice(11, 16);
 const stamp = (at) => `${day(at)} ${clock(at)}`;
+const recorded = (at) => (at % DAY ? stamp(at) : day(at)); // a record with no time of day is stored at midnight
 const counted = (count, one, many) => `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 const unit = isProbability ? "%" : "", measure = isScreening ? "Screening score" : isProbability ? "Probability" : "Score";
 
@@ -184,7 +185,7 @@ function drawScores(view) {
 function reasonWords(reason, place) {
   const { fact, source, detail, start, stop } = reason;
   if (!fact) return [source && [html("b", {}, source), detail && ": "], detail];
-  const when = fact.time === null ? "" : [" ", html("small", {}, stamp(fact.time))];
+  const when = fact.time === null ? "" : [" ", html("small", {}, recorded(fact.time))];
   const title = linkTo(fact, `reason-${place}`, isNote(fact) ? fact.name : source);
   if (!isNote(fact)) return [title, when, html("p", {}, detail)];
   if (start === undefined) return [title, when, html("p", {}, "The note as a whole")];
@@ -267,7 +268,7 @@ function drawTimeline(view) {
 
 function entryOf(own, view) {
   const [first] = own, isUnread = own.every((fact) => fact.isUnread);
-  const times = first.time === null ? "no date" : stamp(first.time);
+  const times = first.time === null ? "no date" : recorded(first.time);
   const delay = first.time !== null && first.at - first.time >= HOUR ? `, on the chart from ${day(first.at) === day(first.time) ? clock(first.at) : stamp(first.at)}` : "";
   const heading = html("h3", {}, isNote(first) ? first.name : first.lane, " ", html("small", {}, times + delay), isUnread ? tag("not read") : "");
   let body;
