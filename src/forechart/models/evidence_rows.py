@@ -1,10 +1,15 @@
 """The rows with which a model explains one moment and label."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 from numpy.typing import NDArray
+
+from forechart.models.estimator import EVIDENCE
 
 BASELINE, REMAINDER = "baseline", "other"  # the modalities of the starting point, and of the summed weak evidence
 RESULT_SEPARATOR = "; "  # in the detail of a draw
@@ -38,8 +43,19 @@ def strongest(shares: NDArray[np.float64], count: int = _MAX_ROWS) -> NDArray[np
 
 def remainder_rows(shares: NDArray[np.float64], named: NDArray[np.intp]) -> list[EvidenceRow]:
     """Return one row for all the shares that are not `named`, if there are any."""
-    others = np.delete(shares, named)
-    return [EvidenceRow(REMAINDER, "Weaker evidence", "", others.sum(), [])] if others.any() else []
+    if np.count_nonzero(shares) == np.count_nonzero(shares[named]):
+        return []
+    return [EvidenceRow(REMAINDER, "Weaker evidence", "", np.delete(shares, named).sum(), [])]
+
+
+def as_evidence(table: Sequence[tuple[Any, ...]]) -> pl.DataFrame:
+    """Make a table of `EVIDENCE` from its rows. Polars is slow to read lists row by row, so `events` goes apart."""
+    columns = dict(zip(EVIDENCE, zip(*table, strict=True) if table else [()] * len(EVIDENCE), strict=True))
+    events = columns.pop("events")
+    counts = np.fromiter(map(len, events), np.int64, len(events))
+    flat = pl.Series(list(chain.from_iterable(events)), dtype=pl.UInt32)
+    lists = pa.LargeListArray.from_arrays(np.append(0, counts.cumsum()), flat.to_arrow())
+    return pl.DataFrame(columns | {"events": pl.Series(lists)}, schema_overrides=EVIDENCE).select(*EVIDENCE)
 
 
 def in_whole_charts(evidence: pl.DataFrame, rows: NDArray[np.intp]) -> pl.DataFrame:

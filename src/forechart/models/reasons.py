@@ -164,13 +164,16 @@ def reasons_for(
         return main_reasons(evidence, count, hides)
 
     lines = [cells.clear().with_columns(reason=pl.lit(None, pl.String))]
+    explained = []
     for rows, reasons in map_charts(explain, estimator, prepared, moments[asked["moment"]], _MOMENTS_PER_BATCH):
         if reasons is None:
             lines.append(
                 cells.filter(pl.col("row").is_in(rows)).unique().with_columns(reason=pl.lit(_NEEDS_WHOLE_CHARTS))
             )
         else:
-            lines.append(_as_lines(with_cuts_marked(reasons, model.task.rules, original)))
+            explained.append(reasons)
+    if explained:  # all at once, since judging a few notes costs much the same as judging many
+        lines.append(_as_lines(with_cuts_marked(pl.concat(explained), model.task.rules, original)))
     found = cells.join(pl.concat(lines), on=PREDICTION, how="left", maintain_order="left")
     return found["reason"].fill_null(_NO_REASON_AFTER_REDACTION if model.task.rules else _NO_REASON)
 

@@ -119,10 +119,12 @@ class Passages:
         known = np.arange(*np.searchsorted(self._note_of, [first, stop]))
         visible = known[self._times[known] > since]
         visible = visible[np.argsort(self._times[visible], kind="stable")]
-        mentions = self._mentions[visible].tocoo()
-        latest = np.full(len(self._terms.terms), -1)
-        np.maximum.at(latest, mentions.col, mentions.row)
-        return np.where(latest < 0, -1, np.append(visible, -1)[latest]).astype(np.int32)
+        mentions = self._mentions[visible]
+        places = np.repeat(np.arange(len(visible), dtype=np.int32), np.diff(mentions.indptr))
+        latest = np.full(len(self._terms.terms), -1, np.int32)
+        np.maximum.at(latest, mentions.indices, places)  # many times slower if the two differ in type
+        latest[mentions.indices] = visible[latest[mentions.indices]]
+        return latest
 
     def _row(self, passage: int, columns: list[int], attributions: NDArray[np.float64]) -> EvidenceRow:
         """Describe a passage by its note's type, and by the words in it that did most to move the logit its way."""

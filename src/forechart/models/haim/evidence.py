@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import polars as pl
@@ -17,8 +17,7 @@ from forechart.features.signals import signal_indices
 from forechart.features.sweep import LONG_AGO
 from forechart.features.tabular import TabularFeatures
 from forechart.features.wording import comparator_of, describe_number, describe_value
-from forechart.models.estimator import EVIDENCE
-from forechart.models.evidence_rows import EvidenceRow, baseline_row, remainder_rows, strongest
+from forechart.models.evidence_rows import EvidenceRow, as_evidence, baseline_row, remainder_rows, strongest
 from forechart.models.haim.learners import LabelModel
 from forechart.models.term_evidence import Passages
 from forechart.timeline import Charts
@@ -44,9 +43,15 @@ def evidence(features: TabularFeatures, learned: dict[int, LabelModel], charts: 
                 if notes:
                     rows += notes.evidence(row, block.dense[index], dense[index], label, learner)
                 if passages:
-                    rows += passages.evidence(row, terms[[index]].toarray()[0])
+                    rows += passages.evidence(row, _dense_row(terms, index))
                 table += [(row, label, *cells) for cells in rows]
-    return pl.DataFrame(table, EVIDENCE, orient="row")
+    return as_evidence(table)
+
+
+def _dense_row(matrix: sparse.csr_array, index: int) -> Attributions:
+    """Return one row of a sparse matrix, without the overhead of SciPy's indexing."""
+    cells = slice(*matrix.indptr[index : index + 2])
+    return np.bincount(matrix.indices[cells], matrix.data[cells], matrix.shape[1]).astype(np.float64, copy=False)
 
 
 class _Signals:
@@ -56,6 +61,7 @@ class _Signals:
         self._columns = [column for column in features.columns if column.modality != "notes"]  # these come first
         sizes = [len(list(same)) for _, same in groupby(self._columns, lambda column: column.signal or column.source)]
         self._edges = np.cumsum([0, *sizes])
+        self._groups = [range(*ends) for ends in pairwise(self._edges.tolist())]
         self._signals = features.history.signals
         self._numbers = {signal.key: number for number, signal in enumerate(self._signals)}
         self._signals_by_name = Counter(signal.name for signal in self._signals)
@@ -72,15 +78,18 @@ class _Signals:
             return []
         shares = np.add.reduceat(attributions[: len(self._columns)], self._edges[:-1])
         named = strongest(shares)
-        rows = [self._row(row, range(*self._edges[one : one + 2]), values, attributions) for one in named]
+        rows = [
+            self._row(row, self._groups[one], values, attributions, share)
+            for one, share in zip(named.tolist(), shares[named].tolist(), strict=True)
+        ]
         return rows + remainder_rows(shares, named)
 
-    def _row(self, row: int, columns: range, values: Matrix, attributions: Attributions) -> EvidenceRow:
+    def _row(self, row: int, columns: range, values: Matrix, attributions: Attributions, share: float) -> EvidenceRow:
         first, own = self._columns[columns.start], attributions[columns.start : columns.stop]
-        driver = columns[int((own * np.sign(own.sum())).argmax())]
+        driver = columns[own.argmax() if share > 0 else own.argmin()]
         if not first.signal:
             return EvidenceRow(
-                first.modality, first.source, describe_value(self._columns[driver], values[driver]), own.sum(), []
+                first.modality, first.source, describe_value(self._columns[driver], values[driver]), share, []
             )
         number, name = self._numbers[first.signal], first.source
         if self._signals_by_name[name] > 1:
@@ -89,13 +98,14 @@ class _Signals:
         comparator = partial(self._comparator, row, number, values)
         detail = "not recorded" if latest is None else _describe(self._columns, columns, driver, values, comparator)
         events = [] if latest is None else [latest]
-        return EvidenceRow(first.modality, name, detail, own.sum(), events, signal=first.signal)
+        return EvidenceRow(first.modality, name, detail, share, events, signal=first.signal)
 
     def _comparator(self, row: int, signal: int, values: Matrix, column: int) -> str:
         """Return the "<" or ">" of the result that a column's value comes from, if that result is censored."""
-        statistic, seen = self._columns[column].statistic, np.arange(*self._ranges[row])
+        statistic = self._columns[column].statistic
         if statistic not in _ONE_RESULT or signal not in self._censored_signals:
             return ""
+        seen = np.arange(*self._ranges[row])
         equal = seen[(self._signal_of_event[seen] == signal) & (self._values[seen] == values[column])]
         in_order = equal[np.argsort(self._times[equal], kind="stable")].tolist()
         return comparator_of(self._texts[in_order[0 if statistic == "first" else -1]]) if in_order else ""
