@@ -194,7 +194,9 @@ def test_reasons_never_quote_what_redaction_removed(ward_run):
         [WARD["notes"], WARD["notes"].filter(note_type="Progress").with_columns(time=hour(9), text=pl.lit(disclosure))]
     )
     redacting = replace(model, task=model.task.model_copy(update={"rules": Redaction.of_condition("ipv")}))
-    plain, redacted = (forechart.predict(one, WARD | {"notes": notes}, at=AT)["reasons"] for one in (model, redacting))
+    lists = [forechart.predict(one, WARD | {"notes": notes}, at=AT) for one in (model, redacting)]
+    assert ["chart_records" in rows.columns for rows in lists] == [False, True]
+    plain, redacted = (rows["reasons"] for rows in lists)
     assert plain.str.contains("violence").all()
     assert redacted.str.contains("septic").any() and not redacted.str.contains("violence|09:00").any()
 

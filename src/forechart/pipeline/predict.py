@@ -31,7 +31,7 @@ from forechart.pipeline.meds_predictions import as_meds_predictions
 from forechart.pipeline.outputs import check_table_path, refuse_inputs, write_batches
 from forechart.pipeline.sql_arguments import OutTable, is_sql
 from forechart.pipeline.user_tables import MomentsTable, TableLike
-from forechart.pipeline.worklist import CHART_RECORDS, Worklist, is_screen, worklist_columns
+from forechart.pipeline.worklist import CHART_RECORDS, Worklist, worklist_columns
 from forechart.progress import say, warn
 from forechart.sources import locate_files, queried_files
 from forechart.study.renames import RenamesLike
@@ -245,7 +245,7 @@ def _worklist(
     opened = new_data.read(subjects)
     if table and not table.subjects.is_in(opened.subjects.implode()).any():
         table.refuse_unknown(opened.subjects)
-    with_signs = is_screen(model) and not request.as_meds
+    with_signs = model.task.rules is not None and not request.as_meds
     prepared, moments, signs = opened.charts_to_score(
         table, request.every_event, may_have_gaps=True, with_signs=with_signs
     )

@@ -24,18 +24,13 @@ _ROWS_PER_BATCH = 1_000_000
 _CELLS = pl.Schema({"moment": pl.UInt32(), "label": pl.UInt32(), "score": pl.Float64(), "probability": pl.Float64()})
 
 
-def is_screen(model: Model) -> bool:
-    """Return whether a model screens for a condition of which it reads no record, so that its list must show any."""
-    return model.description.is_sensitive and model.task.rules is not None
-
-
 def worklist_columns(model: Model, others: Sequence[pl.Series] = (), *, is_top: bool = False) -> pl.Schema:
     return pl.Schema(
         {
             **model.columns,
             "flag": pl.Boolean(),
             "rank": pl.Int64(),
-            **({CHART_RECORDS: pl.String()} if is_screen(model) else {}),
+            **({CHART_RECORDS: pl.String()} if model.task.rules else {}),
             "reasons": pl.String(),
             "unscored_reason": pl.String(),
             **({LEFT_OUT: pl.Int64()} if is_top else {}),
@@ -56,7 +51,7 @@ class Worklist:
     original: Timeline  # before it was prepared
     moments: pl.DataFrame
     unscored_reasons: pl.Series  # by moment, and null for those to score
-    signs: pl.DataFrame | None  # of a screening model's condition, whenever they became known
+    signs: pl.DataFrame | None  # of the condition that the model redacts, whenever they became known
     others: Sequence[pl.Series]  # the other columns of the table of moments
     labels: list[int]
     scratch: Path
