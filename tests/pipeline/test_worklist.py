@@ -195,7 +195,7 @@ def test_reasons_never_quote_what_redaction_removed(ward_run):
     )
     redacting = replace(model, task=model.task.model_copy(update={"rules": Redaction.of_condition("ipv")}))
     lists = [forechart.predict(one, WARD | {"notes": notes}, at=AT) for one in (model, redacting)]
-    assert ["chart_records" in rows.columns for rows in lists] == [False, True]
+    assert ["chart_records" in rows.columns for rows in lists] == [False, False]  # it is no screen
     plain, redacted = (rows["reasons"] for rows in lists)
     assert plain.str.contains("violence").all()
     assert redacted.str.contains("septic").any() and not redacted.str.contains("violence|09:00").any()

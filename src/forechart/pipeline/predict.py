@@ -245,7 +245,7 @@ def _worklist(
     opened = new_data.read(subjects)
     if table and not table.subjects.is_in(opened.subjects.implode()).any():
         table.refuse_unknown(opened.subjects)
-    with_signs = model.task.rules is not None and not request.as_meds
+    with_signs = model.description.is_sensitive and not request.as_meds
     prepared, moments, signs = opened.charts_to_score(
         table, request.every_event, may_have_gaps=True, with_signs=with_signs
     )

@@ -30,7 +30,8 @@ def worklist_columns(model: Model, others: Sequence[pl.Series] = (), *, is_top: 
             **model.columns,
             "flag": pl.Boolean(),
             "rank": pl.Int64(),
-            **({CHART_RECORDS: pl.String()} if model.task.rules else {}),
+            # The readers of another task's list have no reason to learn who disclosed.
+            **({CHART_RECORDS: pl.String()} if model.description.is_sensitive else {}),
             "reasons": pl.String(),
             "unscored_reason": pl.String(),
             **({LEFT_OUT: pl.Int64()} if is_top else {}),
