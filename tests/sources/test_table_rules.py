@@ -112,7 +112,7 @@ def test_a_placeholder_number_gives_way_to_its_text(tmp_path):
         "code,numeric_value,text_value",
         "a,9999999,\n1,a,2022-03-02,b,9999999,<0.5\n1,a,2022-03-03,c,9999999,Positive",
     )
-    assert events.select("numeric_value", "text_value").rows() == [(None, None), (0.5, None), (None, "Positive")]
+    assert events.select("numeric_value", "text_value").rows() == [(None, None), (0.5, "<0.5"), (None, "Positive")]
 
 
 @pytest.mark.parametrize(
