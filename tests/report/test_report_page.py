@@ -46,6 +46,13 @@ def test_the_first_screen_answers_four_questions_and_results_come_before_partici
         assert sections[0] == "Results" and sections.index("Subgroups") < sections.index("Participants")
 
 
+def test_on_a_laptop_no_table_is_cut(browser, run):
+    with opened(browser, run.report) as page:
+        unfold(page)
+        cut = "(tables) => tables.filter((table) => table.offsetWidth > table.parentElement.clientWidth + 1)"
+        assert page.eval_on_selector_all("table", cut + ".map((table) => table.id)") == []
+
+
 def test_on_a_phone_labels_are_readable_and_rows_keep_their_names(browser, run):
     with opened(browser, run.report) as page:
         resize(page, PHONE)
