@@ -72,8 +72,10 @@ class Plotter:
             return []
         has_bands = "low" in points.columns and len(self._styles) <= _MAX_MODELS_WITH_BANDS
         with styled_axes(title, height=3.6) as axes:
-            for (model,), line in points.group_by("model", maintain_order=True):
-                style = self._styles[model]
+            for model, style in self._styles.items():  # in the tables' order, for the legend
+                line = points.filter(model=model)
+                if line.is_empty():
+                    continue
                 axes.plot(
                     line["x"],
                     line["y"],
