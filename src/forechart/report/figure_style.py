@@ -118,7 +118,7 @@ class Rows:
 
     def label(self, axes: Axes, *, shaded: bool = False) -> None:
         """Label the y axis, and perhaps shade every other row."""
-        axes.set_yticks(list(self.centres.values()), self._labels, size=_LABEL_POINTS, linespacing=1)
+        axes.set_yticks(list(self.centres.values()), self._labels, size=_LABEL_POINTS, linespacing=1.15)
         axes.set_ylim(self.inches, 0)
         axes.tick_params(axis="y", length=0)
         for top, bottom in zip(self._edges[::2], self._edges[1::2], strict=False) if shaded else ():
