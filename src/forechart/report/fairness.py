@@ -172,5 +172,5 @@ def _forest(findings: ShareableFindings, plotter: Plotter) -> Iterator[Figure]:
     points = where(findings.fairness.metrics, metric=metric).with_columns(row=row)
     title = "Pooled cohorts" if len(findings.test_splits) > 1 else findings.split_name(findings.main_split).capitalize()
     if panels := plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC):
-        caption = "A model serves a group worse if the group's interval lies well to the left of the others."
+        caption = "Each line is a 95% interval. The tables above say which groups a model serves clearly worse."
         yield Figure(f"{metric_name(metric)} by group", panels, caption)
