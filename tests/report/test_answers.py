@@ -45,6 +45,7 @@ def test_the_best_model_is_chosen_in_tuning_and_set_against_the_runner_up(foreca
     assert text.startswith(f"{best} did best in the tuning split.")
     assert difference == pytest.approx(held_out[best] - held_out[second], abs=6e-4) and low <= difference <= high
     assert (found[1] == "cannot be told apart from") == (low <= 0 <= high)
+    assert all(model in text for model in ranked["model"])
     assert text in forecast_run._repr_html_().replace("\u2212", "-")
 
 

@@ -98,9 +98,9 @@ def _best_answer(findings: ShareableFindings) -> str:
         figure = figure.replace(" (", " (95% interval ")
     trained = [name for name in _rivals(findings) if name in {model.name for model in findings.trained}]
     subject = f"its {metric}" if trained else f"the {metric} of {lead}"
-    ahead, level = (
+    ahead, level, behind = (
         [name for name in trained[1:] if _verdict(_lead_over(findings, name)) == verdict]
-        for verdict in (_WORSE, _LEVEL)
+        for verdict in (_WORSE, _LEVEL, _BETTER)
     )
     return sentences(
         _choice(findings),
@@ -110,6 +110,7 @@ def _best_answer(findings: ShareableFindings) -> str:
         _comparison(findings, trained[0]) if trained else "",
         f"It is clearly worse than {listed(ahead)}." * bool(ahead),
         f"It cannot be told apart from {listed(level, 'or')}." * bool(level),
+        f"It is clearly better than {listed(behind)}." * bool(behind),
         _comparison(findings, findings.baseline) if findings.baseline else "",
     )
 
