@@ -32,7 +32,7 @@ class Fault(Enum):
         "ICD codes cannot exist",
         "They may be local codes, titles, or several codes run together. `forechart check` lists them.",
     )
-    CUT_SHORT = ("ICD codes are categories that cannot be billed: perhaps cut short", "")
+    CUT_SHORT = ("ICD codes are categories that cannot be billed today: perhaps cut short, or subdivided since", "")
     UNLISTED = ("ICD codes are in no bundled list: perhaps retired, recent or of another country", "")
 
     def __init__(self, remark: str, advice: str) -> None:
