@@ -77,7 +77,7 @@ def demo(
             study = simulate_demo(demo_name, folder, patients)
             finished = run_study(study, folder)
             say("Writing the page of one held-out patient")
-            pages[demo_name] = finished.report, write_patient_page(finished)
+        pages[demo_name] = finished.report, write_patient_page(finished)
         print_run(finished)
         print()
     print("Open these pages in a browser:")

@@ -1,10 +1,11 @@
 """The bundled demos: their simulated data, and the patient page that each ends with."""
 
+import warnings
 from pathlib import Path
 
 import polars as pl
 
-from forechart.errors import InputError
+from forechart.errors import ForechartWarning, InputError
 from forechart.pipeline.explain import explain
 from forechart.pipeline.finished import Run
 from forechart.pipeline.folder import claimed
@@ -45,5 +46,7 @@ def write_patient_page(run: Run) -> Path:
     )
     subject = changes.sort("change", "subject_id")["subject_id"][-1]
     page = run.path / "patient.html"
-    explain(run.model("ensemble"), run.path / "data", subject, out=page)
+    # The page itself says that a screen's score is no probability, and the run has said how the data was read.
+    with warnings.catch_warnings(action="ignore", category=ForechartWarning):
+        explain(run.model("ensemble"), run.path / "data", subject, out=page)
     return page
