@@ -1,6 +1,8 @@
 """forechart runs with no network and a home that cannot be written."""
 
+import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from huggingface_hub.errors import EntryNotFoundError
 
 import forechart
 from forechart import caches
@@ -88,12 +91,52 @@ def test_no_service_is_asked_to_convert_an_encoders_weights(encoder, monkeypatch
     assert os.environ["DISABLE_SAFETENSORS_CONVERSION"] == "1"
 
 
-def test_an_encoder_in_the_hubs_cache_is_not_asked_for(encoder, connections, tmp_path, monkeypatch):
-    commit, repository = "0" * 40, tmp_path / "models--ward--tiny"
-    for name in ("snapshots", "refs"):
-        (repository / name).mkdir(parents=True)
-    (repository / "snapshots" / commit).symlink_to(encoder)
-    (repository / "refs/main").write_text(commit)
+COMMIT = "0" * 40
+
+
+@pytest.fixture
+def snapshot(encoder, tmp_path, monkeypatch):
+    """The encoder "ward/tiny" in the hub's cache, with only the files that Transformers downloads."""
+    repository = tmp_path / "models--ward--tiny"
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs/main").write_text(COMMIT)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    return shutil.copytree(encoder, repository / "snapshots" / COMMIT)
+
+
+def test_an_encoder_in_the_hubs_cache_is_not_asked_for(snapshot, connections):
+    known_absent = snapshot.parents[1] / ".no_exist" / COMMIT
+    known_absent.mkdir(parents=True)
+    (known_absent / "modules.json").touch()
     loaded = TextEncoder.load(EncoderConfig(source="ward/tiny", precision="float32"))
-    assert (loaded.config.revision, connections) == (commit, [])
+    assert (loaded.config.revision, connections) == (COMMIT, [])
+
+
+def test_the_hub_is_not_asked_about_a_pooling_and_a_prompt_that_are_settled(snapshot, connections):
+    TextEncoder.load(EncoderConfig(source="ward/tiny", precision="float32", pooling="first", prompt=""))
+    assert connections == []
+
+
+def test_a_cached_encoder_that_lacks_its_pooling_files_gets_them(snapshot, connections, monkeypatch):
+    on_hub = {
+        "modules.json": [{"type": "sentence_transformers.models.Pooling", "path": "pooling"}],
+        "pooling/config.json": {"pooling_mode_cls_token": True},
+    }
+
+    def download(source, name, cache_dir, revision):
+        assert (source, revision, cache_dir) == ("ward/tiny", COMMIT, snapshot.parents[2])
+        if name not in on_hub:
+            raise EntryNotFoundError(name)
+        (snapshot / name).parent.mkdir(exist_ok=True)
+        (snapshot / name).write_text(json.dumps(on_hub[name]))
+        return snapshot / name
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    assert TextEncoder.load(EncoderConfig(source="ward/tiny", precision="float32")).config.pooling == "first"
+
+
+def test_mean_pooling_is_not_assumed_in_silence(snapshot, connections, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.warns(forechart.ForechartWarning, match="the mean of its tokens is used"):
+        loaded = TextEncoder.load(EncoderConfig(source="ward/tiny", precision="float32"))
+    assert (loaded.config.pooling, connections) == ("mean", [])

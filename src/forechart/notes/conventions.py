@@ -4,12 +4,14 @@ They are read from the files that sentence-transformers saves beside the weights
 """
 
 import re
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from forechart.errors import StudyError
 from forechart.notes.config import EncoderConfig, Pooling
+from forechart.notes.hub import fetch_file
+from forechart.progress import warn
 from forechart.storage import read_json
 
 _MODULES_FILE = "modules.json"
@@ -24,7 +26,7 @@ _POOLINGS: dict[tuple[str, str], Pooling] = {
     ("weightedmean", "pooling_mode_weightedmean_tokens"): "weighted_mean",
     ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"): "sum_over_sqrt_length",
 }
-# Transformers alone leaves those files out of a download, and the default encoder must not vary with who fetched it.
+# The default encoder's conventions are known, so a cache that lacks those files needs no network.
 _NORMALISED = ("sentence-transformers/all-MiniLM-L6-v2",)
 # E5's prompt is in none of its files. Its model card asks for this one when vectors serve as features.
 _E5_NAME, _E5_PROMPT = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?"), "query: "
@@ -32,6 +34,9 @@ _E5_NAME, _E5_PROMPT = re.compile(r"(multilingual-)?e5-(small|base|large)(-v2|-u
 
 def with_conventions(config: EncoderConfig, folder: Path) -> EncoderConfig:
     """Return the config with the encoder's own pooling and prompt, where it leaves them open."""
+    is_open = config.pooling is None or config.prompt is None
+    if is_open and not config.is_local and config.source not in _NORMALISED:
+        _fetch_files(config.source, folder)
     try:
         own = _own_pooling(config.source, folder) if config.pooling is None else {}
         if config.prompt is None:
@@ -44,12 +49,20 @@ def with_conventions(config: EncoderConfig, folder: Path) -> EncoderConfig:
     return config.model_copy(update=own)
 
 
-def fetch_files(fetch: Callable[[str], Path | None]) -> None:
-    """Fetch the files that `with_conventions` reads. `fetch` returns None for a file that the encoder lacks."""
-    if modules := fetch(_MODULES_FILE):
-        if pooling_file := _pooling_file(_module_paths(modules)):
-            fetch(pooling_file)
-        fetch(_PROMPTS_FILE)
+def _fetch_files(source: str, snapshot: Path) -> None:
+    """Add the files of conventions to a cached encoder. Transformers leaves them out of its downloads."""
+    fetch = partial(fetch_file, source, snapshot)
+    try:
+        if modules := fetch(_MODULES_FILE):
+            if pooling_file := _pooling_file(_module_paths(modules)):
+                fetch(pooling_file)
+            fetch(_PROMPTS_FILE)
+    except Exception:  # the hub's client, the network and a read-only cache each have their own errors
+        warn(
+            f"The cached copy of the encoder '{source}' may lack the files that give its pooling and prompt, and they "
+            "could not be downloaded. Without them, the mean of its tokens is used, which may not be what its authors "
+            "intended. Give a folder with all of its files as `encoder`, or set text_pooling and text_prompt."
+        )
 
 
 def _module_paths(file: Path) -> dict[str, str]:

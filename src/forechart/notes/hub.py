@@ -36,3 +36,23 @@ def find_folder(config: EncoderConfig) -> Path | None:
             if isinstance(cached, str):
                 return Path(cached).parent
     return None
+
+
+def fetch_file(source: str, snapshot: Path, name: str) -> Path | None:
+    """Return a file of an encoder that is in the hub's cache, or None if the encoder has no such file.
+
+    The hub is asked only if the cache has neither the file nor a record that there is none.
+    """
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    cache, commit = snapshot.parents[2], snapshot.name  # CACHE/REPOSITORY/snapshots/COMMIT
+    cached = try_to_load_from_cache(source, name, cache_dir=cache, revision=commit)
+    if cached is not None:
+        return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(hf_hub_download(source, name, cache_dir=cache, revision=commit))
+    except LocalEntryNotFoundError:  # the hub did not answer
+        raise
+    except EntryNotFoundError:
+        return None

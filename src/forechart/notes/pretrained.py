@@ -4,21 +4,17 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
 import transformers
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 from torch import Tensor
 
 from forechart.errors import StudyError
-from forechart.notes import conventions
 from forechart.notes.batching import CPU_LIMITS, GPU_LIMITS, PADDING, batches
 from forechart.notes.config import EncoderConfig
 from forechart.notes.fingerprints import encoder_fingerprint, format_1_fingerprint
@@ -112,13 +108,10 @@ class Pretrained:
 
 def _load_files(config: EncoderConfig) -> tuple[Any, Any]:
     """Load a tokenizer and its model, and refuse a download that is incomplete."""
-    where: dict[str, Any] = {"revision": config.revision, "cache_dir": download_folder()}
-    options = where | {"trust_remote_code": False}
+    options: dict[str, Any] = {"revision": config.revision, "cache_dir": download_folder(), "trust_remote_code": False}
     dtype = torch.bfloat16 if config.precision == "bfloat16" and config.version > 1 else torch.float32
     try:
         settings = _for_encoding(transformers.AutoConfig.from_pretrained(config.source, **options))
-        if not Path(config.source).is_dir():
-            conventions.fetch_files(partial(_download, config.source, **where))
         tokenizer = transformers.AutoTokenizer.from_pretrained(config.source, **options)
         is_t5 = settings.model_type in _T5_FAMILY
         model_class: Any = transformers.AutoModelForTextEncoding if is_t5 else transformers.AutoModel
@@ -156,10 +149,3 @@ def _for_encoding(settings: Any) -> Any:
     if getattr(settings, "hash_seed", 0) is None:
         settings.hash_seed = 0  # Reformer would hash at random
     return settings
-
-
-def _download(source: str, name: str, **where: Any) -> Path | None:
-    try:
-        return Path(hf_hub_download(source, name, **where))
-    except EntryNotFoundError:
-        return None
