@@ -112,3 +112,18 @@ def test_a_second_start_needs_no_torch_and_a_damaged_cache_is_made_again(encoder
     shutil.rmtree(config.source)  # its weights have not been loaded
     stored = later.store_in(tmp_path / "model").located(tmp_path / "model", None)
     assert np.array_equal(TextEncoder.load(stored).encode([(0, 5, 2)]), first)
+
+
+def test_freshly_compiled_kernels_give_the_same_bits_as_cached_ones(tmp_path):
+    """The first command after an installation compiles them, and is often the one that trains a model."""
+    code = """
+import hashlib
+from forechart.notes.config import EncoderConfig
+from forechart.notes.encoder import TextEncoder
+encoder = TextEncoder.load(EncoderConfig(source="sentence-transformers/all-MiniLM-L6-v2", precision="int8"))
+print(hashlib.sha256(encoder.encode([tuple(range(first, first + 20)) for first in range(2000, 2400, 20)])).hexdigest())
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    fresh, cached = (subprocess.check_output([sys.executable, "-c", code], env=environment) for _ in range(2))
+    assert list(tmp_path.rglob("kernels.gelu*.nbc"))
+    assert fresh == cached

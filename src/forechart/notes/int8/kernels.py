@@ -3,7 +3,7 @@
 Every token is worked on alone, so no result depends on the rest of the batch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -12,7 +12,11 @@ from numpy.typing import NDArray
 from forechart.notes.int8.weights import MAX_BYTE, MIN_SCALE
 
 # Sums may be reordered, so that they are vectorised. Their order depends only on the width.
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+_FASTMATH: Any = {"reassoc", "contract", "nsz"}
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FASTMATH)
+# A helper that is called, and not inlined, exists in several copies whose sums are ordered differently. A kernel would
+# call one copy when it is freshly compiled and another when it is loaded from the cache, and the vectors would differ.
+_inlined = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=_FASTMATH, forceinline=True)
 _ZERO, _HALF, _ONE = np.array([0, 0.5, 1], np.float32)  # a Python number would widen the arithmetic to float64
 _SIGN_BIT = 0x80000000
 # Abramowitz and Stegun, 26.2.18: the normal distribution's tail is 1 / (2 * polynomial ** 4), to within 2.5e-4.
@@ -36,7 +40,7 @@ class Product(NamedTuple):
     columns: Floats
 
 
-@_compiled
+@_inlined
 def _dequantise(product: Product, token: int, out: Floats) -> None:
     integers, ranges, columns = product
     scale, offset = ranges[token, 0], ranges[token, 1]
@@ -44,7 +48,7 @@ def _dequantise(product: Product, token: int, out: Floats) -> None:
         out[at] = np.float32(integers[token, at]) * scale * columns[0, at] + offset * columns[1, at] + columns[2, at]
 
 
-@_compiled
+@_inlined
 def _quantise(row: Floats, out: Rows, token: int) -> None:
     # Floats of one sign are ordered as their bits are, and only a maximum of integers is vectorised.
     positive, negative = np.int32(0), np.uint32(_SIGN_BIT)
