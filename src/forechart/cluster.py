@@ -1,6 +1,8 @@
 """Run work on shards in this process or, inside `on_cluster`, on a Dask cluster."""
 
+import pickle
 import uuid
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-from forechart.errors import ForechartError, InputError, needing_extra
+from forechart.errors import ForechartError, ForechartWarning, InputError, needing_extra
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,6 +42,9 @@ def on_cluster(address: str | None) -> Iterator[None]:
         raise InputError(
             f"No Dask scheduler answers at {address}.", "Check the address, such as tcp://HOST:8786."
         ) from None
+    if not client.nthreads():
+        message = f"The Dask scheduler at {address} has no workers yet. The work will wait until one joins."
+        warnings.warn(message, ForechartWarning, stacklevel=3)
     token = _client.set(client)
     try:
         with client, dask.config.set(_DASK_SETTINGS):
@@ -86,8 +91,24 @@ def map_shards(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterato
     if client is None:
         yield from map(work, items)
         return
-    for _, future in _in_flight(lambda item: _submit(_OpaqueTask(work, item)), items):
+    for _, future in _in_flight(lambda item: _submit_work(work, item), items):
         yield future.result()
+
+
+def _submit_work(work: Callable[[Item], Any], item: Item) -> Any:
+    """Start a task that applies `work` to `item`, and that unpickles them itself.
+
+    Unpickling can fail, as when it loads an encoder that a worker lacks. If Dask did it, the worker would die and the
+    caller would wait for ever. The scheduler would also load each encoder.
+    """
+    from distributed.protocol.pickle import dumps
+
+    return _submit(_OpaqueTask(_unpickle_and_apply, dumps((work, item))))
+
+
+def _unpickle_and_apply(pickled: bytes) -> Any:
+    work, item = pickle.loads(pickled)
+    return work(item)
 
 
 def _submit(task: Callable[..., Any], *arguments: Any) -> Any:
@@ -164,7 +185,7 @@ def hold_on_workers(
         return _Box((result, values), int(sum(map(size_of, values))))
 
     def submit(item: Item) -> tuple[Any, Any]:
-        made = _submit(_OpaqueTask(make, item))
+        made = _submit_work(make, item)
         return made, _submit(_without_values, made)
 
     for _, (made, summary) in _in_flight(submit, items):
@@ -184,7 +205,7 @@ def try_on_workers(
 
     The result is None where it raised a ForechartError. `work` is sent only once, so it may carry large tables.
     """
-    shared = _submit(_OpaqueTask(_Box, work))
+    shared = _submit_work(_Box, work)
 
     def submit(job: tuple[Item, Sequence[Held[Value]]]) -> Any:
         item, held = job

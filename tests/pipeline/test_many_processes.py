@@ -1,6 +1,7 @@
 """A real Dask scheduler with two worker processes, and two training processes, all on 127.0.0.1."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,11 +16,13 @@ from distributed import LocalCluster
 from polars.testing import assert_frame_equal
 
 import forechart
-from forechart.cluster import on_cluster
+from forechart.cluster import map_shards, on_cluster
 from forechart.features.rows import FeatureRows
 from forechart.models.haim import fitting, trials
 from forechart.models.haim.feature_set import FeatureSet
 from forechart.models.haim.settings import HaimSettings
+from forechart.notes.config import EncoderConfig
+from forechart.notes.vectors import NoteVectors
 from support import read
 from toy_ehr import free_port
 
@@ -84,6 +87,35 @@ def test_the_search_runs_on_the_workers_with_the_same_result(cluster, monkeypatc
     for there, here in zip(spread, local, strict=True):
         assert there.settings == here.settings
         np.testing.assert_allclose(there.out_of_fold_scores, here.out_of_fold_scores, atol=1e-6)
+
+
+def test_workers_find_an_encoder_that_was_named_by_a_relative_path(cluster, encoder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(encoder, "relative")
+    vectors = NoteVectors.load(EncoderConfig(source="relative", precision="float32"), None)
+    with on_cluster(cluster.scheduler_address):
+        ((there,),) = map_shards(vectors, [["chest pain"]])
+    np.testing.assert_array_equal(there.vectors, vectors(["chest pain"])[0].vectors)
+
+
+def test_an_encoder_that_a_worker_lacks_is_an_error_and_kills_no_worker(cluster, encoder, tmp_path):
+    folder = shutil.copytree(encoder, tmp_path / "gone")
+    vectors = NoteVectors.load(EncoderConfig(source=str(folder), precision="float32"), None)
+    shutil.rmtree(folder)
+    workers = set(cluster.scheduler.workers)
+    with on_cluster(cluster.scheduler_address), pytest.raises(forechart.StudyError, match="is not there"):
+        list(map_shards(vectors, [["chest pain"]]))
+    assert set(cluster.scheduler.workers) == workers
+
+
+def test_a_cluster_with_no_workers_says_so():
+    options = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", **options) as empty,
+        pytest.warns(forechart.ForechartWarning, match="has no workers yet"),
+        on_cluster(empty.scheduler_address),
+    ):
+        pass
 
 
 @pytest.mark.slow

@@ -61,7 +61,9 @@ class TextEncoder:
 
         If the config has a fingerprint, the encoder must match it.
         """
-        config = config.model_copy(update={"is_local": Path(config.source).is_dir()})
+        is_local = Path(config.source).is_dir()
+        source = str(Path(config.source).absolute()) if is_local else config.source  # a worker has its own folder
+        config = config.model_copy(update={"source": source, "is_local": is_local})
         prefers_int8 = config.precision == "int8" or (config.precision is None and not _has_gpu())
         summary, pretrained = _cached_summary(config) if prefers_int8 else None, None
         if summary is None:
