@@ -154,6 +154,38 @@ def test_our_own_families_pass(family, encoder):
     forechart.check_estimator(settings.estimator_class()(settings), ward_study())
 
 
+class LoadsIntoItself(Honest):
+    def load(self, folder):
+        self.centre = json.loads((folder / "model.json").read_text())
+
+
+class LoadsNothing(Honest):
+    @classmethod
+    def load(cls, folder):
+        super().load(folder)
+
+
+class AsksForValidation(Honest):
+    def fit(self, data):
+        list(data.examples("validation"))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "fix"),
+    [(LoadsIntoItself, "@classmethod"), (LoadsNothing, "`return`"), (AsksForValidation, '"train" or "tuning"')],
+)
+def test_a_slip_in_the_interface_is_named_with_its_fix(estimator, fix):
+    with pytest.raises(forechart.ForechartError, match=fix):
+        forechart.check_estimator(estimator(), SMALL)
+
+
+def test_one_input_may_be_named_by_a_string(tmp_path):
+    class ReadsEvents(Honest):
+        inputs = "events"
+
+    assert forechart.run(ALONE, tmp_path, models={"mine": ReadsEvents()}).model("mine").card.inputs == ["events"]
+
+
 def test_an_estimator_is_probed_only_at_moments_of_its_tasks_kind(tmp_path):
     class HoursInStay(Honest):
         def predict(self, charts):

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
+from forechart.errors import TrainingError
 from forechart.features.reach import Reach
 from forechart.features.signals import Signal
 from forechart.timeline import Chart, Charts, Cohort, Timeline
@@ -87,7 +88,10 @@ class TrainingData:
 
     def examples(self, split: Literal["train", "tuning"] = "train") -> Iterator[tuple[Chart, NDArray[np.int8]]]:
         """Yield each moment's chart, with its outcome for each label: 1, 0, or -1 for unknown."""
-        cohort = {"train": self.train, "tuning": self.tuning}[split]
+        cohorts = {"train": self.train, "tuning": self.tuning}
+        if split not in cohorts:
+            raise TrainingError(f"`fit` has no split named '{split}'.", 'Ask for the examples of "train" or "tuning".')
+        cohort = cohorts[split]
         for charts in self.timeline.charts(cohort.moments):
             outcomes = cohort.outcomes[charts.moments["row"].to_numpy()].toarray()
             yield from zip(charts, outcomes, strict=True)

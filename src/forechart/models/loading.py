@@ -1,11 +1,12 @@
 """Finding and loading the estimator of a model folder. No class is imported because a folder names it."""
 
+import inspect
 import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from forechart.errors import InputError
+from forechart.errors import InputError, StudyError
 from forechart.models.card import CUSTOM_FAMILY, ModelCard
 from forechart.models.estimator import EncodesNotes, Estimator
 from forechart.models.frequency import FrequencyEstimator
@@ -28,7 +29,7 @@ def load_estimator(
 
         return SklearnEstimator.load_with_encoder(folder, encoder, cache, [*map(qualified_name, trusted)])
     if card.family == CUSTOM_FAMILY:
-        return _load(_custom_class(folder, card, trusted), folder / CUSTOM_FOLDER, encoder, cache)
+        return load_as(_custom_class(folder, card, trusted), folder / CUSTOM_FOLDER, encoder, cache)
     if card.family == FREQUENCY_FAMILY:
         return FrequencyEstimator.load(folder)
     return load_family(card.family, folder, encoder, cache)
@@ -38,11 +39,21 @@ def load_family(family: str, folder: Path, encoder: str | None, cache: Path | No
     """Load an estimator of one of the families that a study can name."""
     if family not in FAMILIES:
         raise InputError(f"{folder} holds a model of a family that this forechart lacks.", "Upgrade forechart.")
-    return _load(pkgutil.resolve_name(FAMILIES[family]).estimator_class(), folder, encoder, cache)
+    return load_as(pkgutil.resolve_name(FAMILIES[family]).estimator_class(), folder, encoder, cache)
 
 
-def _load(cls: type[Estimator], folder: Path, encoder: str | None, cache: Path | None) -> Estimator:
-    return cls.load_with_encoder(folder, encoder, cache) if issubclass(cls, EncodesNotes) else cls.load(folder)
+def load_as(cls: type[Estimator], folder: Path, encoder: str | None = None, cache: Path | None = None) -> Estimator:
+    """Load an estimator of this class, and refuse a `load` method that does not give one."""
+    if issubclass(cls, EncodesNotes):
+        return cls.load_with_encoder(folder, encoder, cache)
+    is_instance_method = inspect.isfunction(inspect.getattr_static(cls, "load", None))
+    loaded = None if is_instance_method else cls.load(folder)
+    if not isinstance(loaded, Estimator):
+        raise StudyError(
+            f"{cls.__name__}.load is not a class method that returns the estimator.",
+            "Write it as `load(cls, folder)` under @classmethod, and end it with `return`.",
+        )
+    return loaded
 
 
 def code_needed_by(estimator: Estimator) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from forechart.errors import PromiseError
 from forechart.models.estimator import Estimator
+from forechart.models.loading import load_as
 from forechart.models.promises import TOLERANCE, require_no_lookahead, require_shareable
 from forechart.models.scikit_learn import SklearnEstimator
 from forechart.models.scoring import score_all
@@ -87,7 +88,7 @@ def _check_trained(estimator: Estimator, prepared: PreparedStudy, scratch: Path)
     if isinstance(estimator, SklearnEstimator):
         loaded: Estimator = SklearnEstimator.load_with_encoder(moved, None, None, estimator.foreign_types())
     else:
-        loaded = type(estimator).load(moved)
+        loaded = load_as(type(estimator), moved)
     if (change := np.abs(score_all(loaded, timeline, moments, labels) - scores).max()) >= TOLERANCE:
         raise PromiseError(
             f"A score changed by {change:.2g} when the estimator was saved and loaded.",

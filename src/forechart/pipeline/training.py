@@ -211,6 +211,7 @@ def _profiled(card: ModelCard, estimator: Estimator, vocabulary: list[Signal], d
 def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> ModelCard:
     data, labels = prepared.study.data, prepared.cohort.labels
     tables = prepared.timeline.ledger.tables
+    inputs = getattr(estimator, "inputs", ("events", "notes"))
     return ModelCard(
         version=VERSION,
         name=job.name,
@@ -220,7 +221,7 @@ def _card(job: TrainingJob, estimator: Estimator, prepared: PreparedStudy) -> Mo
         task=prepared.study.require_task().kind,
         labels=list(labels),
         descriptions=describe(labels, {**prepared.timeline.descriptions(), **prepared.cohort.descriptions}),
-        inputs=list(getattr(estimator, "inputs", ("events", "notes"))),
+        inputs=[inputs] if isinstance(inputs, str) else list(inputs),
         data=portable_settings(data),
         resource_types=sorted(name for name, table in tables.items() if table.kept and data.format == "fhir"),
         had_unread_notes=has_many_unread_notes(prepared.timeline.ledger),
