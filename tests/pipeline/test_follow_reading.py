@@ -104,3 +104,10 @@ def test_what_a_batch_run_refuses_is_refused(model):
         forechart.follow(model, "p", start=hour(1), sex="2")
     with pytest.raises(forechart.InputError, match="no kind of event"):
         forechart.follow(model, "p", start=hour(1)).add("troponin", hour(2), 0.3, kind="blood")
+
+
+def test_a_subject_who_is_not_in_the_data_is_refused_with_the_fix(model, tmp_path):
+    extract = write_extract(tmp_path / "extract", ["p"], [("p", "live", hour(2), None, "BP", "120/80", None, "mmHg")])
+    with pytest.raises(forechart.InputError, match="Check the subject's id") as raised:
+        forechart.follow(model, "stranger", data=extract)
+    assert "stranger" not in str(raised.value)

@@ -157,13 +157,14 @@ class LiveStay:
         Parameters
         ----------
         at : datetime, optional
-            The moment to score. By default, it is the latest moment of the kind that the model was trained for, which
-            is usually when the last event became known.
+            The moment to score. By default, it is when the last event became known. A model that is not tied to stays,
+            such as a screening model, instead scores the latest moment of the kind that it was trained for.
 
         Returns
         -------
         polars.DataFrame
-            One row per label, with the columns of `forechart.predict`.
+            One row per label, with its `score` and `probability`. If the moment cannot be scored, both are null and a
+            warning gives the reason. Unlike `forechart.predict`, it gives no `flag`, `rank` or `reasons`.
 
         Examples
         --------
@@ -310,11 +311,16 @@ def follow(
         person = reader.read_subject({"subject_id": subject, "birth_date": birth_date, "sex": sex})
         timeline = _new_stay(model, person, _local_time(start))
     else:
-        raise InputError("follow needs either `data` or `start`.")
+        raise InputError(
+            "follow needs either `data` or `start`.", "Give `start` to begin a new stay, or `data` to continue one."
+        )
     stays = model.task.stays_of(timeline)
     stays = timeline.stays if stays is None else stays
     if stays.is_empty():
-        raise InputError("That subject has no stay of the kind that the model knows.")
+        raise InputError(
+            f"The data has no {' or '.join(model.task.stay_types) or 'recorded'} stay for that subject.",
+            "Check the subject's id, or give `start` in place of `data` to begin a new stay.",
+        )
     warn_if_uncalibrated(model)
     return LiveStay(model, reader, timeline, stays.row(-1, named=True))
 
