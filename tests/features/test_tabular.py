@@ -13,7 +13,7 @@ from scipy.signal import find_peaks
 
 from forechart.features import tabular as features_module
 from forechart.features.history import History
-from forechart.features.signals import Signal
+from forechart.features.signals import SIGNAL, Signal, signal_indices
 from forechart.features.sweep import STATISTICS
 from forechart.features.tabular import TabularFeatures, note_dimensions
 from forechart.models.haim.settings import HaimSettings
@@ -161,3 +161,10 @@ def test_only_a_large_study_or_one_with_terms_projects_its_note_vectors():
 
     assert (kept(500), kept(50_000), kept(500, ["terms", "vectors"])) == (None, 64, 64)
     assert (kept(500, note_dimensions=8), kept(50_000, note_dimensions="all")) == (8, None)
+
+
+def test_a_censored_result_counts_as_a_number_and_not_as_words():
+    results = [(55.0, None), (40.0, "<40"), (90.0, ">90"), (None, "Hemolyzed")]
+    events = timeline_of([event("x", at, value, text=text) for at, (value, text) in enumerate(results)]).select()
+    assert events.select(SIGNAL)["signal"].to_list() == ["x []", "x []", "x []", "x = hemolyzed"]
+    assert signal_indices(events, SIGNALS).tolist() == [0, 0, 0, -1]
