@@ -102,6 +102,25 @@ def test_text_around_rtf_is_kept_and_damaged_rtf_is_counted(tmp_path):
     assert "1 notes are RTF that cannot be parsed" in timeline.ledger.warnings()[0]
 
 
+HTML = (
+    "<!DOCTYPE html><html><style>p {color: red}</style><p>Hit&nbsp;by <b>hus</b>&shy;band</p>Caf&eacute; &lt; 5"
+    "<table><tr><th>Na</th><th>K</th></tr></table></html>"
+)
+
+
+@pytest.mark.parametrize("width", [7, 1000])
+def test_html_is_read_as_text_also_when_split(tmp_path, width):
+    parts = [HTML[start : start + width] for start in range(0, len(HTML), width)]
+    rows = [f'a,1,{line},{AT},P,"{part}"\n' for line, part in enumerate(parts, 1)]
+    assert texts(read(write_files(tmp_path, notes=LINES + "".join(rows)))) == ["Hit by husband\nCafé < 5\n Na K"]
+
+
+def test_a_plain_note_with_angle_brackets_is_not_taken_for_html(tmp_path):
+    cells = ["Pain for <a week and >2 falls<br>", "<b cells low and t cells normal", "<PATIENT> fell &amp rose"]
+    write_files(tmp_path, notes="subject_id,time,note_type,text\n" + "".join(f"a,{AT},P,{cell}\n" for cell in cells))
+    assert sorted(texts(read(tmp_path))) == sorted(cells)
+
+
 REPORTS = "subject_id|time|note_type|text\n"
 AWKWARD = '"Dizzy," she says | 5\' 4"\n\nNa|3/1/2022|140|H|x\nSee [report_end] above.'
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from forechart.reading.column import BLANKS, Column, Origin
 from forechart.reading.conventions import Conventions
+from forechart.reading.html import without_html
 from forechart.reading.numbers import read_ages, read_booleans, read_numbers
 from forechart.reading.offsets import read_offsets
 from forechart.reading.rtf import without_rtf
@@ -32,7 +33,7 @@ def file_id(source: str) -> int:
 
 def plain_notes(texts: pl.Series, account: TableAccount) -> pl.Series:
     """Return notes as plain text, with uniform line breaks."""
-    return without_rtf(texts, account).str.replace_all(r"\r\n?", "\n")
+    return without_html(without_rtf(texts, account), account).str.replace_all(r"\r\n?", "\n")
 
 
 def _whole_numbers(cells: pl.Series) -> pl.Series | None:

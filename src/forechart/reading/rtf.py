@@ -10,7 +10,7 @@ from forechart.timeline import TableAccount
 RTF_START = "{\\rtf"
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
 # Optional and non-breaking hyphens and non-breaking spaces would hide a word or a phrase from redaction.
-_PLAIN_CHARACTERS = str.maketrans({"\xad": "", "\u2011": "-", "\xa0": " ", "\0": ""})
+PLAIN_CHARACTERS = str.maketrans({"\xad": "", "\u2011": "-", "\xa0": " ", "\0": ""})
 
 
 def without_rtf(texts: pl.Series, account: TableAccount) -> pl.Series:
@@ -41,7 +41,7 @@ def plain_text(text: str) -> str | None:
         position = end
     plain = "\n".join(filter(None, (part.strip() for part in [*parts, text[position:]])))
     # RTF writes a character such as an emoji as two UTF-16 halves.
-    return plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace").translate(_PLAIN_CHARACTERS).strip()
+    return plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace").translate(PLAIN_CHARACTERS).strip()
 
 
 def _document_end(text: str, start: int) -> int:

@@ -4,15 +4,14 @@ import base64
 from collections.abc import Sequence
 from email.message import Message
 from functools import lru_cache
-from html.parser import HTMLParser
 
+from forechart.reading.html import html_to_text
 from forechart.reading.rtf import RTF_START, plain_text
 from forechart.sources.fhir.datatypes import Attachment
 from forechart.sources.fhir.resources import DiagnosticReport, DocumentReference
 
 UNDECODABLE = (ValueError, LookupError, AssertionError)  # what is raised for text that cannot be decoded
 
-_BLOCK_TAGS = ("p", "div", "br", "li", "tr", "h1", "h2", "h3", "h4", "h5", "h6")
 # The preferred first.
 _TEXT_CONTENT_TYPES = (
     "text/plain",
@@ -22,25 +21,6 @@ _TEXT_CONTENT_TYPES = (
     "text/rtf",
     "application/rtf",
 )
-
-
-class _HtmlTextParser(HTMLParser):
-    """A parser that collects the visible text, with a line break before each block and a space before each cell."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.parts: list[str] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if tag in _BLOCK_TAGS:
-            self.parts.append("\n")
-        elif tag == "td":
-            self.parts.append(" ")
-
-    def handle_data(self, data: str) -> None:
-        in_script_or_style = self.cdata_elem
-        if not in_script_or_style:
-            self.parts.append(data)
 
 
 def attachments_of(resource: DocumentReference | DiagnosticReport) -> Sequence[Attachment]:
@@ -99,12 +79,5 @@ def _decoded(attachment: Attachment) -> str:
             raise
         text = data.decode("cp1252")  # RTF's own default
     if "html" in media_type:
-        return _html_to_text(text)
+        return html_to_text(text)
     return (plain_text(text) or "") if RTF_START in text else text
-
-
-def _html_to_text(html: str) -> str:
-    parser = _HtmlTextParser()
-    parser.feed(html)
-    parser.close()
-    return "".join(parser.parts)
