@@ -324,3 +324,24 @@ def test_someone_elses_table_or_column_is_not_emptied(database):
         with pytest.raises(InputError, match=problem):
             write_to_table(URL, name, [LIST], LIST.schema, append=False)
     assert execute(database, "SELECT count(*) FROM stays") == [(30,)]
+
+
+def test_a_refused_read_or_write_names_its_cause_and_fix(postgres, monkeypatch):
+    rows = pl.DataFrame({"reasons": ["a private sentence"]})
+    execute(postgres, "CREATE TABLE narrow (reasons varchar(5))", "CREATE TABLE numeric_reasons (reasons int)")
+
+    def refusal(name):
+        with pytest.raises(InputError) as caught:
+            write_to_table(URL, name, [rows], rows.schema, append=False)
+        assert "private" not in everything_said(caught)
+        return str(caught.value)
+
+    assert "too long for its column" in refusal("narrow")
+    assert "column types" in refusal("numeric_reasons")
+    assert "its schema does not exist" in refusal("absent.worklist")
+    execute(postgres, "GRANT USAGE ON SCHEMA public TO pg_monitor")  # a built-in role with no right to these tables
+    monkeypatch.setenv("PGOPTIONS", "-c role=pg_monitor")
+    assert "--out-url" in refusal("worklist")
+    assert "--out-url" in refusal("narrow")
+    with pytest.raises(InputError, match="the right to read it"):
+        fetch(Data(format="tables", url=URL), Sql(table="narrow"), "The table", None)

@@ -28,6 +28,16 @@ _SQL_STATE_CLASSES = {
     "53": "the server ran out of disk or memory",
     "57": "the server cancelled it",
 }
+_PERMISSION_DENIED = "42501"
+_WRITE_FAILURES = {
+    _PERMISSION_DENIED: (
+        "the database's account may not create or change it",
+        "Grant the account that right, or name another account with --out-url.",
+    ),
+    "25006": ("the connection is read-only", "Name a database and an account that may write, with --out-url."),
+    "3F000": ("its schema does not exist", "Create the schema, or name another."),
+    "22001": ("a value is too long for its column", "Give the text columns, such as `reasons`, a type with no limit."),
+}
 
 
 def expanded(url: str) -> sa.URL:
@@ -99,7 +109,9 @@ def _cause_of_refusal(error: Exception) -> str:
 
 
 @contextmanager
-def explaining(connection: sa.Connection, label: str, *, touches_rows: bool = True) -> Iterator[None]:
+def explaining(
+    connection: sa.Connection, label: str, *, touches_rows: bool = True, writes: bool = False
+) -> Iterator[None]:
     """Turn a database's error into an InputError about `label`.
 
     The database's own words can quote a cell, so they are passed on only if the statement touched no row.
@@ -115,13 +127,22 @@ def explaining(connection: sa.Connection, label: str, *, touches_rows: bool = Tr
                 "Nothing was saved or replaced. Run the same command again.",
             ) from None
         state = str(getattr(cause, "sqlstate", None) or "")
+        if writes and state in _WRITE_FAILURES:
+            problem, fix = _WRITE_FAILURES[state]
+            raise InputError(f"{label}: {problem}.", fix) from None
         if not touches_rows and state[:2] in ("", "42", "0A"):  # an error of syntax or of names
             words = _without_url(str(cause).strip().partition("\n")[0], connection.engine.url)
-            raise InputError(f"{label}: the database says: {words}.", "Check the name or the query.") from None
+            is_denied = state == _PERMISSION_DENIED
+            fix = "Grant the account the right to read it." if is_denied else "Check the name or the query."
+            raise InputError(f"{label}: the database says: {words}.", fix) from None
+        if writes:
+            fix = "Its rows are as they were. Check its column types and constraints, or name a new table."
+        else:
+            fix = "The database's own message may quote patient data. To see it, run the query in your SQL client."
         raise InputError(
             f"{label}: {_SQL_STATE_CLASSES.get(state[:2], 'the database failed')} "
             f"({type(cause).__name__}{f', SQLSTATE {state}' if state else ''}).",
-            "The database's own message may quote patient data. To see it, run the query in your SQL client.",
+            fix,
         ) from None
 
 

@@ -16,7 +16,7 @@ _ROWS_PER_INSERT = 10_000
 def write_to_table(url: str, name: str, batches: Iterable[pl.DataFrame], schema: pl.Schema, *, append: bool) -> None:
     """Replace a table's rows with these, or `append` them. A table that exists is kept, and so are its grants."""
     label = f"The table {name}"
-    with connected(url) as connection, explaining(connection, label):
+    with connected(url) as connection, explaining(connection, label, writes=True):
         if connection.dialect.name == "sqlite":  # its driver would begin only after the table was created
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         table, names = _table_for(connection, name, label, schema, append)
@@ -41,7 +41,7 @@ def _table_for(
         columns = (sa.Column(column, _sql_type(dtype)) for column, dtype in schema.items())
         # A name in lower case is written without quotes, so that a query finds it in any case.
         table = sa.Table(table_name.lower(), sa.MetaData(), *columns, schema=namespace.lower() or None)
-        with explaining(connection, label, touches_rows=False):
+        with explaining(connection, label, touches_rows=False, writes=True):
             table.create(connection)
         return table, {}
     inspector = sa.inspect(connection)
