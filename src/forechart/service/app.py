@@ -3,6 +3,7 @@
 import gc
 import logging
 import socket
+import ssl
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -18,7 +19,7 @@ from pydantic import BaseModel
 from forechart.errors import InputError
 from forechart.pipeline.folder import VERSION
 from forechart.report.rendering import render
-from forechart.service.config import Config, load_config
+from forechart.service.config import Config, Tls, load_config
 from forechart.service.endpoints import Endpoints, log
 from forechart.service.protocol import Call, Feedback
 
@@ -82,22 +83,52 @@ def _add_openapi_schemas(app: FastAPI, *body_types: type[BaseModel]) -> None:
 def serve(config_file: Path) -> None:
     """Serve the models that a settings file names, until the process is stopped."""
     config = load_config(config_file)
+    if config.tls:
+        check_tls_files(config.tls)
     tls: dict[str, Any] = {"ssl_certfile": config.tls.certificate, "ssl_keyfile": config.tls.key} if config.tls else {}
     settings = uvicorn.Config(create_app(config), access_log=False, log_level="warning", server_header=False, **tls)
     address_family = socket.AF_INET6 if config.is_ipv6 else socket.AF_INET
+    settings.load()
     try:
-        settings.load()
         listener = socket.create_server((config.host, config.port), family=address_family)
         # asyncio leaves this off for such a socket, and a body would then wait 40 ms for its headers' acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     except OSError as error:
-        raise InputError(
-            f"The service cannot start: {error.strerror}.", "Check host, port and the files under [tls]."
-        ) from None
+        raise InputError(f"The service cannot start: {error.strerror}.", "Check `host` and `port`.") from None
     _tune_for_latency()
     _log_to_stderr()
     log.info("Serving %s at %s", ", ".join(config.services), config.public_url)
     uvicorn.Server(settings).run([listener])
+
+
+def check_tls_files(tls: Tls) -> None:
+    """Refuse a certificate or a key that cannot be served, and name the file that is at fault."""
+    for path, marker, what in (
+        (tls.certificate, b"CERTIFICATE-----", "certificate"),
+        (tls.key, b"PRIVATE KEY-----", "private key"),
+    ):
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the paths under [tls].") from None
+        if marker not in content:
+            raise InputError(
+                f"{path} holds no {what} in PEM form.", "Check the paths under [tls], or convert the file to PEM."
+            )
+
+    def refuse_passphrase() -> str:  # OpenSSL would otherwise wait for one at the terminal
+        raise InputError(
+            f"{tls.key} is protected by a passphrase.",
+            "Write a copy without one, with `openssl pkey -in OLD -out NEW`, that only the service's user can read.",
+        )
+
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key, refuse_passphrase)
+    except ssl.SSLError as error:
+        raise InputError(
+            f"{tls.certificate} and {tls.key} are not a usable pair ({error.reason or 'a file is damaged'}).",
+            "Give the key for which the certificate was issued, and put that certificate first in its chain.",
+        ) from None
 
 
 def _tune_for_latency() -> None:

@@ -1,6 +1,7 @@
 """The service's settings file."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -44,9 +45,15 @@ def _as_origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
 
 
+def _practitioner(user: str) -> str:
+    if not re.search(r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-]{1,256}\Z", user):
+        raise ValueError('write each user as the EHR sends it, such as "Practitioner/123" or "PractitionerRole/123".')
+    return user
+
+
 SafeUrl = Annotated[str, AfterValidator(_safe_url)]
 Origin = Annotated[SafeUrl, AfterValidator(_as_origin)]
-Clinician = Annotated[str, Field(pattern=r"(^|/)Practitioner(Role)?/[A-Za-z0-9.-]{1,256}$")]
+Clinician = Annotated[str, AfterValidator(_practitioner)]
 
 
 class Client(Section):
