@@ -19,6 +19,12 @@ _ALGORITHMS_BY_KEY_TYPE = {
 _REQUIRED_CLAIMS = ["iss", "aud", "exp", "iat", "jti"]
 _CLOCK_SKEW_SECONDS = 10
 _MAX_LIFETIME_SECONDS = 3600
+_TOKEN_FAULTS: dict[type[Exception], str] = {
+    jwt.InvalidAudienceError: "the token's audience is not base_url followed by the endpoint's path",
+    jwt.ExpiredSignatureError: "the token has expired",
+    jwt.ImmatureSignatureError: "the token is dated in the future, so one of the two clocks is wrong",
+    jwt.InvalidSignatureError: "the token's signature does not match the client's key",
+}
 
 
 def _is_public_key(key: dict[str, Any]) -> bool:
@@ -67,7 +73,8 @@ class Authenticator:
         except (LookupError, TypeError):
             raise Refusal(401, "the token's issuer or key is not trusted") from None
         except (jwt.PyJWTError, ValueError, OverflowError, RecursionError) as error:
-            raise Refusal(401, f"the token is not valid ({type(error).__name__})") from None
+            fault = _TOKEN_FAULTS.get(type(error), f"the token is not valid ({type(error).__name__})")
+            raise Refusal(401, fault) from None
         if expires > time.time() + _MAX_LIFETIME_SECONDS + _CLOCK_SKEW_SECONDS:
             raise Refusal(401, "the token lasts more than an hour")
         if client.tenant is not None and claims.get("tenant") != client.tenant:
