@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 import forechart
 from databases import PASSWORD, USER, execute, load
 from forechart.errors import ForechartError, InputError
+from forechart.pipeline.sql_arguments import OutTable
 from forechart.reading.sql import database as reader
 from forechart.reading.sql import fetch
 from forechart.reading.sql.writing import write_to_table
@@ -345,3 +346,14 @@ def test_a_refused_read_or_write_names_its_cause_and_fix(postgres, monkeypatch):
     assert "--out-url" in refusal("narrow")
     with pytest.raises(InputError, match="the right to read it"):
         fetch(Data(format="tables", url=URL), Sql(table="narrow"), "The table", None)
+
+
+def test_a_time_written_to_a_column_with_a_zone_is_the_same_instant(postgres):
+    execute(postgres, "CREATE TABLE worklist (prediction_time timestamptz)")
+    rows = pl.DataFrame({"prediction_time": [datetime(2024, 1, 5, 9, 30), datetime(2024, 7, 5, 9, 30)]})
+    table, data = OutTable("worklist", None, append=False), Data(format="tables", url=URL)
+    table.write([rows], rows.schema, Data(format="tables", url=URL, timezone="America/New_York"))
+    with pytest.raises(InputError, match="set `timezone`"):
+        table.write([rows], rows.schema, data)
+    in_utc = Sql(query="SELECT to_char(prediction_time AT TIME ZONE 'UTC', 'MM HH24:MI') AS utc FROM worklist")
+    assert sorted(fetch(data, in_utc, "The table", None)["utc"]) == ["01 14:30", "07 13:30"]

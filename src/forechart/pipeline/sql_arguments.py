@@ -86,4 +86,4 @@ class OutTable:
         with needing_extra("sql"):
             from forechart.reading.sql.writing import write_to_table
 
-        write_to_table(self.url_for(data), self.name, batches, schema, append=self.append)
+        write_to_table(self.url_for(data), self.name, batches, schema, append=self.append, timezone=data.timezone)

@@ -13,13 +13,28 @@ from forechart.reading.sql.database import Database
 _ROWS_PER_INSERT = 10_000
 
 
-def write_to_table(url: str, name: str, batches: Iterable[pl.DataFrame], schema: pl.Schema, *, append: bool) -> None:
-    """Replace a table's rows with these, or `append` them. A table that exists is kept, and so are its grants."""
+def write_to_table(
+    url: str,
+    name: str,
+    batches: Iterable[pl.DataFrame],
+    schema: pl.Schema,
+    *,
+    append: bool,
+    timezone: str | None = None,
+) -> None:
+    """Replace a table's rows with these, or `append` them. A table that exists is kept, and so are its grants.
+
+    The times are local times in `timezone`, which matters if the table's own column has a zone.
+    """
     label = f"The table {name}"
     with connected(url) as connection, explaining(connection, label, writes=True):
         if connection.dialect.name == "sqlite":  # its driver would begin only after the table was created
             connection.exec_driver_sql("BEGIN IMMEDIATE")
-        table, names = _table_for(connection, name, label, schema, append)
+        is_zone_set = False
+        if timezone and connection.dialect.name == "postgresql":  # or a timestamptz would take the server's zone
+            connection.execute(sa.select(sa.func.set_config("TimeZone", timezone, True)))
+            is_zone_set = True
+        table, names = _table_for(connection, name, label, schema, append, is_zone_set)
         if not append:
             if connection.dialect.name == "postgresql":  # or two jobs at once would both leave their rows
                 written = connection.dialect.identifier_preparer.format_table(table)
@@ -32,7 +47,7 @@ def write_to_table(url: str, name: str, batches: Iterable[pl.DataFrame], schema:
 
 
 def _table_for(
-    connection: sa.Connection, name: str, label: str, schema: pl.Schema, append: bool
+    connection: sa.Connection, name: str, label: str, schema: pl.Schema, append: bool, is_zone_set: bool
 ) -> tuple[sa.Table, dict[str, str]]:
     """Return the table, which is created if need be, and its name for each column."""
     found = Database(connection, ()).find(name)
@@ -57,6 +72,12 @@ def _table_for(
             f"{label} has the column '{others[0]}', whose contents would be lost with its rows.",
             "Name a new table, or add to this one with --append.",
         )
+    for key, column in ours.items():
+        if _is_local_time(schema[column]) and getattr(existing[key]["type"], "timezone", False) and not is_zone_set:
+            raise InputError(
+                f"{label} stores '{column}' with a time zone, and the database would guess the zone of the times.",
+                "Give the column a type with no zone. On PostgreSQL, you can instead set `timezone` under [data].",
+            )
     names = {column: existing[key]["name"] for key, column in ours.items()}
     # A column that is empty tonight has no type of its own, and takes the table's.
     columns = (
@@ -64,6 +85,10 @@ def _table_for(
         for key, column in ours.items()
     )
     return sa.Table(found.name, sa.MetaData(), *columns, schema=found.schema), names
+
+
+def _is_local_time(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Datetime) and dtype.time_zone is None
 
 
 def _sql_type(dtype: pl.DataType) -> sa.types.TypeEngine[Any]:
