@@ -185,6 +185,15 @@ def test_an_evaluation_orders_its_cutoffs_names_small_groups_and_counts_false_al
 
 
 @pytest.mark.quick
+def test_a_heading_keeps_the_capitals_of_the_users_own_name(tmp_path):
+    number = pl.int_range(200, eager=True)
+    rows = pl.DataFrame({"subject_id": number, "outcome": number % 2 == 0, "probability": number / 200})
+    forechart.evaluate(rows.with_columns(ICU=pl.Series(["a", "b"]).gather(number // 100)), by="ICU", out=tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert ">ICU<" in page and "Icu" not in page
+
+
+@pytest.mark.quick
 def test_a_category_has_its_own_title():
     assert describe_with_fallback(["ICD10CM/E11"], {}) == {"ICD10CM/E11": "Type 2 diabetes mellitus"}
 

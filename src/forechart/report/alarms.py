@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from forechart.report.blocks import Paragraph, Section, Table, sentences, with_interval
+from forechart.report.blocks import Paragraph, Section, Table, capitalised, sentences, with_interval
 from forechart.report.common_sections import at_first_cutoff, overall_metrics
 from forechart.results.shareable import ShareableFindings
 from forechart.results.shareable.alarms import FALSE_ALARMS, FOUND, MISSED
@@ -106,4 +106,4 @@ def _heading(cutoff: str, prevalence: float | None, is_own: bool) -> str:
     if prevalence is not None:
         parts.append(f"prevalence {_percent(prevalence)}{', as in this cohort' * is_own}")
     heading = ", ".join(parts)
-    return heading[:1].upper() + heading[1:]
+    return capitalised(heading)

@@ -161,6 +161,11 @@ def _decimals(row: Mapping[str, Any], value: float) -> int:
     return usual if row.get("decimals") is None else min(usual, row["decimals"])
 
 
+def capitalised(text: str) -> str:
+    """Capitalise the first letter. Unlike `str.capitalize`, this keeps the capitals of a name such as "ICU"."""
+    return text[:1].upper() + text[1:]
+
+
 def listed(names: Sequence[str], conjunction: str = "and") -> str:
     """Join names as in "a, b and c"."""
     return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else "".join(names)

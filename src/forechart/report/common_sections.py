@@ -5,7 +5,7 @@ from itertools import product
 
 import polars as pl
 
-from forechart.report.blocks import Block, Figure, Panel, Section, Table, format_number, sentences
+from forechart.report.blocks import Block, Figure, Panel, Section, Table, capitalised, format_number, sentences
 from forechart.report.comparison import Comparison
 from forechart.report.drawing import Plotter
 from forechart.results.shareable import ShareableFindings
@@ -140,7 +140,7 @@ def _loss_figure(findings: ShareableFindings, plotter: Plotter) -> Figure:
     for split in ("train", "tuning"):
         panels += plotter.lines(
             f"loss_{split}",
-            findings.split_name(split).capitalize(),
+            capitalised(findings.split_name(split)),
             epochs.with_columns(x="epoch", y=f"{split}_loss"),
             ("Epoch", "Weighted temporal loss"),
             markers=True,

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from forechart.report.blocks import MINUS_SIGN, Table, listed, metric_name, with_interval
+from forechart.report.blocks import MINUS_SIGN, Table, capitalised, listed, metric_name, with_interval
 from forechart.results.shareable.comparison import ComparisonTables
 from forechart.results.shareable.estimates import EXACT
 from forechart.results.subgroups import MAX_SUBGROUPS, OTHERS
@@ -144,7 +144,7 @@ class Comparison:
             written.append([*keys.values(), *counts.values(), *cells])
         parts = dict.fromkeys(metrics, ("low", "high", "reason"))
         for_csv = Table(name, title, [*keys, *counts, *metrics], written, text_columns=len(keys), csv_parts=parts)
-        text_header = ["Models"] if sign else [key.capitalize() for key in list(keys)[2:]]
+        text_header = ["Models"] if sign else [capitalised(key) for key in list(keys)[2:]]
         splits = dict.fromkeys(self.split_name(keys["split"]) for keys, _ in found if keys["split"] != "all")
         yield Table(
             name,
@@ -166,7 +166,7 @@ class Comparison:
         place += [] if cutoff == "all" else [f"cutoff {cutoff}"]
         sizes = "; ".join(f"{_COUNT_NAMES[name]}: {count}" for name, count in counts.items() if count)
         heading = ". ".join(filter(None, [", ".join(place), sizes]))
-        return heading[:1].upper() + heading[1:]
+        return capitalised(heading)
 
 
 def _headline_metrics(estimates: pl.DataFrame) -> list[str]:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from forechart.report.blocks import Block, Paragraph, Section, Table
+from forechart.report.blocks import Block, Paragraph, Section, Table, capitalised
 from forechart.results.shareable import ShareableFindings
 
 
@@ -34,6 +34,6 @@ def _rows_read_table(findings: ShareableFindings) -> Table:
 
 def _preparation_table(counts: pl.DataFrame) -> Table:
     """Tabulate what each rule of redaction and code mapping changed."""
-    rows = [[rule[:1].upper() + rule[1:], unit, count] for rule, unit, count in counts.iter_rows()]
+    rows = [[capitalised(rule), unit, count] for rule, unit, count in counts.iter_rows()]
     caption = "These were removed or changed in the cohort's charts before any model read them."
     return Table("preparation", "Redaction and code mapping", ["Rule", "Unit", "Count"], rows, caption, text_columns=2)

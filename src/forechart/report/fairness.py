@@ -11,6 +11,7 @@ from forechart.report.blocks import (
     Paragraph,
     Section,
     Table,
+    capitalised,
     format_number,
     listed,
     metric_name,
@@ -150,7 +151,7 @@ def _tables(findings: ShareableFindings) -> Iterator[Table]:
             cells = [with_interval(first_row(where(estimates, metric=metric))) for metric in metrics]
             worse = ", ".join(metric_name(metric) for metric in estimates.filter("is_worse")["metric"])
             rows.append([f"{group} (clearly worse: {worse})" if worse else group or _EVERYONE, *cells])
-            headings.append((characteristic or "").capitalize())
+            headings.append(capitalised(characteristic or ""))
             written.append([characteristic or "all", group or "all", worse, *cells])
         name = f"fairness_{model}"
         parts = dict.fromkeys(metrics, ("low", "high", "reason"))
@@ -170,7 +171,7 @@ def _tables(findings: ShareableFindings) -> Iterator[Table]:
 def _forest(findings: ShareableFindings, plotter: Plotter) -> Iterator[Figure]:
     metric, row = findings.headline_metric, pl.concat_str("characteristic", "group", separator=": ").fill_null("all")
     points = where(findings.fairness.metrics, metric=metric).with_columns(row=row)
-    title = "Pooled cohorts" if len(findings.test_splits) > 1 else findings.split_name(findings.main_split).capitalize()
+    title = "Pooled cohorts" if len(findings.test_splits) > 1 else capitalised(findings.split_name(findings.main_split))
     if panels := plotter.forest("subgroups", title, points, metric_name(metric), _CHANCE_AUROC):
         caption = "Each line is a 95% interval. The tables above say which groups a model serves clearly worse."
         yield Figure(f"{metric_name(metric)} by group", panels, caption)

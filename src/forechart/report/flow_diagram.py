@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from forechart.report.blocks import capitalised
 from forechart.report.rendering import render
 
 _WIDTH, _TOP, _INDENT, _GAP, _LINE_HEIGHT, _PADDING = 390, 26, 48, 10, 16, 12  # in pixels
@@ -20,7 +21,7 @@ def flow_diagram(title: str, boxes: Sequence[FlowBox], watermark: str) -> str:
     """Stack the boxes from the top down. The exclusions branch off an arrow from the first to the last."""
     placed, y = [], _TOP
     for box in boxes:
-        lines = textwrap.wrap(box.text[:1].upper() + box.text[1:], _CHARACTERS_PER_LINE)
+        lines = textwrap.wrap(capitalised(box.text), _CHARACTERS_PER_LINE)
         height = _PADDING + _LINE_HEIGHT * len(lines)
         placed.append(
             box._asdict() | {"x": _INDENT if box.is_exclusion else 1, "y": y, "height": height, "lines": lines}

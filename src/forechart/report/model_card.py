@@ -1,6 +1,6 @@
 """Build a model card along the headings of TRIPOD+AI, with what is needed to repeat the run."""
 
-from forechart.report.blocks import Paragraph, Section, Table, format_number, listed
+from forechart.report.blocks import Paragraph, Section, Table, capitalised, format_number, listed
 from forechart.results.findings import SYNTHETIC, ModelFacts
 from forechart.results.shareable import ShareableFindings
 
@@ -25,7 +25,7 @@ def model_card_section(findings: ShareableFindings) -> Section:
 def _provenance_table(name: str, entries: dict[str, str]) -> Table:
     header = ["Name", "SHA-256" if name == "inputs" else "Value"]
     name = "random_seeds" if name == "seeds" else name  # `seeds` is the table of each seed's metrics
-    return Table(name, name.replace("_", " ").capitalize(), header, list(entries.items()), text_columns=2, folded=True)
+    return Table(name, capitalised(name.replace("_", " ")), header, list(entries.items()), text_columns=2, folded=True)
 
 
 def _describe_split(findings: ShareableFindings) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from forechart.report.alarms import ALARM_HEADER, ALARM_METRICS
-from forechart.report.blocks import Block, Figure, Panel, Paragraph, Section, Table, with_interval
+from forechart.report.blocks import Block, Figure, Panel, Paragraph, Section, Table, capitalised, with_interval
 from forechart.report.common_sections import cutoff_suffix
 from forechart.report.comparison import Comparison
 from forechart.report.figure_style import (
@@ -142,7 +142,7 @@ class MonitoringPage:
         blocks += self._alarms(split, cutoff, suffix)
         if self.by:
             blocks += [*self._figure(tables, suffix), *self._by_group(tables, suffix)]
-        title = "Observed and expected" if split == ALL else self._split_name(split).capitalize()
+        title = "Observed and expected" if split == ALL else capitalised(self._split_name(split))
         return Section(f"results{suffix}", title + cutoff_suffix(cutoff), blocks)
 
     def _alarms(self, split: str, cutoff: str, suffix: str) -> Iterator[Table]:
@@ -166,7 +166,7 @@ class MonitoringPage:
             caption += "A star marks incomplete follow-up. Such predictions are left out, even if their outcome came."
         for number, ((model,), own) in enumerate(groups.group_by("model", maintain_order=True)):
             name = f"by_group{suffix}" + (f"_model_{number + 1}" if number else "")  # a model's name is the user's text
-            yield _table(name, f"By {self.by}: {model}", "group", own, tables, caption, str(self.by).capitalize())
+            yield _table(name, f"By {self.by}: {model}", "group", own, tables, caption, capitalised(str(self.by)))
 
     def _figure(self, tables: MonitoringTables, suffix: str) -> Iterator[Block]:
         groups = tables.groups.filter(pl.col("group") != ALL)

@@ -12,6 +12,7 @@ from forechart.report.blocks import (
     Paragraph,
     Section,
     Table,
+    capitalised,
     figure_or_reason,
     format_number,
     metric_name,
@@ -114,7 +115,7 @@ def _discrimination(findings: ShareableFindings, plotter: Plotter) -> Iterator[B
     for curve, (title, caption) in _TITLE_AND_CAPTION_BY_CURVE.items():
         panels = []
         for split in findings.test_splits:
-            panels += curve_panels(findings, plotter, curve, findings.split_name(split).capitalize(), split)
+            panels += curve_panels(findings, plotter, curve, capitalised(findings.split_name(split)), split)
         yield figure_or_reason(title, panels, curve_caption(findings, caption), missing_curve_reason(findings))
     yield from _all_metrics_tables(findings)
 
@@ -196,7 +197,7 @@ def _decision_curve_figure(findings: ShareableFindings, plotter: Plotter) -> Blo
         max_benefit = max(points["y"].to_numpy().max(), flag_everyone["y"].to_numpy().max(), _MIN_NET_BENEFIT_SCALE)
         panels = plotter.lines(
             "decision",
-            findings.split_name(findings.main_split).capitalize(),
+            capitalised(findings.split_name(findings.main_split)),
             points.filter(pl.col("model") != FREQUENCY_BASELINE),
             ("Probability at which one would act", "Net benefit (true alerts per moment)"),
             y_limits=(-0.2 * max_benefit, 1.1 * max_benefit),

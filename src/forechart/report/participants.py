@@ -5,7 +5,18 @@ from dataclasses import replace
 
 import polars as pl
 
-from forechart.report.blocks import Block, Figure, Panel, Paragraph, Section, Table, format_number, listed, sentences
+from forechart.report.blocks import (
+    Block,
+    Figure,
+    Panel,
+    Paragraph,
+    Section,
+    Table,
+    capitalised,
+    format_number,
+    listed,
+    sentences,
+)
 from forechart.report.cells import numeric_rows
 from forechart.report.flow_diagram import FlowBox, flow_diagram
 from forechart.results.shareable import ShareableFindings
@@ -93,7 +104,7 @@ def _flows(findings: ShareableFindings) -> Iterator[Block]:
                 Panel(
                     f"flow_{cohort}_{unit.replace(' ', '_')}",
                     unit.capitalize(),
-                    flow_diagram(unit[:1].upper() + unit[1:], boxes, watermark),
+                    flow_diagram(capitalised(unit), boxes, watermark),
                     pl.DataFrame(cells, dict.fromkeys(header, pl.String), orient="row"),
                     "; ".join(f"{box.text}: {box.number}" for box in boxes),
                 )
@@ -105,7 +116,7 @@ def _flows(findings: ShareableFindings) -> Iterator[Block]:
 
 def _step_in_words(role: str, step: str) -> str:
     if role == "start":
-        return step[:1].upper() + step[1:]
+        return capitalised(step)
     return "Included" if role == "included" else f"excluded: {step}"
 
 
@@ -130,7 +141,7 @@ def _characteristics_table(findings: ShareableFindings) -> Table:
     if len(findings.labels) == 1:
         rows.append(["Subjects with the outcome", "", *sizes["positive_subjects"]])
     by_value = findings.participants.characteristics.group_by("characteristic", "value", maintain_order=True)
-    rows += [[name.capitalize(), value, *by_group["subjects"]] for (name, value), by_group in by_value]
+    rows += [[capitalised(name), value, *by_group["subjects"]] for (name, value), by_group in by_value]
     caption = (
         "The table counts the subjects of each split. No subject is in two splits, and a very small split is counted "
         "together with another. A moment is one time of prediction, and age is taken at a subject's first."
@@ -150,7 +161,7 @@ def _balance_tables(balances: pl.DataFrame) -> Iterator[Table]:
     for index, ((cohort,), balance) in enumerate(balances.group_by("cohort", maintain_order=True)):
         rows = [
             [
-                "Mean age" if row["characteristic"] == "age" else row["characteristic"].capitalize(),
+                "Mean age" if row["characteristic"] == "age" else capitalised(row["characteristic"]),
                 row["value"] or "",
                 row["cases"],
                 row["controls"],

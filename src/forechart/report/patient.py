@@ -19,6 +19,7 @@ from forechart.models.evidence_rows import first_results
 from forechart.models.marked_chart import MarkedChart
 from forechart.models.model import Model
 from forechart.models.reasons import PREDICTION, has_attributions
+from forechart.report.blocks import capitalised
 from forechart.report.patient_chart import chart_content, milliseconds
 from forechart.report.rendering import asset, render
 from forechart.storage import write_text
@@ -103,7 +104,7 @@ def _label_entry(model: Model, label: str) -> list[str]:
     if label in model.card.descriptions:
         return [model.card.descriptions[label], label]
     name = model.task.name_label(label)
-    return [name if name == label else name[:1].upper() + name[1:], ""]
+    return [name if name == label else capitalised(name), ""]
 
 
 def _decimals(probability: float, threshold: float | None) -> int:

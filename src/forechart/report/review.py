@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import polars as pl
 
-from forechart.report.blocks import Block, Paragraph, Section, Table
+from forechart.report.blocks import Block, Paragraph, Section, Table, capitalised
 from forechart.results.review import RedactionSample, WrongChart
 
 
@@ -30,7 +30,7 @@ def enrichment_section(codes: pl.DataFrame, phrases: pl.DataFrame, names: tuple[
         percent = (100 * pl.col(f"{column}_fraction")).round().cast(pl.Int64)
         return pl.format("{} ({}%)", f"{column}s", percent)
 
-    counts = {names[0].capitalize(): count("positive"), names[1].capitalize(): count("negative")}
+    counts = {capitalised(names[0]): count("positive"), capitalised(names[1]): count("negative")}
     question = "Does it foretell the outcome, or does it show that someone already knew?"
     blocks = [
         _table(

@@ -16,6 +16,7 @@ from forechart.report.blocks import (
     Paragraph,
     Section,
     Table,
+    capitalised,
     figure_or_reason,
     format_number,
     metric_name,
@@ -160,7 +161,7 @@ def _course_figure(findings: ShareableFindings, plotter: Plotter) -> Iterator[Bl
         return
     panels = plotter.lines(
         "course",
-        findings.split_name(findings.main_split).capitalize(),
+        capitalised(findings.split_name(findings.main_split)),
         findings.results.course.with_columns(x="days", y="value"),
         ("Days since admission", metric_name(findings.headline_metric)),
         markers=True,

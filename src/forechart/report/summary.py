@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from forechart.report.alarms import alarm_answer
-from forechart.report.blocks import Table, format_number, listed, metric_name, sentences, with_interval
+from forechart.report.blocks import Table, capitalised, format_number, listed, metric_name, sentences, with_interval
 from forechart.report.common_sections import at_first_cutoff, overall_metrics
 from forechart.report.fairness import fairness_answer
 from forechart.results.shareable import ShareableFindings
@@ -168,7 +168,7 @@ def _model_table(findings: ShareableFindings) -> Table:
         f"All models in the {findings.split_name(findings.main_split)}{at_first_cutoff(findings)}",
         ["Model", metric, f"{lead} minus this model", f"{lead} is"],
         [
-            [f"{model} \u2013 {method}", value, difference, verdict.capitalize()]
+            [f"{model} \u2013 {method}", value, difference, capitalised(verdict)]
             for model, method, verdict, value, difference in rows
         ],
         caption,
