@@ -13,7 +13,7 @@ from scipy.signal import find_peaks
 
 from forechart.features import tabular as features_module
 from forechart.features.history import History
-from forechart.features.signals import SIGNAL, Signal, signal_indices
+from forechart.features.signals import SIGNAL, Signal, readable_name, signal_indices
 from forechart.features.sweep import STATISTICS
 from forechart.features.tabular import TabularFeatures, note_dimensions
 from forechart.models.haim.settings import HaimSettings
@@ -168,3 +168,8 @@ def test_a_censored_result_counts_as_a_number_and_not_as_words():
     events = timeline_of([event("x", at, value, text=text) for at, (value, text) in enumerate(results)]).select()
     assert events.select(SIGNAL)["signal"].to_list() == ["x []", "x []", "x []", "x = hemolyzed"]
     assert signal_indices(events, SIGNALS).tolist() == [0, 0, 0, -1]
+
+
+def test_a_note_type_is_shown_with_its_abbreviations_in_capitals():
+    shown = ["ED provider notes", "MICU H&P", "Patient ed", "Education", "Respiratory"]
+    assert [readable_name(f"NOTE/{name.lower()}", {}) for name in shown] == shown

@@ -4,6 +4,7 @@ A signal is a code with its unit or its short text result. So a lab in two units
 "positive" and "negative".
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,8 @@ _NAME_TEMPLATES = {  # by code system
     "CPT": "procedure or study CPT {}",
     **dict.fromkeys(["DRUG", "VITAL", "NOTE", "GROUP", "SITE", "AREA"], "{}"),
 }
+# A note's type is stored in lower case. Later in a name, "ed" is more often education.
+_NOTE_ABBREVIATIONS = re.compile(r"^e[dr]\b|\b([cmnps]?icu|h&p|e[ck]g|ct|mri)\b")
 
 _NORMALISED_UNIT = pl.col("unit").str.to_lowercase().str.replace_all(r"\s", "").str.replace_all(_MICRO_SIGNS, "u")
 _HAS_TEXT_RESULT = ~IS_NOTE & (pl.col("text_value").str.len_bytes() <= _MAX_TEXT_RESULT_BYTES)
@@ -204,6 +207,8 @@ def readable_name(code: str, descriptions: Mapping[str, str]) -> str:
     if system not in _NAME_TEMPLATES:
         return code
     name = _NAME_TEMPLATES[system].format(value.strip("/"))
+    if system == "NOTE":
+        name = _NOTE_ABBREVIATIONS.sub(lambda found: found[0].upper(), name)
     return name[:1].upper() + name[1:]
 
 
