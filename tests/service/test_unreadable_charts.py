@@ -37,6 +37,7 @@ def test_a_chart_under_other_names_is_not_scored_until_the_audits_lines_are_appl
     assert (expected["result"], refused["result"]) == (SHOWN, UNRECOGNISED_CHART)
     code, printed = command("audit", tmp_path / "service.toml")
     assert (code, line in printed, LAST in printed) == (0, True, False)
+    assert "To apply [data.rename] lines" in printed
 
     (tmp_path / "rename.toml").write_text(refused["detail"][refused["detail"].index("[data.rename") :])
     with service(model, tmp_path, rename="rename.toml") as call:
@@ -53,6 +54,9 @@ def test_a_chart_whose_results_all_lack_values_is_not_scored(ward_run, tmp_path)
         refused, scored = call(emptied), call(one_has_a_value)
     assert (refused["result"], scored["result"]) == (UNRECOGNISED_CHART, SHOWN)
     assert "Labs: none of the results has a value" in refused["detail"]
+    printed = command("audit", tmp_path / "service.toml")[1]
+    assert "none of the results has a value" in printed
+    assert "[data.rename]" not in printed  # no rename could mend this
 
     one_patient = only(NEW, 1)
     one_patient["events"] = one_patient["events"].with_columns(numeric_value=pl.lit(None, pl.String))

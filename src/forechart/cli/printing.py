@@ -137,5 +137,5 @@ def print_audit(services: pl.DataFrame, results: pl.DataFrame, remarks: pl.DataF
     )
     for service, is_scored, detail, calls in remarks.iter_rows():
         print(f"\n{service}, {calls:,} {'scored' if is_scored else 'unscored'} call{'s' * (calls != 1)}: {detail}")
-    if not remarks["is_scored"].all():
+    if any("[data.rename" in detail for detail in remarks["detail"]):
         print("\nTo apply [data.rename] lines, check them, save them in a file, and name it as the service's `rename`.")
