@@ -152,6 +152,13 @@ def test_advice_names_the_commands_own_options(times, option):
         assert "[data]" not in str(caught.value)
 
 
+def test_outcomes_with_another_name_for_the_id_are_told_how_to_map_it():
+    table = {"MRN": ["a"], "outcome": [True]}
+    with pytest.raises(forechart.InputError, match="--column subject_id="):
+        verdicts(scores(("a", 0)), table)
+    assert verdicts(scores(("a", 0)), table, columns={"subject_id": "MRN"}) == [True]
+
+
 def test_a_column_that_may_be_the_outcome_is_not_ignored():
     predictions, options = scores(*((f"p{n}", 0) for n in range(24))), {"within": "30d", "until": "2024-12-31"}
     truth = [n % 2 == 0 for n in range(24)]

@@ -38,7 +38,7 @@ def read_outcomes(
     for name in columns:
         if name not in _COLUMNS:
             raise InputError(f"A table of outcomes has no column called '{name}'.", suggestion(name, list(_COLUMNS)))
-    wanted = EveryColumn(_COLUMNS[:1], _COLUMNS[1:], columns, _ALIASES, can_be_renamed=False)
+    wanted = EveryColumn(_COLUMNS[:1], _COLUMNS[1:], columns, _ALIASES, can_be_renamed=False, rename_option="--column")
     batches = [
         rows.drop(_is_blank(rows), "nothing in the columns that are read")
         for rows in read_rows(table, wanted, conventions, "outcomes")

@@ -38,6 +38,7 @@ class ColumnSpec:
     quotes_with_tabs: bool = True  # if False, a quote in a tab-separated file may be an ordinary character
     can_be_renamed: bool = True  # whether the study has a `columns` key for this table
     end_marker: str = RPDR_END_MARKER  # in a text file that has it, it ends the last column and the row
+    rename_option: str | None = None  # the command's option that maps this table's columns, if it has one
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
         """Return each column's position in the header. Raise an InputError if one is missing or repeated."""
@@ -95,4 +96,6 @@ class ColumnSpec:
         nearest = difflib.get_close_matches(name, header_names, n=1, cutoff=_MIN_SUGGESTION_SIMILARITY)
         hint = f" (the nearest is '{nearest[0]}')" if nearest else ""
         mapping = f' A study can also map yours: columns = {{ {column} = "..." }}.' if self.can_be_renamed else ""
+        if self.rename_option:
+            mapping = f" You can also name yours, as in {self.rename_option} {column}=YOURS."
         return InputError(f"{source} has no column '{name}'{hint}.", f"Add or rename it.{mapping}")
