@@ -46,6 +46,7 @@ def test_a_list_as_people_save_it(content, tmp_path):
         ("1.23E+11\n", "scientific notation"),
         ("patient_id;x\n1,23E+11;\n", "scientific notation"),
         ("1E+11\n", "scientific notation"),
+        ("patient_id\nb1\n1.23E+11\n", r"list\.txt has ids that are in scientific notation: 1 of 2\. .* entry 2\."),
         ("a\n12-Mar\n", "dates"),
         ("3/12/2024\n", "dates"),
         ("2024-03-12 00:00:00\n", "dates"),

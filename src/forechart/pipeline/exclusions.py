@@ -7,6 +7,7 @@ from forechart.pipeline.reading_notices import dropped_rows
 from forechart.pipeline.user_tables import TableLike, as_table
 from forechart.progress import say, warn
 from forechart.reading import ColumnSpec, Conventions, Table, read_rows
+from forechart.reading.rows import SCIENTIFIC_NOTATION
 from forechart.study.data import Data
 from forechart.timeline import Ledger
 from forechart.timeline.ids import look_alikes
@@ -42,6 +43,14 @@ def read_exclusions(given: TableLike, data: Data) -> pl.Series:
 
 def ids_of_cells(cells: pl.Series, source: str) -> pl.Series:
     """Return the id in each cell of a list, in order. Raise an InputError if a spreadsheet has spoilt any."""
+    # The reader refuses these too, but would name a column and a row that the list does not have.
+    for form, pattern in [("in scientific notation", SCIENTIFIC_NOTATION), *_SPOILT.items()]:
+        if len(spoilt := cells.str.contains(pattern).arg_true()):
+            raise InputError(
+                f"{source} has ids that are {form}: {len(spoilt):,} of {len(cells):,}. "
+                f"The first is entry {spoilt[0] + 1:,}.",
+                "Export the ids again, as text.",
+            )
     return _bare(_read_ids(cells.to_frame("subject_id"), Conventions(), source))
 
 

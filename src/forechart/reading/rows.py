@@ -24,7 +24,7 @@ _ORIGIN_COLUMNS = [f"(origin {part})" for part in Times._fields]
 _WHOLE_NUMBER_WITH_FRACTION = r"^(-?\d+)[.,]0{1,2}$"  # as pandas writes an integer column that has a gap
 _GROUPED_NUMBER = r"^[1-9]\d{0,2}(,\d{3})+$"
 _ROUND_NUMBER = r"^\de\+(0\d|1[0-4])$"  # as R writes 100000
-_SCIENTIFIC_NOTATION = r"^\d[.,]\d+[eE]\+\d+$"
+SCIENTIFIC_NOTATION = r"^\d[.,]\d+[eE]\+\d+$"
 
 
 def file_id(source: str) -> int:
@@ -147,7 +147,7 @@ class Rows:
     def refuse_rounded(self, name: str, ids: pl.Series) -> None:
         """Raise an InputError for ids or codes that a spreadsheet has rounded."""
         self.column(name).refuse(
-            ids.str.contains(_SCIENTIFIC_NOTATION),
+            ids.str.contains(SCIENTIFIC_NOTATION),
             "ids are in scientific notation, and have lost digits",
             "Export the column again, as text.",
         )
