@@ -10,6 +10,7 @@ import pytest
 import tomli_w
 
 import forechart
+from forechart.cli.printing import print_run
 from forechart.models.calibration import Calibration
 from forechart.pipeline.folder import _files_of
 from forechart.pipeline.unseen_scores import UnseenScores
@@ -163,7 +164,7 @@ def test_a_matched_cohort_needs_the_sites_prevalence(tmp_path):
 
 
 @pytest.mark.parametrize(("limit", "is_shown"), [pytest.param(0, True, marks=pytest.mark.slow), (10, False)])
-def test_two_close_thresholds_do_not_tell_how_many_lie_between(limit, is_shown, recalibrated, tmp_path):
+def test_two_close_thresholds_do_not_tell_how_many_lie_between(limit, is_shown, recalibrated, tmp_path, capsys):
     earlier = recalibrated.model("events").card.calibration.threshold
     rows = recalibrated.predictions.filter(pl.col("probability") < earlier, model="events", outcome=True)
     study = site_study(threshold=rows["probability"].top_k(3).min()) | {"report": {"suppress_up_to": limit}}
@@ -172,6 +173,8 @@ def test_two_close_thresholds_do_not_tell_how_many_lie_between(limit, is_shown, 
     assert 0 < 75 * (value(run, "events", "sensitivity") - value(run, "events-before", "sensitivity")) <= 10
     table = shown_table(tmp_path / "tables/recalibration.csv")
     assert (table.filter(Metric="Sensitivity")["Before"].item() != "withheld") == is_shown
+    print_run(run)
+    assert ("metrics.csv has the exact figures" in capsys.readouterr().out) != is_shown
 
 
 def test_several_labels_are_each_brought_to_their_rate(tmp_path):

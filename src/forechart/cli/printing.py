@@ -17,6 +17,7 @@ from forechart.report.note import shown_labels, shown_signs
 from forechart.report.notebook import headline_table
 from forechart.report.terminal import print_findings, print_frame, print_table
 from forechart.results.findings import SYNTHETIC
+from forechart.results.suppression import WITHHELD
 
 _METRICS_PER_CUTOFF = 3  # in Table 1
 _EVALUATION_COLUMNS = {  # each metric's heading and decimals
@@ -75,7 +76,10 @@ def print_run(run: Run) -> None:
     if (path := run.path / "tables" / "table_2.csv").is_file():
         print_table("Table 2. Micro-F1 in the tuning split (%)", *_read_csv(path))
     if (path := run.path / "tables" / "recalibration.csv").is_file():
-        print_table("Recalibration, in the held-out split", *_read_csv(path))
+        header, rows = _read_csv(path)
+        print_table("Recalibration, in the held-out split", header, rows)
+        if any(WITHHELD in row for row in rows):
+            print("A figure is withheld if it could reveal a small count. metrics.csv has the exact figures.")
     print()
     for severity, _, source, finding in run.leaks.iter_rows():
         print(f"Leak check ({severity}), {source}: {finding}")
