@@ -392,3 +392,9 @@ def test_a_database_is_drafted_like_its_files_and_named_only_by_its_variable(tmp
     code, refusal = command("init", "--from", database, "--out", tmp_path / "other.toml")
     assert code == 2
     assert not re.search(r"warehouse\.db|127\.0\.0\.1", draft.text + draft.printed + refusal)
+
+
+@pytest.mark.parametrize(("column", "hour"), [("result_time", 10), ("created_time", 13), ("collection_time", 13)])
+def test_a_lab_is_delayed_unless_its_only_time_is_its_result_time(tmp_path, column, hour):
+    draft = Drafted(tmp_path, labs=f"patient_id,test,{column},value\n1,sodium,2021-03-01 10:00,140\n")
+    assert facts(draft.timeline()) == {"sodium": datetime(2021, 3, 1, hour)}

@@ -38,12 +38,12 @@ END = (rf"(end|stop|thru){_WHEN}",)
 APPOINTMENT = (rf"(appt|appointment){_WHEN}",)
 CONTACT = (rf"(contact|enc|encounter){_ANY_WHEN}",)
 VISIT_DAY = (rf"(visit|service|srvc){_ANY_WHEN}|dateof(visit|service)",)
-KNOWN_AT = (
+RELEASED = (
     "knownat",
     rf"(result|resulted|reported|released|signed|verified|issued|final|finalized|available){_ANY_WHEN}",
     r"resulted|signed|issued|reported|verified|released",
-    rf"(known|store|stored|filed?|entry|entered|created?){_ANY_WHEN}|dateofentry|entered|filed",
 )
+KNOWN_AT = (*RELEASED, rf"(known|store|stored|filed?|entry|entered|created?){_ANY_WHEN}|dateofentry|entered|filed")
 TIME = (
     "time",
     rf"(specimen|specimn|spec|sample)?(drawn?|collect|collected|collection|taken){_WHEN}|specimen{_ANY_WHEN}",

@@ -28,7 +28,8 @@ def add_times(section: DraftSection, sample: Sample, *, is_result: bool) -> None
         time = sample.time(names.VISIT_DAY)
     columns = section.keys["columns"]
     columns["time"] = time or GAP
-    if known_at and known_at != time:
+    # A row whose only time is that of its release needs no delay. One that was only created then may still be empty.
+    if known_at and (known_at != time or time in sample.times(names.RELEASED)):
         columns["known_at"] = known_at
 
     if not time:
