@@ -85,7 +85,7 @@ def test_frames_of_another_format(data_format, tmp_path):
 def test_a_pandas_frame_with_an_index_mixed_cells_and_ids_turned_to_floats(files):
     model = files[2].model("linear")
     clean = pl.DataFrame(
-        {"subject_id": "7", "time": [hour(3), hour(4)], "code": "LAB/50912", "numeric_value": [2.5, 0.5]}
+        {"subject_id": "7", "time": [hour(3), hour(4)], "code": "LAB/50912", "numeric_value": ["2.5", "<0.5"]}
     )
     messy = pd.DataFrame(
         {"subject_id": [7.0, 7.0, np.nan], "time": [hour(3), hour(4), pd.NaT], "numeric_value": [2.5, "<0.5", None]}
