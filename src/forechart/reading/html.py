@@ -2,10 +2,7 @@
 
 from html.parser import HTMLParser
 
-import polars as pl
-
 from forechart.reading.rtf import PLAIN_CHARACTERS
-from forechart.timeline import TableAccount
 
 _BLOCK_TAGS = ("p", "div", "br", "li", "tr", "h1", "h2", "h3", "h4", "h5", "h6")
 _CELL_TAGS = ("td", "th")
@@ -26,7 +23,7 @@ _OTHER_OPENING_TAGS = (
     "pre",
 )
 # Only the start of a note decides, because a parser would take the "<a week" of a plain note for a tag, and drop it.
-_HTML_START = (
+HTML_START = (
     r"(?i)^[\s\x{feff}]*(<\?xml[^>]*>\s*)?"
     rf"<({'|'.join([*_BLOCK_TAGS, *_OTHER_OPENING_TAGS])})(\s[^<>]*)?/?>"
 )
@@ -67,22 +64,3 @@ def html_to_text(html: str) -> str:
     parser.feed(html.removeprefix("\ufeff"))
     parser.close()
     return "".join(parser.parts).translate(PLAIN_CHARACTERS).strip()
-
-
-def without_html(texts: pl.Series, account: TableAccount) -> pl.Series:
-    """Convert and count the texts that start with an HTML tag. One with no words, or unparsable, becomes null."""
-    positions = texts.str.contains(_HTML_START).arg_true()
-    if positions.is_empty():
-        return texts
-    converted = [_parsed(text) for text in texts.gather(positions)]
-    damaged = converted.count(None)
-    account.remark("notes are HTML: read as plain text", len(converted) - damaged)
-    account.warn("notes are HTML that cannot be parsed, and have no text", damaged, "Export them as plain text.")
-    return texts.clone().scatter(positions, pl.Series([text or None for text in converted], dtype=pl.String))
-
-
-def _parsed(html: str) -> str | None:
-    try:
-        return html_to_text(html)
-    except (AssertionError, ValueError):  # the parser's message would quote the note
-        return None

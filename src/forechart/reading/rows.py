@@ -8,10 +8,9 @@ import polars as pl
 
 from forechart.reading.column import BLANKS, Column, Origin
 from forechart.reading.conventions import Conventions
-from forechart.reading.html import without_html
+from forechart.reading.markup import plain_notes
 from forechart.reading.numbers import read_ages, read_booleans, read_numbers
 from forechart.reading.offsets import read_offsets
-from forechart.reading.rtf import without_rtf
 from forechart.reading.times import Times, read_times
 from forechart.timeline import TableAccount
 
@@ -29,11 +28,6 @@ SCIENTIFIC_NOTATION = r"^\d[.,]\d+[eE]\+\d+$"
 
 def file_id(source: str) -> int:
     return zlib.crc32(source.encode(errors="surrogateescape"))
-
-
-def plain_notes(texts: pl.Series, account: TableAccount) -> pl.Series:
-    """Return notes as plain text, with uniform line breaks."""
-    return without_html(without_rtf(texts, account), account).str.replace_all(r"\r\n?", "\n")
 
 
 def _whole_numbers(cells: pl.Series) -> pl.Series | None:

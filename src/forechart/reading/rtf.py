@@ -2,27 +2,12 @@
 
 import re
 
-import polars as pl
 from striprtf.striprtf import rtf_to_text
-
-from forechart.timeline import TableAccount
 
 RTF_START = "{\\rtf"
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
 # Optional and non-breaking hyphens and non-breaking spaces would hide a word or a phrase from redaction.
 PLAIN_CHARACTERS = str.maketrans({"\xad": "", "\u2011": "-", "\xa0": " ", "\0": ""})
-
-
-def without_rtf(texts: pl.Series, account: TableAccount) -> pl.Series:
-    """Convert and count the texts that hold RTF. One that has no words, or cannot be parsed, becomes null."""
-    positions = texts.str.contains(RTF_START, literal=True).arg_true()
-    if positions.is_empty():
-        return texts
-    converted = [plain_text(text) for text in texts.gather(positions)]
-    damaged = converted.count(None)
-    account.remark("notes are RTF: read as plain text", len(converted) - damaged)
-    account.warn("notes are RTF that cannot be parsed, and have no text", damaged, "Export them as plain text.")
-    return texts.clone().scatter(positions, pl.Series([text or None for text in converted], dtype=pl.String))
 
 
 def plain_text(text: str) -> str | None:

@@ -9,7 +9,8 @@ import polars as pl
 from forechart.errors import InputError
 from forechart.reading import Rows
 from forechart.reading.column import BLANKS
-from forechart.reading.rows import MAX_NOTE_CHARACTERS, plain_notes
+from forechart.reading.markup import plain_notes
+from forechart.reading.rows import MAX_NOTE_CHARACTERS
 from forechart.timeline import TableAccount
 from forechart.timeline.schema import NEVER
 
